@@ -1,0 +1,4 @@
+"""Ablation studies for domain adaptation and identifiable representation learning.
+
+The functions behind the commands are in `study.api`.
+"""

@@ -1,0 +1,1 @@
+"""Settings, errors and the names in stored records. Imports no torch."""

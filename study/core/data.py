@@ -1,0 +1,99 @@
+"""Data as the engine receives it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+Task = Literal["none", "classes", "regression", "binary"]
+"""No labels, one class a row, several real labels a row, or several labels of 0 or 1."""
+
+Family = Literal["domain_shift", "multitask", "features"]
+"""What a method's defaults depend on."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows in the order of their domains: the sources, then the target.
+
+    Attributes:
+        x: (rows, features).
+        sizes: The number of rows of each domain, which may be zero.
+        y: (rows,) or (rows, tasks). In training rows it ends where the target's rows begin.
+    """
+
+    x: Array
+    sizes: tuple[int, ...]
+    y: Array | None = None
+
+    @property
+    def domain(self) -> Array:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+
+@dataclass(frozen=True)
+class Latents:
+    """The true latents of the test rows, (rows, n). The last `n_s` change with the domain."""
+
+    z: Array
+    n_s: int = 0
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """What a method may know of its data before training. Different shapes split stacks."""
+
+    family: Family
+    task: Task
+    features: int
+    outputs: int
+    has_target: bool
+    train: tuple[int, ...]
+    validation: tuple[int, ...]
+    test: tuple[int, ...]
+
+    @property
+    def domains(self) -> int:
+        return len(self.train)
+
+    @property
+    def sources(self) -> int:
+        return self.domains - self.has_target
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One run's data. Target labels and true latents are in `test` and `latents` alone."""
+
+    family: Family
+    task: Task
+    outputs: int
+    has_target: bool
+    train: Rows
+    validation: Rows
+    test: Rows
+    latents: Latents | None = None
+
+    def __post_init__(self) -> None:
+        if self.has_target and self.validation.sizes[-1]:
+            raise ValueError("Validation rows come from the sources alone.")
+        labelled = sum(self.train.sizes[: self.shape.sources])
+        if self.train.y is not None and len(self.train.y) != labelled:
+            raise ValueError(f"Training labels must cover the {labelled} source rows and no more.")
+
+    @cached_property
+    def shape(self) -> DataShape:
+        return DataShape(
+            family=self.family,
+            task=self.task,
+            features=self.train.x.shape[1],
+            outputs=self.outputs,
+            has_target=self.has_target,
+            train=self.train.sizes,
+            validation=self.validation.sizes,
+            test=self.test.sizes,
+        )

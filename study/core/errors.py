@@ -1,0 +1,36 @@
+"""The errors that a user is meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A mistake in a study file, a flag or a data file. Commands exit with status 2."""
+
+
+class SettingError(InputError):
+    """A mistake in one setting. Planning puts the file, the line and the path before `problem`."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.problem}"
+
+
+class StoreError(Exception):
+    """MLflow or the study's folder cannot be used just now. Commands exit with status 1."""
+
+
+def suggest(given: object, choices: Iterable[str]) -> str:
+    """The nearest of `choices` as a question, or all of them when none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    folded = str(given).casefold()
+    near = get_close_matches(folded, by_folded, n=1) or [
+        choice for choice in by_folded if len(folded) > 2 and choice.startswith(folded)
+    ]
+    if near:
+        return f"Did you mean {by_folded[near[0]]}?"
+    return f"Choose from: {', '.join(by_folded.values())}."

@@ -1,0 +1,42 @@
+"""Where a study keeps things."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from study.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The folder that holds all studies, and the MLflow store that records them."""
+
+    root: Path
+    tracking_uri: str
+
+    @classmethod
+    def at(cls, folder: str | Path, tracking_uri: str | None = None) -> "Workspace":
+        root = Path(folder).expanduser().resolve()
+        if any(path.is_file() for path in (root, *root.parents)):
+            raise InputError(f"--dir {folder} is a file or lies under one. Give a folder.")
+        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(root)
+        if uri.startswith("file:") or not ("://" in uri or uri == "databricks"):
+            raise InputError(
+                f"The tracking URI {uri} is a plain path. Give a database, such as "
+                "sqlite:///mlflow.db, or the address of an MLflow server."
+            )
+        return cls(root, uri)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the store is the folder's own and does not exist yet."""
+        own = self.tracking_uri == _sqlite_uri(self.root)
+        return own and not (self.root / "mlflow.db").exists()
+
+    def folder(self, study: str) -> Path:
+        return self.root / study
+
+
+def _sqlite_uri(root: Path) -> str:
+    return "sqlite:///" + quote((root / "mlflow.db").as_posix(), safe="/:")

@@ -1,0 +1,97 @@
+"""Reads .mat, .npz and libsvm files. Nothing is ever unpickled."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.io import loadmat
+from sklearn.datasets import load_svmlight_file
+
+from study.core.data import Array
+from study.core.errors import SettingError
+from study.datasets.base import Domain, check_size
+
+LIBSVM = (".libsvm", ".svm", ".svmlight")
+SUFFIXES = (".mat", ".npz", *LIBSVM)
+_USUAL_KEYS = {
+    "features_key": ("fts", "features", "feas", "fea", "x", "data"),
+    "labels_key": ("labels", "label", "gnd", "y", "target"),
+}
+
+
+def read_arrays(path: Path, features_key: str | None, labels_key: str | None) -> Domain:
+    """Reads a .mat or .npz file. A key of None stands for any of the usual names."""
+    with _reading(path), path.open("rb") as file:
+        is_mat = path.suffix.lower() == ".mat"
+        arrays = loadmat(file) if is_mat else np.load(file, allow_pickle=False)
+        x = _pick(path, arrays, "features_key", features_key)
+        y = _pick(path, arrays, "labels_key", labels_key)
+        # MATLAB pads the rows of a character matrix with spaces.
+        return _domain(path, x, np.char.rstrip(y) if is_mat and y.dtype.kind == "U" else y)
+
+
+def read_libsvm(paths: list[Path]) -> dict[Path, Domain]:
+    """Reads the files together, since one alone may lack the first or the last feature."""
+    loaded = {}
+    for path in paths:
+        with _reading(path):
+            loaded[path] = load_svmlight_file(path, zero_based=True)
+    columns = max((x.shape[1] for x, _ in loaded.values()), default=0)
+    check_size("path", columns * sum(len(y) for _, y in loaded.values()))
+    first = 0 if any((x.indices == 0).any() for x, _ in loaded.values()) else 1
+    for x, y in loaded.values():
+        x.resize((len(y), columns))
+    return {path: _domain(path, x[:, first:], y) for path, (x, y) in loaded.items()}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SettingError:
+        raise
+    except Exception as error:  # A damaged file can raise nearly anything inside a parser.
+        raise SettingError(
+            "path",
+            f"holds {path.name}, which cannot be read: {error}. Save it again as plain arrays of "
+            "numbers or text (from MATLAB, with -v7).",
+        ) from error
+
+
+def _pick(path: Path, arrays: Mapping[str, Any], setting: str, key: str | None) -> Any:
+    names = [name for name in arrays if not name.startswith("__")]
+    matches = [
+        name for name in names if (name == key if key else name.lower() in _USUAL_KEYS[setting])
+    ]
+    if len(matches) != 1:
+        raise SettingError(
+            setting, f"must name one of the arrays in {path.name}: {', '.join(names)}."
+        )
+    return arrays[matches[0]]
+
+
+def _domain(path: Path, x: Any, y: Array) -> Domain:
+    def refuse(problem: str) -> SettingError:
+        return SettingError("path", f"holds {path.name}, {problem}")
+
+    if x.ndim != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
+        raise refuse(f"whose features are {x.dtype} {x.shape}. Save a matrix of numbers.")
+    check_size("path", x.shape[0] * x.shape[1])
+    if y.size != x.shape[0] or y.size not in y.shape:
+        raise refuse(
+            f"with features of shape {x.shape} and labels of shape {y.shape}. "
+            "Save one row of features for each label."
+        )
+    with np.errstate(over="ignore"):
+        x = np.ascontiguousarray(x.toarray() if sparse.issparse(x) else x, dtype=np.float32)
+    if not (finite := np.isfinite(x).all(axis=1)).all():
+        raise refuse(f"whose row {finite.argmin() + 1} is not finite. Fill it in or remove it.")
+    y = y.ravel()
+    if y.dtype.kind in "US":
+        return Domain(x, np.array(y.astype(str).tolist()))
+    if y.dtype.kind not in "biuf" or not (np.isfinite(y) & (y == np.round(y))).all():
+        raise refuse("whose labels are not all whole numbers or all text. Give each row a class.")
+    return Domain(x, y.astype(np.int64))

@@ -1,0 +1,73 @@
+"""ERM-ICA and its control ERM-PCA (Ahuja et al., 2022)."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import PositiveInt
+from sklearn.decomposition import PCA
+from torch import Tensor
+
+from study.core.data import Array, DataShape, Rows
+from study.methods.base import Stack
+from study.methods.erm import Erm, ErmSettings
+from study.methods.linear import FittedMap, fit_head, fit_ica
+from study.nn.domains import Domains
+
+
+class _Unmixed(Erm):
+    """Trains by ERM, fits a linear map Ω to the training representations, and refits the head."""
+
+    def __init__(self, settings: ErmSettings, stack: Stack) -> None:
+        super().__init__(settings, stack)
+        self.unmixing = FittedMap(stack.size, settings.latents, settings.latents)
+        self.refitted = FittedMap(stack.size, settings.latents, stack.shape.outputs)
+
+    @abstractmethod
+    def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], str | None]:
+        """Ω for one run, and a warning if there is one."""
+
+    def represent(self, x: Tensor, domains: Domains) -> Tensor:
+        return self.encoder(x, domains)
+
+    def finish(self, run: int, representation: Array, rows: Rows) -> str | None:
+        assert rows.y is not None
+        shape = self.stack.shape
+        omega, warning = self.unmix(run, representation)
+        self.unmixing.copy(run, omega)
+        components = omega(representation)
+        head = fit_head(components, rows.y, shape.task, shape.outputs)
+        self.refitted.copy(run, lambda z: head(z[:, : components.shape[1]]))
+        return warning
+
+    def encode(self, x: Tensor, domains: Domains) -> Tensor:
+        return self.unmixing(self.encoder(x, domains))
+
+    def predict(self, x: Tensor, domains: Domains) -> Tensor:
+        return self.refitted(self.encode(x, domains))
+
+
+class ErmPca(_Unmixed):
+    """Ω is PCA: it decorrelates the components, which does not identify them."""
+
+    def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], None]:
+        return PCA(svd_solver="full").fit(representation).transform, None
+
+
+class ErmIcaSettings(ErmSettings):
+    ica_iterations: PositiveInt = 200
+
+
+class ErmIca(_Unmixed):
+    """Ω is FastICA. With as many tasks as latents, Ω ∘ Φ identifies z (their Theorem 3)."""
+
+    Settings = ErmIcaSettings
+
+    @classmethod
+    def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
+        # FastICA runs at every checkpoint, and would otherwise cost more than training.
+        return super().defaults(shape, given) | {"checkpoints": 4}
+
+    def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], str | None]:
+        seed = self.stack.members[run].seed_for("ica")
+        return fit_ica(representation, seed, self.settings.ica_iterations)

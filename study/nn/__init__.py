@@ -1,0 +1,1 @@
+"""Layers with a leading run dimension. Nothing here mixes values from different runs."""

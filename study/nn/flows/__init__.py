@@ -1,0 +1,8 @@
+"""Component-wise monotonic flows, one per run, domain and component."""
+
+from study.nn.flows.affine import Affine
+from study.nn.flows.base import Flow
+from study.nn.flows.external import NflowsFlow
+from study.nn.flows.splines import RationalQuadratic
+
+__all__ = ["Affine", "Flow", "NflowsFlow", "RationalQuadratic"]

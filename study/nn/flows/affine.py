@@ -1,0 +1,20 @@
+"""The affine flow, which is exact where each domain's changing part is Gaussian."""
+
+import torch
+from torch import Tensor, nn
+
+from study.nn.domains import Domains
+from study.nn.flows.base import Flow
+
+
+class Affine(Flow):
+    """z̃ = (z − m_u) / s_u. It starts as the identity."""
+
+    def __init__(self, runs: int, n: int, domains: int) -> None:
+        super().__init__()
+        self.mean = nn.Parameter(torch.zeros(runs, n, domains))
+        self.log_scale = nn.Parameter(torch.zeros(runs, n, domains))
+
+    def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        log_slope = domains.spread(-self.log_scale)
+        return (z - domains.spread(self.mean)) * log_slope.exp(), log_slope.sum(2)

@@ -1,0 +1,15 @@
+"""What every flow does."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from study.nn.domains import Domains
+
+
+class Flow(nn.Module, ABC):
+    """z̃ = f_u(z), increasing in each component, with its own parameters for each domain u."""
+
+    @abstractmethod
+    def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Maps z (runs, rows, n) to z̃ of the same shape and log |det ∂z̃/∂z| (runs, rows)."""

@@ -1,0 +1,81 @@
+"""Monotonic splines on [−bound, bound], with the identity outside.
+
+Nothing here branches on a tensor's value, so a GPU never waits and a NaN stays in its run.
+"""
+
+import math
+from abc import abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from study.nn.domains import Domains
+from study.nn.flows.base import Flow
+
+_FLOOR = 1e-3
+"""The least width and height of a bin, as a share of the interval, and the least derivative."""
+
+
+class Spline(Flow):
+    """Knots with learned positions and derivatives. It starts as the identity."""
+
+    def __init__(self, runs: int, n: int, domains: int, bins: int, bound: float) -> None:
+        super().__init__()
+        self.bound = bound
+        unit = math.log(math.expm1(1 - _FLOOR))
+        self.widths = nn.Parameter(torch.zeros(runs, n, domains, bins))
+        self.heights = nn.Parameter(torch.zeros(runs, n, domains, bins))
+        self.derivatives = nn.Parameter(torch.full((runs, n, domains, bins - 1), unit))
+
+    @abstractmethod
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From the knots, the pieces' edges in x and in y, and their stacked shape parameters."""
+
+    @abstractmethod
+    def curve(self, t: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+        """One piece scaled to the unit square: its value at t, and its derivative."""
+
+    def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        derivative = F.pad(_FLOOR + F.softplus(self.derivatives), (1, 1), value=1.0)
+        x, y, shape = self.pieces(self._knots(self.widths), self._knots(self.heights), derivative)
+        table = torch.cat([torch.stack([x[..., :-1], x.diff(), y[..., :-1], y.diff()]), shape])
+
+        z = z.mT
+        inside = z.clamp(-self.bound, self.bound)
+        edges = x.detach()[..., 1:-1].mT[..., domains.index]
+        piece = (inside.unsqueeze(2) >= edges).sum(2) + domains.index * table.shape[-1]
+        found = table.flatten(-2).gather(-1, piece.expand(len(table), *piece.shape))
+        corners, shape = found.split([4, len(shape)])
+        left, width, bottom, height = corners.unbind()
+
+        value, slope = self.curve((inside - left) / width, shape)
+        is_inside = inside == z
+        z_tilde = torch.where(is_inside, bottom + height * value, z)
+        log_det = torch.where(is_inside, (slope * height / width).log(), 0.0)
+        return z_tilde.mT, log_det.sum(1)
+
+    def _knots(self, logits: Tensor) -> Tensor:
+        shares = _FLOOR + (1 - _FLOOR * logits.shape[-1]) * logits.softmax(-1)
+        inner = shares[..., :-1].cumsum(-1)
+        return (2 * F.pad(F.pad(inner, (1, 0)), (0, 1), value=1.0) - 1) * self.bound
+
+
+class RationalQuadratic(Spline):
+    """Durkan et al., Neural Spline Flows (2019), parametrised as in nflows.
+
+    With a and b the derivatives at a bin's ends over the bin's mean slope, the curve is
+    (t² + a t (1 − t)) / (1 + (a + b − 2) t (1 − t)).
+    """
+
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ends = torch.stack([derivative[..., :-1], derivative[..., 1:]])
+        return x, y, ends * (x.diff() / y.diff())
+
+    def curve(self, t: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = shape.unbind()
+        rest = 1 - t
+        both, squared = t * rest, t.square()
+        denominator = 1 + (a + b - 2) * both
+        slope = (b * squared + 2 * both + a * rest.square()) / denominator.square()
+        return (squared + a * both) / denominator, slope

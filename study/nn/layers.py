@@ -1,0 +1,116 @@
+"""Stacked layers. Activations have the shape (runs, rows, features).
+
+In memory the rows come last. Operations on a few features then still work on long contiguous
+vectors, and batch norm can treat (run, feature) as its channels without a copy.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from study.nn.domains import Domains
+from study.nn.streams import Streams
+
+Norm = Literal["none", "pooled", "per_domain"]
+
+
+def join(*parts: Tensor) -> Tensor:
+    """Concatenates features, keeping the rows last in memory."""
+    return torch.cat([part.mT for part in parts], dim=1).mT
+
+
+class Linear(nn.Module):
+    """y = x Wᵀ + b, with W uniform and of standard deviation gain / √inputs."""
+
+    def __init__(self, inputs: int, outputs: int, weights: Streams, gain: float) -> None:
+        super().__init__()
+        self.outputs = outputs
+        bound = gain * math.sqrt(3 / inputs)
+        self.weight = nn.Parameter((2 * weights.uniform(outputs, inputs) - 1) * bound)
+        self.bias = nn.Parameter(self.weight.new_zeros(weights.runs, outputs, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, self.weight, x.mT).mT
+
+
+class BatchNorm(nn.Module):
+    """Batch norm per run.
+
+    With `groups` above one, each domain is its own batch and keeps its own running statistics;
+    the scale and shift are shared.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, runs: int, features: int, groups: int = 1) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(runs, features))
+        self.bias = nn.Parameter(torch.zeros(runs, features))
+        self.register_buffer("running_mean", torch.zeros(runs, groups, features))
+        self.register_buffer("running_var", torch.ones(runs, groups, features))
+
+    def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        runs, rows, features = x.shape
+        channels = x.mT.reshape(1, runs * features, rows)
+        if self.running_mean.shape[1] == 1:
+            normal = self._normalise(channels, 0)
+        else:
+            parts = enumerate(channels.split(domains.sizes, dim=2))
+            normal = torch.cat([self._normalise(part, i) for i, part in parts if part.numel()], 2)
+        return normal.view(runs, features, rows).mT
+
+    def _normalise(self, channels: Tensor, group: int) -> Tensor:
+        mean = self.running_mean[:, group].flatten().clone()
+        var = self.running_var[:, group].flatten().clone()
+        weight, bias = self.weight.flatten(), self.bias.flatten()
+        normal = F.batch_norm(channels.contiguous(), mean, var, weight, bias, self.training)
+        self.running_mean[:, group] = mean.view_as(self.bias)
+        self.running_var[:, group] = var.view_as(self.bias)
+        return normal
+
+
+class MLP(nn.Module):
+    """Linear layers through `sizes`, with batch norm, leaky ReLU and dropout between them.
+
+    Args:
+        groups: The batch norm's groups, or 0 for no batch norm.
+        gain: Scales the initial weights.
+        activate_last: Puts the batch norm and the leaky ReLU after the last layer too.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        weights: Streams,
+        noise: Streams,
+        *,
+        slope: float,
+        gain: float,
+        dropout: float = 0.0,
+        groups: int = 0,
+        activate_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self.slope = slope
+        self.dropout = dropout
+        self.noise = noise
+        self.activated = len(sizes) - 2 + activate_last
+        self.layers = nn.ModuleList(Linear(*pair, weights, gain) for pair in pairwise(sizes))
+        normalised = sizes[1 : 1 + self.activated] if groups else []
+        self.norms = nn.ModuleList(BatchNorm(weights.runs, size, groups) for size in normalised)
+
+    def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        for i, layer in enumerate(self.layers):
+            x = layer(x)
+            if i < self.activated:
+                x = F.leaky_relu(self.norms[i](x, domains) if self.norms else x, self.slope)
+            if self.training and self.dropout and i < len(self.layers) - 1:
+                keep = self.noise.uniform(x.shape[2], x.shape[1]).mT >= self.dropout
+                x = x * keep / (1 - self.dropout)
+        return x

@@ -1,0 +1,54 @@
+"""Random numbers with one stream per run."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+_BLOCK = 16_384
+"""Values drawn per run at a time. It is fixed, so a stream never depends on the stack's size."""
+
+Draw = Callable[..., Tensor]
+
+
+class Streams:
+    """Draws tensors of shape (runs, *shape), each run's slice from its own generator."""
+
+    def __init__(self, seeds: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
+        self.runs = len(seeds)
+        self._device = device
+        self._dtype = dtype
+        self._start(seeds)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self._next(Tensor.normal_, shape)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Uniform on [0, 1)."""
+        return self._next(Tensor.uniform_, shape)
+
+    @contextmanager
+    def detour(self, seeds: Sequence[int]) -> Iterator[None]:
+        """Draws from other seeds for a while, then carries on as if nothing had been drawn."""
+        state = self._generators, self._drawn
+        self._start(seeds)
+        try:
+            yield
+        finally:
+            self._generators, self._drawn = state
+
+    def _start(self, seeds: Sequence[int]) -> None:
+        self._generators = [torch.Generator(self._device).manual_seed(seed) for seed in seeds]
+        self._drawn: dict[tuple[Draw, tuple[int, ...]], list[Tensor]] = {}
+
+    def _next(self, draw: Draw, shape: tuple[int, ...]) -> Tensor:
+        waiting = self._drawn.setdefault((draw, shape), [])
+        if not waiting:
+            count = min(64, max(1, _BLOCK // max(1, math.prod(shape))))
+            block = torch.empty(self.runs, count, *shape, device=self._device, dtype=self._dtype)
+            for values, generator in zip(block, self._generators, strict=True):
+                draw(values, generator=generator)
+            waiting.extend(block.unbind(1))
+        return waiting.pop()

@@ -1,0 +1,1 @@
+"""The one training loop. It needs neither Ray nor MLflow."""

@@ -1,0 +1,120 @@
+"""Evaluates every member of a stack at one checkpoint."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.core.data import Array, Dataset, Rows
+from study.core.events import Metrics
+from study.core.seeds import derive
+from study.methods.base import Method
+from study.metrics.identifiability import best_split, most_changing
+from study.nn.domains import Domains
+from study.training.batches import StackedRows
+from study.training.scores import Outputs, held_out_scores, truth_scores
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One member at one checkpoint.
+
+    Attributes:
+        held_out: The label-free scores.
+        truth: The scores that read target labels or true latents.
+        oracle_truth: The same, with z_s picked by the truth where the method does not pick it.
+        identified: The latents that the theory identifies, on the held-out rows.
+    """
+
+    held_out: Metrics
+    truth: Metrics
+    oracle_truth: Metrics
+    identified: Array
+    warning: str | None
+
+
+class Evaluator:
+    """Evaluation leaves the model's training as it would have been without it."""
+
+    def __init__(self, model: Method, data: Sequence[Dataset], train: StackedRows) -> None:
+        self._model = model
+        self._data = data
+        self._train = train
+        self._validation = StackedRows([each.validation for each in data], model.stack)
+        self._test = StackedRows([each.test for each in data], model.stack)
+
+    @torch.no_grad()
+    def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
+        """By member. One whose outputs are not finite is left out."""
+        model, stack = self._model, self._model.stack
+        model.eval()
+        # The restarts of a run get the same noise, so that it does not decide between them.
+        with stack.noise.detour([derive(member.seed, "evaluation") for member in stack.members]):
+            warnings = self._finish(alive)
+            validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
+            test = self._outputs(self._test, model.encode, model.predict)
+        model.train()
+        return {
+            member: self._score(self._data[member], validation[member], test[member], warning)
+            for member, warning in warnings.items()
+            if validation[member].finite and test[member].finite
+        }
+
+    def _finish(self, alive: Sequence[int]) -> dict[int, str | None]:
+        model, shape = self._model, self._model.stack.shape
+        domains = shape.domains if model.uses_target else shape.sources
+        representations = self._apply(model.represent, self._train, domains)
+        if representations is None:
+            return dict.fromkeys(alive)
+        warnings = {}
+        for member in alive:
+            if np.isfinite(representations[member]).all():
+                train = self._data[member].train
+                rows = Rows(train.x[: representations.shape[1]], train.sizes[:domains], train.y)
+                representation = representations[member].astype(np.float64)
+                warnings[member] = model.finish(member, representation, rows)
+        return warnings
+
+    def _score(
+        self, data: Dataset, validation: Outputs, test: Outputs, warning: str | None
+    ) -> Evaluation:
+        changing = best = None
+        if self._model.changing:
+            changing = np.arange(test.latents.shape[1])[-self._model.changing :]
+        elif data.latents is not None and data.latents.n_s:
+            changing = most_changing(validation.latents, data.validation.domain, data.latents.n_s)
+            best = best_split(data.latents, test.latents)
+        truth = truth_scores(test, data, changing)
+        is_best = best is None or changing is None or set(best) == set(changing)
+        return Evaluation(
+            held_out=held_out_scores(validation, data.validation, data.task),
+            truth=truth,
+            oracle_truth=truth if is_best else truth_scores(test, data, best),
+            identified=validation.latents if changing is None else validation.latents[:, changing],
+            warning=warning,
+        )
+
+    def _outputs(
+        self, rows: StackedRows, *functions: Callable[[Tensor, Domains], Tensor | None]
+    ) -> list[Outputs]:
+        stack = self._model.stack
+        latents, *others = (self._apply(each, rows, stack.shape.domains) for each in functions)
+        assert latents is not None
+        return [
+            Outputs(latents[member], *(None if part is None else part[member] for part in others))
+            for member in range(stack.size)
+        ]
+
+    @staticmethod
+    def _apply(
+        function: Callable[[Tensor, Domains], Tensor | None], rows: StackedRows, domains: int
+    ) -> Array | None:
+        parts = []
+        for chunk in rows.chunks(domains):
+            part = function(*chunk)
+            if part is None:
+                return None
+            parts.append(part.cpu().numpy())
+        return np.concatenate(parts, axis=1)
