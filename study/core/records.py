@@ -1,5 +1,6 @@
 """The names and shapes of what is stored in MLflow. docs/records.md describes the format."""
 
+import json
 from enum import StrEnum
 from typing import Any
 
@@ -83,3 +84,21 @@ def check_format(version: int, what: str) -> None:
             f"{what} has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade latent-study."
         )
+
+
+def flatten(config: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings by dotted name, such as `method.alpha_2`."""
+    blocks = ("data", "method")
+    settings = {f"{block}.{key}": value for block in blocks for key, value in config[block].items()}
+    return {"seed": config["seed"], **settings}
+
+
+def plain(value: Any) -> str:
+    """A setting's value as text: text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def run_name(label: str, axes: dict[str, Any], seed: int) -> str:
+    """What sets a run apart in its study, as in `iMSDA n_s=4 seed=0`."""
+    place = [f"{name.partition('.')[2]}={plain(value)}" for name, value in axes.items()]
+    return " ".join([label, *place, f"seed={seed}"])

@@ -1,0 +1,1 @@
+"""From MLflow to tables and reports. Imports neither torch nor Ray."""

@@ -1,0 +1,54 @@
+"""What one run costs, estimated from its model."""
+
+from dataclasses import dataclass
+
+from study.core.data import DataShape
+from study.core.errors import SettingError
+from study.core.settings import Settings, TrainingSettings, restarts_of
+from study.methods.base import Member, Method, Stack
+from study.nn.layers import Linear
+
+_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one run with all its restarts.
+
+    Attributes:
+        work: Proportional to the time that training takes.
+        step_bytes: The memory that one training step goes through.
+        data_bytes: The memory for its data.
+    """
+
+    work: float
+    step_bytes: int
+    data_bytes: int
+    stackable: bool
+
+
+def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost:
+    """Builds the model once, which also finds the mistakes that only a constructor can see."""
+    stack = Stack([Member(settings, seed=0)], shape)
+    try:
+        with stack.global_seed():
+            model = method(settings, stack)
+    except SettingError:
+        raise
+    except Exception as error:  # A user's method can raise anything.
+        raise SettingError("kind", f"cannot be built with these settings: {error!r}.") from error
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    units = sum(layer.outputs for layer in model.modules() if isinstance(layer, Linear))
+    steps, rows = 0, 0
+    if isinstance(settings, TrainingSettings):
+        steps = settings.steps
+        rows = settings.batch_size * (1 + (method.uses_target and shape.has_target))
+    values = sum(shape.train + shape.validation + shape.test) * (shape.features + shape.outputs)
+    restarts = restarts_of(settings)
+    # A unit's activation costs about as much time as 20 multiplications do.
+    return Cost(
+        work=restarts * (steps * rows * (parameters + 20 * units) + values),
+        step_bytes=restarts * _BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
+        data_bytes=3 * _BYTES * values,
+        stackable=method.stackable(settings),
+    )

@@ -1,0 +1,132 @@
+"""A study file as plain values that remember where they were written."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from study.core.errors import InputError
+
+Key = tuple[str, ...]
+MAX_BYTES = 1_000_000
+_MAX_VALUES = 1_000_000
+
+
+class Document:
+    """A study file after its `--set` overrides."""
+
+    def __init__(self, path: Path, shown_as: str, overrides: Sequence[str] = ()) -> None:
+        self.path = path
+        self._shown_as = shown_as
+        self._lines: dict[Key, int] = {}
+        self._overrides: dict[Key, str] = {}
+        self._values = 0
+        try:
+            with path.open("rb") as file:
+                text = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{shown_as} cannot be read: {error.strerror}.") from error
+        if len(text) > MAX_BYTES:
+            raise InputError(f"{shown_as} is over {MAX_BYTES:,} bytes. Is it a study file?")
+        self.content = self._parse(text, (), None)
+        if not isinstance(self.content, dict):
+            raise InputError(f"{shown_as}:1: a study file needs the keys data and methods.")
+        for override in overrides:
+            self._set(override)
+
+    def error(self, key: Key, problem: str) -> InputError:
+        """An error that begins with where `key`, or the nearest key above it, was written."""
+        place = f"{self._shown_as}:1"
+        for length in range(len(key), 0, -1):
+            if key[:length] in self._overrides:
+                place = f"--set {self._overrides[key[:length]]}"
+                break
+            if key[:length] in self._lines:
+                place = f"{self._shown_as}:{self._lines[key[:length]]}"
+                break
+        return InputError(f"{place}: {'.'.join(key)} {problem}")
+
+    def is_overridden(self, key: Key) -> bool:
+        return any(key[: len(prefix)] == prefix for prefix in self._overrides)
+
+    def folder_of(self, key: Key) -> Path:
+        """What a relative path at `key` is relative to."""
+        return Path.cwd() if self.is_overridden(key) else self.path.absolute().parent
+
+    def _set(self, override: str) -> None:
+        dotted, equals, text = override.partition("=")
+        if not equals or not all(part.strip() for part in dotted.split(".")):
+            raise InputError(f"--set {override}: write KEY=VALUE, as in --set data.domains=5.")
+        parts = [part.strip() for part in dotted.split(".")]
+        node, key = self.content, Key()
+        while True:
+            # A label may hold dots, so the longest key that exists is the one meant.
+            joined = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
+            name = next((name for name in joined if name in node), parts[0])
+            key, parts = (*key, name), parts[name.count(".") + 1 :]
+            if not parts:
+                break
+            if not isinstance(node.get(name), dict):
+                node[name] = {}
+                self._overrides[key] = override
+            node = node[name]
+        for places in (self._lines, self._overrides):
+            for below in [each for each in places if each[: len(key)] == key]:
+                del places[below]
+        node[name] = self._parse(text.strip(), key, f"--set {override}")
+        self._overrides[key] = override
+
+    def _parse(self, text: bytes | str, key: Key, override: str | None) -> Any:
+        place = override or self._shown_as
+        try:
+            return self._plain(YAML().load(text), key, override is None)
+        except RecursionError as error:
+            raise InputError(f"{place}: the values are nested too deeply.") from error
+        except ReaderError as error:
+            raise InputError(f"{place}: this is not UTF-8 text. Save it as UTF-8.") from error
+        except (YAMLError, ValueError, TypeError) as error:
+            mark = getattr(error, "problem_mark", None)
+            if mark and not override:
+                place = f"{place}:{mark.line + 1}"
+            raise InputError(f"{place}: {_explain(error)}") from error
+
+    def _plain(self, node: Any, key: Key, note_lines: bool) -> Any:
+        self._values += 1
+        if self._values > _MAX_VALUES:
+            raise InputError(f"{self._shown_as} holds over {_MAX_VALUES:,} values. Use fewer.")
+        if isinstance(node, Mapping):
+            plain = {}
+            for written, value in node.items():
+                below = (*key, str(written))
+                if note_lines and isinstance(node, CommentedMap) and written in (node.lc.data or ()):
+                    self._lines[below] = node.lc.key(written)[0] + 1
+                if below[-1] in plain:
+                    raise self.error(below, "is given twice. Keep one.")
+                plain[below[-1]] = self._plain(value, below, note_lines)
+            return plain
+        if isinstance(node, list):
+            return [self._plain(value, key, note_lines) for value in node]
+        if isinstance(node, bool | ScalarBoolean):
+            return bool(node)
+        for kind in (int, float, str):
+            if isinstance(node, kind):
+                return kind(node)
+        if node is None or isinstance(node, date):
+            return node and str(node)
+        raise self.error(key, "has a YAML tag. Write a plain value.")
+
+
+def _explain(error: Exception) -> str:
+    problem = str(getattr(error, "problem", None) or error)
+    if isinstance(error, DuplicateKeyError):
+        name = problem.removeprefix("found duplicate key ").split(" with value ")[0].strip('"')
+        return f"{name} is a duplicate key. Keep one, or sweep it with {{grid: [...]}}."
+    if "'\\t'" in problem:
+        return "YAML does not allow a tab here. Use spaces."
+    return f"this is not valid YAML ({problem}). Check the indentation, brackets and quotes."

@@ -1,0 +1,84 @@
+"""Expands the `grid` keys of a block of settings."""
+
+import json
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from study.core.errors import SettingError, suggest
+from study.planning.validation import shown
+
+_TUNED = {"choice", "uniform", "log_uniform", "int"}
+
+
+class Grid:
+    """The combinations of a block's grids.
+
+    `{grid: [...]}` is an axis. `{grid: {value: [...]}, given: key}` is an axis whose values depend
+    on those of another key of the block.
+    """
+
+    def __init__(self, block: dict[str, Any]) -> None:
+        self._block = block
+        self._free: dict[str, list[Any]] = {}
+        self._dependent: dict[str, tuple[str, dict[str, list[Any]]]] = {}
+        for name, value in block.items():
+            if isinstance(value, dict):
+                self._add(name, value)
+        for name, (given, lists) in self._dependent.items():
+            if given not in block or given in self._dependent:
+                raise SettingError(f"{name}.given", "must name a plain or grid setting beside it.")
+            for value in self._values(given):
+                if str(value) not in lists:
+                    raise SettingError(f"{name}.grid", f"has no list for {given} {value}. Add one.")
+        self.axes = [name for name in block if name in self._free or name in self._dependent]
+
+    def count(self) -> int:
+        """The number of combinations, found without listing them."""
+
+        def below(key: str, value: Any) -> int:
+            dependent = self._dependent.values()
+            return math.prod(len(lists[str(value)]) for given, lists in dependent if given == key)
+
+        independent = (key for key in self._block if key not in self._dependent)
+        return math.prod(sum(below(key, each) for each in self._values(key)) for key in independent)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for free in product(*self._free.values()):
+            values = self._block | dict(zip(self._free, free, strict=True))
+            options = [lists[str(values[given])] for given, lists in self._dependent.values()]
+            for dependent in product(*options):
+                yield values | dict(zip(self._dependent, dependent, strict=True))
+
+    def _values(self, name: str) -> list[Any]:
+        return self._free.get(name, [self._block[name]])
+
+    def _add(self, name: str, value: dict[str, Any]) -> None:
+        if len(value) == 1 and _TUNED & set(value):
+            raise SettingError(name, "is tuned, which is not supported yet. Use {grid: [...]}.")
+        if "grid" not in value:
+            if len(value) == 1 and suggest(*value, ["grid"]).startswith("Did"):
+                raise SettingError(name, f"has the key {next(iter(value))}. Did you mean grid?")
+            return
+        if extra := sorted(set(value) - {"grid", "given"}):
+            raise SettingError(f"{name}.{extra[0]}", "cannot stand beside grid. Remove it.")
+        if "given" not in value:
+            self._free[name] = _checked(name, value["grid"])
+        elif isinstance(value["grid"], dict):
+            lists = {key: _checked(name, each) for key, each in value["grid"].items()}
+            self._dependent[name] = (str(value["given"]), lists)
+        else:
+            raise SettingError(f"{name}.grid", f"needs a list for each value of {value['given']}.")
+
+
+def _checked(name: str, values: Any) -> list[Any]:
+    if not isinstance(values, list) or not values:
+        raise SettingError(f"{name}.grid", f"is {shown(values)}, but should be a list of values.")
+    seen = set()
+    for value in values:
+        key = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+        if key in seen:
+            raise SettingError(f"{name}.grid", f"has {shown(value)} twice. Keep one.")
+        seen.add(key)
+    return values

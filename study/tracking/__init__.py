@@ -1,0 +1,1 @@
+"""The one writer to MLflow, and the outbox on disk that stands before it."""

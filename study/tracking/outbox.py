@@ -1,0 +1,117 @@
+"""Messages on their way to MLflow, kept on disk so that a crash or an outage loses none."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from study.core.errors import StoreError
+from study.core.records import FORMAT, Status, check_format
+
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+CREATE TABLE IF NOT EXISTS messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, attempt TEXT NOT NULL, run_id TEXT NOT NULL,
+    body TEXT NOT NULL, delivered INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS files (attempt TEXT NOT NULL, name TEXT NOT NULL, content BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS messages_by_attempt ON messages (attempt);
+CREATE INDEX IF NOT EXISTS files_by_attempt ON files (attempt);
+PRAGMA user_version = {FORMAT};
+"""
+
+
+@dataclass(frozen=True)
+class Message:
+    """What to add to the MLflow run of one attempt at a run.
+
+    Attributes:
+        time: Milliseconds since the epoch. It stamps the metrics, so a second delivery adds none.
+    """
+
+    attempt: str
+    run_id: str
+    time: int
+    step: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
+    params: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    status: Status = Status.RUNNING
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    delivered: bool
+    message: Message
+
+
+class Outbox:
+    """An attempt's messages stay until its last one is delivered, so any store can get them all."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "outbox.db"
+
+    def create(self) -> None:
+        with self._transaction() as database:
+            database.executescript(_SCHEMA)
+
+    def add(self, messages: Sequence[Message], files: Sequence[tuple[str, str, bytes]] = ()) -> None:
+        """Stores messages, and files as (attempt, name, content), all or none."""
+        rows = [(each.attempt, each.run_id, json.dumps(vars(each))) for each in messages]
+        with self._transaction() as database:
+            database.executemany("INSERT INTO files VALUES (?, ?, ?)", files)
+            database.executemany(
+                "INSERT INTO messages (attempt, run_id, body) VALUES (?, ?, ?)", rows
+            )
+
+    def attempts(self) -> list[str]:
+        """The attempts that have messages here, oldest first."""
+        query = "SELECT attempt FROM messages GROUP BY attempt ORDER BY MIN(id)"
+        return [attempt for (attempt,) in self._query(query)]
+
+    def entries(self, attempt: str) -> list[Entry]:
+        query = "SELECT id, delivered, body FROM messages WHERE attempt = ? ORDER BY id"
+        return [Entry(i, bool(done), _message(body)) for i, done, body in self._query(query, attempt)]
+
+    def files(self, attempt: str) -> dict[str, bytes]:
+        return dict(self._query("SELECT name, content FROM files WHERE attempt = ?", attempt))
+
+    def results(self) -> set[str]:
+        """The ids of the runs whose results are here and not yet in MLflow."""
+        if not self._path.exists() or not self._query("SELECT 1 FROM sqlite_master"):
+            return set()
+        messages = (_message(body) for (body,) in self._query("SELECT body FROM messages"))
+        return {message.run_id for message in messages if message.status.is_result}
+
+    def mark_delivered(self, last: Entry) -> None:
+        """Notes that MLflow has the attempt up to `last`, and forgets an attempt that has ended."""
+        attempt = last.message.attempt
+        with self._transaction() as database:
+            if last.message.status == Status.RUNNING:
+                update = "UPDATE messages SET delivered = 1 WHERE attempt = ? AND id <= ?"
+                database.execute(update, (attempt, last.id))
+            else:
+                database.execute("DELETE FROM messages WHERE attempt = ?", (attempt,))
+                database.execute("DELETE FROM files WHERE attempt = ?", (attempt,))
+
+    def _query(self, query: str, *values: str) -> list[Any]:
+        with self._transaction() as database:
+            return database.execute(query, values).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+                check_format(database.execute("PRAGMA user_version").fetchone()[0], str(self._path))
+                yield database
+        except sqlite3.Error as error:
+            raise StoreError(f"The outbox {self._path} cannot be used: {error}.") from error
+
+
+def _message(body: str) -> Message:
+    values = json.loads(body)
+    return Message(**values | {"status": Status(values["status"])})

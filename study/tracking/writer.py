@@ -1,0 +1,118 @@
+"""Writes to one study's MLflow experiment. Doing any write twice does no harm."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.entities import Metric, Param, RunTag
+
+from study.core.records import Manifest, Status, Tag
+from study.core.workspace import Workspace
+from study.tracking.outbox import Entry, Message
+from study_analysis.store import Store, manifest_tags
+
+_MLFLOW_STATUS = {
+    Status.FINISHED: "FINISHED",
+    Status.DIVERGED: "FINISHED",
+    Status.FAILED: "FAILED",
+    Status.KILLED: "KILLED",
+}
+ABANDONED = "The study stopped while this run was training."
+
+
+class Writer:
+    """Each attempt at a run is one MLflow run. A new attempt deletes those that did not finish,
+    because their curves would otherwise mask its own."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        store = Store(workspace, create=True)
+        self._client = store.client
+        experiment = store.experiment(name)
+        if experiment is None:
+            is_local = workspace.tracking_uri.startswith("sqlite:")
+            artifacts = (workspace.folder(name) / "artifacts").as_uri() if is_local else None
+            self._experiment = self._client.create_experiment(name, artifacts)
+        else:
+            self._experiment = experiment.experiment_id
+        self._mlflow_ids: dict[str, str] = {}
+        self._states: dict[str, dict[str, Status]] = {}
+        self._in_doubt: set[str] = set()
+        for record in store.records(self._experiment):
+            self._mlflow_ids[record.attempt] = record.mlflow_run_id
+            self._states.setdefault(record.run_id, {})[record.attempt] = record.status
+
+    def results(self) -> set[str]:
+        """The ids of the runs that need no more training."""
+        return {run for run, states in self._states.items() if _has_result(states)}
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """The tag that names the parts is written last, so a reader never sees half a manifest."""
+        tags = manifest_tags(manifest)
+        before = self._client.get_experiment(self._experiment).tags
+        for key, value in tags.items():
+            self._client.set_experiment_tag(self._experiment, key, value)
+        for key in before:
+            if key.startswith(Tag.MANIFEST) and key not in tags:
+                self._client.delete_experiment_tag(self._experiment, key)
+
+    def close_abandoned(self) -> None:
+        """Ends the runs that a dead driver left open."""
+        for run_id, states in self._states.items():
+            for attempt in [each for each in states if states[each] == Status.RUNNING]:
+                self._client.set_tag(self._mlflow_ids[attempt], Tag.NOTE, ABANDONED)
+                self._end(run_id, attempt, Status.KILLED, None)
+
+    def write(self, entries: Sequence[Entry], files: Mapping[str, bytes]) -> None:
+        """Brings MLflow up to date with one attempt, of which `entries` are all the messages."""
+        first, last = entries[0].message, entries[-1].message
+        states = self._states.setdefault(first.run_id, {})
+        if _has_result(states):
+            return
+        if first.attempt in self._mlflow_ids:
+            messages = [entry.message for entry in entries if not entry.delivered]
+        else:
+            messages = [entry.message for entry in entries]
+            self._create(first)
+        mlflow_id = self._mlflow_ids[first.attempt]
+        for earlier in [attempt for attempt in states if attempt != first.attempt]:
+            self._client.delete_run(self._mlflow_ids[earlier])
+            del states[earlier], self._mlflow_ids[earlier]
+
+        self._client.log_batch(
+            mlflow_id,
+            [Metric(*pair, each.time, each.step) for each in messages for pair in each.metrics.items()],
+            [Param(*pair) for each in messages for pair in each.params.items()],
+            [RunTag(*pair) for each in messages for pair in each.tags.items()],
+            synchronous=True,
+        )
+        if last.status != Status.RUNNING:
+            self._upload(mlflow_id, files)
+            self._end(first.run_id, first.attempt, last.status, last.time)
+
+    def _create(self, first: Message) -> None:
+        found = []
+        if first.attempt in self._in_doubt:
+            # The store may have made the run although its answer never came.
+            query = f"tags.`{Tag.ATTEMPT}` = '{first.attempt}'"
+            found = self._client.search_runs([self._experiment], query)
+        self._in_doubt.add(first.attempt)
+        run = found[0] if found else self._client.create_run(self._experiment, first.time, first.tags)
+        self._in_doubt.remove(first.attempt)
+        self._mlflow_ids[first.attempt] = run.info.run_id
+        self._states[first.run_id][first.attempt] = Status.RUNNING
+
+    def _upload(self, mlflow_id: str, files: Mapping[str, bytes]) -> None:
+        if files:
+            with TemporaryDirectory() as folder:
+                for name, content in files.items():
+                    Path(folder, name).write_bytes(content)
+                self._client.log_artifacts(mlflow_id, folder, "weights")
+
+    def _end(self, run_id: str, attempt: str, status: Status, time: int | None) -> None:
+        self._client.set_tag(self._mlflow_ids[attempt], Tag.STATUS, status.value)
+        self._client.set_terminated(self._mlflow_ids[attempt], _MLFLOW_STATUS[status], time)
+        self._states[run_id][attempt] = status
+
+
+def _has_result(states: Mapping[str, Status]) -> bool:
+    return any(status.is_result for status in states.values())
