@@ -22,7 +22,7 @@ class RotatedDigits(ObservedKind):
 
     domains: Annotated[int, Field(ge=2, le=30)] = 4
     max_angle: Annotated[int, Field(ge=30, le=330)] = 60
-    scale: Literal["none", "pooled", "per_domain"] = "pooled"
+    scale: Literal["none", "pooled", "per_domain"] = "none"
 
     def names(self, files: Files) -> list[str]:
         return [str(round(angle)) for angle in np.linspace(0, self.max_angle, self.domains)]

@@ -32,7 +32,7 @@ _QUIET = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
 }
 # glibc would hand each step's activations back to the system and fault them in again.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**28)}
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 @contextmanager

@@ -82,7 +82,6 @@ class Imsda(Method):
         if shape.family == "features":
             latents = networks.FEATURE_LATENTS
             own = {"n_s": 4, "alpha_2": 5e-5, "beta": 1.0, "batch_norm": "per_domain"}
-            own |= {"entropy_threshold": 0.5}
         else:
             latents = shape.features
             own = {"n_s": min(2, latents - 1), "alpha_2": 1.0, "beta": 0.005}

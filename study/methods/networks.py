@@ -57,7 +57,7 @@ RECIPES: Mapping[Family, dict[str, Any]] = {
         "lr": 0.01,
         "weight_decay": 5e-4,
         "optimizer": "sgd",
-        "schedule": "inverse",
+        "schedule": "cosine",
         "width": 256,
         "depth": 1,
         "slope": 0.0,

@@ -34,8 +34,10 @@ class Linear(nn.Module):
         self.weight = nn.Parameter((2 * weights.uniform(outputs, inputs) - 1) * bound)
         self.bias = nn.Parameter(self.weight.new_zeros(weights.runs, outputs, 1))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, self.weight, x.mT).mT
+    def forward(self, x: Tensor, slope: float | None = None) -> Tensor:
+        """With a `slope`, a leaky ReLU follows in place, which halves the memory that is kept."""
+        y = torch.baddbmm(self.bias, self.weight, x.mT)
+        return (y if slope is None else F.leaky_relu_(y, slope)).mT
 
 
 class BatchNorm(nn.Module):
@@ -107,9 +109,10 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor, domains: Domains) -> Tensor:
         for i, layer in enumerate(self.layers):
-            x = layer(x)
-            if i < self.activated:
-                x = F.leaky_relu(self.norms[i](x, domains) if self.norms else x, self.slope)
+            if i < len(self.norms):
+                x = F.leaky_relu(self.norms[i](layer(x), domains), self.slope)
+            else:
+                x = layer(x, self.slope if i < self.activated else None)
             if self.training and self.dropout and i < len(self.layers) - 1:
                 keep = self.noise.uniform(x.shape[2], x.shape[1]).mT >= self.dropout
                 x = x * keep / (1 - self.dropout)

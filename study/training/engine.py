@@ -87,7 +87,7 @@ class Loop:
             model.stack.per_run("lr"),
             model.stack.per_run("weight_decay"),
         )
-        self._step = 0
+        self.step = 0
 
     def checkpoints(self) -> list[int]:
         steps, count = self._settings.steps, self._settings.checkpoints
@@ -95,7 +95,7 @@ class Loop:
 
     def advance(self, stop: int) -> Generator[Progress, None, dict[int, Metrics]]:
         """Trains up to step `stop`. Returns the mean loss terms of each member that is finite."""
-        steps, reported = stop - self._step, time.monotonic()
+        steps, reported = stop - self.step, time.monotonic()
         total: Tensor | float = 0.0
         for batch in islice(self._batches, steps):
             terms = self._model.loss(batch)
@@ -104,7 +104,7 @@ class Loop:
             if time.monotonic() - reported > _PROGRESS_SECONDS:
                 yield Progress(batch.step / self._settings.steps)
                 reported = time.monotonic()
-        self._step = stop
+        self.step = stop
         yield Progress(stop / self._settings.steps)
         means = torch.as_tensor(total) / steps
         finite = (means.isfinite().all(1) & self._optimizer.finite()).tolist()
