@@ -45,7 +45,9 @@ def make_tables(recorded: Recorded, rule: str) -> list[Table]:
     present = {name for each in results for metrics in each.by_seed.values() for name in metrics}
     metrics = [name for name in SCORES if name in present]
     seeds, caption = len(recorded.manifest.seeds), _caption(recorded, rule)
-    data_axes = [axis for axis in axes_of(each.cell for each in results) if axis.startswith("data.")]
+    data_axes = [
+        axis for axis in axes_of(each.cell for each in results) if axis.startswith("data.")
+    ]
     if not metrics:
         return []
 
@@ -81,10 +83,12 @@ def make_tables(recorded: Recorded, rule: str) -> list[Table]:
         for place, part in _grouped(results, lambda each: _place(each, splitting)).items():
             columns = list(dict.fromkeys(_place(each, [across]) for each in part))
             header = [v if across == _TARGET else f"{_short(across)} {v}" for (v,) in columns]
-            where = [f"{_short(axis)} {value}" for axis, value in zip(splitting, place, strict=True)]
+            where = [
+                f"{_short(axis)} {value}" for axis, value in zip(splitting, place, strict=True)
+            ]
 
             def figures(cells: list[CellResult]) -> list[str]:
-                by_column = _grouped(cells, lambda each: _place(each, [across]))
+                by_column = _grouped(cells, lambda cell: _place(cell, [across]))
                 groups = [by_column.get(column, []) for column in columns]  # noqa: B023
                 groups += [cells] * (across == _TARGET)
                 return [_figure(group, metric, seeds) for group in groups]  # noqa: B023

@@ -12,7 +12,9 @@ from study.core.errors import InputError, StoreError
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when the study is complete, 1 when work is left, and 2 for bad input."""
     try:
-        status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        status = app(
+            arguments, exit_on_error=False, print_error=False, result_action="return_value"
+        )
     except (InputError, CycloptsError) as error:
         print(error, file=sys.stderr)
         status = 2

@@ -48,7 +48,9 @@ class ProgressDisplay:
 
     def update(self, progress: StudyProgress) -> None:
         ended = sum(progress.ended.values())
-        troubles = [f"{n:,} {status}" for status, n in progress.ended.items() if status != "finished"]
+        troubles = [
+            f"{n:,} {status}" for status, n in progress.ended.items() if status != "finished"
+        ]
         text = ", ".join([f"{ended:,} of {self._runs:,} runs ended", *troubles])
         self._bar.update(self._task, total=1, completed=progress.fraction, description=text)
         now = time.monotonic()

@@ -65,9 +65,10 @@ class Settings(BaseModel):
 
 
 class TrainingSettings(Settings):
-    """What every method with a training loop has."""
+    """What every method with a training loop has. Planning turns `epochs` into `steps`."""
 
     steps: PositiveInt
+    epochs: PositiveFloat | None = None
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)]
     lr: Annotated[PositiveFloat, Mark.PER_RUN]
     weight_decay: Weight = 0.0
@@ -80,6 +81,18 @@ class TrainingSettings(Settings):
     restart_by: Annotated[Literal["validation_loss", "elbo", "agreement"], Mark.PER_RUN] = (
         "validation_loss"
     )
+
+    def essentials(self) -> dict[str, Any]:
+        return {name: value for name, value in super().essentials().items() if name != "epochs"}
+
+    def idle(self) -> dict[str, str]:
+        """The settings that can have no effect beside the others, each with the reason."""
+        conditions = {
+            "epochs": (self.epochs is None, "while steps is given"),
+            "halve_every": (self.schedule != "halving", "unless the schedule is halving"),
+            "restart_by": (self.restarts == 1, "without restarts"),
+        }
+        return {name: reason for name, (is_idle, reason) in conditions.items() if is_idle}
 
 
 def restarts_of(settings: Settings) -> int:

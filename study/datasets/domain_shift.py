@@ -17,7 +17,7 @@ Count = Annotated[int, Field(ge=1, le=1000)]
 class DomainShift(DomainKind):
     """z_c, z̃_s ~ N(0, I), z_s = m_u + s_u z̃_s and x = g(z_c, z_s).
 
-    g is an orthogonal map, a leaky ReLU and another orthogonal map. The label is the largest of
+    g is `mixing_layers` orthogonal maps with leaky ReLUs between them. The label is the largest of
     `classes` random projections of (z_c, z̃_s). Each domain has its own random stream, so more
     domains extend the same problem.
     """
@@ -27,6 +27,7 @@ class DomainShift(DomainKind):
     n_s: Count = 2
     samples: Annotated[int, Field(ge=100)] = 10_000
     spread: Literal["std", "variance"] = "std"
+    mixing_layers: Annotated[int, Field(ge=1, le=16)] = 2
     classes: Annotated[int, Field(ge=0, le=1000)] = 0
     seed: Seed | None = None
 
@@ -44,6 +45,14 @@ class DomainShift(DomainKind):
     def names(self, files: Files) -> list[str]:
         return [str(domain) for domain in range(self.domains)]
 
+    def cautions(self, files: Files) -> list[str]:
+        if len(self.in_use(files)) > 2 * self.n_s:
+            return []
+        return [
+            f"data: with a true n_s of {self.n_s}, the theory identifies z_s from "
+            f"{2 * self.n_s + 1} domains (2 n_s + 1), and some cells have fewer."
+        ]
+
     def build(self, files: Files, seed: int) -> Dataset:
         n = self.n_c + self.n_s
         check_size("samples", self.samples * self.domains * max(n, self.classes))
@@ -54,8 +63,7 @@ class DomainShift(DomainKind):
         drawn = [self._latents(seed, int(name), self.samples + 2 * held_out) for name in used]
         z, invariant = (np.stack(part) for part in zip(*drawn, strict=True))
 
-        first, second = ortho_group.rvs(n, size=2, random_state=generator(seed, "mixing"))
-        x = (leaky_relu(z @ first) @ second).astype(np.float32)
+        x = self._mix(z, generator(seed, "mixing")).astype(np.float32)
         y = None
         if self.labelled:
             directions = generator(seed, "classes").normal(size=(n, self.classes))
@@ -78,6 +86,12 @@ class DomainShift(DomainKind):
             test=rows(test, len(used), len(used)),
             latents=Latents(z[:, test].reshape(-1, n), self.n_s),
         )
+
+    def _mix(self, z: Array, random: np.random.Generator) -> Array:
+        x = z @ ortho_group.rvs(z.shape[-1], random_state=random)
+        for _ in range(self.mixing_layers - 1):
+            x = leaky_relu(x) @ ortho_group.rvs(z.shape[-1], random_state=random)
+        return x
 
     def _latents(self, seed: int, domain: int, rows: int) -> tuple[Array, Array]:
         """(z_c, z_s) and (z_c, z̃_s) of one domain."""

@@ -19,13 +19,15 @@ class Multitask(DataKind):
     """z has d i.i.d. components, x = g(z), and k labels depend linearly on z.
 
     Regression: y = 50 Γz / √d + N(0, I) with Γ ~ N(0, 1). Classification: y ~ Bernoulli(sigmoid(
-    Γz / √d)) with Γ ~ N(0, 10). More tasks extend the same problem.
+    Γz / √d)) with Γ ~ N(0, 10). More tasks extend the same problem. `weights: ones` puts ones in
+    place of the normal draws, which is the paper's process for a single task.
     """
 
     latents: Annotated[int, Field(ge=2, le=256)] = 16
     tasks: Annotated[int, Field(ge=1, le=1000)] = 16
     task: Literal["regression", "classification"] = "regression"
     distribution: Literal["binary", "uniform", "laplace"] = "binary"
+    weights: Literal["normal", "ones"] = "normal"
     samples: Annotated[int, Field(ge=100)] = 5000
     seed: Seed | None = None
 
@@ -55,10 +57,15 @@ class Multitask(DataKind):
     def _latents(self, random: np.random.Generator, shape: tuple[int, int]) -> Array:
         if self.distribution == "binary":
             return random.integers(2, size=shape).astype(float)
-        return random.random(shape) if self.distribution == "uniform" else random.laplace(size=shape)
+        return (
+            random.random(shape) if self.distribution == "uniform" else random.laplace(size=shape)
+        )
 
     def _labels(self, random: np.random.Generator, z: Array) -> Array:
-        signal = z @ random.normal(size=self.latents) / np.sqrt(self.latents)
+        drawn = random.normal(size=self.latents)
+        signal = (
+            z @ (drawn if self.weights == "normal" else np.ones_like(drawn)) / np.sqrt(self.latents)
+        )
         if self.task == "regression":
             return 50 * signal + random.normal(size=len(z))
         return random.random(len(z)) < expit(np.sqrt(10) * signal)

@@ -72,11 +72,15 @@ class _Relay(tune.Callback):
         self._start(stack, result.get("device", ""))
         self._pass_on(stack, result.get("events", []))
 
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
         stack = trial.config["stack"]
         self._start(stack, "")
         note = f"The worker was lost: {trial.get_error()}"
-        self._pass_on(stack, [Outcome(i, Status.FAILED, note=note) for i in self._unfinished[stack]])
+        self._pass_on(
+            stack, [Outcome(i, Status.FAILED, note=note) for i in self._unfinished[stack]]
+        )
 
     def _start(self, stack: int, device: str) -> None:
         if stack not in self._unfinished:

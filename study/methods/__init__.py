@@ -3,13 +3,24 @@
 from collections.abc import Mapping
 
 from study.methods.base import Method
+from study.methods.beta_vae import BetaVae
 from study.methods.erm import Erm
 from study.methods.erm_ica import ErmIca, ErmPca
+from study.methods.floors import FastIca, Lda
+from study.methods.ic_erm import IcErm
 from study.methods.imsda import Imsda
+from study.methods.imsda_exact import ImsdaExact
+from study.methods.ivae import Ivae
 
 KINDS: Mapping[str, type[Method]] = {
     "imsda": Imsda,
+    "imsda_exact": ImsdaExact,
+    "beta_vae": BetaVae,
+    "ivae": Ivae,
     "erm": Erm,
     "erm_pca": ErmPca,
     "erm_ica": ErmIca,
+    "ic_erm": IcErm,
+    "lda": Lda,
+    "fastica": FastIca,
 }

@@ -154,3 +154,8 @@ class Method(nn.Module):
         It is called before each evaluation, and must not change how training goes on.
         """
         return None
+
+
+def needs_domains(shape: DataShape) -> str | None:
+    """The reason with which a method that compares domains declines data that has one."""
+    return "it needs two or more domains" if shape.domains < 2 else None

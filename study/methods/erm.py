@@ -1,8 +1,8 @@
 """Empirical risk minimisation on the labelled rows: the source-only baseline."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.core.data import DataShape
 from study.methods import networks
@@ -22,25 +22,25 @@ class ErmSettings(networks.NetworkSettings):
 class Erm(Method):
     """Minimises R(Θ ∘ Φ), the risk of a head Θ on a representation Φ. It never sees the target."""
 
-    Settings = ErmSettings
+    Settings: ClassVar[type[ErmSettings]] = ErmSettings
 
     def __init__(self, settings: ErmSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         self.encoder = networks.encoder(
             settings, stack, settings.latents, activate_last=settings.activate_latents
         )
-        self.head = networks.classifier(settings, stack, settings.latents)
+        self.head: nn.Module = networks.classifier(settings, stack, settings.latents)
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         recipe = networks.RECIPES[shape.family] | {
-            "latents": networks.FEATURE_LATENTS if shape.family == "features" else shape.features,
+            "latents": networks.latents(shape),
             "activate_latents": shape.family == "multitask",
         }
         return recipe | ({"lr": 0.05, "steps": 2000} if shape.task == "binary" else {})
 
     @classmethod
-    def declines(cls, settings: ErmSettings, shape: DataShape) -> str | None:
+    def declines(cls, settings: Any, shape: DataShape) -> str | None:
         return "it needs labels" if shape.task == "none" else None
 
     @classmethod
@@ -60,3 +60,10 @@ class Erm(Method):
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
         return self.head(self.encoder(x, domains), domains)
+
+
+def too_few_tasks(shape: DataShape) -> list[str]:
+    """The caution for data on which independence cannot identify the latents."""
+    if shape.family == "multitask" and shape.outputs < shape.features:
+        return ["the theory needs as many tasks as latents, and some cells have fewer."]
+    return []

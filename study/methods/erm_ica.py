@@ -10,7 +10,7 @@ from torch import Tensor
 
 from study.core.data import Array, DataShape, Rows
 from study.methods.base import Stack
-from study.methods.erm import Erm, ErmSettings
+from study.methods.erm import Erm, ErmSettings, too_few_tasks
 from study.methods.linear import FittedMap, fit_head, fit_ica
 from study.nn.domains import Domains
 
@@ -67,6 +67,10 @@ class ErmIca(_Unmixed):
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         # FastICA runs at every checkpoint, and would otherwise cost more than training.
         return super().defaults(shape, given) | {"checkpoints": 4}
+
+    @classmethod
+    def cautions(cls, settings: ErmIcaSettings, shape: DataShape) -> list[str]:
+        return too_few_tasks(shape)
 
     def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], str | None]:
         seed = self.stack.members[run].seed_for("ica")

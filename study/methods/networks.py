@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from study.core.data import Family
+from study.core.data import DataShape, Family
 from study.core.settings import TrainingSettings
 from study.methods.base import Stack
 from study.nn.layers import MLP, Norm
@@ -67,14 +67,21 @@ RECIPES: Mapping[Family, dict[str, Any]] = {
     },
 }
 
-FEATURE_LATENTS = 64
-"""The size of the representation on real features, where the true size is unknown."""
+
+def latents(shape: DataShape) -> int:
+    """The default size of a representation: that of x on synthetic data, and 64 on real data."""
+    return 64 if shape.family == "features" else shape.features
 
 
 def encoder(
-    settings: NetworkSettings, stack: Stack, outputs: int, *, activate_last: bool = False
+    settings: NetworkSettings,
+    stack: Stack,
+    outputs: int,
+    *,
+    context: int = 0,
+    activate_last: bool = False,
 ) -> MLP:
-    sizes = [stack.shape.features, *[settings.width] * settings.depth, outputs]
+    sizes = [stack.shape.features + context, *[settings.width] * settings.depth, outputs]
     groups = {"none": 0, "pooled": 1, "per_domain": stack.shape.domains}[settings.batch_norm]
     extras = {"dropout": settings.dropout, "groups": groups, "activate_last": activate_last}
     return _mlp(sizes, settings, stack, **extras)

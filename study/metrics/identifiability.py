@@ -27,7 +27,9 @@ def best_split(truth: Latents, z_hat: Array) -> Array:
     return match(truth.z[:, -truth.n_s :], z_hat, ranks=True).estimated
 
 
-def partial_scores(truth: Latents, z_hat: Array, changing: Array, domain: Array) -> dict[str, float]:
+def partial_scores(
+    truth: Latents, z_hat: Array, changing: Array, domain: Array
+) -> dict[str, float]:
     """Scores the components `changing` against z_s one by one, and the rest against z_c.
 
     `leak` is the R² with which the rest predicts z_s; it is near zero when the parts are separate.

@@ -16,6 +16,9 @@ Draw = Callable[..., Tensor]
 class Streams:
     """Draws tensors of shape (runs, *shape), each run's slice from its own generator."""
 
+    _generators: list[torch.Generator]
+    _drawn: dict[tuple[Draw, tuple[int, ...]], list[Tensor]]
+
     def __init__(self, seeds: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
         self.runs = len(seeds)
         self._device = device
@@ -41,7 +44,7 @@ class Streams:
 
     def _start(self, seeds: Sequence[int]) -> None:
         self._generators = [torch.Generator(self._device).manual_seed(seed) for seed in seeds]
-        self._drawn: dict[tuple[Draw, tuple[int, ...]], list[Tensor]] = {}
+        self._drawn = {}
 
     def _next(self, draw: Draw, shape: tuple[int, ...]) -> Tensor:
         waiting = self._drawn.setdefault((draw, shape), [])

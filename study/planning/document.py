@@ -104,7 +104,11 @@ class Document:
             plain = {}
             for written, value in node.items():
                 below = (*key, str(written))
-                if note_lines and isinstance(node, CommentedMap) and written in (node.lc.data or ()):
+                if (
+                    note_lines
+                    and isinstance(node, CommentedMap)
+                    and written in (node.lc.data or ())
+                ):
                     self._lines[below] = node.lc.key(written)[0] + 1
                 if below[-1] in plain:
                     raise self.error(below, "is given twice. Keep one.")

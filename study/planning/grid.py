@@ -58,8 +58,8 @@ class Grid:
         if len(value) == 1 and _TUNED & set(value):
             raise SettingError(name, "is tuned, which is not supported yet. Use {grid: [...]}.")
         if "grid" not in value:
-            if len(value) == 1 and suggest(*value, ["grid"]).startswith("Did"):
-                raise SettingError(name, f"has the key {next(iter(value))}. Did you mean grid?")
+            if len(value) == 1 and suggest(min(value), ["grid"]).startswith("Did"):
+                raise SettingError(name, f"has the key {min(value)}. Did you mean grid?")
             return
         if extra := sorted(set(value) - {"grid", "given"}):
             raise SettingError(f"{name}.{extra[0]}", "cannot stand beside grid. Remove it.")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from study.core.errors import SettingError, suggest
 from study.planning.validation import shown
@@ -34,14 +34,16 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
     where, _, class_name = name.rpartition(":")
     try:
         is_file = where.endswith(".py")
-        module = _load(folder / Path(where).expanduser()) if is_file else importlib.import_module(where)
+        module = (
+            _load(folder / Path(where).expanduser()) if is_file else importlib.import_module(where)
+        )
         cls = getattr(module, class_name)
         code = _code_hash(Path(inspect.getfile(cls)))
     except Exception as error:  # The user's module can raise anything.
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
-    return Kind(name, cls, f"{class_name} {code}")
+    return Kind(name, cast(type[T], cls), f"{class_name} {code}")
 
 
 def _code_hash(path: Path) -> str:

@@ -1,5 +1,6 @@
 """A study's cells and runs."""
 
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,10 @@ from typing import Any
 
 from study import methods
 from study.core.data import DataShape
-from study.core.errors import SettingError
 from study.core.records import Cell, Manifest
 from study.core.runs import Component, Run
 from study.core.selection import RULES
-from study.core.settings import Settings, TrainingSettings, digest, restarts_of
+from study.core.settings import TrainingSettings, digest
 from study.methods.base import Method
 from study.planning.bundled import find_study
 from study.planning.cost import Cost, estimate
@@ -19,8 +19,9 @@ from study.planning.data_cells import DataCell, axis_values, build_cell, data_ch
 from study.planning.document import Document
 from study.planning.grid import Grid
 from study.planning.kinds import find_kind
+from study.planning.method_settings import method_settings
 from study.planning.spec import Spec, read_spec
-from study.planning.validation import located, validate
+from study.planning.validation import located
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class _Planner:
         self._cells: list[Cell] = []
         self._runs: dict[str, list[PlannedRun]] = {}
         self._groups: dict[tuple[str, str, DataShape], tuple[int, Cost]] = {}
+        self._idle: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         self._warnings: dict[str, None] = {}
 
     def warn(self, warnings: Sequence[str]) -> None:
@@ -88,7 +90,7 @@ class _Planner:
         folder = self._spec.document.folder_of(("methods", label, "kind"))
         kind = find_kind(values.pop("kind"), methods.KINDS, Method, folder)
         method, shape = kind.cls, data.shape
-        settings = validate(method.Settings, method.defaults(shape, values) | values, kind.name)
+        settings = method_settings(kind, values, shape)
         component = Component(kind.name, settings)
         axes = data.axes | axis_values("method", grid, component)
         if reason := method.declines(settings, shape):
@@ -97,23 +99,30 @@ class _Planner:
             return
 
         self.warn([f"{label}: {caution}" for caution in method.cautions(settings, shape)])
-        for name, reason in method.idle(settings, shape).items():
-            if name in grid.axes:
-                self.warn([f"{label}: the axis {name} can have no effect {reason}."])
+        idle = method.idle(settings, shape)
+        idle |= settings.idle() if isinstance(settings, TrainingSettings) else {}
+        for name in grid.axes:
+            self._idle[label, name].add(idle.get(name))
         key = (kind.identity, settings.shared(), shape)
         if key not in self._groups:
-            _check_training(method, settings, shape)
             self._groups[key] = (len(self._groups), estimate(method, settings, shape))
         config_id = digest([data.identity, kind.identity, settings.essentials()])
         self._cells.append(Cell(label=label, axes=axes, config_id=config_id))
         if config_id not in self._runs:
-            runs = (Run(config_id, s, data.component, component, label, axes) for s in self._spec.seeds)
+            runs = (
+                Run(config_id, s, data.component, component, label, axes) for s in self._spec.seeds
+            )
             self._runs[config_id] = [PlannedRun(r, method, data, *self._groups[key]) for r in runs]
 
     def plan(self) -> Plan:
         spec = self._spec
         if not self._runs:
             raise spec.document.error(("methods",), f"all decline: {' '.join(self._warnings)}")
+        for (label, name), reasons in self._idle.items():
+            if None not in reasons:
+                self.warn(
+                    [f"{label}: the axis {name} can have no effect {min(map(str, reasons))}."]
+                )
         if RULES[spec.select].reads_truth:
             self.warn([f"select: {spec.select} reads target labels or true latents."])
         manifest = Manifest(
@@ -124,16 +133,3 @@ class _Planner:
             warnings=list(self._warnings),
         )
         return Plan(spec, manifest, [run for runs in self._runs.values() for run in runs])
-
-
-def _check_training(method: type[Method], settings: Settings, shape: DataShape) -> None:
-    if not isinstance(settings, TrainingSettings):
-        return
-    if settings.batch_size < 2 * shape.sources:
-        raise SettingError(
-            "batch_size",
-            f"is {settings.batch_size}, but each of the {shape.sources} sources needs two rows. "
-            f"Use {2 * shape.sources} or more.",
-        )
-    if restarts_of(settings) > 1 and not method.stackable(settings):
-        raise SettingError("restarts", "needs a model that stacks, and this one does not. Use 1.")

@@ -59,7 +59,9 @@ class Outbox:
         with self._transaction() as database:
             database.executescript(_SCHEMA)
 
-    def add(self, messages: Sequence[Message], files: Sequence[tuple[str, str, bytes]] = ()) -> None:
+    def add(
+        self, messages: Sequence[Message], files: Sequence[tuple[str, str, bytes]] = ()
+    ) -> None:
         """Stores messages, and files as (attempt, name, content), all or none."""
         rows = [(each.attempt, each.run_id, json.dumps(vars(each))) for each in messages]
         with self._transaction() as database:
@@ -75,7 +77,9 @@ class Outbox:
 
     def entries(self, attempt: str) -> list[Entry]:
         query = "SELECT id, delivered, body FROM messages WHERE attempt = ? ORDER BY id"
-        return [Entry(i, bool(done), _message(body)) for i, done, body in self._query(query, attempt)]
+        return [
+            Entry(i, bool(done), _message(body)) for i, done, body in self._query(query, attempt)
+        ]
 
     def files(self, attempt: str) -> dict[str, bytes]:
         return dict(self._query("SELECT name, content FROM files WHERE attempt = ?", attempt))

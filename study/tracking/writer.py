@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 
 from study.core.records import Manifest, Status, Tag
 from study.core.workspace import Workspace
@@ -80,7 +80,11 @@ class Writer:
 
         self._client.log_batch(
             mlflow_id,
-            [Metric(*pair, each.time, each.step) for each in messages for pair in each.metrics.items()],
+            [
+                Metric(*pair, each.time, each.step)
+                for each in messages
+                for pair in each.metrics.items()
+            ],
             [Param(*pair) for each in messages for pair in each.params.items()],
             [RunTag(*pair) for each in messages for pair in each.tags.items()],
             synchronous=True,
@@ -90,13 +94,15 @@ class Writer:
             self._end(first.run_id, first.attempt, last.status, last.time)
 
     def _create(self, first: Message) -> None:
-        found = []
+        found: list[Run] = []
         if first.attempt in self._in_doubt:
             # The store may have made the run although its answer never came.
             query = f"tags.`{Tag.ATTEMPT}` = '{first.attempt}'"
             found = self._client.search_runs([self._experiment], query)
         self._in_doubt.add(first.attempt)
-        run = found[0] if found else self._client.create_run(self._experiment, first.time, first.tags)
+        run = (
+            found[0] if found else self._client.create_run(self._experiment, first.time, first.tags)
+        )
         self._in_doubt.remove(first.attempt)
         self._mlflow_ids[first.attempt] = run.info.run_id
         self._states[first.run_id][first.attempt] = Status.RUNNING

@@ -79,3 +79,36 @@ class RationalQuadratic(Spline):
         denominator = 1 + (a + b - 2) * both
         slope = (b * squared + 2 * both + a * rest.square()) / denominator.square()
         return (squared + a * both) / denominator, slope
+
+
+class LinearRational(Spline):
+    """Dolatabadi et al., Invertible Generative Modeling using Linear Rational Splines (2020).
+
+    A learned point λ cuts each bin into two pieces. With r the ratio of the weights at a piece's
+    ends, the curve is r t / (1 − t + r t). The weights give the derivatives asked for at the
+    knots, and a continuous derivative at λ.
+    """
+
+    def __init__(self, runs: int, n: int, domains: int, bins: int, bound: float) -> None:
+        super().__init__(runs, n, domains, bins, bound)
+        self.cuts = nn.Parameter(torch.zeros(runs, n, domains, bins))
+
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        cut = 0.025 + 0.95 * self.cuts.sigmoid()
+        first, last = derivative[..., :-1], derivative[..., 1:]
+        end_weight = (first / last).sqrt()
+        cut_weight = (cut * first + (1 - cut) * end_weight * last) * x.diff() / y.diff()
+        rise = cut * end_weight / (1 - cut + cut * end_weight)
+        ratios = torch.stack([cut_weight, end_weight / cut_weight], dim=-1).flatten(-2)
+        return _with_cuts(x, cut), _with_cuts(y, rise), ratios[None]
+
+    def curve(self, t: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+        ratio = shape.squeeze(0)
+        denominator = 1 + (ratio - 1) * t
+        return ratio * t / denominator, ratio / denominator.square()
+
+
+def _with_cuts(knots: Tensor, shares: Tensor) -> Tensor:
+    """The knots, with a point inserted at the given share of each bin."""
+    pairs = torch.stack([knots[..., :-1], knots[..., :-1] + shares * knots.diff()], dim=-1)
+    return torch.cat([pairs.flatten(-2), knots[..., -1:]], dim=-1)

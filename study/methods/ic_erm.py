@@ -1,0 +1,72 @@
+"""IC-ERM (Ahuja et al., 2022), with its independence constraint as a penalty."""
+
+from typing import Any
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from study.core.data import DataShape
+from study.core.settings import Weight
+from study.methods.base import Batch, Stack
+from study.methods.erm import Erm, ErmSettings, too_few_tasks
+from study.nn.domains import Domains
+from study.nn.independence import dependence, marginal_mismatch
+
+
+class IcErmSettings(ErmSettings):
+    """`iid` is the single-task form. The penalty's weight rises from 0 over `ramp` steps."""
+
+    independence: Weight
+    iid: bool
+    ramp: NonNegativeInt
+
+
+class IcErm(Erm):
+    """loss = R(Θ ∘ Φ) + independence × dependence(Φ).
+
+    In the single-task form Θ sums the components, and their marginals are pressed to be equal too.
+    """
+
+    Settings = IcErmSettings
+
+    def __init__(self, settings: IcErmSettings, stack: Stack) -> None:
+        super().__init__(settings, stack)
+        self.independence = stack.per_run("independence")
+        if settings.iid:
+            self.head = _Sum(stack.size)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        representation = self.encoder(batch.x, batch.domains)
+        risk, penalty = self.risk(representation, batch), dependence(representation)
+        if self.settings.iid:
+            penalty = penalty + marginal_mismatch(representation)
+        weight = self.independence * min(1.0, (batch.step + 1) / (self.settings.ramp + 1))
+        return {"risk": risk, "dependence": penalty, "loss": risk + weight * penalty}
+
+    @classmethod
+    def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
+        own = {"independence": 100.0 if shape.task == "regression" else 0.3, "ramp": 0}
+        return super().defaults(shape, given) | own | {"iid": shape.outputs == 1}
+
+    @classmethod
+    def declines(cls, settings: IcErmSettings, shape: DataShape) -> str | None:
+        if settings.iid and shape.outputs > 1:
+            return "its iid form is for a single task"
+        return super().declines(settings, shape)
+
+    @classmethod
+    def cautions(cls, settings: IcErmSettings, shape: DataShape) -> list[str]:
+        return [] if settings.iid else too_few_tasks(shape)
+
+
+class _Sum(nn.Module):
+    """The head of all ones. One scale and shift for all components keeps them i.i.d."""
+
+    def __init__(self, runs: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(runs, 1, 1))
+        self.shift = nn.Parameter(torch.zeros(runs, 1, 1))
+
+    def forward(self, z: Tensor, domains: Domains) -> Tensor:
+        return self.scale * z.sum(2, keepdim=True) + self.shift
