@@ -1,0 +1,56 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from study.core.quiet import quiet_mlflow
+from study.core.workspace import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+quiet_mlflow()
+
+DATA = Path(os.environ.get("STUDY_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Finds a public data set by its folder's name. CI must have them all."""
+
+    def find(name):
+        if not (DATA / name).exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{DATA / name} is absent")
+        return DATA / name
+
+    return find
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_store(monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    from study_analysis.store import Store
+
+    workspace = Workspace.at(tmp_path_factory.mktemp("empty"))
+    Store(workspace, create=True)
+    return workspace.root / "mlflow.db"
+
+
+@pytest.fixture
+def workspace(tmp_path, _empty_store):
+    """`studies` under the test's folder, with a copy of an empty database, which saves seconds."""
+    (tmp_path / "studies").mkdir()
+    shutil.copy(_empty_store, tmp_path / "studies")
+    return Workspace.at(tmp_path / "studies")

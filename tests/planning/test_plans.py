@@ -1,0 +1,83 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from study.planning.bundled import bundled_studies
+from study.planning.plan import make_plan
+from study.planning.stacks import Allocation, pack
+
+SHIFT = "data: {kind: domain_shift, samples: 100, domains: 5}\nmethods: {M: {kind: imsda}}"
+FILES = "data: {kind: features, path: here}\nmethods: {M: {kind: erm}}"
+
+
+def ids(planned):
+    return {each.run.id for each in planned.runs}
+
+
+def test_ids_follow_the_configuration_and_not_its_label_or_spelling(plan):
+    first = ids(plan(SHIFT))
+    assert first == ids(plan(SHIFT.replace("M:", "Other:"), "name=x", "data.spread=std"))
+    assert first < ids(plan(SHIFT, "seeds=4"))
+    assert first < ids(plan(SHIFT, "data.domains={grid: [3, 5]}"))
+    assert not first & ids(plan(SHIFT, "methods.M.beta=0.3"))
+
+
+def test_ids_follow_the_datas_content_and_not_its_place(plan, tmp_path):
+    (tmp_path / "here").mkdir()
+    x, y = np.eye(12), np.arange(12) % 2
+    for name in "ab":
+        np.savez(tmp_path / "here" / name, x=x, y=y)
+    first = ids(plan(FILES))
+    shutil.copytree("here", "there")
+    assert ids(plan(FILES, "data.path=there")) == first
+    np.savez(tmp_path / "here" / "b", x=2 * x, y=y)
+    assert not ids(plan(FILES)) & first
+
+
+def test_epochs_become_steps(plan):
+    planned = plan(SHIFT, "methods.M.epochs=10", "methods.M.batch_size=50")
+    assert ids(planned) == ids(plan(SHIFT, "methods.M.steps=100", "methods.M.batch_size=50"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        (["data.domains=4"], "true n_s of 2, the theory identifies z_s from 5 domains"),
+        (["methods.M.n_s=3"], "M: with n_s 3, the theory identifies z_s from 7 domains"),
+        (["methods.M.alpha_2={grid: [1, 2]}"], "alpha_2 can have no effect without labels"),
+        (["methods.E={kind: erm}"], "E declines the data: it needs labels"),
+        (["select=oracle"], "reads target labels or true latents"),
+        (
+            ["data={kind: multitask, tasks: 8}", "methods.M.kind=erm_ica"],
+            "as many tasks as latents",
+        ),
+    ],
+)
+def test_warnings(plan, overrides, warning):
+    assert any(warning in each for each in plan(SHIFT, *overrides).manifest.warnings)
+
+
+def test_a_sound_study_has_no_warning(plan):
+    assert not plan(SHIFT, "data.classes=2", "methods.M.alpha_2={grid: [1, 2]}").manifest.warnings
+
+
+def test_per_run_settings_share_a_stack_and_shapes_split_it(plan):
+    grids = ["methods.M.beta={grid: [0.1, 0.2]}", "methods.M.n_s={grid: [1, 2]}"]
+    stacks = pack(plan(SHIFT, *grids).runs, Allocation(1, 0, 1))
+    assert [len(stack) for stack in stacks] == [6, 6]
+    assert all(len({each.run.method.settings.n_s for each in stack}) == 1 for stack in stacks)
+
+
+def test_every_slot_gets_work_and_no_stack_grows_without_bound(plan):
+    assert len(pack(plan(SHIFT, "seeds=8").runs, Allocation(1, 0, 4))) == 4
+    stacks = pack(plan(SHIFT, "seeds=5000").runs, Allocation(1, 0, 1))
+    assert sum(map(len, stacks)) == 5000
+    assert max(map(len, stacks)) < 200
+
+
+@pytest.mark.parametrize("name", bundled_studies())
+def test_bundled_studies_plan(name, public_data):
+    folders = {"office-caltech": "office_caltech10_surf"}
+    overrides = [f"data.path={public_data(folders[name])}"] if name in folders else []
+    assert make_plan(name, overrides).manifest.name == name

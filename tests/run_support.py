@@ -1,0 +1,57 @@
+"""Runs the real command, and reads what it recorded."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pandas as pd
+from mlflow import MlflowClient
+
+COMMAND = [sys.executable, "-m", "study"]
+
+
+def study(folder, *arguments, expect=0, **options):
+    result = subprocess.run(
+        [*COMMAND, *arguments], cwd=folder, capture_output=True, text=True, timeout=300, **options
+    )
+    assert result.returncode == expect, result.stdout + result.stderr
+    return result
+
+
+def start(folder, *arguments, **options):
+    """Starts the command in a process group of its own."""
+    return subprocess.Popen(
+        [*COMMAND, *arguments],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        process_group=0,
+        **options,
+    )
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.2)
+    return value
+
+
+def client(folder):
+    return MlflowClient(f"sqlite:///{folder}/studies/mlflow.db")
+
+
+def mlflow_runs(store, name):
+    return store.search_runs([store.get_experiment_by_name(name).experiment_id])
+
+
+def read_report(folder, name, file):
+    return pd.read_csv(folder / "studies" / name / "report" / file, dtype={"run_id": str})
+
+
+def environment(**changes):
+    """The present environment with changes. None removes a variable."""
+    return {name: value for name, value in (os.environ | changes).items() if value is not None}

@@ -1,0 +1,89 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from record_support import finished, planned, record
+from run_support import client, mlflow_runs
+from study.core.errors import InputError, StoreError
+from study.core.events import Checkpoint
+from study.tracking.outbox import Outbox
+from study.tracking.recorder import Recorder, known_results, recording
+from study.tracking.writer import Writer
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return planned(tmp_path, "data: {kind: rotated_digits}\nmethods: {ERM: {kind: erm}}")
+
+
+@pytest.fixture
+def doomed(workspace, plan):
+    """A recorder whose driver dies: nothing tidies up after it."""
+    workspace.folder("s").mkdir()
+    outbox = Outbox(workspace.folder("s"))
+    outbox.create()
+    return Recorder(outbox, Writer(workspace, "s"))
+
+
+def only_run(folder):
+    """The one MLflow run, and the steps of its curve."""
+    (run,) = mlflow_runs(client(folder), "s")
+    curve = client(folder).get_metric_history(run.info.run_id, "target_accuracy")
+    return run, sorted(point.step for point in curve)
+
+
+def test_a_result_that_reached_only_the_outbox_is_not_trained_again(
+    tmp_path, workspace, plan, doomed
+):
+    run = plan.runs[0].run
+    record(doomed, run, finished(0.5))
+    assert known_results(workspace, "s") == {run.id}
+    with recording(workspace, plan.manifest) as recorder:
+        assert recorder.results() == {run.id}
+    recorded, steps = only_run(tmp_path)
+    assert (recorded.info.status, steps) == ("FINISHED", [10, 20])
+    assert recorded.data.params["method.kind"] == "erm"
+    assert not Outbox(workspace.folder("s")).attempts()
+
+
+@pytest.mark.parametrize("events", [2, 3])
+def test_a_death_between_mlflow_and_the_outbox_repeats_nothing(
+    tmp_path, workspace, plan, doomed, events
+):
+    record(doomed, plan.runs[0].run, finished(0.5)[:events])
+    path = workspace.folder("s") / "outbox.db"
+    before = path.read_bytes()
+    doomed.deliver()
+    path.write_bytes(before)
+    with recording(workspace, plan.manifest):
+        pass
+    recorded, steps = only_run(tmp_path)
+    assert (recorded.info.status, steps) == ("FINISHED" if events == 3 else "KILLED", [10, 20])
+
+
+def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doomed):
+    run = plan.runs[0].run
+    record(doomed, run, [Checkpoint(0, 99, {"target_accuracy": 0.1})])
+    doomed.deliver()
+    with recording(workspace, plan.manifest) as recorder:
+        assert not recorder.results()
+        record(recorder, run, finished(0.5))
+    recorded, steps = only_run(tmp_path)
+    assert (recorded.data.metrics["target_accuracy"], steps) == (0.5, [10, 20])
+
+
+def test_a_second_driver_is_refused(workspace, plan):
+    with (
+        recording(workspace, plan.manifest),
+        pytest.raises(StoreError, match="being run by another process"),
+        recording(workspace, plan.manifest),
+    ):
+        pass
+
+
+def test_an_outbox_from_a_later_release_is_refused(workspace, doomed):
+    with closing(sqlite3.connect(workspace.folder("s") / "outbox.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+        known_results(workspace, "s")

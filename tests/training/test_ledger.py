@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+
+from study.core.settings import TrainingSettings
+from study.training.evaluation import Evaluation
+from study.training.ledger import Ledger
+
+LATENTS = np.random.default_rng(0).normal(size=(200, 2))
+MIXED = LATENTS @ np.array([[1, 1], [1, -1]])
+
+
+def evaluation(loss, mcc, latents=LATENTS):
+    return Evaluation({"validation_loss": loss, "elbo": loss}, *[{"mcc": mcc}] * 2, latents, None)
+
+
+def outcome(checkpoints, **settings):
+    ledger = Ledger(0, TrainingSettings(steps=9, batch_size=2, lr=1, **settings), 0, ranks=False)
+    for step, evaluations in enumerate(checkpoints, 1):
+        terms = {member: {} for member in evaluations}
+        ledger.record(step, evaluations, terms, lambda member: {"w": torch.tensor([member])})
+    return ledger.outcome()
+
+
+def test_each_rule_picks_its_own_checkpoint_and_the_oracle_keeps_no_weights():
+    result = outcome([{0: evaluation(*each)} for each in [(1, 0.5), (2, 0.9), (3, 0.6)]])
+    steps = {rule: result.selected[rule]["step"] for rule in ("validation_loss", "oracle", "last")}
+    assert steps == {"validation_loss": 1, "oracle": 2, "last": 3}
+    assert set(result.weights) == {1, 3}
+
+
+@pytest.mark.parametrize(("by", "restart"), [("validation_loss", 0), ("elbo", 3), ("agreement", 1)])
+def test_a_restart_is_chosen_without_the_truth(by, restart):
+    restarts = [(1, 0.1, MIXED), (2, 0.2), (3, 0.9), (4, 0.3, LATENTS + 0.01 * MIXED**2)]
+    result = outcome(
+        [{i: evaluation(*each) for i, each in enumerate(restarts)}], restarts=4, restart_by=by
+    )
+    assert result.selected["last"]["restart"] in ({1, 2, 3} if by == "agreement" else {restart})
+    assert result.selected["oracle"]["restart"] == 2
+
+
+def test_agreement_is_the_leaders_mcc_with_the_other_restarts():
+    same = outcome([{0: evaluation(1, 0), 1: evaluation(2, 0, -LATENTS[:, ::-1])}], restarts=2)
+    mixed = outcome([{0: evaluation(1, 0), 1: evaluation(2, 0, MIXED)}], restarts=2)
+    assert same.selected["last"]["agreement"] == pytest.approx(1)
+    assert mixed.selected["last"]["agreement"] == pytest.approx(0.707, abs=0.03)
+
+
+def test_a_run_outlives_some_of_its_restarts():
+    result = outcome([{1: evaluation(1, 0.5)}], restarts=3)
+    assert result.selected["last"]["restart"] == 1
+    assert result.note == "2 of 3 restarts diverged."

@@ -1,0 +1,114 @@
+"""A run's result depends on neither its stack-mates nor the truth that it must not see."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from engine_support import job, last_weights, train
+from study import methods
+from study.core.data import Latents
+from study.core.records import Status
+from study.core.selection import RULES
+from study.datasets.domain_shift import DomainShift
+from study.datasets.multitask import Multitask
+from study.datasets.rotated_digits import RotatedDigits
+
+SHIFT = DomainShift(domains=3, samples=200)
+LABELLED = DomainShift(domains=3, samples=200, classes=3)
+TASKS = Multitask(latents=4, tasks=4, samples=200, distribution="uniform")
+DIGITS = RotatedDigits(domains=3)
+SHORT = {"steps": 12, "checkpoints": 2, "batch_size": 16}
+NARROW = SHORT | {"width": 16}
+
+CASES = {
+    "imsda affine": ("imsda", LABELLED, NARROW | {"clip": 0.5}),
+    "imsda quadratic": ("imsda", SHIFT, NARROW | {"flow": "rational_quadratic"}),
+    "imsda linear": ("imsda", SHIFT, NARROW | {"flow": "linear_rational", "restarts": 3}),
+    "imsda sigmoidal": ("imsda", DIGITS, NARROW | {"flow": "sigmoidal", "class_balance": 1}),
+    "imsda threshold": ("imsda", DIGITS, NARROW | {"entropy_threshold": 2.2}),
+    "imsda_exact": ("imsda_exact", SHIFT, SHORT),
+    "beta_vae": ("beta_vae", SHIFT, NARROW),
+    "ivae": ("ivae", SHIFT, NARROW),
+    "erm": ("erm", DIGITS, NARROW),
+    "erm_pca": ("erm_pca", LABELLED, NARROW),
+    "erm_ica": ("erm_ica", TASKS, NARROW | {"ica_iterations": 5}),
+    "ic_erm": ("ic_erm", TASKS, NARROW),
+    "lda": ("lda", SHIFT, {}),
+    "fastica": ("fastica", TASKS, {}),
+}
+TRAINED = {name: case for name, case in CASES.items() if case[2]}
+
+
+def each_of(cases):
+    return pytest.mark.parametrize(("kind", "data", "given"), cases.values(), ids=cases)
+
+
+def assert_same(first, second, tolerance=1e-8):
+    assert first.status == second.status == Status.FINISHED
+    torch.testing.assert_close(
+        last_weights(first), last_weights(second), rtol=tolerance, atol=tolerance
+    )
+    assert first.selected["last"] == pytest.approx(second.selected["last"], rel=1e-6, abs=1e-6)
+
+
+def test_every_method_has_a_case():
+    assert {kind for kind, _, _ in CASES.values()} == set(methods.KINDS)
+
+
+@each_of(CASES)
+def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
+    per_run = [{"lr": 1e-3 * (1 + i), "weight_decay": 0.01 * i} if given else {} for i in range(3)]
+    if kind == "imsda":
+        per_run = [each | {"alpha_2": 0.1**i, "beta": 0.5**i} for i, each in enumerate(per_run)]
+    jobs = [job(kind, data.build({}, i), i, **given | each) for i, each in enumerate(per_run)]
+    stacked = train(kind, jobs, device, torch.float64)
+    assert stacked[0].selected["last"] != stacked[1].selected["last"]
+    for i in (0, 2):
+        assert_same(stacked[i], *train(kind, [jobs[i]], device, torch.float64))
+
+
+@each_of(TRAINED)
+def test_a_nan_neighbour_changes_nothing(kind, data, given, device):
+    sound = data.build({}, 0)
+    poisoned = replace(sound, train=replace(sound.train, x=sound.train.x * np.nan))
+    jobs = [job(kind, sound, seed, **given) for seed in range(3)]
+    calm = train(kind, jobs, device)
+    troubled = train(kind, [jobs[0], job(kind, poisoned, 1, **given), jobs[2]], device)
+    assert troubled[1].status == Status.DIVERGED
+    assert not troubled[1].selected
+    for i in (0, 2):
+        assert_same(calm[i], troubled[i], tolerance=0)
+
+
+@each_of(CASES)
+def test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice(kind, data, given):
+    true = data.build({}, 0)
+    order = np.random.default_rng(0).permutation(len(true.test.x))
+    shuffled = replace(
+        true,
+        test=replace(true.test, y=None if true.test.y is None else true.test.y[order]),
+        latents=true.latents and Latents(true.latents.z[order], true.latents.n_s),
+    )
+    (first,), (second,) = (train(kind, [job(kind, each, **given)]) for each in (true, shuffled))
+    assert first.selected["last"] != second.selected["last"]
+    assert first.weights == second.weights
+    for name in first.selected.keys() - {name for name in RULES if RULES[name].reads_truth}:
+        for place in ("step", "restart"):
+            assert first.selected[name].get(place) == second.selected[name].get(place)
+
+
+@each_of(TRAINED)
+def test_evaluating_more_often_changes_no_weight(kind, data, given):
+    built = data.build({}, 0)
+    (rare,), (often,) = (
+        train(kind, [job(kind, built, **given | {"checkpoints": count})]) for count in (1, 4)
+    )
+    torch.testing.assert_close(last_weights(rare), last_weights(often), rtol=0, atol=0)
+
+
+def test_runs_of_different_shapes_are_refused():
+    data = SHIFT.build({}, 0)
+    with pytest.raises(ValueError, match="same shared settings"):
+        train("imsda", [job("imsda", data, n_s=1), job("imsda", data, n_s=2)])
