@@ -23,7 +23,8 @@ def train(kind, jobs, device=torch.device("cpu"), dtype=torch.float32):  # noqa:
 
 def scores(kind, data, seed=0, **given):
     """One run's metrics at its last checkpoint."""
-    (outcome,) = train(kind, [job(kind, data, seed, **{"checkpoints": 1} | given)])
+    once = {"checkpoints": 1} if given else {}
+    (outcome,) = train(kind, [job(kind, data, seed, **once | given)])
     return outcome.selected["last"]
 
 

@@ -34,6 +34,10 @@ class Rows:
     def domain(self) -> Array:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def first(self, domains: int) -> "Rows":
+        """The rows of the first `domains` domains, which must include all the labelled ones."""
+        return Rows(self.x[: sum(self.sizes[:domains])], self.sizes[:domains], self.y)
+
 
 @dataclass(frozen=True)
 class Latents:

@@ -104,6 +104,11 @@ class Method(nn.Module):
         self.settings = settings
         self.stack = stack
 
+    @property
+    def domains_seen(self) -> int:
+        """How many domains, counted from the first, training may see."""
+        return self.stack.shape.domains if self.uses_target else self.stack.shape.sources
+
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         """Values that suit the data, for the settings that are not among those `given`."""
@@ -127,6 +132,9 @@ class Method(nn.Module):
     def cautions(cls, settings: Any, shape: DataShape) -> list[str]:
         """Where these settings lie outside the method's theory."""
         return []
+
+    def prepare(self, run: int, rows: Rows) -> None:
+        """The step before training, for one run, on its training rows."""
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """`loss`, which is minimised, and any terms to record; each of shape (runs,)."""

@@ -4,18 +4,23 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from study.core.data import DataShape
+from study.core.data import DataShape, Rows
 from study.methods import networks
 from study.methods.base import Batch, Method, Stack
+from study.methods.linear import Whitening
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss
 
 
 class ErmSettings(networks.NetworkSettings):
-    """`activate_latents` puts batch norm and the leaky ReLU on the representation too."""
+    """`activate_latents` puts batch norm and the leaky ReLU on the representation too.
+
+    `whiten` decorrelates x, and regression labels, so that weak directions are learned too.
+    """
 
     latents: networks.Width
     activate_latents: bool = False
+    whiten: bool = False
     batch_norm: Literal["none", "pooled"] = "none"
 
 
@@ -30,6 +35,10 @@ class Erm(Method):
             settings, stack, settings.latents, activate_last=settings.activate_latents
         )
         self.head: nn.Module = networks.classifier(settings, stack, settings.latents)
+        shape = stack.shape
+        self.inputs = Whitening(stack.size, shape.features, 1e-3) if settings.whiten else None
+        whiten_labels = settings.whiten and shape.task == "regression"
+        self.labels = Whitening(stack.size, shape.outputs, 0.03) if whiten_labels else None
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
@@ -47,19 +56,30 @@ class Erm(Method):
     def stackable(cls, settings: ErmSettings) -> bool:
         return True
 
+    def prepare(self, run: int, rows: Rows) -> None:
+        if self.inputs:
+            self.inputs.fit(run, rows.x)
+        if self.labels and rows.y is not None:
+            self.labels.fit(run, rows.y)
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self.risk(self.encoder(batch.x, batch.domains), batch)}
+        return {"loss": self.risk(self.phi(batch.x, batch.domains), batch)}
+
+    def phi(self, x: Tensor, domains: Domains) -> Tensor:
+        return self.encoder(self.inputs.do(x) if self.inputs else x, domains)
 
     def risk(self, representation: Tensor, batch: Batch) -> Tensor:
         assert batch.y is not None
         outputs = self.head(representation, batch.domains)
-        return prediction_loss(outputs, batch.y, self.stack.shape.task).mean(1)
+        y = self.labels.do(batch.y) if self.labels else batch.y
+        return prediction_loss(outputs, y, self.stack.shape.task).mean(1)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
-        return self.encoder(x, domains)
+        return self.phi(x, domains)
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
-        return self.head(self.encoder(x, domains), domains)
+        outputs = self.head(self.phi(x, domains), domains)
+        return self.labels.undo(outputs) if self.labels else outputs
 
 
 def too_few_tasks(shape: DataShape) -> list[str]:

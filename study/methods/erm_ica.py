@@ -28,7 +28,7 @@ class _Unmixed(Erm):
         """Ω for one run, and a warning if there is one."""
 
     def represent(self, x: Tensor, domains: Domains) -> Tensor:
-        return self.encoder(x, domains)
+        return self.phi(x, domains)
 
     def finish(self, run: int, representation: Array, rows: Rows) -> str | None:
         assert rows.y is not None
@@ -41,7 +41,7 @@ class _Unmixed(Erm):
         return warning
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
-        return self.unmixing(self.encoder(x, domains))
+        return self.unmixing(self.phi(x, domains))
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
         return self.refitted(self.encode(x, domains))

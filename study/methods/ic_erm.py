@@ -1,9 +1,9 @@
 """IC-ERM (Ahuja et al., 2022), with its independence constraint as a penalty."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from study.core.data import DataShape
@@ -11,15 +11,30 @@ from study.core.settings import Weight
 from study.methods.base import Batch, Stack
 from study.methods.erm import Erm, ErmSettings, too_few_tasks
 from study.nn.domains import Domains
-from study.nn.independence import dependence, marginal_mismatch
+from study.nn.independence import hsic, marginal_mismatch, mutual_information
+
+_PENALTIES = {"hsic": hsic, "mutual_information": mutual_information}
+_MULTITASK_RECIPE = {
+    "whiten": True,
+    "batch_norm": "none",
+    "activate_latents": False,
+    "slope": 0.0,
+    "steps": 3000,
+    "batch_size": 256,
+    "lr": 0.5,
+    "weight_decay": 2e-4,
+    "schedule": "cosine",
+    "clip": 1.0,
+}
 
 
 class IcErmSettings(ErmSettings):
-    """`iid` is the single-task form. The penalty's weight rises from 0 over `ramp` steps."""
+    """`iid` is the single-task form. The penalty rises from 0 over the share `ramp` of steps."""
 
     independence: Weight
+    penalty: Literal["hsic", "mutual_information"]
     iid: bool
-    ramp: NonNegativeInt
+    ramp: Annotated[float, Field(ge=0, le=1)]
 
 
 class IcErm(Erm):
@@ -37,17 +52,26 @@ class IcErm(Erm):
             self.head = _Sum(stack.size)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        representation = self.encoder(batch.x, batch.domains)
-        risk, penalty = self.risk(representation, batch), dependence(representation)
+        representation = self.phi(batch.x, batch.domains)
+        risk = self.risk(representation, batch)
+        penalty = _PENALTIES[self.settings.penalty](representation)
         if self.settings.iid:
             penalty = penalty + marginal_mismatch(representation)
-        weight = self.independence * min(1.0, (batch.step + 1) / (self.settings.ramp + 1))
+        ramp = self.settings.ramp * self.settings.steps
+        weight = self.independence * min(1.0, (batch.step + 1) / (ramp + 1))
         return {"risk": risk, "dependence": penalty, "loss": risk + weight * penalty}
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        own = {"independence": 100.0 if shape.task == "regression" else 0.3, "ramp": 0}
-        return super().defaults(shape, given) | own | {"iid": shape.outputs == 1}
+        own = {"penalty": "hsic", "independence": 0.1, "ramp": 0.5, "iid": shape.outputs == 1}
+        if shape.family == "multitask":
+            own |= _MULTITASK_RECIPE
+            if shape.outputs == 1:
+                own |= {"independence": 1.0, "lr": 0.1}
+            else:
+                weight = 1.0 if shape.task == "regression" else 0.01
+                own |= {"penalty": "mutual_information", "independence": weight}
+        return super().defaults(shape, given) | own
 
     @classmethod
     def declines(cls, settings: IcErmSettings, shape: DataShape) -> str | None:

@@ -39,6 +39,29 @@ class FittedMap(nn.Module):
         self.weight[run] = (values[:-1] - values[-1]).T
 
 
+class Whitening(nn.Module):
+    """Centres and decorrelates values, to a mean variance of one. `undo` is the inverse.
+
+    `ridge` is added to the variances as a share of their mean, so that noise is not blown up.
+    """
+
+    def __init__(self, runs: int, features: int, ridge: float) -> None:
+        super().__init__()
+        self.ridge = ridge
+        self.do = FittedMap(runs, features, features)
+        self.undo = FittedMap(runs, features, features)
+
+    def fit(self, run: int, values: Array) -> None:
+        if not np.isfinite(values).all() or not np.ptp(values, axis=0).any():
+            return  # The run then diverges or learns nothing, and its stack-mates go on.
+        mean = values.mean(axis=0, dtype=np.float64)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
+        padded = variances + self.ridge * variances.mean()
+        scales = np.sqrt(padded * np.mean(variances / padded))
+        self.do.copy(run, lambda x: (x - mean) @ axes / scales)
+        self.undo.copy(run, lambda x: (x * scales) @ axes.T + mean)
+
+
 def fit_ica(x: Array, seed: int, iterations: int) -> tuple[Callable[[Array], Array], str | None]:
     """FastICA's unmixing, and a warning if it did not converge.
 

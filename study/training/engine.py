@@ -51,6 +51,8 @@ def train_stack(
     stack = Stack(members, shape, device, dtype)
     with stack.global_seed():
         model = method(settings, stack).to(device, dtype)
+        for member, each in enumerate(data):
+            model.prepare(member, each.train.first(model.domains_seen))
         rows = StackedRows([each.train for each in data], stack)
         evaluate = Evaluator(model, data, rows)
         loop = Loop(model, rows) if isinstance(settings, TrainingSettings) else None

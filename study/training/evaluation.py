@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.core.data import Array, Dataset, Rows
+from study.core.data import Array, Dataset
 from study.core.events import Metrics
 from study.core.seeds import derive
 from study.methods.base import Method
@@ -63,16 +63,14 @@ class Evaluator:
         }
 
     def _finish(self, alive: Sequence[int]) -> dict[int, str | None]:
-        model, shape = self._model, self._model.stack.shape
-        domains = shape.domains if model.uses_target else shape.sources
+        model, domains = self._model, self._model.domains_seen
         representations = self._apply(model.represent, self._train, domains)
         if representations is None:
             return dict.fromkeys(alive)
         warnings = {}
         for member in alive:
             if np.isfinite(representations[member]).all():
-                train = self._data[member].train
-                rows = Rows(train.x[: representations.shape[1]], train.sizes[:domains], train.y)
+                rows = self._data[member].train.first(domains)
                 representation = representations[member].astype(np.float64)
                 warnings[member] = model.finish(member, representation, rows)
         return warnings

@@ -1,7 +1,10 @@
+import math
+
+import pytest
 import torch
 
 from study.nn.domains import Domains
-from study.nn.independence import dependence, marginal_mismatch
+from study.nn.independence import hsic, marginal_mismatch, mutual_information
 from study.nn.layers import BatchNorm
 from study.nn.streams import Streams
 
@@ -31,12 +34,18 @@ def test_a_stream_depends_on_its_own_seed_alone():
             together.normal(3, 2)
 
 
-def test_dependence_sees_what_correlation_misses():
+def test_both_penalties_see_what_correlation_misses():
     z = streams(0).uniform(4000, 2) - 0.5
     turned = z @ torch.tensor([[1.0, 1], [1, -1]], dtype=torch.float64)
     assert abs(torch.corrcoef(turned[0].T)[0, 1]) < 0.05
-    assert dependence(z).abs() < 0.002
-    assert dependence(turned) > 0.02
+    assert hsic(z).abs() < 0.002
+    assert hsic(turned) > 0.02
+    assert mutual_information(turned) > mutual_information(z) + 0.02
+
+
+def test_the_mutual_information_of_gaussians_has_its_closed_form():
+    z = streams(0).normal(20_000, 2) @ torch.tensor([[1, 0.8], [0, 0.6]], dtype=torch.float64)
+    assert 2 * mutual_information(z).item() == pytest.approx(-math.log(0.6), abs=0.02)
 
 
 def test_marginal_mismatch_is_zero_for_equal_marginals_alone():

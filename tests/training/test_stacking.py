@@ -35,6 +35,7 @@ CASES = {
     "erm_pca": ("erm_pca", LABELLED, NARROW),
     "erm_ica": ("erm_ica", TASKS, NARROW | {"ica_iterations": 5}),
     "ic_erm": ("ic_erm", TASKS, NARROW),
+    "ic_erm hsic": ("ic_erm", LABELLED, NARROW | {"whiten": True}),
     "lda": ("lda", SHIFT, {}),
     "fastica": ("fastica", TASKS, {}),
 }

@@ -1,0 +1,33 @@
+# ERM-ICA's whole grid, with ERM, ERM-PCA, IC-ERM, a tuned ERM-ICA and the FastICA floor
+#
+# The defaults are the authors' recipe, except that regression stops after 300 epochs, when their
+# schedule has cut the learning rate to 1/64. The tuned recipe was found on seeds 10 to 12.
+name: erm-ica
+seeds: 3
+select: validation_loss
+data:
+  kind: multitask
+  task: {grid: [regression, classification]}
+  latents: {grid: [16, 24, 50]}
+  tasks:
+    given: latents
+    grid: {16: [8, 12, 16], 24: [12, 18, 24], 50: [25, 37, 50]}
+methods:
+  ERM: {kind: erm}
+  ERM-PCA: {kind: erm_pca}
+  ERM-ICA: {kind: erm_ica}
+  ERM-ICA, tuned:
+    kind: erm_ica
+    whiten: true
+    batch_norm: none
+    activate_latents: false
+    slope: 0
+    steps: 8000
+    batch_size: 128
+    lr: 1
+    weight_decay: 5e-4
+    schedule: cosine
+    clip: 1
+    checkpoints: 1
+  IC-ERM: {kind: ic_erm}
+  FastICA on x: {kind: fastica}

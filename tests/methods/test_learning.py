@@ -1,0 +1,65 @@
+"""Each method beats the same model untrained, and a floor that an untrained one does not reach."""
+
+import pytest
+from engine_support import job, scores, train
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from study import methods
+from study.core.records import Status
+from study.datasets.domain_shift import DomainShift
+from study.datasets.multitask import Multitask
+from study.datasets.rotated_digits import RotatedDigits
+from study.metrics.correlation import match
+
+SHIFT = DomainShift(domains=7, samples=1000)
+TASKS = Multitask(latents=6, tasks=6, samples=2000)
+SINGLE = Multitask(latents=2, tasks=1, weights="ones", distribution="laplace", samples=2000)
+DIGITS = RotatedDigits(domains=3, max_angle=30)
+VAE = {"steps": 400, "depth": 2}
+SMALL = {"steps": 200, "width": 64, "classifier_width": 64, "optimizer": "adamw", "lr": 3e-3}
+NFLOWS = {
+    "flow": "nflows.transforms:PiecewiseRationalQuadraticCDF",
+    "flow_args": {"tails": "linear", "tail_bound": 5},
+}
+
+CASES = {
+    "imsda with labels": ("imsda", DIGITS, SMALL, "target_accuracy", 0.7),
+    "imsda without labels": ("imsda", SHIFT, VAE, "elbo", -0.15),
+    "imsda with nflows": ("imsda", DIGITS, SMALL | NFLOWS | {"steps": 100}, "target_accuracy", 0.6),
+    "imsda_exact": ("imsda_exact", SHIFT, {"steps": 1000, "restarts": 4}, "mcc_within", 0.9),
+    "beta_vae": ("beta_vae", SHIFT, VAE, "elbo", -0.15),
+    "ivae": ("ivae", SHIFT, VAE, "elbo", -0.15),
+    "erm": ("erm", TASKS, {"steps": 300}, "label_r2", 0.95),
+    "erm_pca": ("erm_pca", TASKS, {"steps": 300}, "label_r2", 0.95),
+    "erm_ica": ("erm_ica", TASKS, {"steps": 300}, "mcc", 0.93),
+    "erm_ica whitened": ("erm_ica", TASKS, {"steps": 300, "whiten": True, "lr": 0.3}, "mcc", 0.95),
+    "erm_ica on domains": ("erm_ica", DIGITS, SMALL | {"latents": 12}, "source_accuracy", 0.9),
+    "ic_erm": ("ic_erm", TASKS, {"steps": 1000}, "mcc", 0.9),
+    "ic_erm with one task": ("ic_erm", SINGLE, {"steps": 500}, "mcc", 0.9),
+}
+
+
+def test_every_method_with_a_training_loop_has_a_case():
+    assert {case[0] for case in CASES.values()} | {"lda", "fastica"} == set(methods.KINDS)
+
+
+@pytest.mark.parametrize(("kind", "data", "given", "metric", "floor"), CASES.values(), ids=CASES)
+def test_the_method_learns(kind, data, given, metric, floor):
+    built = data.build({}, 0)
+    untrained = scores(kind, built, **given | {"steps": 1, "lr": 1e-9})[metric]
+    assert scores(kind, built, **given)[metric] > floor > untrained
+
+
+def test_the_lda_floor_is_scikit_learns():
+    data = SHIFT.build({}, 0)
+    fitted = LinearDiscriminantAnalysis(n_components=2).fit(data.train.x, data.train.domain)
+    expected = match(data.latents.z[:, 2:], fitted.transform(data.test.x), ranks=True).mcc
+    assert scores("lda", data)["mcc"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_fastica_floor_unmixes_and_says_when_it_did_not_converge():
+    data = TASKS.build({}, 0)
+    (full,), (cut,) = (train("fastica", [job("fastica", data, ica_iterations=n)]) for n in (200, 1))
+    assert full.selected["last"]["mcc"] > cut.selected["last"]["mcc"] + 0.05
+    assert (full.note, cut.note) == ("", "FastICA did not converge in 1 iterations.")
+    assert cut.status == Status.FINISHED
