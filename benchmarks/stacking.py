@@ -20,7 +20,7 @@ from study.datasets.domain_shift import DomainShift
 from study.methods.base import Member, Stack
 from study.methods.imsda import Imsda, ImsdaSettings
 from study.training.batches import StackedRows
-from study.training.engine import Loop
+from study.training.loop import Loop
 
 DOMAINS, BINS, BATCH, BETA, LR = 9, 8, 128, 0.05, 0.002
 

@@ -4,6 +4,7 @@
 # only one that sees the target.
 name: synthetic-adaptation
 seeds: 5
+select: last
 data:
   kind: domain_shift
   classes: 4

@@ -1,55 +1,67 @@
 """The functions behind the commands.
 
 `dir` and `tracking_uri` mean what `--dir` and `--tracking-uri` do, and `overrides` holds
-`KEY=VALUE` strings as `--set` does. Bad input raises `InputError`, and a store that cannot be
-used raises `StoreError`. torch, Ray and MLflow are imported by the calls that need them.
+`KEY=VALUE` strings as `--set` does. Bad input raises `InputError`, and a store or cluster that
+cannot be used raises `StoreError`. torch, Ray and MLflow are imported by the calls that need them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from study.core.errors import InputError, StoreError
+from study.core.tasks import TaskProgress, listening
 from study.core.workspace import Workspace
 from study.planning.bundled import bundled_studies, summary
 
 if TYPE_CHECKING:
-    from study.core.records import Cell
-    from study.launch.progress import StudyProgress
-    from study.planning.plan import Plan, PlannedRun
-    from study.planning.stacks import Allocation
+    import pandas as pd
+
+    from study.launch.board import StudyProgress
+    from study.planning.outline import Outline
+    from study.trained.contracts import Check
+    from study.trained.model import TrainedModel
+    from study.trained.runs import Repetition
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
+    from study_analysis.store import Recorded
+    from study_analysis.tables import Table
 
-__all__ = ["InputError", "Outline", "StoreError", "list_studies", "plan", "report", "run", "status"]
+__all__ = [
+    "InputError",
+    "StoreError",
+    "check",
+    "export",
+    "list_studies",
+    "load",
+    "new",
+    "plan",
+    "progress",
+    "repeat",
+    "report",
+    "run",
+    "runs",
+    "schema",
+    "status",
+    "table",
+    "ui",
+]
 
 DEFAULT_DIR = Path("studies")
+Folder = str | Path
+Names = str | Sequence[str]
 
 
-@dataclass(frozen=True)
-class Outline:
-    """What a study holds, and what running it now would train.
-
-    Attributes:
-        stacks: The number of runs in each stack that is left to train.
-        slots: How many stacks train at once.
-    """
-
-    name: str
-    cells: list[Cell]
-    seeds: int
-    runs: int
-    stacks: list[int]
-    slots: int
-    device: str
-    warnings: list[str]
-
-    @property
-    def done(self) -> int:
-        return self.runs - sum(self.stacks)
+@contextmanager
+def progress(listener: Callable[[TaskProgress], None]) -> Iterator[None]:
+    """Within the block, `listener` hears of long jobs such as extracting features."""
+    with listening(listener):
+        yield
 
 
 def list_studies() -> dict[str, str]:
@@ -57,31 +69,56 @@ def list_studies() -> dict[str, str]:
     return {name: summary(path) for name, path in bundled_studies().items()}
 
 
+def schema() -> dict[str, Any]:
+    """The JSON Schema of study files."""
+    from study.planning.schema import study_schema
+
+    return study_schema()
+
+
+def new(path: str | Path) -> None:
+    """Writes a commented study file, and beside it the schema for editors."""
+    path = Path(path)
+    try:
+        with path.open("xb") as file:
+            file.write((files("study.planning") / "template.yaml").read_bytes())
+        path.with_name("study.schema.json").write_text(json.dumps(schema(), indent=1))
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def check(study: str | Path, overrides: Sequence[str] = ()) -> Iterator[Check]:
+    """Puts each of a study's methods, and its data, through the rules of stacked training."""
+    from study.planning.plan import make_plan
+    from study.trained.contracts import check_plan
+
+    return check_plan(make_plan(study, overrides))
+
+
 def plan(
     study: str | Path,
     overrides: Sequence[str] = (),
     *,
-    dir: str | Path = DEFAULT_DIR,
+    dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Outline:
-    """Checks a study and its data. It starts no Ray and writes nothing."""
+    """Checks a study and its data. It starts no Ray and records nothing."""
     from study.planning.plan import make_plan
-    from study.planning.stacks import allocate, pack
 
     workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
-    allocation = allocate(planned.spec)
 
-    from study.tracking.recorder import known_results
+    from study.launch.preview import preview
 
-    done = known_results(workspace, planned.spec.name)
-    return _outline(planned, pack(planned.missing(done), allocation), allocation)
+    return preview(planned, workspace)
 
 
 def run(
     study: str | Path,
     overrides: Sequence[str] = (),
     *,
-    dir: str | Path = DEFAULT_DIR,
+    address: str | None = None,
+    figures: bool = True,
+    dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
     on_start: Callable[[Outline], None] | None = None,
     on_progress: Callable[[StudyProgress], None] | None = None,
@@ -91,58 +128,144 @@ def run(
     Ctrl-C and SIGTERM close the open MLflow runs and then raise `KeyboardInterrupt`.
     """
     from study.planning.plan import make_plan
-    from study.planning.stacks import allocate, pack
 
     workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
-    allocation = allocate(planned.spec)
 
-    from study.tracking.recorder import recording
+    from study.launch.driver import drive
+    from study.tracking.writer import describe
+    from study_analysis.store import store_errors
 
-    with recording(workspace, planned.manifest) as recorder:
-        stacks = pack(planned.missing(recorder.results()), allocation)
-        if on_start:
-            on_start(_outline(planned, stacks, allocation))
-        if stacks:
-            from study.launch.progress import Tally
-            from study.launch.tuner import launch
-
-            launch(stacks, allocation, recorder, Tally(stacks, on_progress))
-    return report(planned.spec.name, dir=dir, tracking_uri=tracking_uri)
+    drive(planned, workspace, address, on_start, on_progress)
+    result = report(planned.spec.name, figures=figures, dir=dir, tracking_uri=tracking_uri)
+    with suppress(StoreError), store_errors():
+        describe(workspace, planned.spec.name, result.description)
+    return result
 
 
-def status(
-    name: str, *, dir: str | Path = DEFAULT_DIR, tracking_uri: str | None = None
-) -> StudyStatus:
+def status(name: str, *, dir: Folder = DEFAULT_DIR, tracking_uri: str | None = None) -> StudyStatus:
     """Counts a study's runs by state, with the reason for each failure."""
     from study_analysis.status import study_status
-    from study_analysis.store import load_recorded
 
-    return study_status(load_recorded(Workspace.at(dir, tracking_uri), name))
+    return study_status(*_recorded(name, dir, tracking_uri))
 
 
 def report(
-    name: str,
+    names: Names,
     *,
     select: str | None = None,
-    dir: str | Path = DEFAULT_DIR,
+    baseline: str | None = None,
+    figures: bool = True,
+    dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Report:
-    """Builds a study's report from MLflow alone. `select` replaces its selection rule."""
-    from study_analysis.report import write_report
+    """Builds the report of one or more studies from MLflow alone.
+
+    `select` replaces their selection rule. `baseline` is a label, by default the first.
+    """
+    from study_analysis.report import report_folder, write_report
+    from study_analysis.store import store_errors
+
+    studies = _recorded(names, dir, tracking_uri)
+    folder = report_folder(Workspace.at(dir, tracking_uri), studies)
+    with store_errors():
+        return write_report(studies, folder, select, baseline, figures)
+
+
+def table(
+    names: Names,
+    *,
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    metric: str | None = None,
+    where: Mapping[str, object] | None = None,
+    select: str | None = None,
+    write: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Table:
+    """Any table of results. `write` also saves it in the report's folder as `tables/custom.*`."""
+    from study_analysis.report import report_folder, table_files, tabulator, write_files
+
+    studies = _recorded(names, dir, tracking_uri)
+    result = tabulator(studies, select).custom(rows, columns, metric, where or {})
+    if write:
+        write_files(
+            report_folder(Workspace.at(dir, tracking_uri), studies), table_files(result, "custom")
+        )
+    return result
+
+
+def runs(
+    names: Names,
+    *,
+    select: str | None = None,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> pd.DataFrame:
+    """What runs.csv holds, without writing a report."""
+    from study_analysis.frames import runs_frame
+    from study_analysis.report import tabulator
+
+    studies = _recorded(names, dir, tracking_uri)
+    chosen = tabulator(studies, select)
+    return runs_frame(studies, chosen.results, chosen.rule).infer_objects()
+
+
+@contextmanager
+def ui(
+    name: str | None = None,
+    *,
+    port: int = 0,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Iterator[str]:
+    """Serves MLflow's UI for the length of the block, and yields a link that opens on the runs."""
+    from study.tracking.server import serving
+
+    with serving(Workspace.at(dir, tracking_uri), name, port) as link:
+        yield link
+
+
+def load(
+    run_id: str,
+    *,
+    select: str | None = None,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> TrainedModel:
+    """A finished run's model, at the checkpoint that its study's rule, or `select`, picks."""
+    from study.trained.runs import load_model
+
+    return load_model(Workspace.at(dir, tracking_uri), run_id, select)
+
+
+def export(model: TrainedModel, folder: Folder) -> None:
+    """Writes an MLflow model that `mlflow.pyfunc.load_model` loads."""
+    from study.trained.pyfunc import export_model
+
+    export_model(model, Path(folder))
+
+
+def repeat(
+    run_id: str,
+    overrides: Sequence[str] = (),
+    *,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Repetition:
+    """Trains a recorded run again in this process. `overrides` may say where its data lies now."""
+    from study.trained.runs import repeat_run
+
+    return repeat_run(Workspace.at(dir, tracking_uri), run_id, overrides)
+
+
+def _recorded(names: Names, dir: Folder, tracking_uri: str | None) -> list[Recorded]:
     from study_analysis.store import load_recorded
 
+    if not names:
+        raise InputError("Give the name of a study.")
     workspace = Workspace.at(dir, tracking_uri)
-    return write_report(load_recorded(workspace, name), workspace.folder(name) / "report", select)
-
-
-def _outline(planned: Plan, stacks: list[list[PlannedRun]], allocation: Allocation) -> Outline:
-    return Outline(
-        name=planned.spec.name,
-        cells=planned.manifest.cells,
-        seeds=len(planned.manifest.seeds),
-        runs=len(planned.runs),
-        stacks=[len(stack) for stack in stacks],
-        slots=allocation.slots,
-        device="GPU" if allocation.gpus else "CPU",
-        warnings=planned.manifest.warnings,
-    )
+    return [
+        load_recorded(workspace, n)
+        for n in dict.fromkeys([names] if isinstance(names, str) else names)
+    ]

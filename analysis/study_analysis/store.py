@@ -1,65 +1,83 @@
 """Reads studies from MLflow."""
 
-import base64
 import json
 import re
-import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from study.core.errors import InputError, StoreError, suggest
-from study.core.records import Manifest, Status, Tag, check_format, selected_prefix
-from study.core.selection import LAST, RULES
-from study.core.settings import digest
+from study.core.records import Manifest, Status, Tag, check_format
+from study.core.tags import unpacked
 from study.core.workspace import Workspace
 
-_TAG_CHARACTERS = 4000
 _PAGE = 1000
+_TAGS_QUERY = """
+SELECT runs.run_uuid, runs.status, tags.key, tags.value FROM runs
+JOIN tags ON tags.run_uuid = runs.run_uuid
+WHERE runs.experiment_id = :experiment AND runs.lifecycle_stage = 'active' ORDER BY runs.start_time
+"""
 
 
 @dataclass(frozen=True)
 class Record:
-    """One MLflow run. `selected` holds its metrics at the checkpoint that each rule picks."""
+    """One MLflow run, all of whose facts are in its tags."""
 
-    run_id: str
-    attempt: str
     mlflow_run_id: str
-    status: Status
-    config: dict[str, Any]
-    selected: dict[str, dict[str, float]]
-    note: str
+    is_open: bool
+    tags: dict[str, str]
 
+    def __post_init__(self) -> None:
+        check_format(int(self.tags[Tag.FORMAT]), f"The MLflow run {self.mlflow_run_id}")
 
-@dataclass(frozen=True)
-class Recorded:
-    """A study as it was last run, and the record of each run that its experiment holds, by id."""
+    @property
+    def run_id(self) -> str:
+        return self.tags[Tag.RUN_ID]
 
-    manifest: Manifest
-    records: dict[str, Record]
+    @property
+    def attempt(self) -> str:
+        return self.tags[Tag.ATTEMPT]
 
-    def run_ids(self) -> set[str]:
-        cells = self.manifest.cells
-        return {run for cell in cells for run in self.manifest.run_ids(cell).values()}
+    @property
+    def note(self) -> str:
+        return self.tags.get(Tag.NOTE, "")
 
-    def status(self, run_id: str) -> Status:
-        return self.records[run_id].status if run_id in self.records else Status.MISSING
+    @cached_property
+    def status(self) -> Status:
+        return Status.RUNNING if self.is_open else Status(self.tags.get(Tag.STATUS, Status.KILLED))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.tags[Tag.CONFIG])
+        return config
+
+    @cached_property
+    def selected(self) -> dict[str, dict[str, float]]:
+        """The metrics at the checkpoint that each rule picks."""
+        if self.status != Status.FINISHED:
+            return {}
+        stored = unpacked(self.tags, Tag.SELECTED)
+        return {rule: stored["checkpoints"][i] for rule, i in stored["rules"].items()}
 
 
 class Store:
     def __init__(self, workspace: Workspace, create: bool = False) -> None:
+        self._uri = workspace.tracking_uri
         # Processes that create a SQLite store at the same time corrupt each other's schema.
         lock = workspace.root / "mlflow.lock"
         with FileLock(lock) if create or lock.exists() else nullcontext():
-            self.client = MlflowClient(workspace.tracking_uri)
+            self.client = MlflowClient(self._uri)
 
     def experiment(self, name: str) -> Experiment | None:
         experiment = self.client.get_experiment_by_name(name)
@@ -71,16 +89,69 @@ class Store:
             )
         return experiment
 
-    def records(self, experiment_id: str) -> Iterator[Record]:
-        """Every run that this product made, oldest first."""
+    def studies(self) -> list[Experiment]:
+        found = self.client.search_experiments(filter_string=f"tags.`{Tag.MANIFEST}` != ''")
+        return list(found)
+
+    def records(self, experiment_id: str, query: str = "") -> Iterator[Record]:
+        """Every run that this product made, oldest first. `query` is an MLflow filter."""
+        is_direct = self._uri.startswith("sqlite:") and not query
+        runs = self._query(experiment_id) if is_direct else self._search(experiment_id, query)
+        return (
+            Record(i, status == "RUNNING", tags) for i, status, tags in runs if Tag.RUN_ID in tags
+        )
+
+    def curve(self, record: Record, metric: str) -> dict[int, float]:
+        points = self.client.get_metric_history(record.mlflow_run_id, metric)
+        return dict(sorted((point.step, point.value) for point in points))
+
+    def artifact(self, record: Record, path: str) -> bytes | None:
+        """None if the run has no such file."""
+        if path not in record.tags.get(Tag.FILES, "").split():
+            return None
+        with store_errors(), TemporaryDirectory() as folder:
+            return Path(
+                self.client.download_artifacts(record.mlflow_run_id, path, folder)
+            ).read_bytes()
+
+    def _search(self, experiment_id: str, query: str) -> Iterator[tuple[str, str, dict[str, str]]]:
         token = None
         while True:
             page = self.client.search_runs(
-                [experiment_id], max_results=_PAGE, order_by=["start_time ASC"], page_token=token
+                [experiment_id],
+                query,
+                max_results=_PAGE,
+                order_by=["start_time ASC"],
+                page_token=token,
             )
-            yield from (_record(run) for run in page if Tag.RUN_ID in run.data.tags)
+            yield from ((run.info.run_id, run.info.status, run.data.tags) for run in page)
             if not (token := page.token):
                 return
+
+    def _query(self, experiment_id: str) -> Iterator[tuple[str, str, dict[str, str]]]:
+        """Many times faster than the client, which makes an object of every setting and metric."""
+        runs: dict[tuple[str, str], dict[str, str]] = {}
+        with sqlalchemy.create_engine(
+            self._uri, poolclass=sqlalchemy.NullPool
+        ).connect() as database:
+            rows = database.execute(
+                sqlalchemy.text(_TAGS_QUERY), {"experiment": int(experiment_id)}
+            )
+            for run, status, key, value in rows:
+                runs.setdefault((run, status), {})[key] = value
+        return ((*run, tags) for run, tags in runs.items())
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A study as it was last run, and the record of each run that its experiment holds, by id."""
+
+    manifest: Manifest
+    records: dict[str, Record]
+    store: Store
+
+    def status(self, run_id: str) -> Status:
+        return self.records[run_id].status if run_id in self.records else Status.MISSING
 
 
 def find_recorded(workspace: Workspace, name: str) -> Recorded | None:
@@ -90,23 +161,52 @@ def find_recorded(workspace: Workspace, name: str) -> Recorded | None:
     with store_errors():
         store = Store(workspace)
         experiment = store.experiment(name)
-        if experiment is None or Tag.MANIFEST not in experiment.tags:
+        if experiment is None or not (manifest := read_manifest(experiment.tags)):
             return None
         records: dict[str, Record] = {}
         for record in store.records(experiment.experiment_id):
             if record.run_id not in records or not records[record.run_id].status.is_result:
                 records[record.run_id] = record
-    return Recorded(_manifest(experiment.tags), records)
+    return Recorded(manifest, records, store)
 
 
 def load_recorded(workspace: Workspace, name: str) -> Recorded:
     if recorded := find_recorded(workspace, name):
         return recorded
+    raise unknown_study(workspace, name)
+
+
+def unknown_study(workspace: Workspace, name: str) -> InputError:
     with store_errors():
-        experiments = [] if workspace.is_new else Store(workspace).client.search_experiments()
-    names = [each.name for each in experiments if Tag.MANIFEST in each.tags]
+        names = [] if workspace.is_new else [each.name for each in Store(workspace).studies()]
     hint = suggest(name, names) if names else "Run it first, or check --dir and --tracking-uri."
-    raise InputError(f"No study named {name} is recorded. {hint}")
+    return InputError(f"No study named {name} is recorded. {hint}")
+
+
+def find_run(workspace: Workspace, run_id: str) -> Recorded:
+    """The study that has a finished run with this id, its own or MLflow's, and that run alone."""
+    if re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", run_id) and not workspace.is_new:
+        key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
+        with store_errors():
+            store = Store(workspace)
+            for experiment in store.studies():
+                for record in store.records(experiment.experiment_id, f"{key} = '{run_id}'"):
+                    if record.status == Status.FINISHED and (
+                        manifest := read_manifest(experiment.tags)
+                    ):
+                        return Recorded(manifest, {record.run_id: record}, store)
+    raise InputError(
+        f"No finished run has the id {run_id}. Take a run_id from runs.csv, and check --dir and "
+        "--tracking-uri."
+    )
+
+
+def read_manifest(tags: dict[str, str]) -> Manifest | None:
+    if Tag.MANIFEST not in tags:
+        return None
+    content = unpacked(tags, Tag.MANIFEST)
+    check_format(content["format"], f"The study {content['name']}")
+    return Manifest.model_validate(content)
 
 
 @contextmanager
@@ -116,44 +216,4 @@ def store_errors(advice: str = "") -> Iterator[None]:
         yield
     except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
         reason = re.sub(r"(?<=://)[^/\s]*@", "", str(error).strip().partition("\n")[0])
-        raise StoreError(f"MLflow cannot be used: {reason[:400]} {advice}".strip()) from error
-
-
-def manifest_tags(manifest: Manifest) -> dict[str, str]:
-    """The manifest compressed and cut into experiment tags. The last tag lists the others."""
-    text = base64.b64encode(zlib.compress(manifest.model_dump_json().encode())).decode()
-    prefix = f"{Tag.MANIFEST}.{digest(text)}"
-    starts = range(0, len(text), _TAG_CHARACTERS)
-    parts = {f"{prefix}.{i}": text[at : at + _TAG_CHARACTERS] for i, at in enumerate(starts)}
-    return parts | {Tag.MANIFEST.value: json.dumps({"prefix": prefix, "parts": len(parts)})}
-
-
-def _manifest(tags: dict[str, str]) -> Manifest:
-    index = json.loads(tags[Tag.MANIFEST])
-    text = "".join(tags[f"{index['prefix']}.{i}"] for i in range(index["parts"]))
-    content = json.loads(zlib.decompress(base64.b64decode(text)))
-    check_format(content["format"], f"The study {content['name']}")
-    return Manifest.model_validate(content)
-
-
-def _record(run: Run) -> Record:
-    tags = run.data.tags
-    check_format(int(tags[Tag.FORMAT]), f"The MLflow run {run.info.run_id}")
-    is_open = run.info.status == "RUNNING"
-    status = Status.RUNNING if is_open else Status(tags.get(Tag.STATUS, Status.KILLED))
-    selected: dict[str, dict[str, float]] = defaultdict(dict)
-    if status == Status.FINISHED:
-        rules = {selected_prefix(rule): rule for rule in RULES}
-        for key, value in run.data.metrics.items():
-            prefix, slash, name = key.partition("/")
-            rule = rules.get(prefix + slash)
-            selected[rule or LAST][name if rule else key] = value
-    return Record(
-        run_id=tags[Tag.RUN_ID],
-        attempt=tags[Tag.ATTEMPT],
-        mlflow_run_id=run.info.run_id,
-        status=status,
-        config=json.loads(tags[Tag.CONFIG]),
-        selected=dict(selected),
-        note=tags.get(Tag.NOTE, ""),
-    )
+        raise StoreError(f"MLflow cannot be used: {reason[:400]} {advice}".strip()) from None

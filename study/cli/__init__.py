@@ -2,11 +2,35 @@
 
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, Literal
 
-from cyclopts import CycloptsError
+from cyclopts import App, CycloptsError, Parameter
 
-from study.cli.commands import app
+from study.cli import commands, run_commands
 from study.core.errors import InputError, StoreError
+
+app = App(
+    name="study",
+    help="Ablation studies for domain adaptation and identifiable representation learning.",
+    version=lambda: version("latent-study"),
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+)
+_GROUPS: dict[str, list[Any]] = {
+    "Studies": [commands.run, commands.plan, commands.status, commands.report, commands.ui],
+    "Trained runs": [run_commands.predict, run_commands.export, run_commands.repeat],
+    "Writing a study": [commands.list_studies, commands.new, commands.check, commands.schema],
+}
+for _group, _commands in _GROUPS.items():
+    for _command in _commands:
+        app.command(_command, name=_command.__name__.removesuffix("_studies"), group=_group)
+
+
+@app.command
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a completion script for your shell."""
+    print(app.generate_completion(shell=shell))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,12 +12,17 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from study.api import Outline
+    from study.planning.outline import Outline
+    from study.trained.contracts import Check
+    from study.trained.runs import Repetition
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
+    from study_analysis.tables import Table as ResultTable
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _RUNS_NAMED = 3
+_MARKS = {"": "", "best": "* ", "tied": "~ "}
 
 
 def counted(count: int, noun: str) -> str:
@@ -34,7 +39,12 @@ def show_outline(outline: Outline) -> None:
     cells, seeds = counted(len(outline.cells), "cell"), counted(outline.seeds, "seed")
     size = f": {cells}, {seeds}, {counted(outline.runs, 'run')}, {outline.done:,} done already."
     console.print(Text.assemble((outline.name, "bold"), size))
-    if outline.stacks:
+    if any(cell.search_id for cell in outline.cells) and outline.done < outline.runs:
+        runs, trials = counted(outline.runs - outline.done, "run"), counted(outline.trials, "trial")
+        console.print(
+            f"To train: up to {runs} on the {outline.device}, with {trials} per tuned cell."
+        )
+    elif outline.stacks:
         runs, stacks = counted(sum(outline.stacks), "run"), counted(len(outline.stacks), "stack")
         at_once = min(outline.slots, len(outline.stacks))
         console.print(f"To train: {runs} in {stacks}, {at_once} at a time on the {outline.device}.")
@@ -48,7 +58,10 @@ def show_plan(outline: Outline) -> None:
     rows = []
     for label in dict.fromkeys(cell.label for cell in outline.cells):
         cells = [cell for cell in outline.cells if cell.label == label]
-        runs = outline.seeds * len({cell.config_id for cell in cells if not cell.declined})
+        searches = len({cell.search_id for cell in cells} - {""})
+        runs = outline.seeds * (
+            len({c.config_id for c in cells} - {""}) + outline.trials * searches
+        )
         axes = []
         for axis in cells[0].axes:
             values = ", ".join(dict.fromkeys(plain(cell.axes[axis]) for cell in cells))
@@ -62,7 +75,7 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
     console.print(Text.assemble((status.name, "bold"), f": {status.summary()}."))
     for note in status.notes:
         names = "; ".join(note.runs[:_RUNS_NAMED]) + "; ..." * (len(note.runs) > _RUNS_NAMED)
-        style = "yellow" if note.status.is_result else "red"
+        style = "yellow" if note.status != "failed" else "red"
         console.print(Text.assemble((f"{len(note.runs):,} {note.status}", style), f" ({names})"))
         console.print(textwrap.indent(note.text.strip() if tracebacks else note.gist, "  "))
     if status.other_runs:
@@ -72,17 +85,50 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
         console.print("Running the study again trains what has no result.")
 
 
-def show_report(report: Report) -> None:
-    from study_analysis.tables import headline
-
-    tables = headline(report.tables)
-    for table in tables:
+def show_tables(tables: Sequence[ResultTable]) -> None:
+    """A caption that the next table shares is printed once."""
+    captions = [f"{t.caption} {t.legend.format(best='*', tied='~')}".strip() for t in tables]
+    for table, caption, following in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
-        _show_table(table.header, table.rows, table.stubs)
-    if tables:
-        console.print(textwrap.fill(tables[0].caption, min(console.width, 100)) + "\n", style="dim")
-    show_status(report.status, tracebacks=False)
-    console.print(f"Report: {report.folder / 'report.md'}")
+        rows = [
+            [*row.stubs, *(f"{_MARKS[e.mark]}{e.text}" for e in row.entries)] for row in table.rows
+        ]
+        _show_table(table.header, rows, table.stubs)
+        if caption != following:
+            console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")
+
+
+def show_report(report: Report) -> None:
+    if report.tables:
+        show_tables(report.tables)
+        console.print()
+    for status in report.statuses:
+        show_status(status, tracebacks=False)
+    if (report.folder / "predictions.csv").exists():
+        console.print(f"Predicted labels: {report.folder / 'predictions.csv'}")
+    console.print(f"Report: {report.folder / 'index.html'}")
+
+
+def show_check(check: Check) -> None:
+    verdict = ("FAILED ", "red") if check.problem else ("passed ", "green")
+    reason = f" ({check.skipped})" if check.skipped else ""
+    console.print(
+        Text.assemble(
+            ("skipped", "dim") if reason else verdict, f" {check.label}: {check.name}{reason}"
+        )
+    )
+    if check.problem:
+        console.print(textwrap.indent(check.problem, "  "))
+
+
+def show_repetition(repetition: Repetition) -> None:
+    rows = [
+        [name, f"{value:.6g}", f"{repetition.repeated.get(name, float('nan')):.6g}"]
+        for name, value in repetition.recorded.items()
+    ]
+    _show_table(["metric", "recorded", "repeated"], rows, stubs=1)
+    differ = "They differ. Rounding on another device, or in other libraries, can grow in training."
+    console.print("They agree." if repetition.agrees else differ)
 
 
 def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], stubs: int) -> None:

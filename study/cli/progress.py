@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import time
+from contextlib import ExitStack
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from study import api
 from study.cli.display import console, show_outline
 
 if TYPE_CHECKING:
-    from study.api import Outline
-    from study.launch.progress import StudyProgress
+    from study.core.tasks import TaskProgress
+    from study.launch.board import StudyProgress
+    from study.planning.outline import Outline
 
 _LOG_SECONDS = 10.0
 
 
 class ProgressDisplay:
-    def __init__(self) -> None:
+    def __init__(self, console: Console = console) -> None:
+        self._console = console
+        self._exits = ExitStack()
         self._bar = Progress(
             BarColumn(bar_width=30),
             TaskProgressColumn(),
@@ -29,22 +35,33 @@ class ProgressDisplay:
             refresh_per_second=2,
             disable=not console.is_terminal,
         )
-        self._task = self._bar.add_task("checking the study", total=None)
+        self._task = self._bar.add_task("reading", total=None)
         self._started = self._logged = time.monotonic()
         self._runs = 0
+        self._waiting = ""
 
     def __enter__(self) -> Self:
-        self._bar.start()
+        self._exits.enter_context(api.progress(self._on_task))
+        if self._console.is_terminal:
+            self._exits.enter_context(self._bar)
         return self
 
     def __exit__(self, *error: object) -> None:
-        if console.is_terminal:
-            self._bar.stop()
+        self._exits.close()
 
     def start(self, outline: Outline) -> None:
         show_outline(outline)
-        self._runs = sum(outline.stacks)
-        self._bar.update(self._task, description="starting Ray" if self._runs else "reporting")
+        self._runs = outline.runs - outline.done
+        self._bar.remove_task(self._task)
+        self._task = self._bar.add_task("starting Ray" if self._runs else "reporting", total=None)
+
+    def _on_task(self, progress: TaskProgress) -> None:
+        if progress.total:
+            text = f"{progress.description}: {progress.done:,} of {progress.total:,}"
+            self._show(progress.done / progress.total, text)
+        elif progress.description != self._waiting:
+            self._console.print(f"{progress.description[0].upper()}{progress.description[1:]}.")
+        self._waiting = progress.description
 
     def update(self, progress: StudyProgress) -> None:
         ended = sum(progress.ended.values())
@@ -52,9 +69,13 @@ class ProgressDisplay:
             f"{n:,} {status}" for status, n in progress.ended.items() if status != "finished"
         ]
         text = ", ".join([f"{ended:,} of {self._runs:,} runs ended", *troubles])
-        self._bar.update(self._task, total=1, completed=progress.fraction, description=text)
+        self._show(progress.fraction, text)
+
+    def _show(self, fraction: float, text: str) -> None:
+        # A bar that reached its total would stop its clock.
+        self._bar.update(self._task, total=1.0001, completed=fraction, description=text)
         now = time.monotonic()
-        if not console.is_terminal and now - self._logged > _LOG_SECONDS:
+        if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
             elapsed = timedelta(seconds=round(now - self._started))
-            console.print(f"{progress.fraction:4.0%} {elapsed} {text}")
+            self._console.print(f"{fraction:4.0%} {elapsed} {text}")
             self._logged = now

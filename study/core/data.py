@@ -1,5 +1,6 @@
 """Data as the engine receives it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -12,8 +13,14 @@ Array = NDArray[Any]
 Task = Literal["none", "classes", "regression", "binary"]
 """No labels, one class a row, several real labels a row, or several labels of 0 or 1."""
 
+RowNorm = Literal["none", "l1", "l2"]
+
 Family = Literal["domain_shift", "multitask", "features"]
 """What a method's defaults depend on."""
+
+
+UNSEEN, UNKNOWN = -1, -2
+"""The label of a target row whose class no source has, and of one that has no label."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,41 @@ class Latents:
 
 
 @dataclass(frozen=True)
+class Scaling:
+    """x ↦ (x / ‖x‖ − shift) / spread, with `fill` for missing values. All (domains, features)."""
+
+    row_norm: RowNorm
+    fill: Array
+    shift: Array
+    spread: Array
+
+    def apply(self, x: Array, domain: int) -> Array:
+        x = unit_rows(x, self.row_norm)
+        filled = np.where(np.isnan(x), self.fill[domain], x)
+        return (filled - self.shift[domain]) / self.spread[domain]
+
+
+def unit_rows(x: Array, row_norm: RowNorm) -> Array:
+    if row_norm == "none":
+        return x
+    norms = np.linalg.norm(np.nan_to_num(x), int(row_norm[1]), axis=1, keepdims=True)
+    return x / np.where(norms > 0, norms, 1)
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """The images of rows whose x is a position in `paths`, and the backbone to train on them."""
+
+    backbone: Any
+    paths: Sequence[str]
+    digests: Sequence[str]
+    backbone_lr: float
+    augment: str
+    crop_scale: float
+    mixed_precision: bool
+
+
+@dataclass(frozen=True)
 class DataShape:
     """What a method may know of its data before training. Different shapes split stacks."""
 
@@ -59,6 +101,7 @@ class DataShape:
     train: tuple[int, ...]
     validation: tuple[int, ...]
     test: tuple[int, ...]
+    finetune: bool = False
 
     @property
     def domains(self) -> int:
@@ -71,7 +114,15 @@ class DataShape:
 
 @dataclass(frozen=True)
 class Dataset:
-    """One run's data. Target labels and true latents are in `test` and `latents` alone."""
+    """One run's data. Target labels and true latents are in `test` and `latents` alone.
+
+    Attributes:
+        classes: The name of each class.
+        domains: The name of each domain.
+        scaling: What was done to x as it was read.
+        columns: For a table, each feature column's categories, or None for numbers.
+        target_rows: The names of the target's rows, where some of them need a predicted label.
+    """
 
     family: Family
     task: Task
@@ -81,6 +132,12 @@ class Dataset:
     validation: Rows
     test: Rows
     latents: Latents | None = None
+    images: FineTuning | None = None
+    classes: Sequence[str] = ()
+    domains: Sequence[str] = ()
+    scaling: Scaling | None = None
+    columns: Mapping[str, list[str] | None] | None = None
+    target_rows: Sequence[str | int] = ()
 
     def __post_init__(self) -> None:
         if self.has_target and self.validation.sizes[-1]:
@@ -94,10 +151,11 @@ class Dataset:
         return DataShape(
             family=self.family,
             task=self.task,
-            features=self.train.x.shape[1],
+            features=self.images.backbone.features if self.images else self.train.x.shape[1],
             outputs=self.outputs,
             has_target=self.has_target,
             train=self.train.sizes,
             validation=self.validation.sizes,
             test=self.test.sizes,
+            finetune=self.images is not None,
         )

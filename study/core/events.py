@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from study.core.predictions import Predictions
 from study.core.records import Status
+from study.core.samples import Sample
 
 Metrics = dict[str, float]
 
@@ -30,6 +32,7 @@ class Outcome:
     Attributes:
         selected: The metrics of the checkpoint that each rule picks, by the rule's name.
         weights: Safetensors by step, for each checkpoint that a label-free rule picks.
+        predictions: The predicted classes of the target at each checkpoint, if it has any.
         note: Why the run did not finish, or what to know about its result.
     """
 
@@ -38,6 +41,27 @@ class Outcome:
     selected: dict[str, Metrics] = field(default_factory=dict)
     weights: dict[int, bytes] = field(default_factory=dict)
     note: str = ""
+    predictions: Predictions | None = None
+    sample: Sample | None = None
+    curve: list[Metrics] = field(default_factory=list)
 
 
-Event = Progress | Checkpoint | Outcome
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a run needs to go on from `step`, in any stack. A paused run reports no more."""
+
+    run: int
+    step: int
+    content: bytes
+    paused: bool
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What ended a whole stack early. Only a lost worker is no fault of its runs."""
+
+    note: str
+    lost: bool = False
+
+
+Event = Progress | Checkpoint | Outcome | Snapshot | Failure

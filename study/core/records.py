@@ -2,12 +2,12 @@
 
 import json
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from study.core.errors import InputError
-from study.core.settings import digest
+from study.core.settings import Seed, Settings, digest
 
 FORMAT = 1
 """The version of the MLflow records, the outbox and the weights."""
@@ -16,6 +16,7 @@ FORMAT = 1
 class Status(StrEnum):
     FINISHED = "finished"
     DIVERGED = "diverged"
+    PRUNED = "pruned"
     FAILED = "failed"
     KILLED = "killed"
     RUNNING = "running"
@@ -23,7 +24,7 @@ class Status(StrEnum):
 
     @property
     def is_result(self) -> bool:
-        """Whether the run is done for good. A diverged run is a result."""
+        """Whether the run is done for good. A pruned one is done only for its search."""
         return self in (Status.FINISHED, Status.DIVERGED)
 
 
@@ -34,6 +35,9 @@ class Tag(StrEnum):
     STATUS = "study.status"
     NOTE = "study.note"
     LABEL = "study.label"
+    SELECTED = "study.selected"
+    FILES = "study.files"
+    UNLABELLED = "study.unlabelled"
     CONFIG = "study.config"
     VERSIONS = "study.versions"
     MANIFEST = "study.manifest"
@@ -44,38 +48,92 @@ class Cell(BaseModel, frozen=True):
 
     Attributes:
         axes: Values by dotted name, such as `method.alpha_2`.
-        config_id: The hash of the configuration and the data's content; empty when declined.
+        config_id: The hash of the configuration and the data's content, if the cell has just one.
+        search_id: The key in `Manifest.searches`, if the cell is tuned.
         declined: Why the method does not apply to this cell's data.
+        protocol: How the inputs were made, such as by which backbone.
     """
 
     label: str
     axes: dict[str, Any]
     config_id: str = ""
+    search_id: str = ""
     declined: str = ""
+    protocol: str = ""
+
+
+class SearchSettings(Settings):
+    """`trials` is a total for each cell. The winner trains again on `final_seeds` fresh seeds."""
+
+    trials: PositiveInt = 20
+    sampler: Literal["tpe", "random", "qmc"] = "tpe"
+    pruner: Literal["none", "median", "halving"] = "none"
+    final_seeds: Annotated[NonNegativeInt, Field(le=1000)] = 0
+    seed: Seed = 0
+
+
+class Trial(BaseModel, frozen=True):
+    """One configuration that a search tried, with its tuned values by dotted name."""
+
+    values: dict[str, Any]
+    config_id: str
+
+
+class Search(BaseModel, frozen=True):
+    """`winner` is a trial's `config_id`, set once the budget or the space is used up."""
+
+    trials: list[Trial] = []
+    closed: bool = False
+    winner: str = ""
+
+
+class Published(Settings):
+    """Someone else's figures, by column of the table, in the units that the table prints."""
+
+    label: str
+    source: str
+    metric: str = "target_accuracy"
+    values: dict[str, float]
 
 
 class Manifest(BaseModel, frozen=True):
-    """The study as it was last run, from which a report knows the runs that belong in it."""
+    """The study as it was last run, from which a report knows the runs that belong in it.
+
+    Attributes:
+        searches: Also those that no cell has now, so that going back to one repeats nothing.
+        inputs: A hash of each data path and user's file, by which a change is pointed out.
+    """
 
     name: str
     select: str
     seeds: list[int]
     cells: list[Cell]
     warnings: list[str]
+    search: SearchSettings | None = None
+    searches: dict[str, Search] = {}
+    published: list[Published] = []
+    inputs: dict[str, str] = {}
     format: int = FORMAT
 
-    def run_ids(self, cell: Cell) -> dict[int, str]:
-        """The cell's run ids by seed."""
-        return {} if cell.declined else {seed: run_id(cell.config_id, seed) for seed in self.seeds}
+    @property
+    def final_seeds(self) -> list[int]:
+        """The seeds that follow the study's own."""
+        first = max(self.seeds) + 1
+        return list(range(first, first + (self.search.final_seeds if self.search else 0)))
+
+    def trials(self, cell: Cell) -> list[Trial]:
+        """The cell's configurations: those that its search has tried, or its only one."""
+        if self.search and cell.search_id:
+            return self.searches.get(cell.search_id, Search()).trials[: self.search.trials]
+        return [Trial(values={}, config_id=cell.config_id)] if cell.config_id else []
 
 
 def run_id(config_id: str, seed: int) -> str:
     return digest([config_id, seed])
 
 
-def selected_prefix(rule: str) -> str:
-    """What the names of the metrics at a rule's checkpoint begin with."""
-    return f"by_{rule}/"
+def weights_path(step: int) -> str:
+    return f"weights/{step}.safetensors"
 
 
 def check_format(version: int, what: str) -> None:

@@ -9,10 +9,14 @@ from study.core.settings import Settings
 
 @dataclass(frozen=True)
 class Component:
-    """A method or a kind of data: its name in the study file, and all its settings."""
+    """A method or a kind of data: its name in the study file, and all its settings.
+
+    `source` finds a class in a user's file from any folder.
+    """
 
     kind: str
     settings: Settings
+    source: str = ""
 
     def described(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.settings.model_dump(mode="json")}

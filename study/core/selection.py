@@ -5,6 +5,11 @@ from dataclasses import dataclass
 
 LAST = "last"
 ORACLE = "oracle"
+DEFAULT = "smoothness"
+SEED_AGREEMENT = "seed_agreement"
+"""The one rule that compares runs, and so is applied by the report and not during training."""
+COLLAPSED = 0.5
+"""The `variety` under which a target's predictions are flagged as collapsed."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,11 @@ class Rule:
 
     def merit(self, metrics: Mapping[str, float]) -> float | None:
         """Higher is better. None when the rule does not apply to the run."""
-        return next((self.sign * metrics[name] for name in self.metrics if name in metrics), None)
+        name = self.metric(metrics)
+        return self.sign * metrics[name] if name else None
+
+    def metric(self, metrics: Mapping[str, float]) -> str | None:
+        return next((name for name in self.metrics if name in metrics), None)
 
 
 RULES: Mapping[str, Rule] = {
@@ -30,6 +39,18 @@ RULES: Mapping[str, Rule] = {
         ("validation_loss",), "the checkpoint with the lowest loss on held-out rows", sign=-1
     ),
     "elbo": Rule(("elbo",), "the checkpoint with the best ELBO on held-out rows"),
+    "information": Rule(
+        ("information",), "the checkpoint with the most informative predictions on the target"
+    ),
+    "nuclear_norm": Rule(
+        ("nuclear_norm",), "the checkpoint whose target predictions have the largest nuclear norm"
+    ),
+    "smoothness": Rule(
+        ("smoothness",), "the checkpoint whose predictions agree most between target neighbours"
+    ),
+    SEED_AGREEMENT: Rule(
+        (SEED_AGREEMENT,), "the checkpoint at which the seeds agree most on the target"
+    ),
     ORACLE: Rule(
         ("target_accuracy", "mcc"),
         "the checkpoint and restart with the best target accuracy or, without a target, MCC",
@@ -39,3 +60,19 @@ RULES: Mapping[str, Rule] = {
         ("r2",), "the checkpoint and restart with the best R² on the true latents", reads_truth=True
     ),
 }
+
+
+def selected(by_rule: Mapping[str, dict[str, float]], rule: str) -> dict[str, float]:
+    """A run's metrics under a rule. A run that lacks the rule's score has its last checkpoint."""
+    return by_rule.get(rule) or by_rule.get(LAST, {})
+
+
+def objective(rule: str, metrics: Mapping[str, float]) -> Rule:
+    """What compares configurations under a rule: its own score, or else a label-free one."""
+    order = (DEFAULT, "nuclear_norm", "validation_loss")
+    candidates = (RULES[name] for name in (rule, *order) if name != LAST)
+    return next((each for each in candidates if each.metric(metrics)), RULES[LAST])
+
+
+def merit(rule: str, metrics: Mapping[str, float]) -> float:
+    return objective(rule, metrics).merit(metrics) or 0.0

@@ -85,6 +85,10 @@ class TrainingSettings(Settings):
     def essentials(self) -> dict[str, Any]:
         return {name: value for name, value in super().essentials().items() if name != "epochs"}
 
+    def checkpoint_steps(self) -> list[int]:
+        count = self.checkpoints
+        return sorted({-(-self.steps * i // count) for i in range(1, count + 1)})
+
     def idle(self) -> dict[str, str]:
         """The settings that can have no effect beside the others, each with the reason."""
         conditions = {

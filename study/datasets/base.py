@@ -3,15 +3,16 @@
 import hashlib
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import PositiveInt
 
-from study.core.data import Array, Dataset
+from study.core.data import Array, Dataset, DataShape
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
 
@@ -22,16 +23,32 @@ MAX_VALUES = 500_000_000
 
 @dataclass(frozen=True)
 class Domain:
-    """One domain as it was read: x (rows, features) and its labels y (rows,)."""
+    """One domain as it was read.
+
+    Attributes:
+        x: (rows, features), with NaN for a missing value.
+        y: (rows,), whole numbers or text. Empty text is a missing label.
+        rows: The rows' names, where they have better ones than their numbers.
+        content: What stands for x in run ids, where x only points to the data.
+        columns: For a table, each feature column's categories, or None for numbers.
+    """
 
     x: Array
     y: Array
+    rows: Sequence[str] = ()
+    content: str = ""
+    columns: Mapping[str, list[str] | None] | None = None
+
+    @cached_property
+    def known(self) -> Array:
+        """Whether each row has a label."""
+        return self.y != "" if self.y.dtype.kind == "U" else np.ones(len(self.y), bool)
 
     @cached_property
     def fingerprint(self) -> str:
         content = hashlib.sha256(str(self.x.shape).encode())
-        for values in (self.x, self.y):
-            content.update(np.ascontiguousarray(values).tobytes())
+        content.update(self.content.encode() or np.ascontiguousarray(self.x).data)
+        content.update(repr(self.y.tolist()).encode())
         return content.hexdigest()
 
 
@@ -46,9 +63,27 @@ class DataKind(Settings):
         """Reads from disk, once, on the driver. It may use only settings marked `LOCATION`."""
         return {}
 
+    def gather(self, files: Files, use_gpu: bool) -> Files:
+        """What `build` is given. Slow work that only training needs is done here, on the driver."""
+        return files
+
     @abstractmethod
     def build(self, files: Files, seed: int) -> Dataset:
         """One run's data. Its shape must not depend on the seed."""
+
+    def shape(self, files: Files, seed: int) -> DataShape:
+        """The shape of `build`'s result, from the files as they were read."""
+        return self.build(files, seed).shape
+
+    def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
+        """Rows for a trained model, before scaling. By default from a file of features."""
+        from study.datasets.feature_files import read_one
+
+        return read_one(path, None)
+
+    def protocol(self) -> str:
+        """What a table's caption must say about how the inputs were made."""
+        return ""
 
     def identity(self, files: Files) -> dict[str, Any]:
         """All that decides the data, for run ids: settings and content, but no location."""
@@ -74,35 +109,42 @@ class DomainKind(DataKind):
     def labelled(self) -> bool:
         return True
 
+    def unlabelled(self, files: Files) -> list[str]:
+        """The domains that cannot be sources."""
+        return []
+
     def targets(self, files: Files) -> list[str]:
-        """The targets that `each` stands for: every domain that is not listed as a source."""
+        """What `each` stands for: the domains without labels, or else all but listed sources."""
         names = self.names(files)
         listed = self.sources if isinstance(self.sources, tuple) else ()
-        sources = [_find("sources", name, names) for name in listed]
+        sources = [find_domain("sources", name, names) for name in listed]
         if len(set(sources)) == len(names):
             raise SettingError("sources", "lists every domain. Leave one out, to be the target.")
-        return [name for name in names if name not in sources]
+        return self.unlabelled(files) or [name for name in names if name not in sources]
 
     def in_use(self, files: Files) -> list[str]:
         """The sources in their order, then the target if the data has labels."""
         names = self.names(files)
         if not self.labelled and self.target is not None:
             raise SettingError("target", "needs labels. Set classes, or remove target.")
-        target = [_find("target", self.target or names[-1], names)] if self.labelled else []
-        others = [name for name in names if name not in target]
+        target = [find_domain("target", self.target or names[-1], names)] if self.labelled else []
+        unlabelled = self.unlabelled(files)
+        others = [name for name in names if name not in target + unlabelled]
         if not others:
-            raise SettingError("domains", "leaves no source beside the target. Use 2 or more.")
+            raise SettingError("target", "leaves no domain with labels to be a source. Add one.")
         if not isinstance(self.sources, tuple):
             if self.sources and self.sources > len(others):
                 raise SettingError(
                     "sources", f"is {self.sources}, but the data offers {len(others)}. Use fewer."
                 )
             return others[: self.sources] + target
-        listed = [_find("sources", name, names) for name in self.sources]
+        listed = [find_domain("sources", name, names) for name in self.sources]
         if not listed or len(set(listed)) < len(listed):
             raise SettingError("sources", "must list one or more domains, each once.")
         if target and target[0] in listed:
             raise SettingError("sources", f"includes the target, {target[0]}. Remove it.")
+        if blank := [name for name in listed if name in unlabelled]:
+            raise SettingError("sources", f"includes {blank[0]}, which has no labels. Remove it.")
         return [name for name in others if name in listed] + target
 
     def identity(self, files: Files) -> dict[str, Any]:
@@ -119,12 +161,32 @@ def check_size(key: str, values: int) -> None:
         )
 
 
+def domain_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    """The folder's files of these kinds, one to a domain, by name without regard to letter case."""
+    if not folder.is_dir():
+        raise SettingError("path", f"is {folder}, which is no folder. Give the domains' folder.")
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir(), key=lambda path: (path.stem.casefold(), path.name)):
+        if path.suffix.lower() not in suffixes or path.name.startswith((".", "~$")):
+            continue
+        if found.setdefault(path.stem, path) != path:
+            problem = f"holds both {found[path.stem].name} and {path.name}. Keep one."
+            raise SettingError("path", problem)
+    if len(found) < 2:
+        raise SettingError(
+            "path",
+            f"is {folder}, which has {len(found)} files ending in {', '.join(suffixes)}. "
+            "It needs one for each of two or more domains.",
+        )
+    return list(found.values())
+
+
 def leaky_relu(x: Array) -> Array:
     """The nonlinearity of both papers' mixing functions."""
     return np.where(x > 0, x, 0.2 * x)
 
 
-def _find(key: str, given: str, names: list[str]) -> str:
+def find_domain(key: str, given: str, names: list[str]) -> str:
     """The domain with this name, or the only one with this word in it, in any letter case."""
     if given in names:
         return given

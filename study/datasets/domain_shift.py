@@ -85,6 +85,8 @@ class DomainShift(DomainKind):
             validation=rows(slice(self.samples, -held_out), sources, sources),
             test=rows(test, len(used), len(used)),
             latents=Latents(z[:, test].reshape(-1, n), self.n_s),
+            classes=[str(each) for each in range(self.classes)],
+            domains=used,
         )
 
     def _mix(self, z: Array, random: np.random.Generator) -> Array:

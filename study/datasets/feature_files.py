@@ -17,20 +17,46 @@ from study.datasets.base import Domain, check_size
 LIBSVM = (".libsvm", ".svm", ".svmlight")
 SUFFIXES = (".mat", ".npz", *LIBSVM)
 _USUAL_KEYS = {
-    "features_key": ("fts", "features", "feas", "fea", "x", "data"),
-    "labels_key": ("labels", "label", "gnd", "y", "target"),
+    "features_key": (
+        "fts",
+        "features",
+        "feas",
+        "fea",
+        "feature",
+        "feats",
+        "x",
+        "data",
+        "embeddings",
+    ),
+    "labels_key": ("labels", "label", "gnd", "y", "target", "targets", "classes"),
 }
 
 
-def read_arrays(path: Path, features_key: str | None, labels_key: str | None) -> Domain:
-    """Reads a .mat or .npz file. A key of None stands for any of the usual names."""
+def read_arrays(
+    path: Path, features_key: str | None, labels_key: str | None, with_labels: bool = True
+) -> Domain:
+    """Reads a .mat or .npz file. A key of None stands for any of the usual names.
+
+    A file with features alone is a domain without labels.
+    """
     with _reading(path), path.open("rb") as file:
         is_mat = path.suffix.lower() == ".mat"
         arrays = loadmat(file) if is_mat else np.load(file, allow_pickle=False)
         x = _pick(path, arrays, "features_key", features_key)
+        if not with_labels or len([name for name in arrays if not name.startswith("__")]) == 1:
+            return _domain(path, x, np.full(x.shape[:1], ""))
         y = _pick(path, arrays, "labels_key", labels_key)
         # MATLAB pads the rows of a character matrix with spaces.
         return _domain(path, x, np.char.rstrip(y) if is_mat and y.dtype.kind == "U" else y)
+
+
+def read_one(path: Path, features_key: str | None) -> Domain:
+    """The features of one file, whatever its labels are."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise SettingError("path", f"should be a file ending in {', '.join(SUFFIXES)}.")
+    if path.suffix.lower() in LIBSVM:
+        return read_libsvm([path])[path]
+    return read_arrays(path, features_key, None, with_labels=False)
 
 
 def read_libsvm(paths: list[Path]) -> dict[Path, Domain]:

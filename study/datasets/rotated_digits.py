@@ -27,7 +27,7 @@ class RotatedDigits(ObservedKind):
     def names(self, files: Files) -> list[str]:
         return [str(round(angle)) for angle in np.linspace(0, self.max_angle, self.domains)]
 
-    def domain(self, files: Files, name: str, seed: int) -> Domain:
+    def raw(self, files: Files, name: str, seed: int) -> Domain:
         images, labels = _digits()
         order = generator(seed, "deal").permutation(len(images))
         mine = order[self.names(files).index(name) :: self.domains]

@@ -1,73 +1,112 @@
 """What a Ray Tune trial does: it trains one stack and sends its events to the driver."""
 
 import gc
+import os
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import ray
 import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
 from ray import tune
 from threadpoolctl import threadpool_limits
 
-from study.core.data import Dataset
-from study.core.events import Event, Outcome
-from study.core.records import Status
+from study.core.data import Dataset, FineTuning
+from study.core.events import Event, Failure, Snapshot
 from study.core.runs import Run
+from study.core.tasks import in_batches
 from study.datasets.base import DataKind
 from study.methods.base import Method
 from study.planning.stacks import Allocation
-from study.training.engine import Job, train_stack
+from study.training.engine import Job, Limits, train_stack
 
 _REPORT_SECONDS = 1.0
-Order = tuple[type[Method], list[tuple[Run, ray.ObjectRef]]]
-"""A stack's method, and its runs, each with the files of its data."""
 
 
-def run_trial(config: dict[str, Any], orders: Sequence[Any], allocation: Allocation) -> None:
-    """Reports `events` as they come, and once at the start the `device`."""
-    device = torch.device("cuda" if allocation.gpus else "cpu")
-    torch.set_num_threads(allocation.cpus)
+@dataclass(frozen=True)
+class Order:
+    """Each run comes with a reference to its data's files, and its snapshot if it has one."""
+
+    method: type[Method]
+    runs: list[tuple[Run, Any, bytes | None]]
+    limits: Limits
+    allocation: Allocation
+    driver_node: str
+
+
+def run_trial(config: dict[str, Any], depot: Any) -> None:
+    """Reports `events` as they come, and the `device` with them."""
+    while (held := ray.get(depot.get.remote(config["stack"]))) is None:
+        time.sleep(0.01)
+    order: Order = ray.get(held[0])
+    cpus, has_gpu = order.allocation.cpus, order.allocation.gpus and torch.cuda.is_available()
+    torch.set_num_threads(cpus)
     # Adam's moments for dead units decay into denormal numbers, which many CPUs are slow at.
     torch.set_flush_denormal(True)
-    tune.report({"device": torch.cuda.get_device_name() if allocation.gpus else "cpu"})
+    device = (
+        f"{torch.cuda.get_device_name() if has_gpu else 'cpu'} on {ray.util.get_node_ip_address()}"
+    )
     waiting: list[Event] = []
     reported = time.monotonic()
-    with threadpool_limits(allocation.cpus):
-        for event in _events(ray.get(orders[config["stack"]]), device):
+    with threadpool_limits(cpus):
+        for event in _events(order, depot):
             waiting.append(event)
-            if time.monotonic() - reported > _REPORT_SECONDS:
-                tune.report({"events": waiting})
+            # Snapshots go together, so that a stack's runs are all saved at the same step.
+            if time.monotonic() - reported > _REPORT_SECONDS and not isinstance(event, Snapshot):
+                tune.report({"events": waiting, "device": device})
                 waiting, reported = [], time.monotonic()
-    tune.report({"events": waiting})
+    tune.report({"events": waiting, "device": device})
     # Tune keeps each trial's last report in memory, so that one must not hold weights.
     tune.report({"events": []})
-    gc.collect()
-    torch.cuda.empty_cache()
+    if has_gpu:
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
-def _events(order: Order, device: torch.device) -> Iterator[Event]:
-    method, runs = order
-    unfinished = set(range(len(runs)))
+def _events(order: Order, depot: Any) -> Iterator[Event]:
     try:
-        for event in train_stack(method, _jobs(runs), device):
-            if isinstance(event, Outcome):
-                unfinished.remove(event.run)
-            yield event
+        if order.allocation.gpus and not torch.cuda.is_available():
+            raise RuntimeError("This node declares a GPU to Ray, but PyTorch sees none on it.")
+        device = torch.device(order.allocation.device)
+        yield from train_stack(order.method, _jobs(order, depot), device, limits=order.limits)
     except Exception:
-        for run in sorted(unfinished):
-            yield Outcome(run, Status.FAILED, note=traceback.format_exc())
+        yield Failure(traceback.format_exc())
 
 
-def _jobs(runs: Sequence[tuple[Run, ray.ObjectRef]]) -> list[Job]:
+def _jobs(order: Order, depot: Any) -> list[Job]:
     built: dict[tuple[str, str, int], Dataset] = {}
     jobs = []
-    for run, files in runs:
-        data = run.data.settings
-        assert isinstance(data, DataKind)
-        key = (run.data.kind, data.model_dump_json(), run.seed)
+    for run, files, snapshot in order.runs:
+        settings = run.data.settings
+        assert isinstance(settings, DataKind)
+        key = (run.data.kind, settings.model_dump_json(), run.seed)
         if key not in built:
-            built[key] = data.build(ray.get(files), run.seed)
-        jobs.append(Job(run.method.settings, built[key], run.seed))
+            data = built[key] = settings.build(ray.get(files), run.seed)
+            if data.images and ray.get_runtime_context().get_node_id() != order.driver_node:
+                built[key] = replace(data, images=_on_this_node(data.images, depot))
+        jobs.append(Job(run.method.settings, built[key], run.seed, snapshot))
     return jobs
+
+
+def _on_this_node(images: FineTuning, depot: Any) -> FineTuning:
+    """Copies the images that this node cannot see into its cache, once."""
+    folder = user_cache_path("latent-study") / "copies"
+    paths = [
+        path if os.access(path, os.R_OK) else str(folder / digest[:2] / digest)
+        for path, digest in zip(images.paths, images.digests, strict=True)
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        missing = [i for i, path in enumerate(paths) if not Path(path).exists()]
+        for batch in in_batches("copying images", missing, 64):
+            contents = ray.get(depot.read.remote([images.paths[i] for i in batch]))
+            for i, content in zip(batch, contents, strict=True):
+                Path(paths[i]).parent.mkdir(exist_ok=True)
+                (folder / "partial").write_bytes(content)
+                (folder / "partial").replace(paths[i])
+    return replace(images, paths=paths)

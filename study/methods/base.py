@@ -92,6 +92,7 @@ class Method(nn.Module):
         Settings: The method's settings. With `TrainingSettings` it has a training loop.
         uses_target: Whether the target's rows, without labels, are in its batches.
         changing: How many of the last latents are z_s, for a method that says so.
+        front: A fine-tuned backbone. The engine sets it, and passes the images through it.
     """
 
     Settings: ClassVar[type[Settings]]
@@ -103,6 +104,7 @@ class Method(nn.Module):
         super().__init__()
         self.settings = settings
         self.stack = stack
+        self.front: nn.Module | None = None
 
     @property
     def domains_seen(self) -> int:

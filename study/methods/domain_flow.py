@@ -25,6 +25,7 @@ class FlowSettings(Settings):
     flow: str
     flow_bins: Annotated[int, Field(ge=2, le=256)] = 8
     flow_bound: PositiveFloat = 5.0
+    flow_embedding: Annotated[int, Field(ge=0, le=4096)] = 0
     flow_args: dict[str, Any] = Field(default={})
 
     @field_validator("flow")
@@ -36,6 +37,7 @@ class FlowSettings(Settings):
 
     def idle_flow_settings(self) -> dict[str, str]:
         idle = [] if self.flow in _SPLINES else ["flow_bins", "flow_bound"]
+        idle += ["flow_embedding"] * (self.flow != "sigmoidal")
         return dict.fromkeys(idle + ["flow_args"] * (self.flow in STACKED), "with this flow")
 
     def theory_cautions(self, shape: DataShape) -> list[str]:
@@ -62,7 +64,7 @@ class DomainFlow(nn.Module):
         elif settings.flow == "affine":
             self.flow = flows.Affine(stack.size, *size)
         elif settings.flow == "sigmoidal":
-            self.flow = flows.Sigmoidal(*size, stack.weights)
+            self.flow = flows.Sigmoidal(*size, stack.weights, settings.flow_embedding)
         else:
             self.flow = flows.NflowsFlow(settings.flow, settings.flow_args, *size)
 

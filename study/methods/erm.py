@@ -50,6 +50,8 @@ class Erm(Method):
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
+        if settings.whiten and shape.finetune:
+            return "it cannot whiten the features of a backbone that is being fine-tuned"
         return "it needs labels" if shape.task == "none" else None
 
     @classmethod

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from study.core.data import DataShape
@@ -17,11 +17,15 @@ from study.nn.losses import entropy, prediction_loss
 
 
 class ImsdaSettings(FlowSettings, VaeSettings):
+    """With a `capacity` C, KL becomes |KL − C|, where C rises from 0 over `capacity_steps`."""
+
     n_c: networks.Width
     alpha_1: Weight
     alpha_2: Weight
     entropy_threshold: PositiveFloat | None = None
     class_balance: Weight = 0.0
+    capacity: Weight = 0.0
+    capacity_steps: PositiveInt = 10_000
 
 
 class Imsda(Vae):
@@ -46,6 +50,7 @@ class Imsda(Vae):
         self.classifier = networks.classifier(settings, stack, latents) if labelled else None
         self.alpha_1, self.alpha_2 = stack.per_run("alpha_1"), stack.per_run("alpha_2")
         self.class_balance = stack.per_run("class_balance")
+        self.capacity = stack.per_run("capacity")
 
     def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
         return self.flow.forward(z, domains)
@@ -53,6 +58,9 @@ class Imsda(Vae):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         sample = self.sample(batch.x, batch.domains)
         terms = self.vae_terms(sample)
+        allowed = self.capacity * min(1.0, batch.step / self.settings.capacity_steps)
+        kl = torch.where(self.capacity > 0, (terms["kl"] - allowed).abs(), terms["kl"])
+        terms["loss"] = terms["reconstruction"] + self.beta * kl
         if self.classifier is None or batch.y is None:
             return terms
         logits = self.classifier(sample.standard, batch.domains)
@@ -79,7 +87,7 @@ class Imsda(Vae):
         own: dict[str, Any] = {"flow": "affine", "alpha_1": 0.1, "alpha_2": 1.0}
         own["n_s"] = min(2, max(1, shape.features - 1))
         if shape.family == "features":
-            own |= {"n_s": 4, "alpha_2": 5e-5, "batch_norm": "per_domain"}
+            own |= {"n_s": 4, "alpha_2": 5e-5} | networks.ADAPTING["features"]
         # Unless n_c is given too, a sweep of n_s moves the split and keeps the total.
         n_s, total = str(given.get("n_s", own["n_s"])).removesuffix(".0"), networks.latents(shape)
         own["n_c"] = max(1, total - int(n_s)) if n_s.isdecimal() else 1

@@ -66,6 +66,8 @@ RECIPES: Mapping[Family, dict[str, Any]] = {
         "classifier_width": 256,
     },
 }
+ADAPTING: Mapping[Family, dict[str, Any]] = {"features": {"batch_norm": "per_domain"}}
+"""What every method that adapts to a target adds to the recipe."""
 
 
 def latents(shape: DataShape) -> int:
@@ -84,19 +86,19 @@ def encoder(
     sizes = [stack.shape.features + context, *[settings.width] * settings.depth, outputs]
     groups = {"none": 0, "pooled": 1, "per_domain": stack.shape.domains}[settings.batch_norm]
     extras = {"dropout": settings.dropout, "groups": groups, "activate_last": activate_last}
-    return _mlp(sizes, settings, stack, **extras)
+    return mlp(sizes, settings, stack, **extras)
 
 
 def decoder(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
     sizes = [latents, *[settings.width] * settings.depth, stack.shape.features]
-    return _mlp(sizes, settings, stack)
+    return mlp(sizes, settings, stack)
 
 
 def classifier(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
     hidden = [settings.classifier_width] if settings.classifier_width else []
-    return _mlp([latents, *hidden, stack.shape.outputs], settings, stack)
+    return mlp([latents, *hidden, stack.shape.outputs], settings, stack)
 
 
-def _mlp(sizes: list[int], settings: NetworkSettings, stack: Stack, **extras: Any) -> MLP:
+def mlp(sizes: list[int], settings: NetworkSettings, stack: Stack, **extras: Any) -> MLP:
     gain = math.sqrt(2 / (1 + settings.slope**2) if settings.init == "kaiming" else 1 / 3)
     return MLP(sizes, stack.weights, stack.noise, slope=settings.slope, gain=gain, **extras)

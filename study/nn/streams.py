@@ -1,7 +1,7 @@
 """Random numbers with one stream per run."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -10,14 +10,12 @@ from torch import Tensor
 _BLOCK = 16_384
 """Values drawn per run at a time. It is fixed, so a stream never depends on the stack's size."""
 
-Draw = Callable[..., Tensor]
-
 
 class Streams:
     """Draws tensors of shape (runs, *shape), each run's slice from its own generator."""
 
     _generators: list[torch.Generator]
-    _drawn: dict[tuple[Draw, tuple[int, ...]], list[Tensor]]
+    _drawn: dict[str, list[Tensor]]
 
     def __init__(self, seeds: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
         self.runs = len(seeds)
@@ -26,11 +24,11 @@ class Streams:
         self._start(seeds)
 
     def normal(self, *shape: int) -> Tensor:
-        return self._next(Tensor.normal_, shape)
+        return self._next("normal_", shape)
 
     def uniform(self, *shape: int) -> Tensor:
         """Uniform on [0, 1)."""
-        return self._next(Tensor.uniform_, shape)
+        return self._next("uniform_", shape)
 
     @contextmanager
     def detour(self, seeds: Sequence[int]) -> Iterator[None]:
@@ -42,16 +40,33 @@ class Streams:
         finally:
             self._generators, self._drawn = state
 
+    def state(self, run: int) -> dict[str, Tensor]:
+        """One run's generator, and what it has drawn ahead."""
+        ahead = {
+            key: torch.stack([each[run] for each in waiting])
+            for key, waiting in self._drawn.items()
+            if waiting
+        }
+        return ahead | {"generator": self._generators[run].get_state()}
+
+    def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state["generator"])
+        self._drawn = {
+            key: list(torch.stack([state[key] for state in states]).to(self._device).unbind(1))
+            for key in states[0].keys() - {"generator"}
+        }
+
     def _start(self, seeds: Sequence[int]) -> None:
         self._generators = [torch.Generator(self._device).manual_seed(seed) for seed in seeds]
         self._drawn = {}
 
-    def _next(self, draw: Draw, shape: tuple[int, ...]) -> Tensor:
-        waiting = self._drawn.setdefault((draw, shape), [])
+    def _next(self, draw: str, shape: tuple[int, ...]) -> Tensor:
+        waiting = self._drawn.setdefault(f"{draw}{shape}", [])
         if not waiting:
             count = min(64, max(1, _BLOCK // max(1, math.prod(shape))))
             block = torch.empty(self.runs, count, *shape, device=self._device, dtype=self._dtype)
             for values, generator in zip(block, self._generators, strict=True):
-                draw(values, generator=generator)
+                getattr(values, draw)(generator=generator)
             waiting.extend(block.unbind(1))
         return waiting.pop()

@@ -50,5 +50,5 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
         work=restarts * (steps * rows * (parameters + 20 * units) + values),
         step_bytes=restarts * _BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
         data_bytes=3 * _BYTES * values,
-        stackable=method.stackable(settings),
+        stackable=method.stackable(settings) and not shape.finetune,
     )

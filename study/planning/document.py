@@ -21,12 +21,20 @@ _MAX_VALUES = 1_000_000
 class Document:
     """A study file after its `--set` overrides."""
 
-    def __init__(self, path: Path, shown_as: str, overrides: Sequence[str] = ()) -> None:
+    def __init__(self, text: bytes, path: Path, shown_as: str, overrides: Sequence[str]) -> None:
         self.path = path
         self._shown_as = shown_as
         self._lines: dict[Key, int] = {}
         self._overrides: dict[Key, str] = {}
         self._values = 0
+        self.content = self._parse(text, (), None)
+        if not isinstance(self.content, dict):
+            raise InputError(f"{shown_as}:1: a study file needs the keys data and methods.")
+        for override in overrides:
+            self._set(override)
+
+    @classmethod
+    def read(cls, path: Path, shown_as: str, overrides: Sequence[str] = ()) -> "Document":
         try:
             with path.open("rb") as file:
                 text = file.read(MAX_BYTES + 1)
@@ -34,11 +42,7 @@ class Document:
             raise InputError(f"{shown_as} cannot be read: {error.strerror}.") from error
         if len(text) > MAX_BYTES:
             raise InputError(f"{shown_as} is over {MAX_BYTES:,} bytes. Is it a study file?")
-        self.content = self._parse(text, (), None)
-        if not isinstance(self.content, dict):
-            raise InputError(f"{shown_as}:1: a study file needs the keys data and methods.")
-        for override in overrides:
-            self._set(override)
+        return cls(text, path, shown_as, overrides)
 
     def error(self, key: Key, problem: str) -> InputError:
         """An error that begins with where `key`, or the nearest key above it, was written."""

@@ -7,27 +7,27 @@ from itertools import product
 from typing import Any
 
 from study.core.errors import SettingError, suggest
+from study.planning.ranges import KINDS, Range
 from study.planning.validation import shown
-
-_TUNED = {"choice", "uniform", "log_uniform", "int"}
 
 
 class Grid:
     """The combinations of a block's grids.
 
     `{grid: [...]}` is an axis. `{grid: {value: [...]}, given: key}` is an axis whose values depend
-    on those of another key of the block.
+    on those of another key of the block. A tuned key stands at the first value of its range.
     """
 
     def __init__(self, block: dict[str, Any]) -> None:
-        self._block = block
+        self._block = dict(block)
+        self.tuned: dict[str, Range] = {}
         self._free: dict[str, list[Any]] = {}
         self._dependent: dict[str, tuple[str, dict[str, list[Any]]]] = {}
         for name, value in block.items():
             if isinstance(value, dict):
                 self._add(name, value)
         for name, (given, lists) in self._dependent.items():
-            if given not in block or given in self._dependent:
+            if given not in block or given in self._dependent or given in self.tuned:
                 raise SettingError(f"{name}.given", "must name a plain or grid setting beside it.")
             for value in self._values(given):
                 if str(value) not in lists:
@@ -55,18 +55,20 @@ class Grid:
         return self._free.get(name, [self._block[name]])
 
     def _add(self, name: str, value: dict[str, Any]) -> None:
-        if len(value) == 1 and _TUNED & set(value):
-            raise SettingError(name, "is tuned, which is not supported yet. Use {grid: [...]}.")
+        if len(value) == 1 and (kind := min(value)) != "grid":
+            if kind in KINDS:
+                self.tuned[name] = Range.read(name, kind, _checked(f"{name}.{kind}", value[kind]))
+                self._block[name] = value[kind][0]
+            elif (hint := suggest(kind, ["grid", *KINDS])).startswith("Did"):
+                raise SettingError(name, f"has the key {kind}. {hint}")
         if "grid" not in value:
-            if len(value) == 1 and suggest(min(value), ["grid"]).startswith("Did"):
-                raise SettingError(name, f"has the key {min(value)}. Did you mean grid?")
             return
         if extra := sorted(set(value) - {"grid", "given"}):
             raise SettingError(f"{name}.{extra[0]}", "cannot stand beside grid. Remove it.")
         if "given" not in value:
-            self._free[name] = _checked(name, value["grid"])
+            self._free[name] = _checked(f"{name}.grid", value["grid"])
         elif isinstance(value["grid"], dict):
-            lists = {key: _checked(name, each) for key, each in value["grid"].items()}
+            lists = {key: _checked(f"{name}.grid", each) for key, each in value["grid"].items()}
             self._dependent[name] = (str(value["given"]), lists)
         else:
             raise SettingError(f"{name}.grid", f"needs a list for each value of {value['given']}.")
@@ -74,11 +76,11 @@ class Grid:
 
 def _checked(name: str, values: Any) -> list[Any]:
     if not isinstance(values, list) or not values:
-        raise SettingError(f"{name}.grid", f"is {shown(values)}, but should be a list of values.")
+        raise SettingError(name, f"is {shown(values)}, but should be a list of values.")
     seen = set()
     for value in values:
         key = json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
         if key in seen:
-            raise SettingError(f"{name}.grid", f"has {shown(value)} twice. Keep one.")
+            raise SettingError(name, f"has {shown(value)} twice. Keep one.")
         seen.add(key)
     return values

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
@@ -19,11 +19,16 @@ FILE_MODULE_PREFIX = "study_plugin_"
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
-    """`identity` goes into run ids. For a user's class it holds a hash of the class's file."""
+    """`identity` goes into run ids. For a user's class it holds a hash of the class's file.
+
+    `source` is the name with a file's path made absolute, and is empty for other kinds.
+    """
 
     name: str
     cls: type[T]
     identity: str
+    source: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)
 
 
 def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Path) -> Kind[T]:
@@ -38,12 +43,14 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
             _load(folder / Path(where).expanduser()) if is_file else importlib.import_module(where)
         )
         cls = getattr(module, class_name)
-        code = _code_hash(Path(inspect.getfile(cls)))
+        file = Path(inspect.getfile(cls)).absolute()
+        code = _code_hash(file)
     except Exception as error:  # The user's module can raise anything.
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
-    return Kind(name, cast(type[T], cls), f"{class_name} {code}")
+    source = f"{module.__file__}:{class_name}" if is_file else ""
+    return Kind(name, cast(type[T], cls), f"{class_name} {code}", source, {str(file): code})
 
 
 def _code_hash(path: Path) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import NonNegativeFloat, PositiveInt, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from study.core.errors import SettingError, suggest
-from study.core.selection import LAST, RULES
+from study.core.errors import suggest
+from study.core.records import Published, SearchSettings
+from study.core.selection import DEFAULT, RULES
 from study.core.settings import Seed, Settings
 from study.planning.document import Document
 from study.planning.validation import located, validate
@@ -31,14 +32,19 @@ class Resources(Settings):
         return gpus
 
 
-class _TopLevel(Settings):
+class TopLevel(Settings):
     name: str
     seeds: PositiveInt | tuple[Seed, ...] = 3
     data: dict[str, Any]
     methods: dict[str, Any]
-    select: str = LAST
+    select: str = DEFAULT
     resources: dict[str, Any] | None = None
+    search: dict[str, Any] | None = None
+    published: tuple[dict[str, Any], ...] = ()
     max_runs: PositiveInt = MAX_RUNS
+    max_minutes: PositiveFloat | None = None
+    retries: NonNegativeInt = 3
+    save_seconds: NonNegativeFloat = 60.0
 
     @field_validator("name")
     @classmethod
@@ -73,7 +79,12 @@ class Spec:
     methods: dict[str, dict[str, Any]]
     select: str
     resources: Resources
+    search: SearchSettings
+    published: list[Published]
     max_runs: int
+    max_minutes: float | None
+    retries: int
+    save_seconds: float
 
     def check_runs(self, cells: int) -> None:
         # len() of a range overflows at sizes that a slip of the finger can reach.
@@ -88,11 +99,13 @@ class Spec:
 
 def read_spec(document: Document) -> Spec:
     with located(document, ()):
-        if "search" in document.content:
-            raise SettingError("search", "is not supported yet. Sweep with {grid: [...]}.")
-        top = validate(_TopLevel, {"name": document.path.stem} | document.content, "a study file")
+        top = validate(TopLevel, {"name": document.path.stem} | document.content, "a study file")
     with located(document, ("resources",)):
         resources = validate(Resources, top.resources or {}, "resources")
+    with located(document, ("search",)):
+        search = validate(SearchSettings, top.search or {}, "search")
+    with located(document, ("published",)):
+        published = [validate(Published, each, "a published figure") for each in top.published]
 
     methods = {}
     for label, block in top.methods.items():
@@ -111,4 +124,11 @@ def read_spec(document: Document) -> Spec:
     if "kind" not in top.data:
         raise document.error(("data",), "needs a kind, as in kind: rotated_digits.")
     seeds = range(top.seeds) if isinstance(top.seeds, int) else top.seeds
-    return Spec(document, top.name, seeds, top.data, methods, top.select, resources, top.max_runs)
+    checked: dict[str, Any] = {
+        "seeds": seeds,
+        "methods": methods,
+        "resources": resources,
+        "search": search,
+        "published": published,
+    }
+    return Spec(document, **dict(top) | checked)

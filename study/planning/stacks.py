@@ -1,4 +1,4 @@
-"""Packs runs into stacks for the machine at hand. No result depends on the packing."""
+"""Packs runs into stacks for the machines at hand. No result depends on the packing."""
 
 import math
 from collections import defaultdict
@@ -8,24 +8,37 @@ from dataclasses import dataclass
 import torch
 from joblib import cpu_count
 
+from study.planning.configurations import PlannedRun
 from study.planning.cost import Cost
-from study.planning.plan import PlannedRun
 from study.planning.spec import Spec
 
 _CPU_STEP_BYTES = 2**25
 """About a last-level cache. Past it, a larger stack is slower for each run."""
-_GPU_STEP_BYTES = 2**30
-_DATA_BYTES = 2**30
+_CPU_DATA_BYTES = 2**30
 _MOST_RUNS = 512
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """What each stack reserves, and how many stacks train at once."""
+    """What each stack reserves, and how many stacks train at once.
+
+    Attributes:
+        gpu_bytes: The memory of the smallest GPU, or 4 GB while none has been seen.
+    """
 
     cpus: int
     gpus: float
     slots: int
+    gpu_bytes: int = 2**32
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
+    def fitting(self, cpus: float, gpus: float) -> int:
+        """How many stacks a node holds."""
+        by_cpus = int(cpus // self.cpus)
+        return min(by_cpus, int(gpus) * int(1 / self.gpus)) if self.gpus else by_cpus
 
 
 def allocate(spec: Spec) -> Allocation:
@@ -38,37 +51,45 @@ def allocate(spec: Spec) -> Allocation:
     if share and not gpus:
         problem = f"is {share:g}, but PyTorch sees no GPU here. Set it to 0 to train on the CPU."
         raise spec.document.error(("resources", "gpus"), problem)
-    slots = cpus // asked.cpus
-    return Allocation(asked.cpus, share, min(slots, gpus * int(1 / share)) if share else slots)
+    slots = Allocation(asked.cpus, share, 0).fitting(cpus, gpus)
+    if not share:
+        return Allocation(asked.cpus, share, slots)
+    memory = min(torch.cuda.get_device_properties(i).total_memory for i in range(gpus))
+    return Allocation(asked.cpus, share, slots, memory)
 
 
 def pack(runs: Iterable[PlannedRun], allocation: Allocation) -> list[list[PlannedRun]]:
     """Stacks as large as memory allows while every slot has work, the longest first."""
     groups = defaultdict(list)
     for run in runs:
-        groups[run.group].append(run)
-    fair_share = sum(map(work, groups.values())) / allocation.slots
+        groups[run.configuration.group].append(run)
+    slots = max(1, allocation.slots)
+    fair_share = sum(map(work, groups.values())) / slots
     stacks = []
     for group in groups.values():
-        count = math.ceil(len(group) / _capacity(group[0].cost, allocation))
+        count = math.ceil(len(group) / capacity(group[0].configuration.cost, allocation))
         count = max(count, math.ceil(round(work(group) / fair_share, 6)))
-        if count > allocation.slots:
-            count = math.ceil(count / allocation.slots) * allocation.slots
+        if count > slots:
+            count = math.ceil(count / slots) * slots
         count = min(count, len(group))
         # Runs on the same data go together, since a stack holds one copy of it.
-        group.sort(key=lambda planned: planned.run.seed)
+        group.sort(key=lambda planned: (planned.run.seed, id(planned.configuration.data)))
         edges = [len(group) * i // count for i in range(count + 1)]
         stacks += [group[edges[i] : edges[i + 1]] for i in range(count)]
     return sorted(stacks, key=work, reverse=True)
 
 
 def work(runs: Sequence[PlannedRun]) -> float:
-    return len(runs) * runs[0].cost.work
+    return len(runs) * runs[0].configuration.cost.work
 
 
-def _capacity(cost: Cost, allocation: Allocation) -> int:
+def capacity(cost: Cost, allocation: Allocation) -> int:
+    """The most runs of this cost in one stack."""
     if not cost.stackable:
         return 1
-    budget = int(_GPU_STEP_BYTES * allocation.gpus) if allocation.gpus else _CPU_STEP_BYTES
-    fitting = min(budget // max(1, cost.step_bytes), _DATA_BYTES // cost.data_bytes)
+    step_bytes, data_bytes = _CPU_STEP_BYTES, _CPU_DATA_BYTES
+    if allocation.gpus:
+        # Evaluation, the allocator's slack and CUDA's own context take the rest.
+        step_bytes = data_bytes = int(allocation.gpu_bytes * allocation.gpus) // 8
+    fitting = min(step_bytes // max(1, cost.step_bytes), data_bytes // cost.data_bytes)
     return max(1, min(fitting, _MOST_RUNS))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from study.core.errors import StoreError
-from study.core.records import FORMAT, Status, check_format
+from study.core.records import FORMAT, Manifest, Status, check_format
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -18,6 +18,7 @@ CREATE TABLE IF NOT EXISTS messages (
     body TEXT NOT NULL, delivered INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE IF NOT EXISTS files (attempt TEXT NOT NULL, name TEXT NOT NULL, content BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS manifests (id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS messages_by_attempt ON messages (attempt);
 CREATE INDEX IF NOT EXISTS files_by_attempt ON files (attempt);
 PRAGMA user_version = {FORMAT};
@@ -70,9 +71,28 @@ class Outbox:
                 "INSERT INTO messages (attempt, run_id, body) VALUES (?, ?, ?)", rows
             )
 
+    def set_manifest(self, manifest: Manifest) -> None:
+        with self._transaction() as database:
+            database.execute("DELETE FROM manifests")
+            database.execute(
+                "INSERT INTO manifests (body) VALUES (?)", [manifest.model_dump_json()]
+            )
+
+    @contextmanager
+    def taking_manifest(self) -> Iterator[Manifest | None]:
+        """The manifest that waits, if any. It is forgotten if the block ends well."""
+        rows = self._query("SELECT id, body FROM manifests")
+        yield Manifest.model_validate_json(rows[0][1]) if rows else None
+        with self._transaction() as database:
+            database.executemany("DELETE FROM manifests WHERE id = ?", [row[:1] for row in rows])
+
     def attempts(self) -> list[str]:
         """The attempts that have messages here, oldest first."""
         query = "SELECT attempt FROM messages GROUP BY attempt ORDER BY MIN(id)"
+        return [attempt for (attempt,) in self._query(query)]
+
+    def undelivered(self) -> list[str]:
+        query = "SELECT attempt FROM messages WHERE NOT delivered GROUP BY attempt ORDER BY MIN(id)"
         return [attempt for (attempt,) in self._query(query)]
 
     def entries(self, attempt: str) -> list[Entry]:

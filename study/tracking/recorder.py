@@ -1,9 +1,11 @@
 """Takes events from the trials, and gets them to MLflow without ever holding training up."""
 
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
@@ -11,13 +13,22 @@ from study.core.errors import StoreError
 from study.core.events import Checkpoint, Event, Outcome
 from study.core.records import Manifest, Status
 from study.core.runs import Run
+from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.tracking import messages
 from study.tracking.outbox import Outbox
 from study.tracking.writer import ABANDONED, Writer
-from study_analysis.store import find_recorded, store_errors
+from study_analysis.store import store_errors
 
-_DELIVERY_SECONDS = 5.0
+_DELIVERY_SECONDS = 2.0
+_PATIENCE_SECONDS = 120.0
+_KEPT = "Results that it lacks are safe in the outbox; run the study again to deliver them."
+
+
+@dataclass
+class _Attempt:
+    id: str
+    step: int = -1
 
 
 class Recorder:
@@ -25,40 +36,48 @@ class Recorder:
 
     def __init__(self, outbox: Outbox, writer: Writer) -> None:
         self._outbox = outbox
-        self._writer = writer
-        self._attempts: dict[str, str] = {}
+        self.writer = writer
+        self._open: dict[str, _Attempt] = {}
 
-    def results(self) -> set[str]:
-        return self._writer.results()
+    def set_manifest(self, manifest: Manifest) -> None:
+        self._outbox.set_manifest(manifest)
 
     def start(self, runs: Sequence[Run], device: str) -> None:
-        attempts = {run.id: uuid.uuid4().hex for run in runs}
-        self._outbox.add([messages.started(attempts[run.id], run, device) for run in runs])
-        self._attempts |= attempts
+        """A run that is open already, as after a pause or a lost worker, goes on in its attempt."""
+        new = {
+            run.id: (_Attempt(uuid.uuid4().hex), run) for run in runs if run.id not in self._open
+        }
+        self._outbox.add([messages.started(each.id, run, device) for each, run in new.values()])
+        self._open |= {run_id: attempt for run_id, (attempt, _) in new.items()}
 
     def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
-        """Stores the events of the stack that holds `runs`."""
+        """Stores the events of the stack that holds `runs`. A step is recorded only once."""
         batch, files = [], []
         for event in events:
-            if isinstance(event, Checkpoint):
+            if isinstance(event, Checkpoint | Outcome):
                 run = runs[event.run]
-                batch.append(messages.checkpointed(self._attempts[run.id], run, event))
-            elif isinstance(event, Outcome):
-                attempt = self._attempts[runs[event.run].id]
-                batch.append(messages.ended(attempt, runs[event.run].id, event))
-                files += [(attempt, f"{i}.safetensors", each) for i, each in event.weights.items()]
+                attempt = self._open[run.id]
+                if isinstance(event, Outcome):
+                    artifacts = messages.artifacts(event)
+                    batch.append(messages.ended(attempt.id, run.id, event, artifacts))
+                    files += [(attempt.id, *file) for file in artifacts.items()]
+                    del self._open[run.id]
+                elif event.step > attempt.step:
+                    attempt.step = event.step
+                    batch.append(messages.checkpointed(attempt.id, run, event))
         if batch:
             self._outbox.add(batch, files)
-        for message in batch:
-            if message.status != Status.RUNNING:
-                del self._attempts[message.run_id]
 
-    def deliver(self) -> None:
-        for attempt in self._outbox.attempts():
+    def deliver(self, stop: threading.Event | None = None) -> None:
+        with self._outbox.taking_manifest() as manifest:
+            if manifest:
+                self.writer.write_manifest(manifest)
+        for attempt in self._outbox.undelivered():
+            if stop and stop.is_set():
+                return
             entries = self._outbox.entries(attempt)
-            if not entries[-1].delivered:
-                self._writer.write(entries, self._outbox.files(attempt))
-                self._outbox.mark_delivered(entries[-1])
+            self.writer.write(entries, self._outbox.files(attempt))
+            self._outbox.mark_delivered(entries[-1])
 
     def abandon(self) -> None:
         """Ends every attempt in the outbox that has not ended. None may still be training."""
@@ -67,16 +86,29 @@ class Recorder:
         open_ones = [each for each in last if each.status == Status.RUNNING]
         self._outbox.add([messages.ended(each.attempt, each.run_id, killed) for each in open_ones])
 
+    def finish(self, patience: float) -> None:
+        """Delivers what is left, and waits up to `patience` seconds for a store that is down."""
+        self.abandon()
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                with store_errors(_KEPT):
+                    return self.deliver()
+            except StoreError:
+                if time.monotonic() > deadline:
+                    raise
+                announce("waiting for MLflow, which does not answer")
+                time.sleep(_DELIVERY_SECONDS)
+
     @contextmanager
     def delivering(self) -> Iterator[None]:
         stop = threading.Event()
 
         def keep_delivering() -> None:
             while not stop.wait(_DELIVERY_SECONDS):
-                try:
-                    self.deliver()
-                except Exception:
-                    continue  # The messages stay, and the last delivery reports what is wrong.
+                # The messages stay, and the last delivery reports what is wrong.
+                with suppress(Exception):
+                    self.deliver(stop)
 
         thread = threading.Thread(target=keep_delivering, name="mlflow-delivery", daemon=True)
         thread.start()
@@ -87,40 +119,35 @@ class Recorder:
             thread.join()
 
 
-def known_results(workspace: Workspace, name: str) -> set[str]:
-    """The ids of the runs that need no more training, found without writing anything."""
-    waiting = Outbox(workspace.folder(name)).results()
-    recorded = find_recorded(workspace, name)
-    records = recorded.records.values() if recorded else ()
-    return waiting | {record.run_id for record in records if record.status.is_result}
-
-
 @contextmanager
-def recording(workspace: Workspace, manifest: Manifest) -> Iterator[Recorder]:
+def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
     """Locks the study, repairs what a dead driver left, and at the end delivers everything."""
-    folder = workspace.folder(manifest.name)
-    kept = "Results that it lacks are safe in the outbox; run the study again to deliver them."
+    folder = workspace.folder(name)
     with ExitStack() as exits:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             exits.enter_context(FileLock(folder / "driver.lock", timeout=0))
         except Timeout as error:
-            raise StoreError(f"{manifest.name} is being run by another process.") from error
+            raise StoreError(
+                f"{name} is being run by another process. Wait for it, or stop it first."
+            ) from error
         except OSError as error:
             raise StoreError(f"{folder} cannot be written: {error.strerror}.") from error
         outbox = Outbox(folder)
         outbox.create()
         with store_errors():
-            writer = Writer(workspace, manifest.name)
-            recorder = Recorder(outbox, writer)
-            recorder.abandon()
+            recorder = Recorder(outbox, Writer(workspace, name))
+            if outbox.attempts():
+                recorder.finish(patience=0)
+                recorder.writer.refresh()
             recorder.deliver()
-            writer.close_abandoned()
-            writer.write_manifest(manifest)
+            recorder.writer.close_abandoned()
         try:
             with recorder.delivering():
                 yield recorder
-        finally:
-            with store_errors(kept):
-                recorder.abandon()
-                recorder.deliver()
+        except BaseException:
+            # What stopped the study says more than what the store then lacks.
+            with suppress(StoreError):
+                recorder.finish(patience=0)
+            raise
+        recorder.finish(_PATIENCE_SECONDS)

@@ -7,16 +7,19 @@ from tempfile import TemporaryDirectory
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from study.core.records import Manifest, Status, Tag
+from study.core.tags import packed_tags
 from study.core.workspace import Workspace
 from study.tracking.outbox import Entry, Message
-from study_analysis.store import Store, manifest_tags
+from study_analysis.store import Record, Store, read_manifest
 
 _MLFLOW_STATUS = {
     Status.FINISHED: "FINISHED",
     Status.DIVERGED: "FINISHED",
+    Status.PRUNED: "KILLED",
     Status.FAILED: "FAILED",
     Status.KILLED: "KILLED",
 }
+_NOTE_CHARACTERS = 5000
 ABANDONED = "The study stopped while this run was training."
 
 
@@ -25,7 +28,7 @@ class Writer:
     because their curves would otherwise mask its own."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        store = Store(workspace, create=True)
+        store = self._store = Store(workspace, create=True)
         self._client = store.client
         experiment = store.experiment(name)
         if experiment is None:
@@ -37,17 +40,25 @@ class Writer:
         self._mlflow_ids: dict[str, str] = {}
         self._states: dict[str, dict[str, Status]] = {}
         self._in_doubt: set[str] = set()
-        for record in store.records(self._experiment):
+        self.ended: dict[str, Record] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Reads what the store holds. `ended` gets the runs that have a result or were pruned."""
+        for record in self._store.records(self._experiment):
             self._mlflow_ids[record.attempt] = record.mlflow_run_id
             self._states.setdefault(record.run_id, {})[record.attempt] = record.status
+            if record.status.is_result or record.status == Status.PRUNED:
+                self.ended[record.run_id] = record
 
-    def results(self) -> set[str]:
-        """The ids of the runs that need no more training."""
-        return {run for run, states in self._states.items() if _has_result(states)}
+    def manifest(self) -> Manifest | None:
+        return read_manifest(self._client.get_experiment(self._experiment).tags)
+
+    def curve(self, run_id: str, metric: str) -> dict[int, float]:
+        return self._store.curve(self.ended[run_id], metric)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """The tag that names the parts is written last, so a reader never sees half a manifest."""
-        tags = manifest_tags(manifest)
+        tags = packed_tags(Tag.MANIFEST, manifest.model_dump(mode="json"))
         before = self._client.get_experiment(self._experiment).tags
         for key, value in tags.items():
             self._client.set_experiment_tag(self._experiment, key, value)
@@ -111,13 +122,26 @@ class Writer:
         if files:
             with TemporaryDirectory() as folder:
                 for name, content in files.items():
+                    Path(folder, name).parent.mkdir(exist_ok=True)
                     Path(folder, name).write_bytes(content)
-                self._client.log_artifacts(mlflow_id, folder, "weights")
+                self._client.log_artifacts(mlflow_id, folder)
 
     def _end(self, run_id: str, attempt: str, status: Status, time: int | None) -> None:
         self._client.set_tag(self._mlflow_ids[attempt], Tag.STATUS, status.value)
         self._client.set_terminated(self._mlflow_ids[attempt], _MLFLOW_STATUS[status], time)
         self._states[run_id][attempt] = status
+
+
+def describe(workspace: Workspace, name: str, markdown: str) -> None:
+    """Sets the text at the top of the experiment's page."""
+    store = Store(workspace)
+    if experiment := store.experiment(name):
+        text = (
+            markdown
+            if len(markdown) <= _NOTE_CHARACTERS
+            else markdown[:_NOTE_CHARACTERS].rpartition("\n")[0]
+        )
+        store.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", text)
 
 
 def _has_result(states: Mapping[str, Status]) -> bool:

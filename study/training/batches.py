@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.core.data import Array, DataShape, Rows
 from study.core.seeds import generator
@@ -19,9 +19,13 @@ _CHUNK = 512
 
 
 class StackedRows:
-    """The same split of each member's data. Members with the same data share one copy."""
+    """The same split of each member's data. Members with the same data share one copy.
 
-    def __init__(self, rows: Sequence[Rows], stack: Stack) -> None:
+    A `front`, such as a fine-tuned backbone, turns the stored rows into the method's inputs.
+    """
+
+    def __init__(self, rows: Sequence[Rows], stack: Stack, front: nn.Module | None = None) -> None:
+        self._front = front or (lambda x, domains: x)
         self._stack = stack
         self._sizes = np.array(rows[0].sizes)
         distinct = list({id(each): each for each in rows}.values())
@@ -36,22 +40,29 @@ class StackedRows:
         edges = np.concatenate([[0], self._sizes.cumsum()])
         for start in range(0, edges[domains], _CHUNK):
             stop = min(start + _CHUNK, edges[domains])
-            sizes = np.diff(edges.clip(start, stop)).tolist()
-            yield self._x[self._which, start:stop], self._domains(sizes)
+            part = self._domains(np.diff(edges.clip(start, stop)).tolist())
+            yield self._front(self._x[self._which, start:stop], part), part
 
-    def batches(self, batch_size: int, with_target: bool) -> Iterator[Batch]:
-        """Endless batches, drawn with replacement from each member's own stream."""
+    def batches(self, batch_size: int, with_target: bool, skipped: int = 0) -> Iterator[Batch]:
+        """Endless batches, drawn with replacement from each member's own stream.
+
+        They begin with the one that follows `skipped` steps.
+        """
         sizes = batch_sizes(self._stack.shape, batch_size, with_target)
         domains = self._domains(sizes)
         first = np.repeat(self._sizes.cumsum() - self._sizes, sizes)
         choices = np.repeat(self._sizes, sizes)
         streams = [generator(m.seed, "batches", m.restart) for m in self._stack.members]
-        for start in count(step=_BLOCK):
+        for stream in streams:
+            assert isinstance(stream.bit_generator, np.random.PCG64)
+            stream.bit_generator.advance(skipped * len(first))
+        for start in count(skipped, _BLOCK):
             draws = np.stack([stream.random((_BLOCK, len(first))) for stream in streams], axis=1)
             block = torch.from_numpy(first + (draws * choices).astype(np.int64))
             for step, rows in enumerate(block.to(self._stack.device), start):
                 y = None if self._y is None else self._take(self._y, rows[:, :batch_size])
-                yield Batch(self._take(self._x, rows), domains, y, batch_size, step)
+                x = self._front(self._take(self._x, rows), domains)
+                yield Batch(x, domains, y, batch_size, step)
 
     def _take(self, table: Tensor, rows: Tensor) -> Tensor:
         flat = (rows + self._which[:, None] * table.shape[1]).flatten()

@@ -1,33 +1,44 @@
 """Trains the runs of one stack as one model."""
 
+import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 import torch
-from torch import Tensor
 
 from study.core.data import Dataset
-from study.core.events import Checkpoint, Event, Metrics, Outcome, Progress
+from study.core.events import Checkpoint, Event, Metrics, Outcome, Snapshot
 from study.core.records import Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.methods.base import CPU, Member, Method, Stack
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator
-from study.training.ledger import Ledger, Weights
-from study.training.optimizer import Optimizer
-
-_PROGRESS_SECONDS = 1.0
+from study.training.finetuning import FineTuned
+from study.training.ledger import Ledger
+from study.training.loop import Loop
+from study.training.snapshots import restore, step_of, take_snapshot, weights_of
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run, ready to train."""
+    """One run, ready to train from the start or from a snapshot."""
 
     settings: Settings
     data: Dataset
     seed: int
+    snapshot: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """At a checkpoint, runs pause once `step` or `seconds` is reached. They are also saved there
+    if they have not been for `save_seconds`."""
+
+    step: float = math.inf
+    seconds: float = math.inf
+    save_seconds: float = math.inf
 
 
 def train_stack(
@@ -35,36 +46,53 @@ def train_stack(
     jobs: Sequence[Job],
     device: torch.device = CPU,
     dtype: torch.dtype = torch.float32,
+    limits: Limits = Limits(),
 ) -> Iterator[Event]:
-    """Trains `jobs` together, and reports as it goes. Each job gets exactly one `Outcome`."""
-    settings, shape = jobs[0].settings, jobs[0].data.shape
-    if any(job.settings.shared() != settings.shared() or job.data.shape != shape for job in jobs):
-        raise ValueError("The runs of a stack need the same shared settings and shape of data.")
+    """Trains `jobs` together, and reports as it goes.
+
+    Each job ends with one `Outcome` or one paused `Snapshot`. One that goes on from a snapshot
+    first reports its earlier checkpoints again.
+    """
+    started = saved = time.monotonic()
+    settings, first_step = jobs[0].settings, step_of(jobs[0].snapshot)
     restarts = restarts_of(settings)
     members = [Member(job.settings, job.seed, i) for job in jobs for i in range(restarts)]
-    if len(members) > 1 and not method.stackable(settings):
-        raise ValueError(f"With these settings {method.__name__} trains as a stack of one.")
+    stack = Stack(members, jobs[0].data.shape, device, dtype)
+    _check(method, jobs, stack)
     data = [job.data for job in jobs for _ in range(restarts)]
-    ranks = shape.domains > 1
-    ledgers = [Ledger(i, job.settings, i * restarts, ranks) for i, job in enumerate(jobs)]
+    ledgers = [Ledger(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)]
 
-    stack = Stack(members, shape, device, dtype)
     with stack.global_seed():
-        model = method(settings, stack).to(device, dtype)
-        for member, each in enumerate(data):
-            model.prepare(member, each.train.first(model.domains_seen))
-        rows = StackedRows([each.train for each in data], stack)
+        model = _prepared(method(settings, stack), data)
+        rows = StackedRows([each.train for each in data], stack, model.front)
         evaluate = Evaluator(model, data, rows)
-        loop = Loop(model, rows) if isinstance(settings, TrainingSettings) else None
+        loop = Loop(model, rows, first_step) if isinstance(settings, TrainingSettings) else None
         alive = list(range(stack.size))
-        for step in loop.checkpoints() if loop else [0]:
+        if loop and first_step:
+            alive = restore(model, loop, ledgers, [job.snapshot or b"" for job in jobs])
+            for ledger in ledgers:
+                yield from (
+                    Checkpoint(ledger.run, int(each["step"]), each) for each in ledger.curve
+                )
+
+        steps = settings.checkpoint_steps() if isinstance(settings, TrainingSettings) else [0]
+        for step in steps[sum(0 < each <= first_step for each in steps) :]:
             terms: dict[int, Metrics] = {member: {} for member in alive}
             if loop:
+                now = time.monotonic()
+                pause = loop.step >= limits.step or now - started > limits.seconds
+                if loop.step and (pause or now - saved > limits.save_seconds):
+                    for ledger in ledgers:
+                        content = take_snapshot(model, loop, ledger, alive)
+                        yield Snapshot(ledger.run, loop.step, content, pause)
+                    if pause:
+                        return
+                    saved = time.monotonic()
                 terms = yield from loop.advance(step)
             evaluations = evaluate([member for member in alive if member in terms])
             alive = list(evaluations)
             for ledger in list(ledgers):
-                metrics = ledger.record(step, evaluations, terms, lambda i: _weights(model, i))
+                metrics = ledger.record(step, evaluations, terms, partial(weights_of, model))
                 if metrics is None:
                     ledgers.remove(ledger)
                     yield Outcome(ledger.run, Status.DIVERGED, note=f"Not finite by step {step}.")
@@ -76,53 +104,17 @@ def train_stack(
         yield ledger.outcome()
 
 
-class Loop:
-    """The gradient steps. Between checkpoints it never waits for a value from the device."""
-
-    def __init__(self, model: Method, rows: StackedRows) -> None:
-        self._model = model
-        self._settings: TrainingSettings = model.settings
-        self._batches = rows.batches(self._settings.batch_size, model.uses_target)
-        self._optimizer = Optimizer(
-            [parameter for parameter in model.parameters() if parameter.requires_grad],
-            self._settings,
-            model.stack.per_run("lr"),
-            model.stack.per_run("weight_decay"),
-        )
-        self.step = 0
-
-    def checkpoints(self) -> list[int]:
-        steps, count = self._settings.steps, self._settings.checkpoints
-        return sorted({-(-steps * i // count) for i in range(1, count + 1)})
-
-    def advance(self, stop: int) -> Generator[Progress, None, dict[int, Metrics]]:
-        """Trains up to step `stop`. Returns the mean loss terms of each member that is finite."""
-        steps, reported = stop - self.step, time.monotonic()
-        total: Tensor | float = 0.0
-        for batch in islice(self._batches, steps):
-            terms = self._model.loss(batch)
-            self._optimizer.step(terms["loss"])
-            total = total + torch.stack([term.detach().view(-1) for term in terms.values()], dim=1)
-            if time.monotonic() - reported > _PROGRESS_SECONDS:
-                yield Progress(batch.step / self._settings.steps)
-                reported = time.monotonic()
-        self.step = stop
-        yield Progress(stop / self._settings.steps)
-        means = torch.as_tensor(total) / steps
-        finite = (means.isfinite().all(1) & self._optimizer.finite()).tolist()
-        return {
-            member: dict(zip(terms, values, strict=True))
-            for member, values in enumerate(means.tolist())
-            if finite[member]
-        }
+def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
+    if len({(job.settings.shared(), job.data.shape, step_of(job.snapshot)) for job in jobs}) > 1:
+        raise ValueError("The runs of a stack need the same shared settings, data shape and step.")
+    if stack.size > 1 and (stack.shape.finetune or not method.stackable(jobs[0].settings)):
+        raise ValueError(f"With these settings {method.__name__} trains as a stack of one.")
 
 
-def _weights(model: Method, member: int) -> Weights:
-    """A copy of one member's parameters and buffers, as a stack of one."""
-    stacked = model.stackable(model.settings)
-    return {
-        name: (values[member : member + 1] if stacked else values).to(
-            CPU, memory_format=torch.contiguous_format, copy=True
-        )
-        for name, values in model.state_dict().items()
-    }
+def _prepared(model: Method, data: Sequence[Dataset]) -> Method:
+    if images := data[0].images:
+        model.front = FineTuned(images, model)
+    model.to(model.stack.device, model.stack.dtype)
+    for member, each in enumerate(data):
+        model.prepare(member, each.train.first(model.domains_seen))
+    return model

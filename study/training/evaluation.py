@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,12 +10,17 @@ from torch import Tensor
 
 from study.core.data import Array, Dataset
 from study.core.events import Metrics
+from study.core.samples import Sample
 from study.core.seeds import derive
 from study.methods.base import Method
 from study.metrics.identifiability import best_split, most_changing
+from study.metrics.target import neighbour_pairs
 from study.nn.domains import Domains
 from study.training.batches import StackedRows
-from study.training.scores import Outputs, held_out_scores, truth_scores
+from study.training.sampling import sample_latents
+from study.training.scores import Outputs, held_out_scores, target_scores, truth_scores
+
+Function = Callable[[Tensor, Domains], Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Evaluation:
         truth: The scores that read target labels or true latents.
         oracle_truth: The same, with z_s picked by the truth where the method does not pick it.
         identified: The latents that the theory identifies, on the held-out rows.
+        predicted: The class of each target row.
     """
 
     held_out: Metrics
@@ -33,6 +40,8 @@ class Evaluation:
     oracle_truth: Metrics
     identified: Array
     warning: str | None
+    predicted: Array | None = None
+    sample: Callable[[], Sample] | None = None
 
 
 class Evaluator:
@@ -42,8 +51,9 @@ class Evaluator:
         self._model = model
         self._data = data
         self._train = train
-        self._validation = StackedRows([each.validation for each in data], model.stack)
-        self._test = StackedRows([each.test for each in data], model.stack)
+        self._validation = StackedRows([each.validation for each in data], model.stack, model.front)
+        self._test = StackedRows([each.test for each in data], model.stack, model.front)
+        self._pairs: dict[int, Array] = {}
 
     @torch.no_grad()
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
@@ -64,9 +74,10 @@ class Evaluator:
 
     def _finish(self, alive: Sequence[int]) -> dict[int, str | None]:
         model, domains = self._model, self._model.domains_seen
-        representations = self._apply(model.represent, self._train, domains)
-        if representations is None:
+        if type(model).represent is Method.represent:
             return dict.fromkeys(alive)
+        (representations,) = apply([model.represent], self._train, domains)
+        assert representations is not None
         warnings = {}
         for member in alive:
             if np.isfinite(representations[member]).all():
@@ -86,33 +97,42 @@ class Evaluator:
             best = best_split(data.latents, test.latents)
         truth = truth_scores(test, data, changing)
         is_best = best is None or changing is None or set(best) == set(changing)
+        held_out, predicted = held_out_scores(validation, data.validation, data.task), None
+        if data.has_target and test.predictions is not None and data.train.y is not None:
+            logits = test.predictions[-data.test.sizes[-1] :]
+            held_out |= target_scores(logits, data.train.y, self._neighbours(data))
+            predicted = logits.argmax(axis=1)
         return Evaluation(
-            held_out=held_out_scores(validation, data.validation, data.task),
+            held_out=held_out,
             truth=truth,
             oracle_truth=truth if is_best else truth_scores(test, data, best),
             identified=validation.latents if changing is None else validation.latents[:, changing],
             warning=warning,
+            predicted=predicted,
+            sample=partial(sample_latents, data, validation.latents, test.latents),
         )
 
-    def _outputs(
-        self, rows: StackedRows, *functions: Callable[[Tensor, Domains], Tensor | None]
-    ) -> list[Outputs]:
+    def _outputs(self, rows: StackedRows, *functions: Function) -> list[Outputs]:
         stack = self._model.stack
-        latents, *others = (self._apply(each, rows, stack.shape.domains) for each in functions)
+        latents, *others = apply(functions, rows, stack.shape.domains)
         assert latents is not None
         return [
             Outputs(latents[member], *(None if part is None else part[member] for part in others))
             for member in range(stack.size)
         ]
 
-    @staticmethod
-    def _apply(
-        function: Callable[[Tensor, Domains], Tensor | None], rows: StackedRows, domains: int
-    ) -> Array | None:
-        parts = []
-        for chunk in rows.chunks(domains):
-            part = function(*chunk)
-            if part is None:
-                return None
-            parts.append(part.cpu().numpy())
-        return np.concatenate(parts, axis=1)
+    def _neighbours(self, data: Dataset) -> Array | None:
+        """Pairs of target rows whose inputs are near. A fine-tuned backbone has no fixed inputs."""
+        if id(data) not in self._pairs and not data.images and np.isfinite(data.test.x).all():
+            self._pairs[id(data)] = neighbour_pairs(data.test.x[-data.test.sizes[-1] :])
+        return self._pairs.get(id(data))
+
+
+def apply(functions: Sequence[Function], rows: StackedRows, domains: int) -> list[Array | None]:
+    """Each function's outputs on all rows, in one pass over them."""
+    parts: list[list[Array]] = [[] for _ in functions]
+    for chunk in rows.chunks(domains):
+        for function, found in zip(functions, parts, strict=True):
+            if (part := function(*chunk)) is not None:
+                found.append(part.cpu().numpy())
+    return [np.concatenate(found, axis=1) if found else None for found in parts]

@@ -1,17 +1,23 @@
 """Follows one run through its checkpoints: which restart leads, and what each rule picks."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from safetensors.torch import save
 from torch import Tensor
 
+from study.core.data import Dataset
 from study.core.events import Metrics, Outcome
-from study.core.records import FORMAT, Status
+from study.core.predictions import Predicted, Predictions
+from study.core.records import Status
+from study.core.samples import Sample
 from study.core.selection import LAST, RULES, Rule
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.metrics.identifiability import agreement
 from study.training.evaluation import Evaluation
+from study.training.inputs import stored_inputs
 
 Weights = dict[str, Tensor]
 _RESTART_RULES = {**RULES, "agreement": Rule(("agreement",), "the restart most like the others")}
@@ -28,14 +34,18 @@ class _Pick:
 class Ledger:
     """The record of the run at position `run`, whose restarts are the stack's `members`."""
 
-    def __init__(self, run: int, settings: Settings, first_member: int, ranks: bool) -> None:
+    def __init__(self, run: int, settings: Settings, first_member: int, data: Dataset) -> None:
         self.run = run
         self.members = range(first_member, first_member + restarts_of(settings))
         restart_by = settings.restart_by if isinstance(settings, TrainingSettings) else LAST
         self._restart_rule = _RESTART_RULES[restart_by]
-        self._ranks = ranks
+        self._ranks = data.shape.domains > 1
+        self._data = data
+        self._predicted: list[Predicted] = []
         self._picks: dict[str, _Pick] = {}
         self._lost = 0
+        self._sample: Callable[[], Sample] | None = None
+        self.curve: list[Metrics] = []
 
     def record(
         self,
@@ -61,6 +71,8 @@ class Ledger:
         # Label-free choices are made on `known`, which holds no score that reads the truth.
         leader = max(alive, key=lambda member: self._restart_rule.merit(known[member]) or 0.0)
         metrics, weights = known[leader] | alive[leader].truth, weights_of(leader)
+        if (predicted := alive[leader].predicted) is not None:
+            self._predicted.append(Predicted(metrics=metrics, classes=predicted.tolist()))
         for name, rule in RULES.items():
             if not rule.reads_truth:
                 self._offer(name, rule.merit(known[leader]), metrics, alive[leader], weights)
@@ -68,23 +80,55 @@ class Ledger:
             for member, each in alive.items():
                 for truth in (each.truth, each.oracle_truth):
                     self._offer(name, rule.merit(truth), known[member] | truth, each, None)
+        self.curve.append(metrics)
+        self._sample = alive[leader].sample
         return metrics
 
-    def outcome(self) -> Outcome:
-        stored = {
-            int(pick.metrics["step"]): pick.weights
-            for pick in self._picks.values()
-            if pick.weights is not None
+    def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
+        """What has been recorded, as JSON values, and the picked weights by step."""
+        values = {
+            "picks": {
+                name: vars(pick) | {"weights": bool(pick.weights)}
+                for name, pick in self._picks.items()
+            },
+            "predicted": [each.model_dump() for each in self._predicted],
+            "curve": self.curve,
         }
+        return values, {str(step): each for step, each in self._stored().items()}
+
+    def restore(self, values: dict[str, Any], weights: Mapping[str, Weights]) -> None:
+        self.curve = values["curve"]
+        self._predicted = [Predicted(**each) for each in values["predicted"]]
+        for name, pick in values["picks"].items():
+            stored = weights[str(int(pick["metrics"]["step"]))] if pick["weights"] else None
+            self._picks[name] = _Pick(**pick | {"weights": stored})
+
+    def _stored(self) -> dict[int, Weights]:
+        picks = self._picks.values()
+        return {int(pick.metrics["step"]): pick.weights for pick in picks if pick.weights}
+
+    def outcome(self) -> Outcome:
+        stored = self._stored()
         notes = [pick.warning for pick in self._picks.values() if pick.weights and pick.warning]
         if self._lost:
             notes.append(f"{self._lost} of {len(self.members)} restarts diverged.")
+        data = self._data
+        tensors, about = stored_inputs(data)
+        predictions = Predictions(
+            names=list(data.classes),
+            rows=list(map(str, data.target_rows)),
+            target=hashlib.sha256(data.test.x.tobytes()).hexdigest()[:16],
+            checkpoints=self._predicted,
+        )
         return Outcome(
             self.run,
             Status.FINISHED,
             selected={name: pick.metrics for name, pick in self._picks.items()},
-            weights={step: save(each, {"format": str(FORMAT)}) for step, each in stored.items()},
+            weights={step: save(each | tensors, about) for step, each in stored.items()},
             note=" ".join(dict.fromkeys(notes)),
+            predictions=predictions if self._predicted else None,
+            sample=self._sample() if self._sample else None,
+            curve=self.curve,
         )
 
     def _offer(

@@ -1,7 +1,7 @@
 """AdamW and Nesterov SGD with a learning rate, weight decay and clipping per run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,7 @@ class Optimizer:
     """Takes the steps that torch.optim would take for each run alone.
 
     The parameters become views of one (runs, values) buffer, so a step is a few operations
-    however many layers there are.
+    however many layers there are. `factors` scale the learning rate of each parameter.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Optimizer:
         settings: TrainingSettings,
         lr: Tensor,
         weight_decay: Tensor,
+        factors: Sequence[float] = (),
     ) -> None:
         self._parameters = parameters
         self._settings = settings
@@ -48,6 +49,9 @@ class Optimizer:
         sizes = [parameter.numel() // len(lr) for parameter in parameters]
         for parameter, values in zip(parameters, self._values.split(sizes, dim=1), strict=True):
             parameter.data = values.view(parameter.shape)
+        if set(factors) - {1}:
+            repeats = torch.tensor(sizes, device=lr.device)
+            self._lr = self._lr * lr.new_tensor(factors).repeat_interleave(repeats)
         self._first = torch.zeros_like(self._values)
         self._second = torch.zeros_like(self._values)
         self._steps = 0
@@ -65,6 +69,16 @@ class Optimizer:
             self._sgd(gradient, lr)
         else:
             self._adamw(gradient, lr)
+
+    def state(self, run: int) -> dict[str, Tensor]:
+        moments = {"first": self._first[run], "second": self._second[run]}
+        return moments if self._settings.optimizer == "adamw" else {"first": moments["first"]}
+
+    def restore(self, states: Sequence[Mapping[str, Tensor]], steps: int) -> None:
+        self._steps = steps
+        for run, state in enumerate(states):
+            for name, values in self.state(run).items():
+                values.copy_(state[name])
 
     def finite(self) -> Tensor:
         """Whether each run's parameters are all finite, (runs,)."""

@@ -1,12 +1,13 @@
-"""Turns one member's outputs into metrics. Label-free scores are given no test data."""
+"""Turns one member's outputs into metrics. Label-free scores are given no truth."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
-from study.core.data import Array, Dataset, Rows, Task
+from study.core.data import UNKNOWN, Array, Dataset, Rows, Task
 from study.core.events import Metrics
-from study.metrics import identifiability, prediction
+from study.metrics import identifiability, prediction, target
 from study.metrics.correlation import match
 
 
@@ -37,6 +38,17 @@ def held_out_scores(outputs: Outputs, rows: Rows, task: Task) -> Metrics:
     return scores
 
 
+def target_scores(logits: Array, source_labels: Array, neighbours: Array | None) -> Metrics:
+    """What selection may use of the predictions on the target."""
+    p = softmax(logits.astype(np.float64), axis=1)
+    scores = {
+        "information": target.information(p),
+        "nuclear_norm": target.nuclear_norm(p),
+        "variety": target.variety(p, source_labels),
+    }
+    return scores | ({} if neighbours is None else {"smoothness": target.smoothness(p, neighbours)})
+
+
 def truth_scores(outputs: Outputs, data: Dataset, changing: Array | None) -> Metrics:
     """What reads target labels or true latents. `changing` lists the components taken as z_s."""
     scores = {}
@@ -47,8 +59,8 @@ def truth_scores(outputs: Outputs, data: Dataset, changing: Array | None) -> Met
         elif data.task == "binary":
             scores["label_accuracy"] = prediction.label_accuracy(predictions, y)
         elif data.has_target:
-            target = slice(-data.test.sizes[-1], None)
-            scores["target_accuracy"] = prediction.accuracy(predictions[target], y[target])
+            scored = (data.test.domain == data.shape.sources) & (y != UNKNOWN)
+            scores["target_accuracy"] = prediction.accuracy(predictions[scored], y[scored])
     if data.latents is None:
         return scores
     if changing is None or not data.latents.n_s:

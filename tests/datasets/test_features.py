@@ -36,7 +36,7 @@ def folder(tmp_path):
 def test_surf_features_give_the_published_nearest_neighbour_figures(public_data):
     path = public_data("office_caltech10_surf")
     kind = Features(path=path, row_norm="l1", scale="per_domain", target="webcam")
-    domains = {name.split("_")[0]: each for name, each in kind.prepared(kind.read(), 0).items()}
+    domains = {name.split("_")[0]: each for name, each in kind.prepared(kind.read(), 0)[0].items()}
     accuracy = {
         (a, b): 100 * KNeighborsClassifier(1).fit(source.x, source.y).score(target.x, target.y)
         for (a, source), (b, target) in permutations(domains.items(), 2)
@@ -59,7 +59,7 @@ def test_every_format_gives_the_same_data(folder, write):
 
 
 def test_a_constant_column_and_a_class_that_no_source_has(folder):
-    np.savez(folder / "b", x=np.c_[X[:, :4], np.ones(30)], y=Y + 1)
+    np.savez(folder / "b", x=np.c_[X[:, :4], np.ones(30)], y=np.array([1, 2, 7])[Y])
     data = build(folder)
     assert np.isfinite(data.train.x).all()
     assert data.outputs == 3

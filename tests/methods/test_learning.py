@@ -1,9 +1,9 @@
 """Each method beats the same model untrained, and a floor that an untrained one does not reach."""
 
 import pytest
-from engine_support import job, scores, train
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from engine_support import job, scores, train
 from study import methods
 from study.core.records import Status
 from study.datasets.domain_shift import DomainShift
@@ -34,6 +34,10 @@ CASES = {
     "erm_ica": ("erm_ica", TASKS, {"steps": 300}, "mcc", 0.93),
     "erm_ica whitened": ("erm_ica", TASKS, {"steps": 300, "whiten": True, "lr": 0.3}, "mcc", 0.95),
     "erm_ica on domains": ("erm_ica", DIGITS, SMALL | {"latents": 12}, "source_accuracy", 0.9),
+    **{
+        kind: (kind, DIGITS, SMALL, "target_accuracy", 0.7)
+        for kind in ("dann", "dann_bsp", "dan", "mcd", "m3sda")
+    },
     "ic_erm": ("ic_erm", TASKS, {"steps": 1000}, "mcc", 0.9),
     "ic_erm with one task": ("ic_erm", SINGLE, {"steps": 500}, "mcc", 0.9),
 }

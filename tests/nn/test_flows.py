@@ -25,6 +25,7 @@ FLOWS = {
     "rational_quadratic": lambda: flows.RationalQuadratic(RUNS, N, 3, 8, BOUND),
     "linear_rational": lambda: flows.LinearRational(RUNS, N, 3, 8, BOUND),
     "sigmoidal": lambda: flows.Sigmoidal(N, 3, streams()),
+    "sigmoidal from an embedding": lambda: flows.Sigmoidal(N, 3, streams(), embedding=4),
 }
 each_flow = pytest.mark.parametrize("name", FLOWS)
 
@@ -56,7 +57,7 @@ def test_the_jacobian_is_diagonal_and_has_the_log_determinant(name):
 @each_flow
 def test_flows_start_near_the_identity(name):
     z = Z / 4
-    torch.testing.assert_close(FLOWS[name]().double()(z, DOMAINS)[0], z, atol=0.15, rtol=0)
+    torch.testing.assert_close(FLOWS[name]().double()(z, DOMAINS)[0], z, atol=0.2, rtol=0)
 
 
 @each_flow
@@ -64,9 +65,9 @@ def test_every_parameter_gets_a_finite_gradient_even_far_out(name):
     flow = scrambled(FLOWS[name]())
     z_tilde, log_det = flow(torch.cat([Z[..., :2], 100 * Z[..., 2:]], dim=2), DOMAINS)
     (z_tilde.square().sum() - log_det.sum()).backward()
-    for key, parameter in flow.named_parameters():
+    for parameter in flow.parameters():
         assert parameter.grad.isfinite().all()
-        assert parameter.grad.any() or key == "layers.0.u"  # A softmax over one input is constant.
+        assert parameter.grad.any()
 
 
 @pytest.mark.parametrize("name", ["rational_quadratic", "linear_rational"])

@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from study.core.settings import TrainingSettings
+from study.datasets.multitask import Multitask
 from study.training.evaluation import Evaluation
 from study.training.ledger import Ledger
 
+DATA = Multitask(latents=2, samples=100).build({}, 0)
 LATENTS = np.random.default_rng(0).normal(size=(200, 2))
 MIXED = LATENTS @ np.array([[1, 1], [1, -1]])
 
@@ -15,7 +17,7 @@ def evaluation(loss, mcc, latents=LATENTS):
 
 
 def outcome(checkpoints, **settings):
-    ledger = Ledger(0, TrainingSettings(steps=9, batch_size=2, lr=1, **settings), 0, ranks=False)
+    ledger = Ledger(0, TrainingSettings(steps=9, batch_size=2, lr=1, **settings), 0, DATA)
     for step, evaluations in enumerate(checkpoints, 1):
         terms = {member: {} for member in evaluations}
         ledger.record(step, evaluations, terms, lambda member: {"w": torch.tensor([member])})

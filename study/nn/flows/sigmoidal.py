@@ -11,50 +11,62 @@ from study.nn.flows.base import Flow
 from study.nn.streams import Streams
 
 _UNITS = 16
+_UNIT_SLOPE = math.log(math.e - 1)
+_SIZES = ((1, _UNITS), (_UNITS, 1))
 
 
 class Sigmoidal(Flow):
-    """Two layers of 16 units for each component. It starts near the identity."""
+    """Two layers of 16 units for each component. It starts near the identity.
 
-    def __init__(self, n: int, domains: int, weights: Streams) -> None:
+    Each domain's weights are free or, with an `embedding` size, a linear map of its embedding.
+    """
+
+    def __init__(self, n: int, domains: int, weights: Streams, embedding: int = 0) -> None:
         super().__init__()
-        sizes = ((1, _UNITS), (_UNITS, 1))
-        self.layers = nn.ModuleList(_Layer((domains, n), *size, weights) for size in sizes)
+        self.n = n
+        self.shapes = [
+            shape
+            for inputs, outputs in _SIZES
+            for shape in ((_UNITS, inputs), (_UNITS, 1), (_UNITS, 1), (outputs, _UNITS))
+        ]
+        count = n * sum(map(math.prod, self.shapes))
+        self.table = nn.Parameter(0.1 * weights.normal(embedding or domains, count))
+        self.embedding = None
+        if embedding:
+            self.embedding = nn.Parameter(weights.normal(domains, embedding) / embedding**0.5)
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        table = self.table if self.embedding is None else self.embedding @ self.table
+        parts = table.unflatten(2, (self.n, -1)).split([*map(math.prod, self.shapes)], dim=3)
+        u_1, a_1, b_1, w_1, u_2, a_2, b_2, w_2 = (
+            part.unflatten(3, shape) for part, shape in zip(parts, self.shapes, strict=True)
+        )
+        layers = [
+            (u.softmax(4), F.softplus(a + _UNIT_SLOPE), b, w.softmax(4))
+            for u, a, b, w in ((u_1, a_1, b_1, w_1), (u_2, a_2, b_2, w_2))
+        ]
         values, log_slopes = [], []
         for domain, h in enumerate(z.mT.unsqueeze(2).split(domains.sizes, dim=3)):
             log_slope = torch.zeros_like(h)
-            for layer in self.layers:
-                h, log_slope = layer(h, log_slope, domain)
+            for layer in layers:
+                h, log_slope = _layer(h, log_slope, *(each[:, domain] for each in layer))
             values.append(h)
             log_slopes.append(log_slope)
         return torch.cat(values, 3).squeeze(2).mT, torch.cat(log_slopes, 3).sum((1, 2))
 
 
-class _Layer(nn.Module):
+def _layer(
+    h: Tensor, log_slope: Tensor, u: Tensor, a: Tensor, b: Tensor, w: Tensor
+) -> tuple[Tensor, Tensor]:
     """h ↦ logit(W σ(a ⊙ U h + b)), where a > 0 and the rows of U and W sum to one.
 
     h is (runs, n, inputs, rows), and log ∂h/∂z is carried along beside it.
     """
-
-    def __init__(
-        self, copies: tuple[int, int], inputs: int, outputs: int, weights: Streams
-    ) -> None:
-        super().__init__()
-        self.u = nn.Parameter(0.1 * weights.normal(*copies, _UNITS, inputs))
-        self.b = nn.Parameter(0.1 * weights.normal(*copies, _UNITS, 1))
-        self.a = nn.Parameter(torch.full_like(self.b, math.log(math.e - 1)))
-        self.w = nn.Parameter(0.1 * weights.normal(*copies, outputs, _UNITS))
-
-    def forward(self, h: Tensor, log_slope: Tensor, domain: int) -> tuple[Tensor, Tensor]:
-        u, w = self.u[:, domain].softmax(3), self.w[:, domain].softmax(3)
-        a = F.softplus(self.a[:, domain])
-        inner = a * (u @ h) + self.b[:, domain]
-        log_on, log_off = F.logsigmoid(inner), F.logsigmoid(-inner)
-        on, off = _log_matmul(w, log_on), _log_matmul(w, log_off)
-        log_slope = _log_matmul(w, log_on + log_off + a.log() + _log_matmul(u, log_slope))
-        return on - off, log_slope - on - off
+    inner = a * (u @ h) + b
+    log_on, log_off = F.logsigmoid(inner), F.logsigmoid(-inner)
+    on, off = _log_matmul(w, log_on), _log_matmul(w, log_off)
+    log_slope = _log_matmul(w, log_on + log_off + a.log() + _log_matmul(u, log_slope))
+    return on - off, log_slope - on - off
 
 
 def _log_matmul(matrix: Tensor, logs: Tensor) -> Tensor:

@@ -1,0 +1,85 @@
+"""What the representations look like, at the last checkpoint of each method's first seed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from study.core.records import run_name
+from study.core.samples import SAMPLE, Sample
+from study_analysis.document import Picture
+from study_analysis.figures.style import COLOURS, legend, panels, picture
+from study_analysis.layouts import Tabulator
+from study_analysis.tables import grouped
+
+_MOST_METHODS, _MOST_LATENTS = 6, 5
+
+
+def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
+    """Each method is shown in its last cell, which no score has chosen."""
+    samples = {}
+    finished = [each for each in tabulator.results if each.records]
+    for *_, last in list(grouped(finished, ["label"]).values())[:_MOST_METHODS]:
+        seed, record = next(iter(last.records.items()))
+        if content := last.study.store.artifact(record, SAMPLE):
+            samples[last.cell.label] = (
+                run_name(last.cell.label, last.cell.axes, seed),
+                Sample.unpack(content),
+            )
+    for number, (name, sample) in enumerate(samples.values(), 1):
+        if sample.true is not None and number <= 2:
+            yield _against_truth(f"latents-{number}", name, sample)
+    if embedded := {label: each for label, each in samples.items() if each[1].is_target.any()}:
+        yield _tsne(embedded)
+
+
+def _against_truth(file: str, name: str, sample: Sample) -> Picture:
+    assert sample.true is not None
+    count = min(_MOST_LATENTS, sample.true.shape[1], sample.estimated.shape[1])
+    true, estimated = sample.true[:, -count:], sample.estimated[:, -count:]
+    figure, axes = panels(count**2, count, (1.0, 0.95), sharex="col", sharey="row")
+    colours = np.array(COLOURS)[sample.domain % len(COLOURS)]
+    for (i, j), ax in zip(np.ndindex(count, count), axes, strict=True):
+        ax.scatter(true[:, j], estimated[:, i], s=1.5, c=colours, linewidths=0, rasterized=True)
+        ax.set(
+            xticks=[], yticks=[], xlabel=sample.names[-count:][j], ylabel=sample.names[-count:][i]
+        )
+        ax.label_outer()
+    figure.supxlabel("true", fontsize=8)
+    figure.supylabel("estimated", fontsize=8)
+    caption = (
+        f"True against estimated latents of {name}, coloured by domain. The estimates are put in "
+        "the order that matches the truth best. An identified component is a curve on the diagonal."
+    )
+    return picture(figure, file, caption)
+
+
+def _tsne(samples: dict[str, tuple[str, Sample]]) -> Picture:
+    from sklearn.manifold import TSNE
+
+    figure, axes = panels(len(samples), size=(2.3, 2.2))
+    for ax, (label, (_, sample)) in zip(axes, samples.items(), strict=True):
+        values = sample.estimated[:: 1 + len(sample.estimated) // 400].astype(np.float32)
+        is_target = sample.is_target[:: 1 + len(sample.estimated) // 400]
+        points = np.zeros((len(values), 2))
+        if np.ptp(values, axis=0).any():
+            perplexity = min(30, len(values) / 4)
+            tsne = TSNE(
+                perplexity=perplexity, max_iter=350, init="random", random_state=0, angle=0.8
+            )
+            points = tsne.fit_transform(values)
+        for i, (name, marker) in enumerate([("sources", "o"), ("target", "^")]):
+            ax.scatter(
+                points[is_target == i, 0],
+                points[is_target == i, 1],
+                s=7,
+                c=COLOURS[i],
+                marker=marker,
+                linewidths=0,
+                alpha=0.7,
+                gid=name,
+            )
+        ax.set(title=label, xticks=[], yticks=[])
+        ax.spines[:].set_visible(False)
+    legend(figure, axes)
+    runs = "; ".join(name for name, _ in samples.values())
+    return picture(figure, "t-sne", f"t-SNE of held-out source rows and target rows, for {runs}.")

@@ -1,0 +1,131 @@
+"""Training curves, what the label-free scores are worth, and how searches went."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from study.core.records import run_name
+from study.core.selection import LAST, objective
+from study_analysis import names
+from study_analysis.document import Picture
+from study_analysis.figures.style import COLOURS, legend, look, panels, picture, symbol
+from study_analysis.layouts import Tabulator
+from study_analysis.tables import grouped
+
+_LABEL_FREE = ("source_accuracy", "information", "nuclear_norm", "smoothness")
+_MOST_METHODS, _MOST_SEEDS, _MOST_POINTS, _MOST_SEARCHES = 8, 3, 1500, 4
+
+
+def curves(tabulator: Tabulator) -> Iterator[Picture]:
+    finished = [each for each in tabulator.results if each.by_seed]
+    cells = [part[-1] for part in grouped(finished, ["label"]).values()][:_MOST_METHODS]
+    metrics = [tabulator.headline()[0], "validation_loss"]
+    figure, axes = panels(len(metrics), size=(3.0, 2.2))
+    for ax, metric in zip(axes, metrics, strict=True):
+        for i, cell in enumerate(cells):
+            for record in list(cell.records.values())[:_MOST_SEEDS]:
+                if len(curve := cell.study.store.curve(record, metric)) > 1:
+                    values = names.scale(metric) * np.array(list(curve.values()))
+                    ax.plot(list(curve), values, alpha=0.8, ms=2.5, gid=cell.cell.label, **look(i))
+        ax.set(xlabel="step", ylabel=names.title(metric).replace("_", " "))
+    if axes[0].lines:
+        legend(figure, axes)
+        place = run_name(
+            "", {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}, 0
+        )
+        where = place.removesuffix("seed=0").strip()
+        caption = f"Training curves of up to {_MOST_SEEDS} seeds, in each method's last cell"
+        yield picture(figure, "curves", f"{caption} ({where})." if where else f"{caption}.")
+
+
+def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
+    rows = [
+        record.selected[LAST] | {"label": each.cell.label, "data": i}
+        for i, part in enumerate(
+            grouped(tabulator.results, ["study", *tabulator.across()]).values()
+        )
+        for each in part
+        for record in each.records.values()
+        if "target_accuracy" in record.selected[LAST]
+    ]
+    if len(rows) < 6:
+        return
+    runs = pd.DataFrame(rows)
+    scores = [name for name in _LABEL_FREE if name in runs]
+    figure, axes = panels(len(scores), 4, (1.9, 2.0), sharey=True)
+    for ax, score in zip(axes, scores, strict=True):
+        for i, (label, part) in enumerate(
+            runs[:: 1 + len(runs) // _MOST_POINTS].groupby("label", sort=False)
+        ):
+            ax.plot(
+                part[score],
+                100 * part.target_accuracy,
+                ls="",
+                ms=3,
+                alpha=0.7,
+                gid=label,
+                **look(i),
+            )
+        ranks = runs.groupby("data")[[score, "target_accuracy"]].rank(pct=True)
+        within = ranks.corr().iloc[0, 1]
+        ax.set(
+            xlabel=score.replace("_", " "), title="" if np.isnan(within) else f"ρ = {within:.2f}"
+        )
+    axes[0].set_ylabel(names.title("target_accuracy"))
+    legend(figure, axes)
+    caption = (
+        "Each label-free score against target accuracy, one point per run at its last checkpoint. "
+        "ρ is the rank correlation within the columns of the main table."
+    )
+    yield picture(figure, "selection-scores", caption)
+
+
+def searches(tabulator: Tabulator, trials: pd.DataFrame) -> Iterator[Picture]:
+    parts = list(trials.groupby("cell")) if len(trials) else []
+    for number, (position, part) in enumerate(parts[:_MOST_SEARCHES], 1):
+        result, done = tabulator.results[position], part[part.objective.notna()]
+        if not result.by_seed or done.empty:
+            continue
+        metrics = next(iter(result.by_seed.values()))
+        rule, values = objective(tabulator.rule, metrics), done.objective.astype(float)
+        figure, (history, importance) = panels(2, size=(3.0, 2.2))
+        history.plot(done.trial, rule.sign * values, ls="", gid="finished", **look(0))
+        history.step(
+            done.trial,
+            rule.sign * values.cummax(),
+            where="post",
+            color=COLOURS[1],
+            gid="best so far",
+        )
+        if len(out := part.trial[part.objective.isna()]):
+            on_axis = history.get_xaxis_transform()
+            history.plot(
+                out,
+                [0.02] * len(out),
+                "|",
+                color="grey",
+                transform=on_axis,
+                gid="pruned or diverged",
+            )
+        history.set(xlabel="trial", ylabel=str(rule.metric(metrics)).replace("_", " "))
+        shares = _importances(done[list(result.tuned)], values).sort_values()
+        importance.barh(
+            [symbol(names.short(key)) for key in shares.index], shares, 0.6, color=COLOURS[0]
+        )
+        importance.set(xlabel="importance", xlim=(0, 1))
+        legend(figure, [history])
+        name = run_name(result.cell.label, result.cell.axes, 0).removesuffix(" seed=0")
+        caption = (
+            f"The search of {name}. Importance is each setting's share of the variance that a "
+            f"random forest explains among the {len(done)} finished trials."
+        )
+        yield picture(figure, f"search-{number}", caption)
+
+
+def _importances(settings: pd.DataFrame, values: pd.Series) -> pd.Series:
+    from sklearn.ensemble import RandomForestRegressor
+
+    ranks = settings.infer_objects().apply(lambda column: pd.factorize(column, sort=True)[0])
+    forest = RandomForestRegressor(64, random_state=0).fit(ranks, values)
+    return pd.Series(forest.feature_importances_, settings.columns)

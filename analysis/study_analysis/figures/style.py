@@ -1,0 +1,70 @@
+"""One look for all figures, in Okabe and Ito's colours, which the colour-blind can tell apart."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from study_analysis.document import Picture
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_MARKERS = "os^DvPX*<>"
+_SYMBOLS = {"alpha_1": "α₁", "alpha_2": "α₂", "beta": "β"}
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def look(position: int) -> dict[str, Any]:
+    return {"color": COLOURS[position % len(COLOURS)], "marker": _MARKERS[position % len(_MARKERS)]}
+
+
+def symbol(name: str) -> str:
+    return _SYMBOLS.get(name, name)
+
+
+def panels(
+    count: int, across: int = 3, size: tuple[float, float] = (2.5, 2.2), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    across = min(count, across)
+    down = -(-count // across)
+    figure = Figure((max(3.6, size[0] * across), size[1] * down + 0.35), layout="constrained")
+    axes = list(figure.subplots(down, across, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    """One legend under all panels."""
+    entries = {str(a.get_gid()): a for ax in axes for a in ax.get_children() if a.get_gid()}
+    across = max(1, int(figure.get_figwidth() * 12 / (max(map(len, entries), default=0) + 5)))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=across)
+
+
+def picture(figure: Figure, name: str, caption: str) -> Picture:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=170)
+    figure.set_layout_engine("none")
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(name, caption, png.getvalue(), pdf.getvalue())

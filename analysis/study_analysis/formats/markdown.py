@@ -1,0 +1,42 @@
+"""report.md."""
+
+import re
+
+from study_analysis.document import Document
+from study_analysis.tables import Table
+
+_SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
+_MARKS = {"": "{}", "best": "**{}**", "tied": "*{}*"}
+
+
+def escape(text: str) -> str:
+    """An underscore inside a word, as in alpha_2, means nothing to Markdown and is left alone."""
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def table_markdown(table: Table) -> str:
+    rule = [":--" if i < table.stubs else "--:" for i in range(len(table.header))]
+    body = [
+        [
+            *map(escape, row.stubs),
+            *(_MARKS[each.mark].format(escape(each.text)) for each in row.entries),
+        ]
+        for row in table.rows
+    ]
+    lines = "\n".join(
+        f"| {' | '.join(line)} |" for line in (map(escape, table.header), rule, *body)
+    )
+    caption = f"{table.caption} {table.legend.format(best='Bold', tied='Italic')}"
+    return f"### {escape(table.title)}\n\n{lines}\n\n{escape(caption)}"
+
+
+def report_markdown(document: Document) -> str:
+    parts = [f"# {escape(document.title)}", escape(document.summary)]
+    for lines in filter(None, (document.findings, document.notes)):
+        parts.append("\n".join(f"- {escape(line)}" for line in lines))
+    for section in document.sections:
+        parts += [f"## {section.heading}", *map(table_markdown, section.tables)]
+        parts += [
+            f"![{p.name}](figures/{p.name}.png)\n\n{escape(p.caption)}" for p in section.pictures
+        ]
+    return "\n\n".join(parts) + "\n"

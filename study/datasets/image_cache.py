@@ -1,0 +1,58 @@
+"""What has been computed from each image, kept in the user's cache folder."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from study.core.errors import StoreError
+from study.core.tasks import in_batches
+
+_FORMAT = 1
+_BATCH = 32
+_SCHEMA = "CREATE TABLE IF NOT EXISTS images (digest TEXT PRIMARY KEY, value BLOB NOT NULL)"
+
+
+def cached(
+    recipe: str,
+    description: str,
+    digests: Sequence[str],
+    compute: Callable[[Sequence[int]], Sequence[bytes]],
+) -> Iterator[bytes]:
+    """The value of each image in turn. `compute` gets the positions of some that are not cached.
+
+    Each batch is committed on its own, so an interruption loses one at most. Processes take turns
+    batch by batch, and none computes what another has.
+    """
+    with _database(recipe) as (database, lock):
+
+        def find(position: int) -> bytes | None:
+            query = "SELECT value FROM images WHERE digest = ?"
+            row = database.execute(query, (digests[position],)).fetchone()
+            return row and row[0]
+
+        missing = [i for i in range(len(digests)) if find(i) is None]
+        for batch in in_batches(description, missing, _BATCH):
+            with lock, database:
+                if still := [i for i in batch if find(i) is None]:
+                    rows = zip((digests[i] for i in still), compute(still), strict=True)
+                    database.executemany("INSERT OR IGNORE INTO images VALUES (?, ?)", rows)
+        for position in range(len(digests)):
+            yield find(position) or b""
+
+
+@contextmanager
+def _database(recipe: str) -> Iterator[tuple[sqlite3.Connection, FileLock]]:
+    path = user_cache_path("latent-study") / f"images-{_FORMAT}-{recipe}.db"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=600)) as database:
+            database.execute(_SCHEMA)
+            yield database, FileLock(path.with_suffix(".lock"))
+    except (sqlite3.Error, OSError) as error:
+        raise StoreError(
+            f"The cache {path} cannot be used: {error}. Free some space, delete the file, or set "
+            "XDG_CACHE_HOME to another folder."
+        ) from error

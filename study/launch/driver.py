@@ -1,0 +1,69 @@
+"""Runs a planned study to its end, on this machine or on a cluster."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from study.core.errors import InputError
+from study.core.snapshots import Snapshots
+from study.core.workspace import Workspace
+from study.launch.board import StudyProgress
+from study.launch.environment import DRIVER, environment, interruptible
+from study.launch.local import local_ray
+from study.launch.schedule import Schedule
+from study.planning.outline import Outline, outline
+from study.planning.plan import Plan
+from study.planning.stacks import allocate
+from study.tracking.recorder import recording
+from study_analysis.store import store_errors
+
+
+def drive(
+    plan: Plan,
+    workspace: Workspace,
+    address: str | None,
+    on_start: Callable[[Outline], None] | None,
+    on_progress: Callable[[StudyProgress], None] | None,
+) -> None:
+    """Ctrl-C and SIGTERM stop Ray, close the open MLflow runs and raise `KeyboardInterrupt`."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        raise InputError("This process already uses Ray. Call ray.shutdown() first.")
+    # `ray job submit` names its cluster in this way.
+    address = address or os.environ.get("RAY_ADDRESS", "local")
+    with ExitStack() as exits, ExitStack() as session:
+        exits.enter_context(interruptible())
+        exits.enter_context(environment(DRIVER))
+        slots = None
+        if address == "local":
+            allocation = allocate(plan.spec)
+        else:
+            from study.launch import cluster
+
+            allocation = session.enter_context(cluster.joined(address, plan))
+            slots = partial(cluster.slots, allocation)
+
+        recorder = exits.enter_context(recording(workspace, plan.spec.name))
+        snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
+        with store_errors():
+            earlier = recorder.writer.manifest()
+            schedule = Schedule(plan, allocation, recorder, snapshots, on_progress)
+        waiting = [each.runs for each in schedule.queue]
+        if on_start:
+            on_start(outline(plan, allocation, waiting, schedule.runs_left, earlier))
+        if schedule.finished:
+            return
+        needed = [
+            *(run.configuration for runs in waiting for run in runs),
+            *(s.first for s in plan.spaces),
+        ]
+        for data in {id(each.data): each.data for each in needed}.values():
+            data.gathered(allocation.gpus > 0)
+        if address == "local":
+            session.enter_context(local_ray(allocation))
+
+        from study.launch.tuner import tune_stacks
+
+        with interruptible():
+            tune_stacks(schedule, slots)

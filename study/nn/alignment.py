@@ -1,0 +1,49 @@
+"""Measures of how far apart two domains' features are. Each gives one value per run."""
+
+import torch
+from torch import Tensor
+
+_BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
+_POWER_STEPS = 6
+
+
+def reverse_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
+    """x, through which gradients go back multiplied by −factor."""
+    fixed = x.detach()
+    return fixed + factor * (fixed - x)
+
+
+def mmd(source: Tensor, target: Tensor) -> Tensor:
+    """The unbiased squared maximum mean discrepancy, under five Gaussian kernels whose bandwidths
+    are set about the batch's mean squared distance."""
+    n, m = source.shape[1], target.shape[1]
+    z = torch.cat([source, target], dim=1)
+    norms = z.square().sum(2, keepdim=True)
+    distances = (norms + norms.mT - 2 * z @ z.mT).clamp(min=0)
+    scaled = distances / (distances.detach().mean((1, 2), keepdim=True) + 1e-12)
+    weights = z.new_full((n + m, n + m), -1 / (n * m))
+    weights[:n, :n], weights[n:, n:] = 1 / (n * (n - 1)), 1 / (m * (m - 1))
+    weights.fill_diagonal_(0)
+    kernel = torch.stack([(-scaled / bandwidth).exp() for bandwidth in _BANDWIDTHS]).sum(0)
+    return (kernel * weights).sum((1, 2))
+
+
+def top_singular_square(z: Tensor) -> Tensor:
+    """σ₁² of each run's (rows, features). Unlike an SVD, power iteration survives a NaN run."""
+    with torch.no_grad():
+        power = z.mT @ z
+        for _ in range(_POWER_STEPS):
+            power = power / (power.abs().amax((1, 2), keepdim=True) + 1e-30)
+            power = power @ power
+        projector = power / (power.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30)
+    return (z * (z @ projector)).sum((1, 2))
+
+
+def moment_distance(sources: list[Tensor], target: Tensor) -> Tensor:
+    """Over the first two moments: the mean distance from a source to the target, plus the mean
+    distance between two sources."""
+    moments = [torch.stack([z.mean(1), z.square().mean(1)]) for z in (*sources, target)]
+    stacked = torch.stack(moments)
+    distance = ((stacked[:, None] - stacked[None]).square().sum(4) + 1e-12).sqrt().sum(2)
+    count = len(sources)
+    return distance[-1, :-1].mean(0) + distance[:-1, :-1].sum((0, 1)) / max(1, count * (count - 1))

@@ -1,0 +1,61 @@
+"""A JSON Schema of study files, from which editors complete and check keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from study import datasets, methods
+from study.core.records import Published, SearchSettings
+from study.core.selection import RULES
+from study.core.settings import Settings
+from study.planning.ranges import KINDS
+from study.planning.spec import Resources, TopLevel
+
+_SWEPT = {"$ref": "#/$defs/swept"}
+
+
+def study_schema() -> dict[str, Any]:
+    top = TopLevel.model_json_schema()
+    method_settings = {name: method.Settings for name, method in methods.KINDS.items()}
+    top["properties"] |= {
+        "data": _by_kind(datasets.KINDS),
+        "methods": {"type": "object", "additionalProperties": _by_kind(method_settings)},
+        "select": {"enum": list(RULES)},
+        "resources": Resources.model_json_schema(),
+        "search": SearchSettings.model_json_schema(),
+        "published": {"type": "array", "items": Published.model_json_schema()},
+    }
+    sweeps = {name: {"type": "array"} for name in KINDS} | {"grid": {"type": ["array", "object"]}}
+    swept = {
+        "type": "object",
+        "properties": sweeps | {"given": {"type": "string"}},
+        "additionalProperties": False,
+        "minProperties": 1,
+    }
+    about = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Study file"}
+    return top | about | {"required": ["data", "methods"], "$defs": {"swept": swept}}
+
+
+def _by_kind(kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
+    cases = [
+        {"if": {"properties": {"kind": {"const": name}}}, "then": _block(settings)}
+        for name, settings in kinds.items()
+    ]
+    kind = {"anyOf": [{"enum": list(kinds)}, {"type": "string", "pattern": ":"}, _SWEPT]}
+    return {"type": "object", "required": ["kind"], "properties": {"kind": kind}, "allOf": cases}
+
+
+def _block(settings: type[Settings]) -> dict[str, Any]:
+    """Nothing is required, since defaults depend on the data."""
+    fields = _numbers_as_text(settings.model_json_schema()["properties"])
+    properties = {name: {"anyOf": [each, _SWEPT]} for name, each in fields.items()}
+    return {"properties": properties | {"kind": {}}, "additionalProperties": False}
+
+
+def _numbers_as_text(schema: Any) -> Any:
+    """A name may be written as a number, as in `target: 60`."""
+    if isinstance(schema, list):
+        return [_numbers_as_text(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: _numbers_as_text(each) for key, each in schema.items()}
+    return inner | ({"type": ["string", "number"]} if schema.get("type") == "string" else {})

@@ -1,0 +1,140 @@
+"""The rules of stacked training, as checks that any method and kind of data can be put through."""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from safetensors.torch import load
+
+from study.core.data import Dataset, Latents
+from study.core.events import Outcome, Snapshot
+from study.core.records import Status
+from study.core.settings import Mark, TrainingSettings
+from study.methods.base import CPU
+from study.planning.configurations import Configuration
+from study.planning.plan import Plan
+from study.training.engine import Job, Limits, train_stack
+
+_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Check:
+    """`problem` is empty if the check passed, and `skipped` says why it does not apply."""
+
+    label: str
+    name: str
+    problem: str = ""
+    skipped: str = ""
+
+
+class _NotApplicable(Exception):
+    pass
+
+
+def check_plan(plan: Plan) -> Iterator[Check]:
+    """Checks each method's first cell, for a few steps, in double precision on the CPU."""
+    firsts = {space.label: space.first for space in plan.spaces}
+    for planned in plan.runs:
+        firsts.setdefault(planned.run.label, planned.configuration)
+    for label, configuration in firsts.items():
+        checker = _Checker(configuration)
+        checks: dict[str, Callable[[], str]] = {
+            "the seed alone decides the data": checker.data_repeats,
+            "the seed alone decides the result": checker.run_repeats,
+            "stacked equals alone": checker.stacked,
+            "a NaN neighbour changes nothing": checker.isolated,
+            "a resumed run ends as it would have": checker.resumes,
+            "target labels change no weight": checker.blind,
+        }
+        for name, check in checks.items():
+            try:
+                yield Check(label, name, check())
+            except _NotApplicable as reason:
+                yield Check(label, name, skipped=str(reason))
+            except Exception:
+                yield Check(label, name, traceback.format_exc(limit=-3).strip())
+
+
+class _Checker:
+    def __init__(self, configuration: Configuration) -> None:
+        self._method, self._cell = configuration.method, configuration.data
+        self._stackable = configuration.cost.stackable
+        self._settings = configuration.component.settings
+        if isinstance(self._settings, TrainingSettings):
+            self._settings = self._settings.model_copy(update={"steps": _STEPS, "checkpoints": 2})
+
+    def data_repeats(self) -> str:
+        first, again, other = (self._job(seed).data for seed in (0, 0, 1))
+        if not np.array_equal(first.train.x, again.train.x):
+            return "Two builds with one seed differ. Draw from the seed that build is given."
+        return "" if first.shape == other.shape else "The data's shape depends on the seed."
+
+    def run_repeats(self) -> str:
+        remedy = "Draw random numbers from stack.weights and stack.noise."
+        return _differs(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
+
+    def stacked(self) -> str:
+        self._needs_stack()
+        weights = {
+            n: v * 0.5
+            for n, v in self._settings
+            if n in self._settings.marked(Mark.PER_RUN) and type(v) is float
+        }
+        other = replace(self._job(1), settings=self._settings.model_copy(update=weights))
+        remedy = "Reduce within each run alone, and read per-run settings from stack.per_run."
+        return _differs(self._train([self._job(0), other])[1], self._train([other])[0], remedy)
+
+    def isolated(self) -> str:
+        self._needs_stack()
+        job = self._job(0)
+        poisoned = replace(job.data, train=replace(job.data.train, x=job.data.train.x * np.nan))
+        calm, troubled = (
+            self._train([job, job])[1],
+            self._train([replace(job, data=poisoned), job])[1],
+        )
+        return _differs(calm, troubled, "Never reduce over runs, or branch on a tensor's value.")
+
+    def resumes(self) -> str:
+        if not isinstance(self._settings, TrainingSettings):
+            raise _NotApplicable("it has no training loop")
+        job = self._job(0)
+        events = train_stack(self._method, [job], CPU, torch.float64, Limits(step=1))
+        snapshot = next(each.content for each in events if isinstance(each, Snapshot))
+        resumed = self._train([replace(job, snapshot=snapshot)])[0]
+        return _differs(self._train([job])[0], resumed, "Keep all changing state in buffers.")
+
+    def blind(self) -> str:
+        job = self._job(0)
+        shuffled = self._train([replace(job, data=_shuffled(job.data))])[0]
+        return _differs(self._train([job])[0], shuffled, "Training must not reach the test split.")
+
+    def _needs_stack(self) -> None:
+        if not self._stackable:
+            raise _NotApplicable("it trains as a stack of one")
+
+    def _job(self, seed: int) -> Job:
+        return Job(
+            self._settings, self._cell.settings.build(self._cell.gathered(False), seed), seed
+        )
+
+    def _train(self, jobs: Sequence[Job]) -> dict[int, Outcome]:
+        events = train_stack(self._method, jobs, CPU, torch.float64)
+        return {each.run: each for each in events if isinstance(each, Outcome)}
+
+
+def _shuffled(data: Dataset) -> Dataset:
+    order = np.random.default_rng(0).permutation(len(data.test.x))
+    latents = data.latents and Latents(data.latents.z[order], data.latents.n_s)
+    y = None if data.test.y is None else data.test.y[order]
+    return replace(data, test=replace(data.test, y=y), latents=latents)
+
+
+def _differs(first: Outcome, second: Outcome, remedy: str) -> str:
+    if first.status != Status.FINISHED or second.status != Status.FINISHED:
+        return f"A sound run diverged. {remedy}"
+    a, b = (load(each.weights[max(each.weights)]) for each in (first, second))
+    unequal = [name for name in a if not torch.allclose(a[name], b[name], rtol=1e-7, atol=1e-9)]
+    return f"{unequal[0]} differs. {remedy}" if unequal else ""

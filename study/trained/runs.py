@@ -1,0 +1,85 @@
+"""Finds a finished run by its id, to load it or to train it again."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from study.core.errors import InputError, suggest
+from study.core.events import Metrics, Outcome, Progress
+from study.core.records import weights_path
+from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
+from study.core.tasks import announce
+from study.core.workspace import Workspace
+from study.planning.document import Document
+from study.planning.plan import plan_document
+from study.trained.model import TrainedModel
+from study.training.engine import Job, train_stack
+from study_analysis.store import find_run
+
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """A run's metrics at its last checkpoint: as recorded, and as trained again."""
+
+    recorded: Metrics
+    repeated: Metrics
+
+    @property
+    def agrees(self) -> bool:
+        """To a thousandth of each value, or of 1 for a smaller one."""
+        return all(
+            abs(self.repeated.get(name, float("inf")) - value) <= _ROUNDING * max(1, abs(value))
+            for name, value in self.recorded.items()
+        )
+
+
+def load_model(workspace: Workspace, run_id: str, select: str | None) -> TrainedModel:
+    study = find_run(workspace, run_id)
+    (record,) = study.records.values()
+    rule = select or study.manifest.select
+    stored = [name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT]
+    if rule not in stored:
+        raise InputError(
+            f"No weights are kept for the rule {rule}. Give --select. {suggest('', stored)}"
+        )
+    weights = study.store.artifact(
+        record, weights_path(int(selected(record.selected, rule)["step"]))
+    )
+    if weights is None:
+        raise InputError(f"The run {run_id} has no weights in MLflow.")
+    return TrainedModel(record.config, weights)
+
+
+def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:
+    """Trains in this process, and records nothing."""
+    (record,) = find_run(workspace, run_id).records.values()
+    config = record.config
+    data, method = (
+        config[block] | {"kind": config["sources"][block] or config[block]["kind"]}
+        for block in ("data", "method")
+    )
+    content = {"seeds": [config["seed"]], "data": data, "methods": {"run": method}}
+    text = json.dumps(content, ensure_ascii=False).encode()
+    (planned,) = plan_document(Document(text, Path("repeat"), f"run {run_id}", overrides)).runs[:1]
+    if planned.run.id != record.run_id:
+        raise InputError(
+            f"This would not be the run {run_id}: its data, backbone or method's file has changed, "
+            "or --set changed more than where they lie."
+        )
+    configuration, use_gpu = planned.configuration, torch.cuda.is_available()
+    built = configuration.data.settings.build(configuration.data.gathered(use_gpu), config["seed"])
+    job = Job(configuration.component.settings, built, config["seed"])
+    repeated: Metrics = {}
+    for event in train_stack(
+        configuration.method, [job], torch.device("cuda" if use_gpu else "cpu")
+    ):
+        if isinstance(event, Progress):
+            announce("training", round(100 * event.fraction), 100)
+        elif isinstance(event, Outcome):
+            repeated = event.selected.get(LAST, {})
+    return Repetition(record.selected[LAST], repeated)
