@@ -1,7 +1,7 @@
 # ERM-ICA's whole grid, with ERM, ERM-PCA, IC-ERM, a tuned ERM-ICA and the FastICA floor
 #
-# The defaults are the authors' recipe, except that regression stops after 300 epochs, when their
-# schedule has cut the learning rate to 1/64. The tuned recipe was found on seeds 10 to 12.
+# The defaults are the authors' network and optimiser, with smaller batches for regression. The
+# tuned recipe was found on seeds 10 to 12, for as many tasks as latents.
 name: erm-ica
 seeds: 3
 select: validation_loss

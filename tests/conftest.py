@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 quiet_mlflow()
 
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ.setdefault("MPLCONFIGDIR", str(Path(tempfile.gettempdir()) / "study-tests-matplotlib"))
 DATA = Path(os.environ.get("STUDY_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -54,3 +57,8 @@ def workspace(tmp_path, _empty_store):
     (tmp_path / "studies").mkdir()
     shutil.copy(_empty_store, tmp_path / "studies")
     return Workspace.at(tmp_path / "studies")
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

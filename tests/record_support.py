@@ -1,13 +1,20 @@
-"""Records made-up outcomes in a real MLflow store, with no training."""
+"""Fills a real MLflow store without Ray: with made-up outcomes, or by training in this process."""
 
-from study.core.events import Checkpoint, Outcome
+import traceback
+
+from study.core.events import Checkpoint, Failure, Outcome
 from study.core.records import Status
+from study.core.snapshots import Snapshots
+from study.launch.schedule import Schedule
 from study.planning.plan import make_plan
+from study.planning.stacks import Allocation
+from study.tracking.recorder import recording
+from study.training.engine import Job, Limits, train_stack
 
 
-def planned(folder, text):
+def planned(folder, text, *overrides):
     (folder / "s.yaml").write_text(text, encoding="utf-8")
-    return make_plan(folder / "s.yaml")
+    return make_plan(folder / "s.yaml", overrides)
 
 
 def finished(accuracy, oracle=None, position=0):
@@ -24,3 +31,36 @@ def finished(accuracy, oracle=None, position=0):
 def record(recorder, run, events):
     recorder.start([run], "cpu")
     recorder.record([run], events)
+
+
+def run_here(plan, workspace, slots=1):
+    """Follows the real schedule with the real engine and store, a stack at a time, without Ray.
+
+    Returns the schedule, and each stack's size with the steps that it spanned.
+    """
+    trained = []
+    with recording(workspace, plan.spec.name) as recorder:
+        snapshots = Snapshots(workspace.folder(plan.spec.name), "cpu")
+        schedule = Schedule(plan, Allocation(1, 0, slots), recorder, snapshots)
+        while stack := schedule.take():
+            jobs = [_job(each, snapshots) for each in stack.runs]
+            start, limits = (
+                snapshots.step(stack.runs[0].run.id),
+                Limits(stack.until, schedule.seconds_left),
+            )
+            try:
+                events = list(train_stack(stack.runs[0].configuration.method, jobs, limits=limits))
+            except Exception:
+                events = [Failure(traceback.format_exc())]
+            steps = [each.step for each in events if isinstance(each, Checkpoint)]
+            trained.append((len(jobs), max(steps, default=start) - start))
+            schedule.hear(stack, events, "cpu")
+            schedule.close(stack)
+        assert schedule.finished
+    return schedule, trained
+
+
+def _job(planned, snapshots):
+    run, data = planned.run, planned.configuration.data
+    built = data.settings.build(data.gathered(use_gpu=False), run.seed)
+    return Job(run.method.settings, built, run.seed, snapshots.load(run.id))

@@ -4,8 +4,11 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
+import psutil
+import pytest
 from mlflow import MlflowClient
 
 COMMAND = [sys.executable, "-m", "study"]
@@ -55,3 +58,23 @@ def read_report(folder, name, file):
 def environment(**changes):
     """The present environment with changes. None removes a variable."""
     return {name: value for name, value in (os.environ | changes).items() if value is not None}
+
+
+def needs(condition, reason):
+    """Skips a test that cannot run here. In CI every test must."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {reason}")
+
+
+def needs_isolation():
+    devices = Path("/proc/net/dev")
+    alone = devices.exists() and len(devices.read_text().splitlines()) == 3
+    needs(alone and os.geteuid() == 0, "root, and namespaces of its own with loopback alone")
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def are_gone(processes):
+    return not any(each.is_running() and each.status() != "zombie" for each in processes)

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 from study.core.data import Array
 from study.core.seeds import generator
+from study.core.settings import Seed
 from study.datasets.base import Domain, Files
 from study.datasets.observed import ObservedKind
 
@@ -23,13 +24,14 @@ class RotatedDigits(ObservedKind):
     domains: Annotated[int, Field(ge=2, le=30)] = 4
     max_angle: Annotated[int, Field(ge=30, le=330)] = 60
     scale: Literal["none", "pooled", "per_domain"] = "none"
+    seed: Seed | None = None
 
     def names(self, files: Files) -> list[str]:
         return [str(round(angle)) for angle in np.linspace(0, self.max_angle, self.domains)]
 
     def raw(self, files: Files, name: str, seed: int) -> Domain:
         images, labels = _digits()
-        order = generator(seed, "deal").permutation(len(images))
+        order = generator(seed if self.seed is None else self.seed, "deal").permutation(len(images))
         mine = order[self.names(files).index(name) :: self.domains]
         turned = rotate(
             images[mine], int(name), axes=(1, 2), reshape=False, order=1, mode="grid-constant"

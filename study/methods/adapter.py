@@ -25,7 +25,7 @@ class Adapter(Method):
 
     Settings: ClassVar[type[AdapterSettings]] = AdapterSettings
     uses_target = True
-    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 1.0}
+    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 0.1}
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

@@ -33,6 +33,10 @@ class Batch:
     labelled: int
     step: int
 
+    def ramp(self, steps: float) -> float:
+        """A factor that rises from 0 to 1 over the first `steps` steps."""
+        return min(1.0, (self.step + 1) / (steps + 1))
+
 
 @dataclass(frozen=True)
 class Member:

@@ -11,6 +11,11 @@ from study.methods.linear import Whitening
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss
 
+_BY_TASK: dict[str, dict[str, Any]] = {
+    "regression": {"steps": 6000, "batch_size": 128, "halve_every": 1000, "clip": 100.0},
+    "binary": {"steps": 2000, "lr": 0.05},
+}
+
 
 class ErmSettings(networks.NetworkSettings):
     """`activate_latents` puts batch norm and the leaky ReLU on the representation too.
@@ -46,7 +51,7 @@ class Erm(Method):
             "latents": networks.latents(shape),
             "activate_latents": shape.family == "multitask",
         }
-        return recipe | ({"lr": 0.05, "steps": 2000} if shape.task == "binary" else {})
+        return recipe | _BY_TASK.get(shape.task, {})
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from sklearn.decomposition import PCA
 from torch import Tensor
 
@@ -56,6 +56,7 @@ class ErmPca(_Unmixed):
 
 class ErmIcaSettings(ErmSettings):
     ica_iterations: PositiveInt = 200
+    ica_sharpness: Annotated[float, Field(ge=1, le=2)] = 1.0
 
 
 class ErmIca(_Unmixed):
@@ -66,7 +67,8 @@ class ErmIca(_Unmixed):
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         # FastICA runs at every checkpoint, and would otherwise cost more than training.
-        return super().defaults(shape, given) | {"checkpoints": 4}
+        own = {"checkpoints": 4, "ica_sharpness": 2.0 if shape.task == "regression" else 1.0}
+        return super().defaults(shape, given) | own
 
     @classmethod
     def cautions(cls, settings: ErmIcaSettings, shape: DataShape) -> list[str]:
@@ -74,4 +76,6 @@ class ErmIca(_Unmixed):
 
     def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], str | None]:
         seed = self.stack.members[run].seed_for("ica")
-        return fit_ica(representation, seed, self.settings.ica_iterations)
+        return fit_ica(
+            representation, seed, self.settings.ica_iterations, self.settings.ica_sharpness
+        )

@@ -57,8 +57,7 @@ class IcErm(Erm):
         penalty = _PENALTIES[self.settings.penalty](representation)
         if self.settings.iid:
             penalty = penalty + marginal_mismatch(representation)
-        ramp = self.settings.ramp * self.settings.steps
-        weight = self.independence * min(1.0, (batch.step + 1) / (ramp + 1))
+        weight = self.independence * batch.ramp(self.settings.ramp * self.settings.steps)
         return {"risk": risk, "dependence": penalty, "loss": risk + weight * penalty}
 
     @classmethod

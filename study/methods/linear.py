@@ -62,8 +62,10 @@ class Whitening(nn.Module):
         self.undo.copy(run, lambda x: (x * scales) @ axes.T + mean)
 
 
-def fit_ica(x: Array, seed: int, iterations: int) -> tuple[Callable[[Array], Array], str | None]:
-    """FastICA's unmixing, and a warning if it did not converge.
+def fit_ica(
+    x: Array, seed: int, iterations: int, sharpness: float = 1.0
+) -> tuple[Callable[[Array], Array], str | None]:
+    """FastICA's unmixing, and a warning if it did not converge. `sharpness` is a in log cosh(a y).
 
     Directions in which x is constant to single precision cannot be whitened and are left out.
     """
@@ -75,7 +77,9 @@ def fit_ica(x: Array, seed: int, iterations: int) -> tuple[Callable[[Array], Arr
     def whiten(values: Array) -> Array:
         return pca.transform(values)[:, :rank] / np.sqrt(pca.explained_variance_[:rank])
 
-    ica = FastICA(whiten=False, max_iter=iterations, random_state=seed)
+    ica = FastICA(
+        whiten=False, fun_args={"alpha": sharpness}, max_iter=iterations, random_state=seed
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         ica.fit(whiten(x))

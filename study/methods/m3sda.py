@@ -27,7 +27,7 @@ class M3sda(Adapter):
     """
 
     Settings = M3sdaSettings
-    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 1.0, "moments": 0.01}
+    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 0.3, "moments": 0.001}
 
     def __init__(self, settings: M3sdaSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

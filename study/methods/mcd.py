@@ -1,6 +1,7 @@
 """Maximum classifier discrepancy (Saito et al., 2018)."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,8 @@ class Mcd(Adapter):
 
     loss = both cross-entropies − alignment × mean |p₁ − p₂|, reversed for the encoder
     """
+
+    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 5.0}
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

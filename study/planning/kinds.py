@@ -49,7 +49,9 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
-    source = f"{module.__file__}:{class_name}" if is_file else ""
+    if is_file:
+        file = (folder / Path(where).expanduser()).absolute()
+    source = f"{file}:{class_name}" if is_file else ""
     return Kind(name, cast(type[T], cls), f"{class_name} {code}", source, {str(file): code})
 
 

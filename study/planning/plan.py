@@ -42,7 +42,7 @@ def plan_document(document: Document) -> Plan:
         with located(document, ("methods", label)):
             grids[label] = Grid(block)
     tuned = [grid for grid in grids.values() if grid.tuned or source.grid.tuned]
-    if "search" in document.content and not tuned:
+    if document.content.get("search") is not None and not tuned:
         problem = "has nothing to tune. Give a setting a range, such as {log_uniform: [1e-3, 0.1]}."
         raise document.error(("search",), problem)
     per_data = sum(g.count() * (spec.search.trials if g in tuned else 1) for g in grids.values())

@@ -15,7 +15,7 @@ SCALING = ("fill", "shift", "spread")
 def stored_inputs(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The scaling's tensors, and the file's metadata."""
     scaling = data.scaling
-    tensors = {f"scaling/{n}": torch.from_numpy(getattr(scaling, n)) for n in SCALING if scaling}
+    tensors = {f"scaling/{n}": torch.tensor(getattr(scaling, n)) for n in SCALING if scaling}
     about = {
         "format": FORMAT,
         "shape": asdict(data.shape),

@@ -1,72 +1,156 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
 
-from record_support import finished, planned, record
-from run_support import read_report
+from record_support import finished, planned, record, run_here
+from run_support import needs, read_report
 from study import api
+from study.core.errors import InputError
 from study.core.events import Outcome
 from study.core.records import Status
 from study.tracking.recorder import recording
 
-HOSTILE = "=1+1 | <b>[x]*"
+HOSTILE = "=1+1 | <b>[x]* \\\\input{x} 5% $_#&~^ é 日"
 STUDY = f"""
-seeds: 2
+seeds: 3
+select: last
 data: {{kind: rotated_digits, domains: 2, target: each}}
 methods:
   "{HOSTILE}": {{kind: erm}}
-  iMSDA: {{kind: imsda, n_s: {{grid: [2, 4]}}}}
+  iMSDA: {{kind: imsda, n_s: {{grid: [2, 4]}}, alpha_2: {{grid: [1e-4, 1]}}}}
+published:
+  - {{label: Theirs, source: Some paper, values: {{0: 1.5, 60: 2.5, average: 2}}}}
 """
 
 
-@pytest.fixture
-def report(tmp_path, workspace):
-    """Accuracy is 0.5, plus 0.1 for target 60 and 0.02 for seed 1. With n_s 4, runs go wrong."""
-    plan = planned(tmp_path, STUDY)
-    with recording(workspace, plan.manifest) as recorder:
+def accuracy(run):
+    """iMSDA gains 10 points, give or take; alpha_2 1 adds 0.1, which seeds cannot tell."""
+    base = 0.5 + 0.1 * (run.axes["data.target"] == "60") + 0.02 * run.seed
+    if run.label != "iMSDA":
+        return base
+    wobble = [0.01, -0.01, 0.003][run.seed] * (run.axes["method.alpha_2"] == 1)
+    return base + 0.1 + 0.001 * (run.seed - 1) + wobble - 0.2 * (run.axes["method.n_s"] == 4)
+
+
+def fill(workspace, plan, events_of):
+    with recording(workspace, plan.spec.name) as recorder:
+        recorder.set_manifest(plan.manifest)
         for run in (each.run for each in plan.runs):
-            last = run.axes["data.target"] == "60"
-            events = finished(0.5 + 0.1 * last + 0.02 * run.seed, oracle=0.9)
-            if run.axes.get("method.n_s") == 4 and (last or run.seed):
-                events = [Outcome(0, Status.FAILED if last else Status.DIVERGED, note="Why.")]
-            record(recorder, run, events)
-    return api.report("s", dir=workspace.root)
+            record(recorder, run, events_of(run))
 
 
-def test_a_table_has_targets_and_their_average_and_explains_its_gaps(report):
+@pytest.fixture
+def place(tmp_path, workspace):
+    fill(workspace, planned(tmp_path, STUDY), lambda run: finished(accuracy(run), oracle=0.9))
+    return {"dir": workspace.root}
+
+
+def texts(table):
+    return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
+
+
+def test_the_tables_that_the_axes_imply(tmp_path, place):
+    report = api.report("s", figures=False, **place)
     (table,) = report.tables
-    assert table.header == ["method", "n_s", "0", "60", "average"]
-    assert table.rows[1] == ["iMSDA", "2", "51.0 ± 1.4", "61.0 ± 1.4", "56.0 ± 1.4"]
-    assert table.rows[2][2:4] == ["50.0 (n=1)", "2 failed"]
-    assert not report.status.complete
+    assert table.header == ["method", "n_s", "alpha_2", "0", "60", "average"]
+    assert texts(table)[1] == ["iMSDA", "2", "0.0001", "62.0 ± 2.1", "72.0 ± 2.1", "67.0 ± 2.1"]
+    assert [row.entries[-1].mark for row in table.rows] == ["", "tied", "best", "", "", ""]
+    assert texts(table)[-1] == ["Theirs (published)", "", "", "1.5", "2.5", "2"]
+    assert "Some paper" in table.caption
 
-
-def test_results_hold_the_oracle_beside_the_studys_selection(tmp_path, report):
+    markdown = (report.folder / "report.md").read_text()
+    for expected in (
+        "of iMSDA, by n_s\n",
+        "of iMSDA, by n_s and alpha_2\n",
+        "Averaged over alpha_2 (0.0001, 1.0).",
+        r"+10.0 \[9.8, 10.2\]\*",
+        "what the oracle adds",
+    ):
+        assert expected in markdown
     results = read_report(tmp_path, "s", "results.csv")
-    assert list(results) == [
-        *("label", "data.target", "method.n_s", "selection", "metric", "mean", "std", "n")
-    ]
-    cell = results[(results["method.n_s"] == 2) & (results["data.target"] == 60)]
-    assert dict(zip(cell.selection, cell["mean"], strict=True)) == {"last": 0.61, "oracle": 0.9}
+    axes = ["data.target", "method.n_s", "method.alpha_2"]
+    assert list(results) == ["label", *axes, "selection", "metric", "mean", "std", "n"]
+    cell = results[results["method.n_s"].isna() & (results["data.target"] == 60)]
+    assert dict(zip(cell.selection, cell["mean"], strict=True)) == {"last": 0.62, "oracle": 0.9}
 
 
-def test_an_oracle_table_says_so(workspace, report):
-    assert "ORACLE" not in report.tables[0].caption
-    assert "ORACLE" in api.report("s", select="oracle", dir=workspace.root).tables[0].caption
+def test_any_other_table(place):
+    table = api.table(
+        "s", rows=["n_s"], columns=["alpha_2"], where={"target": 60, "method": "imsda"}, **place
+    )
+    assert table.header == ["method", "n_s", "alpha_2 0.0001", "alpha_2 1.0"]
+    assert texts(table)[1][:3] == ["iMSDA", "4", "52.0 ± 2.1"]
+    assert "At target 60." in table.caption
+    assert len(api.table("s", where={"alpha_2": "1e-4"}, **place).rows) == 3
+    assert "ORACLE" not in table.caption
+    assert "ORACLE" in api.table("s", select="oracle", **place).caption
+    for mistake, message in [
+        ({"rows": ["ns"]}, "Did you mean|Choose"),
+        ({"where": {"n_s": 3}}, "no cell"),
+        ({"metric": "mcc"}, "not recorded"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            api.table("s", **mistake, **place)
 
 
-def test_labels_stay_text(tmp_path, report):
+def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, workspace, place):
+    def events_of(run):
+        if run.axes["data.target"] == "60" or run.seed:
+            return [Outcome(0, Status.DIVERGED if run.seed else Status.FAILED, note="Why.")]
+        return [
+            Outcome(
+                0, Status.FINISHED, {"last": {"target_accuracy": 0.1, "variety": 0.2, "step": 1}}
+            )
+        ]
+
+    fill(workspace, planned(tmp_path, STUDY, "name=t", "methods.iMSDA=null"), events_of)
+    report = api.report(["s", "t"], figures=False, **place)
+    row = next(row for row in texts(report.tables[0]) if row[0] == "t")
+    assert row[-3:-1] == ["10.0† (n=1; 2 diverged)", "1 failed, 2 diverged"]
+    assert "collapsed" in report.tables[0].caption
+    assert not report.complete
+
+
+def test_labels_stay_text_and_the_latex_compiles(tmp_path, place):
+    report = api.report("s", **place)
     assert r"=1+1 \| \<b\>\[x\]\*" in (report.folder / "report.md").read_text()
-    for file in ("runs.csv", "results.csv"):
-        assert read_report(tmp_path, "s", file).label[0] == f"'{HOSTILE}"
+    assert "<b>" not in (report.folder / "index.html").read_text()
+    for file in ("runs.csv", "results.csv", "tables/01-target-accuracy.csv"):
+        assert (
+            read_report(tmp_path, "s", file)
+            .filter(["label", "method"])
+            .iloc[0, 0]
+            .startswith("'=1+1")
+        )
+
+    needs(shutil.which("pdflatex"), "pdflatex")
+    tables = "".join(rf"\input{{{path}}}\clearpage" for path in report.folder.glob("tables/*.tex"))
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(start + tables + r"\end{document}")
+    result = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper.tex"],
+        cwd=tmp_path,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert result.returncode == 0, result.stdout[-2000:]
 
 
-def test_a_report_imports_neither_torch_nor_ray(workspace, report):
+def test_seed_agreement_picks_one_checkpoint_for_all_seeds(tmp_path, workspace):
+    text = "data: {kind: rotated_digits, seed: 0}\nmethods: {M: {kind: erm, steps: 80, width: 16}}"
+    run_here(planned(tmp_path, text), workspace)
+    runs = api.runs("s", select="seed_agreement", dir=workspace.root)
+    assert runs.step.nunique() == 1
+    assert 0.3 < runs.seed_agreement[0] < 2.4
+
+
+def test_a_report_imports_neither_torch_nor_ray(place):
     script = f"""
 import sys
 from study import api
-api.report("s", dir={str(workspace.root)!r})
+api.report("s", dir={str(place["dir"])!r})
 sys.exit(bool({{"torch", "ray"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

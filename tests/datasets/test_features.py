@@ -92,3 +92,16 @@ def test_nothing_is_unpickled(folder):
     with pytest.raises(SettingError, match=r"b\.npz, which cannot be read"):
         build(folder)
     assert not (folder / "sprung").exists()
+
+
+def test_domains_that_count_from_0_and_from_1_are_refused(folder):
+    np.savez(folder / "b", x=X, y=Y + 1)
+    kind = Features(path=folder, target="b")
+    with pytest.raises(SettingError, match="a, whose labels count from 0, and b"):
+        kind.cautions(kind.read())
+    assert not Features(path=folder, target="b", shifted_labels=True).cautions(kind.read())
+
+
+def test_a_file_of_features_alone_is_a_target_without_labels(folder):
+    np.savez(folder / "b", x=X)
+    assert build(folder).test.y is None

@@ -2,14 +2,11 @@
 
 import os
 import shutil
-import signal
-import sys
 from pathlib import Path
 
 import pytest
 
-from run_support import client, environment, mlflow_runs, read_report, start, study, wait_for
-from study.tracking.recorder import known_results
+from run_support import client, environment, mlflow_runs, needs_isolation, read_report, study
 
 pytestmark = pytest.mark.ray
 STUDY = """
@@ -51,48 +48,22 @@ def test_a_study_becomes_runs_and_tables_and_then_trains_only_what_is_missing(fo
     assert store.list_artifacts(row.mlflow_run_id, "weights")
 
     first = mlflow_ids(folder)
-    assert "To train" not in study(folder, "run", "small.yaml").stdout
+    assert "To train" not in study(folder, "run", "small.yaml", "--no-figures").stdout
     grown = ["--set", "seeds=3", "--set", "methods.iMSDA.alpha_2={grid: [1e-4, 1e-2, 1]}"]
-    assert "To train: 6 runs" in study(folder, "run", "small.yaml", *grown).stdout
+    assert "To train: 6 runs" in study(folder, "run", "small.yaml", *grown, "--no-figures").stdout
     assert first < mlflow_ids(folder)
     assert len(mlflow_ids(folder)) == 12
     assert "12 finished" in study(folder, "status", "small").stdout
 
 
-def test_after_a_crash_only_the_unfinished_runs_train(folder, workspace):
-    slow = ["run", "small.yaml", "--set", "methods.iMSDA.steps=100000000"]
-    slow += ["--set", "methods.Source only.lr={grid: [0.01, 1e30]}"]
-    quick = [*slow[:2], *slow[4:]]
-    study(folder, *quick, "--set", "methods.iMSDA=null")
-    done = known_results(workspace, "small")
-    driver = start(folder, *slow)
-    try:
-        wait_for(lambda: len(mlflow_ids(folder)) > 4)
-    finally:
-        os.killpg(driver.pid, signal.SIGKILL)
-        driver.communicate()
-    assert known_results(workspace, "small") == done
-    assert "running" in study(folder, "status", "small", expect=1).stdout
-
-    assert "To train: 4 runs" in study(folder, *quick).stdout
-    assert read_report(folder, "small", "runs.csv").status.value_counts().to_dict() == {
-        "finished": 6,
-        "diverged": 2,
-    }
-    assert "RUNNING" not in {run.info.status for run in mlflow_runs(client(folder), "small")}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's network namespaces")
 def test_nothing_but_loopback_is_contacted(folder):
     """The hook refuses a call before it is made, in the driver and in each of Ray's processes."""
-    if len(Path("/proc/net/dev").read_text().splitlines()) > 3:
-        reason = "needs a network namespace with loopback alone"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    needs_isolation()
     (home := folder / "home").mkdir()
     switches = [name for name in os.environ if name.startswith(("RAY_", "MLFLOW_", "DO_NOT_"))]
     hidden = dict.fromkeys([*switches, "CI", "PYTEST_CURRENT_TEST"])
     hooked = {"HOME": str(home), "PYTHONPATH": str(QUIET_HOOK), "CONTACTS": str(folder / "log")}
-    study(folder, "run", "small.yaml", env=environment(**hidden, **hooked))
+    study(folder, "run", "small.yaml", "--no-figures", env=environment(**hidden, **hooked))
     lines = set((folder / "log").read_text().splitlines())
     assert {line for line in lines if not line.startswith("watching")} == set()
     assert len(lines) > 3

@@ -1,8 +1,13 @@
 import shutil
 
+import jsonschema
 import numpy as np
 import pytest
+from ruamel.yaml import YAML
 
+from image_support import BACKBONE, make_images, make_weights
+from study import api
+from study.core.errors import InputError
 from study.planning.bundled import bundled_studies
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation, pack
@@ -77,7 +82,39 @@ def test_every_slot_gets_work_and_no_stack_grows_without_bound(plan):
 
 
 @pytest.mark.parametrize("name", bundled_studies())
-def test_bundled_studies_plan(name, public_data):
-    folders = {"office-caltech": "office_caltech10_surf"}
-    overrides = [f"data.path={public_data(folders[name])}"] if name in folders else []
+def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path):
+    content = YAML().load(bundled_studies()[name])
+    jsonschema.validate(content, api.schema())
+    overrides = []
+    if content["data"]["kind"] == "images":
+        weights = make_weights(tmp_path / "w.safetensors")
+        overrides = [f"data.path={make_images(tmp_path / 'i')}", f"data.backbone={BACKBONE}"]
+        overrides.append(f"data.weights={weights}")
+    elif "path" in content["data"]:
+        overrides = [f"data.path={public_data(content['data']['path'])}"]
     assert make_plan(name, overrides).manifest.name == name
+
+
+@pytest.mark.parametrize("method", [{"kind": "imsda", "alpha2": 1}, {"kind": "erm", "lr": "high"}])
+def test_the_schema_refuses_mistakes(method):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"data": {"kind": "multitask"}, "methods": {"M": method}}, api.schema())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["methods.M.beta={log_uniform: [1e-3, 1]}"], "beta is tuned on the ELBO, whose scale"),
+        (["methods.M.lr={log_uniform: [0, 1]}"], "should be two positive numbers"),
+        (["methods.M.n_s={int: [0, 3]}"], "n_s is 0"),
+        (["methods.M.flow={choice: [affine, wavy]}"], 'flow is "wavy"'),
+        (["methods.M.width={uniform: [8, 16]}"], "valid integer"),
+        (["methods.M.steps={int: [9, 99]}", "search.pruner=median"], "at the same step"),
+        (["search.trials=5"], "has nothing to tune"),
+        (["methods.M.lr={uniform: [0.1, 1]}", "search.trials=99999"], "max_runs"),
+        (["data.seed={int: [0, 9]}"], "sets the problem, so cannot be tuned"),
+    ],
+)
+def test_an_unsound_search_is_refused(plan, overrides, message):
+    with pytest.raises(InputError, match=message):
+        plan(SHIFT, *overrides)

@@ -8,7 +8,7 @@ from run_support import client, mlflow_runs
 from study.core.errors import InputError, StoreError
 from study.core.events import Checkpoint
 from study.tracking.outbox import Outbox
-from study.tracking.recorder import Recorder, known_results, recording
+from study.tracking.recorder import Recorder, recording
 from study.tracking.writer import Writer
 
 
@@ -38,9 +38,9 @@ def test_a_result_that_reached_only_the_outbox_is_not_trained_again(
 ):
     run = plan.runs[0].run
     record(doomed, run, finished(0.5))
-    assert known_results(workspace, "s") == {run.id}
-    with recording(workspace, plan.manifest) as recorder:
-        assert recorder.results() == {run.id}
+    assert Outbox(workspace.folder("s")).results() == {run.id}
+    with recording(workspace, "s") as recorder:
+        assert set(recorder.writer.ended) == {run.id}
     recorded, steps = only_run(tmp_path)
     assert (recorded.info.status, steps) == ("FINISHED", [10, 20])
     assert recorded.data.params["method.kind"] == "erm"
@@ -56,7 +56,7 @@ def test_a_death_between_mlflow_and_the_outbox_repeats_nothing(
     before = path.read_bytes()
     doomed.deliver()
     path.write_bytes(before)
-    with recording(workspace, plan.manifest):
+    with recording(workspace, "s"):
         pass
     recorded, steps = only_run(tmp_path)
     assert (recorded.info.status, steps) == ("FINISHED" if events == 3 else "KILLED", [10, 20])
@@ -66,8 +66,8 @@ def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doome
     run = plan.runs[0].run
     record(doomed, run, [Checkpoint(0, 99, {"target_accuracy": 0.1})])
     doomed.deliver()
-    with recording(workspace, plan.manifest) as recorder:
-        assert not recorder.results()
+    with recording(workspace, "s") as recorder:
+        assert not recorder.writer.ended
         record(recorder, run, finished(0.5))
     recorded, steps = only_run(tmp_path)
     assert (recorded.data.metrics["target_accuracy"], steps) == (0.5, [10, 20])
@@ -75,9 +75,9 @@ def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doome
 
 def test_a_second_driver_is_refused(workspace, plan):
     with (
-        recording(workspace, plan.manifest),
+        recording(workspace, "s"),
         pytest.raises(StoreError, match="being run by another process"),
-        recording(workspace, plan.manifest),
+        recording(workspace, "s"),
     ):
         pass
 
@@ -86,4 +86,4 @@ def test_an_outbox_from_a_later_release_is_refused(workspace, doomed):
     with closing(sqlite3.connect(workspace.folder("s") / "outbox.db")) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        known_results(workspace, "s")
+        Outbox(workspace.folder("s")).results()

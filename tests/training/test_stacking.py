@@ -9,11 +9,13 @@ import torch
 from engine_support import job, last_weights, train
 from study import methods
 from study.core.data import Latents
+from study.core.events import Outcome, Snapshot
 from study.core.records import Status
 from study.core.selection import RULES
 from study.datasets.domain_shift import DomainShift
 from study.datasets.multitask import Multitask
 from study.datasets.rotated_digits import RotatedDigits
+from study.training.engine import Limits, train_stack
 
 SHIFT = DomainShift(domains=3, samples=200)
 LABELLED = DomainShift(domains=3, samples=200, classes=3)
@@ -26,7 +28,11 @@ CASES = {
     "imsda affine": ("imsda", LABELLED, NARROW | {"clip": 0.5}),
     "imsda quadratic": ("imsda", SHIFT, NARROW | {"flow": "rational_quadratic"}),
     "imsda linear": ("imsda", SHIFT, NARROW | {"flow": "linear_rational", "restarts": 3}),
-    "imsda sigmoidal": ("imsda", DIGITS, NARROW | {"flow": "sigmoidal", "class_balance": 1}),
+    "imsda sigmoidal": (
+        "imsda",
+        DIGITS,
+        NARROW | {"flow": "sigmoidal", "class_balance": 1, "neighbours": 1},
+    ),
     "imsda threshold": ("imsda", DIGITS, NARROW | {"entropy_threshold": 2.2, "capacity": 5}),
     "imsda_exact": ("imsda_exact", SHIFT, SHORT),
     "beta_vae": ("beta_vae", SHIFT, NARROW),
@@ -118,3 +124,17 @@ def test_runs_of_different_shapes_are_refused():
     data = SHIFT.build({}, 0)
     with pytest.raises(ValueError, match="same shared settings"):
         train("imsda", [job("imsda", data, n_s=1), job("imsda", data, n_s=2)])
+
+
+@each_of(TRAINED)
+def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(kind, data, given, device):
+    jobs = [job(kind, data.build({}, seed), seed, **given) for seed in range(3)]
+    events = list(train_stack(methods.KINDS[kind], jobs, device, torch.float64, Limits(step=1)))
+    assert not any(isinstance(each, Outcome) for each in events)
+    snapshots = [each.content for each in events if isinstance(each, Snapshot)]
+    resumed = [replace(jobs[i], snapshot=snapshots[i]) for i in (2, 0)]
+    outcome, whole = (train(kind, each, device, torch.float64)[0] for each in (resumed, jobs[2:]))
+    assert_same(outcome, whole)
+    assert {rule: each["step"] for rule, each in outcome.selected.items()} == {
+        rule: each["step"] for rule, each in whole.selected.items()
+    }

@@ -49,10 +49,10 @@ def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
         for record in each.records.values()
         if "target_accuracy" in record.selected[LAST]
     ]
-    if len(rows) < 6:
-        return
     runs = pd.DataFrame(rows)
     scores = [name for name in _LABEL_FREE if name in runs]
+    if len(runs) < 6 or not scores:
+        return
     figure, axes = panels(len(scores), 4, (1.9, 2.0), sharey=True)
     for ax, score in zip(axes, scores, strict=True):
         for i, (label, part) in enumerate(

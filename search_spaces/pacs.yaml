@@ -1,0 +1,56 @@
+# iMSDA's Table 2: PACS with a fine-tuned ResNet-18, for a GPU; give --set data.path=FOLDER
+#
+# The paper reports the best of 40 checkpoints on target labels, which is the report's oracle.
+name: pacs
+seeds: 3
+data:
+  kind: images
+  path: PACS
+  backbone: torchvision/resnet18
+  finetune: true
+  backbone_lr: 0.1
+  target: each
+methods:
+  Source only:
+    kind: erm
+    latents: 64
+    <<: &budget
+      steps: 100000
+      batch_size: 48
+      lr: 0.01
+      schedule: inverse
+      checkpoints: 40
+      width: 256
+      classifier_width: 256
+  DANN: {kind: dann, latents: 64, <<: *budget}
+  MCD: {kind: mcd, latents: 64, <<: *budget}
+  M3SDA: {kind: m3sda, latents: 64, <<: *budget}
+  iMSDA:
+    kind: imsda
+    <<: *budget
+    n_c: 60
+    n_s: 4
+    alpha_1: 0.1
+    alpha_2: 5e-5
+    beta: 1
+    batch_norm: per_domain
+    entropy_threshold: 0.5
+    capacity: 15
+    flow: sigmoidal
+    flow_embedding: 64
+published:
+  - label: Source only
+    source: &paper Kong et al. (ICML 2022), Table 2, with a fine-tuned ResNet-18
+    values: {art: 74.9, cartoon: 72.1, photo: 94.5, sketch: 64.7, average: 76.6}
+  - label: DANN
+    source: *paper
+    values: {art: 81.9, cartoon: 77.5, photo: 91.8, sketch: 74.6, average: 81.5}
+  - label: MCD
+    source: *paper
+    values: {art: 88.7, cartoon: 88.9, photo: 96.4, sketch: 73.9, average: 87.0}
+  - label: M3SDA
+    source: *paper
+    values: {art: 89.3, cartoon: 89.9, photo: 97.3, sketch: 76.7, average: 88.3}
+  - label: iMSDA
+    source: *paper
+    values: {art: 93.75, cartoon: 92.46, photo: 98.48, sketch: 89.22, average: 93.48}

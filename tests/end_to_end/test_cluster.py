@@ -1,0 +1,161 @@
+"""Two Ray nodes. The second has its own network, and sees neither the study nor this package."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import pytest
+
+import study as package
+from image_support import BACKBONE, make_images, make_weights
+from run_support import client, descendants, mlflow_runs, needs_isolation, study, wait_for
+
+pytestmark = pytest.mark.ray
+HEAD, WORKER = "10.99.0.1", "10.99.0.2"
+RAY = Path(sys.executable).with_name("ray")
+ON_CLUSTER = ("--address", f"{HEAD}:6399")
+SMALL = ["--object-store-memory=100000000", "--block"]
+
+
+class Cluster:
+    def __init__(self, scratch, hidden):
+        self.scratch, self.hidden, self.nodes = scratch, hidden, []
+        self.holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
+        own = Path("/proc/self/ns/net").readlink()
+        wait_for(lambda: Path(f"/proc/{self.holder.pid}/ns/net").readlink() != own)
+        self.inside = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        for prefix, line in [
+            ([], f"link add head type veth peer name worker netns {self.holder.pid}"),
+            ([], f"address add {HEAD}/24 dev head"),
+            ([], "link set head up"),
+            (self.inside, f"address add {WORKER}/24 dev worker"),
+            (self.inside, "link set worker up"),
+            (self.inside, "link set lo up"),
+        ]:
+            subprocess.run([*prefix, "ip", *line.split()], check=True)
+
+    def start_head(self):
+        flags = ["--head", f"--node-ip-address={HEAD}", "--port=6399", "--num-cpus=1"]
+        self._start([RAY, "start", *flags, f"--temp-dir={self.scratch}", *SMALL])
+
+    def start_worker(self):
+        hide = "".join(
+            f"mount -t tmpfs tmpfs '{path}' && " for path in (self.scratch, *self.hidden)
+        )
+        flags = [
+            f"--address={HEAD}:6399",
+            f"--node-ip-address={WORKER}",
+            "--num-cpus=2",
+            "--num-gpus=1",
+        ]
+        apart = [*self.inside, "unshare", "--mount", "sh", "-c", f'{hide}exec "$@"', "sh"]
+        return self._start([*apart, RAY, "start", *flags, *SMALL])
+
+    def lose(self, node):
+        for process in [psutil.Process(node.pid), *descendants(node)]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        node.wait()
+        node.stdout.close()
+        self.nodes.remove(node)
+
+    def close(self):
+        for node in list(self.nodes):
+            self.lose(node)
+        subprocess.run(["ip", "link", "delete", "head"], check=True)
+        self.holder.kill()
+        self.holder.wait()
+
+    def _start(self, command):
+        node = subprocess.Popen(
+            command, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        self.nodes.append(node)
+        lines = []
+        while "Ray runtime started" not in (line := node.stdout.readline()):
+            assert line, "".join(lines)
+            lines.append(line)
+        return node
+
+
+@pytest.fixture
+def cluster(scene, monkeypatch):
+    needs_isolation()
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    (cache := Path(os.environ["XDG_CACHE_HOME"])).mkdir()
+    with TemporaryDirectory() as scratch:
+        cluster = Cluster(scratch, [scene.folder, cache, Path(package.__file__).parent])
+        try:
+            cluster.start_head()
+            yield cluster
+        finally:
+            cluster.close()
+
+
+def nodes_used(folder, name):
+    runs = mlflow_runs(client(folder), name)
+    return {json.loads(run.data.tags["study.versions"])["device"].split()[-1] for run in runs}
+
+
+def test_a_node_that_joins_gets_work_and_may_be_lost(scene, cluster, undisturbed):
+    driver = scene.start_held(45, *ON_CLUSTER, "--set", "resources.gpus=0")
+    worker = cluster.start_worker()
+    wait_for(lambda: len(scene.starts()) == 4 and WORKER in nodes_used(scene.folder, "s"))
+    scene.release()
+    output = driver.communicate(timeout=180)[0]
+    assert driver.returncode == 0, output
+    assert nodes_used(scene.folder, "s") == {HEAD, WORKER}
+    scene.assert_whole(client(scene.folder), undisturbed)
+    assert os.environ["RAY_AUTH_TOKEN"] not in output + str(mlflow_runs(client(scene.folder), "s"))
+
+    (scene.folder / "studies").rename(scene.folder / "first")
+    (scene.control / "starts").unlink()
+    # Only the second node has two CPUs, so the held stack is surely on it.
+    driver = scene.start_held(45, *ON_CLUSTER, "--set", "resources={cpus: 2, gpus: 0}")
+    wait_for(lambda: len(list(scene.folder.glob("studies/s/checkpoints/*.safetensors"))) == 2)
+    cluster.lose(worker)
+    scene.release()
+    cluster.start_worker()
+    output = driver.communicate(timeout=240)[0]
+    assert driver.returncode == 0, output
+    scene.assert_whole(client(scene.folder), undisturbed)
+    assert len(scene.starts()) == 4
+
+
+def test_requests_tokens_and_a_submitted_job_that_fine_tunes(scene, cluster, monkeypatch):
+    cluster.start_worker()
+    run = ("run", "s.yaml", *ON_CLUSTER)
+    too_big = study(scene.folder, *run, "--set", "resources.cpus=3", expect=2).stderr
+    assert "the nodes have 1 CPUs and 0 GPUs; 2 CPUs and 1 GPUs" in too_big
+    no_gpu = study(scene.folder, *run, "--set", "resources.gpus=0.5", expect=2).stderr
+    assert f"{WORKER} declares a GPU, but PyTorch sees none" in no_gpu
+    with monkeypatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+        assert "cannot be joined" in study(scene.folder, *run, expect=1).stderr
+
+    make_images(scene.folder / "images")
+    make_weights(scene.folder / "w.safetensors")
+    data = {"kind": "images", "path": "images", "target": "noisy", "size": 32, "finetune": True}
+    content = {
+        "seeds": 1,
+        "data": data | {"backbone": BACKBONE, "weights": "w.safetensors"},
+        "methods": {"M": {"kind": "erm", "steps": 4, "batch_size": 4, "checkpoints": 1}},
+        "resources": {"cpus": 2, "gpus": 0},
+    }
+    (scene.folder / "tuned.yaml").write_text(json.dumps(content))
+    command = [sys.executable, "-m", "study", "run", scene.folder / "tuned.yaml", "--no-figures"]
+    command += ["--dir", scene.folder / "studies"]
+    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--", *command]
+    result = subprocess.run(submit, capture_output=True, text=True, timeout=240)
+    assert "1 finished" in result.stdout, result.stdout + result.stderr
+    assert nodes_used(scene.folder, "tuned") == {WORKER}

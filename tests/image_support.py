@@ -1,0 +1,28 @@
+"""A small folder of made-up images, and a small backbone with random weights."""
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+BACKBONE = "timm/test_resnet"
+
+
+def make_images(root, count=6):
+    """The class is the colour, and the domain is the amount of noise."""
+    random = np.random.default_rng(0)
+    for noise, domain in enumerate(["clean", "grainy", "noisy"], 1):
+        for channel, name in enumerate(["fire engine", "leaf"]):
+            (folder := root / domain / name).mkdir(parents=True)
+            for i in range(count):
+                pixels = random.integers(40 * noise, size=(24, 20, 3)) + 130 * np.eye(3)[channel]
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / f"image {i}.png")
+    return root
+
+
+def make_weights(path, seed=0):
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        save_file(timm.create_model(BACKBONE.removeprefix("timm/")).state_dict(), path)
+    return path

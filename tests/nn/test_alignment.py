@@ -1,0 +1,51 @@
+import pytest
+import torch
+from sklearn.metrics.pairwise import rbf_kernel
+
+from study.nn.alignment import mmd, moment_distance, reverse_gradient, top_singular_square
+from study.nn.losses import disagreement
+
+A, B = torch.randn(2, 1, 300, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+
+def test_a_reversed_gradient():
+    x = A.clone().requires_grad_()
+    y = reverse_gradient(x, 0.5)
+    y.sum().backward()
+    assert torch.equal(y, A)
+    assert (x.grad == -0.5).all()
+
+
+def test_mmd_is_the_unbiased_estimate():
+    a, b = A[0], B[0] + 1
+    scale = torch.cdist(torch.cat([a, b]), torch.cat([a, b])).square().mean().item()
+
+    def mean_kernel(x, y):
+        kernel = sum(rbf_kernel(x, y, gamma=1 / (scale * 2**i)) for i in range(-2, 3))
+        return (kernel.sum() - kernel.trace()) / (300 * 299) if x is y else kernel.mean()
+
+    expected = mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b)
+    assert mmd(a[None], b[None]).item() == pytest.approx(expected)
+    assert abs(mmd(A, B).item()) < 0.02 < expected
+
+
+def test_the_top_singular_value_and_its_gradient():
+    x = (A * torch.arange(1, 6)).requires_grad_()
+    values = top_singular_square(x), torch.linalg.svdvals(x)[:, 0] ** 2
+    torch.testing.assert_close(*values)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in values))
+
+
+def test_moment_distance():
+    zeros, ones = torch.zeros(1, 3, 4), torch.ones(1, 3, 4)
+    assert moment_distance([zeros], ones).item() == pytest.approx(4, abs=1e-4)
+    assert moment_distance([zeros, ones], ones).item() == pytest.approx(6, abs=1e-4)
+
+
+def test_only_classes_that_follow_the_neighbours_are_rewarded():
+    following = 50 * torch.cat([A[..., :1], -A[..., :1]], dim=2)
+    assert disagreement(following, A).item() < -0.3
+    assert disagreement(following, B).item() == pytest.approx(0, abs=0.06)
+    assert disagreement(following.abs() * torch.tensor([1e3, 0]), A).item() == pytest.approx(
+        0, abs=1e-3
+    )

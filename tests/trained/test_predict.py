@@ -1,0 +1,109 @@
+"""A stored run gives back the accuracy that it recorded."""
+
+import io
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+import pytest
+
+from image_support import BACKBONE, make_images, make_weights
+from record_support import planned, run_here
+from run_support import read_report
+from study import api
+from study.cli import main
+
+SMALL = "steps: 30, batch_size: 8, width: 16, checkpoints: 3"
+
+
+@pytest.fixture
+def trained(tmp_path, workspace):
+    def train(data, kind="imsda"):
+        run_here(
+            planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {{M: {{kind: {kind}, {SMALL}}}}}"),
+            workspace,
+        )
+        return api.runs("s", dir=workspace.root).iloc[0]
+
+    return train
+
+
+@pytest.fixture
+def command(workspace, capsys):
+    def call(*arguments, expect=0):
+        with pytest.raises(SystemExit) as stopped:
+            main([*map(str, arguments), "--dir", str(workspace.root)])
+        printed = capsys.readouterr()
+        assert stopped.value.code == expect, printed
+        return printed.err if expect == 2 else printed.out
+
+    return call
+
+
+@pytest.fixture
+def sites(tmp_path):
+    random = np.random.default_rng(0)
+    (tmp_path / "sites").mkdir()
+    for shift, site in enumerate(["east", "west"]):
+        ill = random.random(80) < 0.5
+        dose = 100 * (ill + shift + random.normal(size=80))
+        frame = pd.DataFrame({"dose": np.where(random.random(80) < 0.1, np.nan, dose)})
+        frame["ward"], frame["label"] = random.choice(["a", "b"], 80), np.where(ill, "ill", "=well")
+        frame.to_csv(tmp_path / "sites" / f"{site}.csv", index=False)
+    return frame
+
+
+@pytest.mark.parametrize("kind", ["imsda", "erm_ica", "m3sda"])
+def test_predict_on_a_table(tmp_path, trained, command, sites, kind):
+    run = trained("{kind: table, path: sites, target: west, scale: per_domain}", kind)
+    sites[["ward", "dose"]].to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
+    predicted = pd.read_csv(io.StringIO(command("predict", run.run_id, tmp_path / "new.csv")))
+    assert set(predicted.label) == {"ill", "'=well"}
+    assert (predicted.label.str.lstrip("'") == sites.label).mean() == run.target_accuracy
+    np.testing.assert_allclose(predicted.filter(like="probability.").sum(axis=1), 1, atol=1e-5)
+    assert predicted.filter(regex=r"^z\.").shape == (80, 64)
+
+
+@pytest.mark.parametrize("finetune", ["false", "true"])
+def test_predict_on_images(tmp_path, workspace, trained, finetune):
+    root, _ = make_images(tmp_path / "i"), make_weights(tmp_path / "w.safetensors")
+    backbone = f"backbone: {BACKBONE}, weights: w.safetensors, size: 32, finetune: {finetune}"
+    run = trained(f"{{kind: images, path: i, target: noisy, {backbone}}}")
+    predicted = api.load(run.mlflow_run_id, dir=workspace.root).predict(root / "noisy")
+    truth = np.where(predicted.row.str.contains("leaf"), "leaf", "fire_engine")
+    assert (predicted.label == truth).mean() == run.target_accuracy > 0.5
+    caption = api.table("s", dir=workspace.root).caption
+    use = "frozen" if finetune == "false" else "fine-tuned"
+    assert f"{BACKBONE} with the weights w.safetensors, {use}" in caption
+
+
+def test_export_repeat_and_their_refusals(tmp_path, trained, command, sites):
+    run = trained("{kind: table, path: sites, target: west}")
+    command("export", run.run_id, tmp_path / "model")
+    predicted = mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(sites[["dose", "ward"]])
+    assert (predicted.label == sites.label).mean() == run.target_accuracy
+    assert "exists already" in command("export", run.run_id, tmp_path / "model", expect=2)
+    assert "No finished run" in command("predict", "' OR ''='", "x.csv", expect=2)
+    sites[["dose", "label"]].to_csv(tmp_path / "short.csv")
+    assert "lacks the column ward" in command(
+        "predict", run.run_id, tmp_path / "short.csv", expect=2
+    )
+
+    assert "They agree." in command("repeat", run.run_id)
+    moved = (tmp_path / "sites").rename(tmp_path / "moved")
+    assert "They agree." in command("repeat", run.run_id, "--set", f"data.path={moved}")
+    sites[1:].to_csv(moved / "west.csv", index=False)
+    assert "has changed" in command("repeat", run.run_id, "--set", f"data.path={moved}", expect=2)
+
+
+def test_a_target_without_labels_gets_predictions_and_no_accuracy(
+    tmp_path, workspace, trained, sites
+):
+    sites.drop(columns="label").to_csv(tmp_path / "sites" / "west.csv", index=False)
+    run = trained("{kind: table, path: sites}")
+    assert "target_accuracy" not in run
+    api.report("s", dir=workspace.root)
+    reported = read_report(tmp_path, "s", "predictions.csv")
+    predicted = api.load(run.run_id, dir=workspace.root).predict(tmp_path / "sites" / "west.csv")
+    assert list(reported.row) == list(predicted.row)
+    assert list(reported.prediction.str.lstrip("'")) == list(predicted.label)
