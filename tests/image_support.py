@@ -9,13 +9,13 @@ from safetensors.torch import save_file
 BACKBONE = "timm/test_resnet"
 
 
-def make_images(root, count=6):
+def make_images(root, domains=("clean", "grainy", "noisy")):
     """The class is the colour, and the domain is the amount of noise."""
     random = np.random.default_rng(0)
-    for noise, domain in enumerate(["clean", "grainy", "noisy"], 1):
+    for noise, domain in enumerate(domains, 1):
         for channel, name in enumerate(["fire engine", "leaf"]):
             (folder := root / domain / name).mkdir(parents=True)
-            for i in range(count):
+            for i in range(6):
                 pixels = random.integers(40 * noise, size=(24, 20, 3)) + 130 * np.eye(3)[channel]
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / f"image {i}.png")
     return root

@@ -1,0 +1,53 @@
+"""How far each label-free rule falls short of the oracle, in points of target accuracy.
+
+    python benchmarks/selection.py STUDY... [--dir studies]
+
+Checkpoints: the mean over all runs. Configurations: for each target, the cell with the best mean
+score under the rule, against the cell with the best oracle accuracy.
+"""
+
+import argparse
+import statistics
+
+from study.core.selection import ORACLE, RULES
+from study.core.workspace import Workspace
+from study_analysis.selection import CellResult, cell_results
+from study_analysis.store import load_recorded
+from study_analysis.tables import grouped
+
+LABEL_FREE = ("last", "source_accuracy", "validation_loss", "information", "nuclear_norm")
+LABEL_FREE += ("smoothness", "seed_agreement")
+
+
+def accuracy(cell: CellResult) -> float:
+    return 100 * statistics.fmean(cell.values("target_accuracy").values())
+
+
+def gaps(cells: list[CellResult], oracle: list[CellResult], rule: str) -> str:
+    def score(cell: CellResult) -> float:
+        return statistics.fmean(RULES[rule].merit(each) or 0 for each in cell.by_seed.values())
+
+    checkpoints = statistics.fmean(map(accuracy, oracle)) - statistics.fmean(map(accuracy, cells))
+    if rule == "last":
+        return f"{checkpoints:.1f}"
+    targets = zip(
+        *(grouped(each, ["data.target"]).values() for each in (cells, oracle)), strict=True
+    )
+    missed = [max(map(accuracy, best)) - accuracy(max(own, key=score)) for own, best in targets]
+    return f"{checkpoints:.1f} / {statistics.fmean(missed):.1f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("studies", nargs="+")
+    parser.add_argument("--dir", default="studies")
+    options = parser.parse_args()
+    studies = [load_recorded(Workspace.at(options.dir), name) for name in options.studies]
+    print("| rule |", " | ".join(options.studies), "|")
+    for rule in LABEL_FREE:
+        row = [gaps(cell_results(s, rule), cell_results(s, ORACLE), rule) for s in studies]
+        print(f"| `{rule}` |", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
