@@ -8,7 +8,7 @@ quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -10,6 +10,6 @@ data:
   backbone: facebook/dinov2-small
   target: each
 methods:
-  Source only: {kind: erm}
-  iMSDA, paper's loss: {kind: imsda}
-  iMSDA: {kind: imsda, neighbours: 3, entropy_ramp: 0.5}
+  Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
+  iMSDA, paper's loss: {kind: imsda, <<: *budget}
+  iMSDA: {kind: imsda, neighbours: 3, entropy_ramp: 0.5, <<: *budget}

@@ -10,11 +10,11 @@ data:
   backbone: timm/resnet18.a1_in1k
   target: each
 methods:
-  Source only: {kind: erm}
-  DANN: {kind: dann}
-  DANN+BSP: {kind: dann_bsp}
-  DAN: {kind: dan}
-  MCD: {kind: mcd}
-  M3SDA: {kind: m3sda}
-  iMSDA, paper's loss: {kind: imsda}
-  iMSDA: {kind: imsda, neighbours: 3, entropy_ramp: 0.5}
+  Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
+  DANN: {kind: dann, <<: *budget}
+  DANN+BSP: {kind: dann_bsp, <<: *budget}
+  DAN: {kind: dan, <<: *budget}
+  MCD: {kind: mcd, <<: *budget}
+  M3SDA: {kind: m3sda, <<: *budget}
+  iMSDA, paper's loss: {kind: imsda, <<: *budget}
+  iMSDA: {kind: imsda, neighbours: 3, entropy_ramp: 0.5, <<: *budget}

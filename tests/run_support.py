@@ -68,7 +68,9 @@ def needs(condition, reason):
 
 def needs_isolation():
     devices = Path("/proc/net/dev")
-    alone = devices.exists() and len(devices.read_text().splitlines()) == 3
+    lines = devices.read_text().splitlines()[2:] if devices.exists() else ["unknown"]
+    # `head` is the cluster tests' own link, which leads only to their second node.
+    alone = {line.partition(":")[0].strip() for line in lines} <= {"lo", "head"}
     needs(alone and os.geteuid() == 0, "root, and namespaces of its own with loopback alone")
 
 

@@ -52,9 +52,9 @@ RECIPES: Mapping[Family, dict[str, Any]] = {
         "batch_norm": "pooled",
     },
     "features": {
-        "steps": 500,
+        "steps": 1000,
         "batch_size": 96,
-        "lr": 0.02,
+        "lr": 0.01,
         "weight_decay": 5e-4,
         "optimizer": "sgd",
         "schedule": "cosine",

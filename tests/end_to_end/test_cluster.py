@@ -43,6 +43,7 @@ class Cluster:
 
     def start_head(self):
         flags = ["--head", f"--node-ip-address={HEAD}", "--port=6399", "--num-cpus=1"]
+        flags.append("--dashboard-agent-listen-port=6398")
         self._start([RAY, "start", *flags, f"--temp-dir={self.scratch}", *SMALL])
 
     def start_worker(self):

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,24 +48,22 @@ def _two_slots():
     needs(len(os.sched_getaffinity(0)) > 1, "two cores")
 
 
-@pytest.mark.parametrize("name", SIGNALS)
-def test_a_driver_that_is_stopped(scene, undisturbed, name):
-    driver = scene.start_held(45)
-    wait_until_saved(scene)
-    if name == "SIGTERM":
-        assert "another process" in study(scene.folder, *AGAIN, expect=1).stderr
-    processes = descendants(driver)
-    SIGNALS[name](driver)
-    output = driver.communicate(timeout=90)[0]
-    wait_for(lambda: are_gone(processes))
-    if name != "SIGKILL":
-        assert (driver.returncode, "Stopped." in output, "Traceback" in output) == (
-            1,
-            True,
-            False,
-        ), output
-        states = sorted(run.info.status for run in mlflow_runs(client(scene.folder), "s"))
-        assert states == ["FINISHED", "FINISHED", "KILLED", "KILLED"]
+def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
+    for (name, stop), step in zip(SIGNALS.items(), (25, 45, 65), strict=True):
+        driver = scene.start_held(step)
+        wait_until_saved(scene)
+        if name == "SIGTERM":
+            with pytest.raises(api.StoreError, match="another process"):
+                api.run(scene.folder / "s.yaml", dir=scene.folder / "studies")
+        processes = descendants(driver)
+        stop(driver)
+        output = driver.communicate(timeout=90)[0]
+        wait_for(partial(are_gone, processes))
+        if name != "SIGKILL":
+            assert (driver.returncode, "Stopped." in output) == (1, True), output
+            assert "Traceback" not in output
+            states = sorted(run.info.status for run in mlflow_runs(client(scene.folder), "s"))
+            assert states == ["FINISHED", "FINISHED", "KILLED", "KILLED"]
     scene.release()
     assert "To train: 2 runs" in study(scene.folder, *AGAIN).stdout
     scene.assert_whole(client(scene.folder), undisturbed)
