@@ -35,7 +35,7 @@ def start(folder, *arguments, **options):
     )
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"

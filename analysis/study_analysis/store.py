@@ -28,6 +28,11 @@ SELECT runs.run_uuid, runs.status, tags.key, tags.value FROM runs
 JOIN tags ON tags.run_uuid = runs.run_uuid
 WHERE runs.experiment_id = :experiment AND runs.lifecycle_stage = 'active' ORDER BY runs.start_time
 """
+_MOVES = (
+    "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :experiment",
+    "UPDATE runs SET artifact_uri = REPLACE(artifact_uri, :old, :new) "
+    "WHERE experiment_id = :experiment",
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Record:
 
 class Store:
     def __init__(self, workspace: Workspace, create: bool = False) -> None:
-        self._uri = workspace.tracking_uri
+        self._uri, self._workspace = workspace.tracking_uri, workspace
         # Processes that create a SQLite store at the same time corrupt each other's schema.
         lock = workspace.root / "mlflow.lock"
         with FileLock(lock) if create or lock.exists() else nullcontext():
@@ -87,7 +92,22 @@ class Store:
                 f"Restore it with `mlflow experiments restore -x {experiment.experiment_id}`, or "
                 "give the study another name."
             )
+        if experiment is not None:
+            self.follow_move(experiment)
         return experiment
+
+    def follow_move(self, experiment: Experiment) -> None:
+        """MLflow stores absolute paths, which a moved or copied `--dir` would leave behind."""
+        folder = self._workspace.folder(experiment.name) / "artifacts"
+        paths = {"old": experiment.artifact_location, "new": folder.as_uri()}
+        if self._uri.startswith("sqlite:") and paths["old"] != paths["new"] and folder.is_dir():
+            with self._engine().begin() as database:
+                for update in _MOVES:
+                    values = paths | {"experiment": int(experiment.experiment_id)}
+                    database.execute(sqlalchemy.text(update), values)
+
+    def _engine(self) -> sqlalchemy.Engine:
+        return sqlalchemy.create_engine(self._uri, poolclass=sqlalchemy.NullPool)
 
     def studies(self) -> list[Experiment]:
         found = self.client.search_experiments(filter_string=f"tags.`{Tag.MANIFEST}` != ''")
@@ -131,9 +151,7 @@ class Store:
     def _query(self, experiment_id: str) -> Iterator[tuple[str, str, dict[str, str]]]:
         """Many times faster than the client, which makes an object of every setting and metric."""
         runs: dict[tuple[str, str], dict[str, str]] = {}
-        with sqlalchemy.create_engine(
-            self._uri, poolclass=sqlalchemy.NullPool
-        ).connect() as database:
+        with self._engine().connect() as database:
             rows = database.execute(
                 sqlalchemy.text(_TAGS_QUERY), {"experiment": int(experiment_id)}
             )
@@ -194,6 +212,7 @@ def find_run(workspace: Workspace, run_id: str) -> Recorded:
                     if record.status == Status.FINISHED and (
                         manifest := read_manifest(experiment.tags)
                     ):
+                        store.follow_move(experiment)
                         return Recorded(manifest, {record.run_id: record}, store)
     raise InputError(
         f"No finished run has the id {run_id}. Take a run_id from runs.csv, and check --dir and "

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -113,12 +114,13 @@ def ui(
     place: Place = HERE,
 ) -> int:
     """Start MLflow's UI and print a link that opens on the runs."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         with api.ui(name, port=port, **vars(place)) as link:
             display.console.print(f"{link}\nPress Ctrl-C to stop.")
-            signal.pause()
+            while True:
+                time.sleep(0.5)
     except KeyboardInterrupt:
         pass
     return 0

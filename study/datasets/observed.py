@@ -1,6 +1,7 @@
 """What real data kinds share: labels, scaling, and holding out source rows."""
 
 from abc import abstractmethod
+from collections import Counter
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -90,7 +91,10 @@ class FileKind(ObservedKind):
 
     def cautions(self, files: Files) -> list[str]:
         self._refuse_shifted_labels(files)
-        return [
+        labels = Counter(y for name in self.in_use(files) for y in files[name].y.tolist())
+        rare = [repr(label) for label, count in labels.items() if count == 1 and label != ""]
+        typos = [f"data: just one row has the label {', '.join(rare[:5])}. Is it mistyped?"]
+        return typos * bool(rare) + [
             f"data: {missing:,} rows of {name} have no label. They are left out where it is a "
             "source, and not scored where it is the target."
             for name in self.in_use(files)

@@ -18,6 +18,7 @@ from study.core.errors import SettingError
 SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".parquet", ".pq")
 MAX_BYTES, MAX_CELLS = 200_000_000, 20_000_000
 MISSING = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_TOTALS = ("total", "totals", "grand total", "sum")
 _DELIMITERS = "\t;|,"
 _NUMBER_LIKE = re.compile(r"[-+−]?[.,]?\d[\d.,\s']*(e[-+]?\d+)?")
 Line = tuple[int, list[str]]
@@ -119,6 +120,9 @@ def _arrange(
     titles = (i for i, (_, row) in enumerate(lines) if not _is_title(row, width))
     start = next(marked, None) if header is not False else None
     lines = lines[next(titles, 0) if start is None else start :]
+    closing = next(filter(None, lines[-1][1]))
+    if closing.casefold().rstrip(":") in _TOTALS and sum(closing in row for _, row in lines) == 1:
+        lines = lines[:-1]
     for number, cells in lines:
         if (len(cells) < width and cells is not lines[0][1]) or any(cells[width:]):
             raise SettingError(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -194,7 +195,9 @@ def _domains(written: pd.Series, names: pd.Series) -> Array:
     """Each row's domain, spelled as it first was."""
     _refuse_any("domain", names[names == ""], "Give every row a domain.")
     first: Iterable[tuple[str, object]] = zip(names[::-1], written[::-1], strict=True)
-    spelled = {name: str(cell) if name[0].isalpha() else name for name, cell in first}
+    spelled = {
+        name: normalize("NFKC", str(cell)) if name[0].isalpha() else name for name, cell in first
+    }
     if not 2 <= len(spelled) <= _MOST_DOMAINS:
         problem = f"is a column with {len(spelled):,} values. It needs 2 to {_MOST_DOMAINS:,}."
         raise SettingError("domain", problem)

@@ -106,7 +106,7 @@ def _allocate(spec: Spec) -> Allocation:
 
 def _gpu_bytes(spec: Spec, node: dict[str, Any]) -> int:
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    probe = ray.remote(_smallest_gpu).options(num_cpus=0, max_calls=1, scheduling_strategy=there)
+    probe = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(_smallest_gpu)
     memory: int = ray.get(probe.remote())
     if not memory:
         raise spec.document.error(

@@ -40,12 +40,13 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Makes SIGTERM act as Ctrl-C does, and afterwards undoes what Ray did to the handlers."""
+    """SIGINT and SIGTERM raise `KeyboardInterrupt`. Afterwards, Ray's handlers are undone."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in before:
+        signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:

@@ -98,6 +98,9 @@ class Document:
             mark = getattr(error, "problem_mark", None)
             if mark and not override:
                 place = f"{place}:{mark.line + 1}"
+            if b"\xc2\xa0" in (text.encode() if isinstance(text, str) else text):
+                remedy = "It holds a no-break space, as pasted text may. Use plain spaces."
+                raise InputError(f"{place}: this is not valid YAML. {remedy}") from error
             raise InputError(f"{place}: {_explain(error)}") from error
 
     def _plain(self, node: Any, key: Key, note_lines: bool) -> Any:

@@ -38,6 +38,8 @@ SAVED = {
     "a trailing delimiter": CLEAN.replace("\n", ",\n"),
     "words for missing": CLEAN.replace(",,", ",N/A,"),
     "a repeated header": CLEAN.replace("South,70", f"{HEADER}\nSouth,70"),
+    "a row of totals": CLEAN + "Total,332,1811.25,,\n",
+    "wide letters": CLEAN.replace("North", "Ｎｏｒｔｈ", 1),
     "row numbers": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
 }
 
@@ -112,6 +114,11 @@ def test_a_domain_without_labels_is_the_target(tmp_path):
     data = Table(path=tmp_path, target="east").build(files, 0)
     assert (data.test.y, data.target_rows) == (None, ["t.csv:8", "t.csv:9", "t.csv:10"])
     assert np.isfinite(data.train.x).all()
+
+
+def test_a_label_that_one_row_has_is_pointed_out(tmp_path):
+    files = read(tmp_path, CLEAN.replace("yes,ill", "yes,ill.", 1))
+    assert "label 'ill.'" in Table(path=tmp_path, target="south").cautions(files)[0]
 
 
 def test_no_label_moves_the_inputs(tmp_path):

@@ -76,7 +76,9 @@ def page():
 
 def test_the_tutorial_and_its_own_method(tutorial):
     runs = read_report(tutorial, "coral", "runs.csv")
-    assert runs.groupby("label").target_accuracy.mean().idxmax() == "CORAL"
+    weak, strong = runs.groupby("method.alignment").coral.mean()
+    assert strong < weak
+    assert runs.source_accuracy.min() > 0.7
     assert len((tutorial / "labels.csv").read_text().splitlines()) == 65
     assert len((ROOT / "docs/examples/coral.py").read_text().splitlines()) < 40
 
@@ -87,7 +89,7 @@ def test_the_page_has_no_error_and_asks_no_host(tutorial, page):
     page.on("pageerror", lambda error: problems.append(error.message))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
     page.goto((tutorial / "studies/coral/report/index.html").as_uri())
-    expect(page.locator(".findings")).to_contain_text("CORAL")
+    expect(page.locator(".findings")).to_contain_text("leads with")
     expect(page.locator(".findings")).to_be_in_viewport()
     widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
     assert len(widths) >= 3

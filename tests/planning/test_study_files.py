@@ -51,6 +51,7 @@ def test_a_sweep_belongs_to_its_method(plan):
         ("n_s: 2", "flow: afine", "Did you mean affine?"),
         ("n_s: 2", "batch_size: 2", "s.yaml:11: methods.iMSDA.batch_size is 2, but each of the 2"),
         ("    n_s", "\tn_s", "s.yaml:11: YAML does not allow a tab here. Use spaces."),
+        ("name: s", "name:\u00a0s", "no-break space"),
         ("seeds", "seed", "s.yaml:2: seed is not a setting of a study file. Did you mean seeds?"),
         ("seeds: 2", "seeds: [1, 1]", "s.yaml:2: seeds is [1, 1], but it should list"),
         ("name: s", "name: ../s", 's.yaml:1: name is "../s", but it names a folder'),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from study.core.records import run_name
 from study.core.samples import SAMPLE, Sample
@@ -66,7 +67,8 @@ def _tsne(samples: dict[str, tuple[str, Sample]]) -> Picture:
             tsne = TSNE(
                 perplexity=perplexity, max_iter=350, init="random", random_state=0, angle=0.8
             )
-            points = tsne.fit_transform(values)
+            with threadpool_limits(1):  # Threads only wait for each other on so few points.
+                points = tsne.fit_transform(values)
         for i, (name, marker) in enumerate([("sources", "o"), ("target", "^")]):
             ax.scatter(
                 points[is_target == i, 0],

@@ -1,0 +1,34 @@
+"""What a release stored opens in every later one. Never make these files again: add new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from record_support import planned, run_here
+
+from study import api
+from study.core.workspace import Workspace
+from study.planning.plan import make_plan
+
+HERE = Path(__file__).parent
+
+
+def test_a_moved_study_of_format_1_opens_and_goes_on(tmp_path):
+    """Seed 0 is in MLflow, seed 1 only in the outbox, and seed 2 has a snapshot halfway."""
+    shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
+    workspace = Workspace.at(tmp_path / "studies")
+    assert run_here(make_plan(tmp_path / "s.yaml"), workspace)[1] == [(1, 4)]
+    runs = api.report("s", dir=workspace.root).runs
+    assert list(runs.run_id) == ["4e68a475d56ee2dd", "f374cf62fef3796c", "2ba6939c2dc157e3"]
+    assert list(runs.validation_loss) == pytest.approx([0.76037, 0.61498, 0.65714], abs=1e-3)
+    predicted = api.load(runs.run_id[0], dir=workspace.root).predict([[1, 2, 3, 4]])
+    assert predicted["z.1"][0] == pytest.approx(2.78955, abs=1e-4)
+    assert len(list(workspace.root.glob("s/artifacts/*/artifacts/weights"))) == 3
+
+
+@pytest.mark.parametrize(("data", "ids"), json.loads((HERE / "run-ids.json").read_text()).items())
+def test_run_ids_stay_as_they_are(tmp_path, data, ids):
+    methods = json.dumps({kind: {"kind": kind} for kind in ids})
+    plan = planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {methods}")
+    assert {each.run.label: each.run.id for each in plan.runs} == ids
