@@ -52,6 +52,6 @@ def findings(tables: list[Table]) -> list[str]:
             verdict = "It can be told from every other row"
         heading = table.header[table.stubs :][column]
         sentences.append(
-            f"{table.title} ({heading}): {name} leads with {best.entries[column].text}. {verdict}."
+            f"{table.title}, {heading}: {name} leads with {best.entries[column].text}. {verdict}."
         )
     return sentences

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 LAST = "last"
 ORACLE = "oracle"
-DEFAULT = "smoothness"
+DEFAULT = "information"
 SEED_AGREEMENT = "seed_agreement"
 """The one rule that compares runs, and so is applied by the report and not during training."""
 COLLAPSED = 0.5
@@ -69,8 +69,7 @@ def selected(by_rule: Mapping[str, dict[str, float]], rule: str) -> dict[str, fl
 
 def objective(rule: str, metrics: Mapping[str, float]) -> Rule:
     """What compares configurations under a rule: its own score, or else a label-free one."""
-    order = (DEFAULT, "nuclear_norm", "validation_loss")
-    candidates = (RULES[name] for name in (rule, *order) if name != LAST)
+    candidates = (RULES[name] for name in (rule, DEFAULT, "validation_loss") if name != LAST)
     return next((each for each in candidates if each.metric(metrics)), RULES[LAST])
 
 

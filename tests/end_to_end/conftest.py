@@ -59,7 +59,7 @@ class Scene:
         return (self.control / "starts").read_text().splitlines()
 
     def assert_whole(self, store, expected, **place):
-        runs = api.runs("s", dir=self.folder / "studies", **place)
+        runs = api.runs("s", **{"dir": self.folder / "studies"} | place)
         recorded = mlflow_runs(store, "s")
         assert sorted(run.info.run_id for run in recorded) == sorted(runs.mlflow_run_id)
         assert [run.info.status for run in recorded] == ["FINISHED"] * 4

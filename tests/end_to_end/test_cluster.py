@@ -119,17 +119,19 @@ def test_a_node_that_joins_gets_work_and_may_be_lost(scene, cluster, undisturbed
     scene.assert_whole(client(scene.folder), undisturbed)
     assert os.environ["RAY_AUTH_TOKEN"] not in output + str(mlflow_runs(client(scene.folder), "s"))
 
-    (scene.folder / "studies").rename(scene.folder / "first")
+    again = scene.folder / "again"
     (scene.control / "starts").unlink()
     # Only the second node has two CPUs, so the held stack is surely on it.
-    driver = scene.start_held(45, *ON_CLUSTER, "--set", "resources={cpus: 2, gpus: 0}")
-    wait_for(lambda: len(list(scene.folder.glob("studies/s/checkpoints/*.safetensors"))) == 2)
+    driver = scene.start_held(
+        45, *ON_CLUSTER, "--set", "resources={cpus: 2, gpus: 0}", "--dir", again / "studies"
+    )
+    wait_for(lambda: len(list(again.glob("studies/s/checkpoints/*.safetensors"))) == 2)
     cluster.lose(worker)
     scene.release()
     cluster.start_worker()
     output = driver.communicate(timeout=240)[0]
     assert driver.returncode == 0, output
-    scene.assert_whole(client(scene.folder), undisturbed)
+    scene.assert_whole(client(again), undisturbed, dir=again / "studies")
     assert len(scene.starts()) == 4
 
 

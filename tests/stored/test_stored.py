@@ -21,9 +21,9 @@ def test_a_moved_study_of_format_1_opens_and_goes_on(tmp_path):
     assert run_here(make_plan(tmp_path / "s.yaml"), workspace)[1] == [(1, 4)]
     runs = api.report("s", dir=workspace.root).runs
     assert list(runs.run_id) == ["4e68a475d56ee2dd", "f374cf62fef3796c", "2ba6939c2dc157e3"]
-    assert list(runs.validation_loss) == pytest.approx([0.76037, 0.61498, 0.65714], abs=1e-3)
+    assert list(runs.validation_loss) == pytest.approx([0.76267, 0.61498, 0.65714], abs=1e-3)
     predicted = api.load(runs.run_id[0], dir=workspace.root).predict([[1, 2, 3, 4]])
-    assert predicted["z.1"][0] == pytest.approx(2.78955, abs=1e-4)
+    assert predicted["z.1"][0] == pytest.approx(2.90653, abs=1e-4)
     assert len(list(workspace.root.glob("s/artifacts/*/artifacts/weights"))) == 3
 
 

@@ -16,10 +16,14 @@ _MOST_METHODS, _MOST_LATENTS = 6, 5
 
 
 def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
-    """Each method is shown in its last cell, which no score has chosen."""
+    """Each method is shown in its last cell, which no score has chosen.
+
+    Of many methods, these are the first, which is usually the baseline, and the last ones.
+    """
     samples = {}
     finished = [each for each in tabulator.results if each.records]
-    for *_, last in list(grouped(finished, ["label"]).values())[:_MOST_METHODS]:
+    first, *others = grouped(finished, ["label"]).values()
+    for *_, last in [first, *others[1 - _MOST_METHODS :]]:
         seed, record = next(iter(last.records.items()))
         if content := last.study.store.artifact(record, SAMPLE):
             samples[last.cell.label] = (

@@ -24,10 +24,13 @@ def curves(tabulator: Tabulator) -> Iterator[Picture]:
     figure, axes = panels(len(metrics), size=(3.0, 2.2))
     for ax, metric in zip(axes, metrics, strict=True):
         for i, cell in enumerate(cells):
-            for record in list(cell.records.values())[:_MOST_SEEDS]:
-                if len(curve := cell.study.store.curve(record, metric)) > 1:
-                    values = names.scale(metric) * np.array(list(curve.values()))
-                    ax.plot(list(curve), values, alpha=0.8, ms=2.5, gid=cell.cell.label, **look(i))
+            records = list(cell.records.values())[:_MOST_SEEDS]
+            seeds = pd.DataFrame([cell.study.store.curve(each, metric) for each in records])
+            if seeds.shape[1] > 1:
+                values, style = names.scale(metric) * seeds, look(i)
+                ax.plot(values.mean(), ms=2.5, gid=cell.cell.label, **style)
+                low, high = values.min(), values.max()
+                ax.fill_between(list(seeds), low, high, color=style["color"], alpha=0.1, lw=0)
         ax.set(xlabel="step", ylabel=names.title(metric).replace("_", " "))
     if axes[0].lines:
         legend(figure, axes)
@@ -35,7 +38,7 @@ def curves(tabulator: Tabulator) -> Iterator[Picture]:
             "", {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}, 0
         )
         where = place.removesuffix("seed=0").strip()
-        caption = f"Training curves of up to {_MOST_SEEDS} seeds, in each method's last cell"
+        caption = f"The mean and range of up to {_MOST_SEEDS} seeds, in each method's last cell"
         yield picture(figure, "curves", f"{caption} ({where})." if where else f"{caption}.")
 
 
