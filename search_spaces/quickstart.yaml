@@ -22,5 +22,7 @@ methods:
     <<: *budget
     alpha_1: 0.5
     class_balance: 1            # the ten digits are about equally common
+    neighbours: 5               # like class_balance, an addition to the paper's loss
+    entropy_ramp: 0.5
     alpha_2: {grid: [1e-3, 1e-1]}
     n_s: {grid: [2, 16]}

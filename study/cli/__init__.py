@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
@@ -10,10 +9,17 @@ from cyclopts import App, CycloptsError, Parameter
 from study.cli import commands, run_commands
 from study.core.errors import InputError, StoreError
 
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("latent-study")
+
+
 app = App(
     name="study",
     help="Ablation studies for domain adaptation and identifiable representation learning.",
-    version=lambda: version("latent-study"),
+    version=_version,
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
 )
