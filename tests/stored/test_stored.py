@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from record_support import planned, run_here
 
+from record_support import planned, run_here
 from study import api
 from study.core.workspace import Workspace
 from study.planning.plan import make_plan
