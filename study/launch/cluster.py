@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError, StoreError
 from study.core.tasks import announce
-from study.launch.environment import worker_variables
+from study.launch.environment import shut_down_ray, worker_variables
 from study.planning.kinds import FILE_MODULE_PREFIX
 from study.planning.plan import Plan
 from study.planning.spec import Spec
@@ -44,7 +44,7 @@ def joined(address: str, plan: Plan) -> Iterator[Allocation]:
             ) from error
         yield _allocate(plan.spec)
     finally:
-        ray.shutdown()
+        shut_down_ray()
 
 
 def slots(allocation: Allocation) -> int:
@@ -106,8 +106,8 @@ def _allocate(spec: Spec) -> Allocation:
 
 def _gpu_bytes(spec: Spec, node: dict[str, Any]) -> int:
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    probe = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(_smallest_gpu)
-    memory: int = ray.get(probe.remote())
+    probe: Any = ray.remote(num_cpus=0, max_calls=1)(_smallest_gpu)
+    memory: int = ray.get(probe.options(scheduling_strategy=there).remote())
     if not memory:
         raise spec.document.error(
             ("resources", "gpus"),

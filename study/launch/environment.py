@@ -1,5 +1,6 @@
 """The environment and the signal handlers around a Ray session."""
 
+import gc
 import os
 import signal
 import threading
@@ -22,6 +23,19 @@ def worker_variables(cpus: int) -> dict[str, str]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cpus))
     # glibc would hand each step's activations back to the system and fault them in again.
     return threads | {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
+
+def shut_down_ray() -> None:
+    """If another thread collects one of Ray's references meanwhile, Ray ends the process."""
+    import ray
+
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from study.launch.environment import environment, worker_variables
+from study.launch.environment import environment, shut_down_ray, worker_variables
 from study.planning.stacks import Allocation
 
 
@@ -39,4 +39,4 @@ def local_ray(allocation: Allocation) -> Iterator[None]:
                     )
                 yield
             finally:
-                ray.shutdown()
+                shut_down_ray()

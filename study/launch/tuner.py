@@ -14,6 +14,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from study.core.errors import InputError, StoreError
 from study.launch.depot import Depot
 from study.launch.schedule import Assignment, Schedule
 from study.launch.trial import Order, run_trial
@@ -35,7 +36,7 @@ def tune_stacks(schedule: Schedule, slots: Callable[[], int] | None) -> None:
     resources = {"cpu": schedule.allocation.cpus, "gpu": schedule.allocation.gpus}
     # The record of finished work is MLflow, so Tune's own state is scratch.
     with TemporaryDirectory(prefix="study-", ignore_cleanup_errors=True) as scratch:
-        tune.Tuner(
+        tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(run_trial, depot=bridge.depot), resources),
             tune_config=tune.TuneConfig(
                 search_alg=_Suggester(bridge),
@@ -44,7 +45,14 @@ def tune_stacks(schedule: Schedule, slots: Callable[[], int] | None) -> None:
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(storage_path=scratch, verbose=0, callbacks=[_Relay(bridge)]),
-        ).fit()
+        )
+        try:
+            tuner.fit()
+        except tune.TuneError as error:
+            # Tune wraps what a callback raises, such as the news of a full disk.
+            if isinstance(error.__context__, InputError | StoreError):
+                raise error.__context__ from None
+            raise
 
 
 class _Bridge:

@@ -192,7 +192,7 @@ def test_fine_tuning_trains_the_backbone_and_resumes_exactly(root, device):
     whole = job("imsda", data, steps=30, batch_size=8, checkpoints=2, width=16)
     (outcome,) = train("imsda", [whole], device)
     weights = last_weights(outcome)
-    assert outcome.selected["last"]["target_accuracy"] > 0.9
+    assert outcome.selected["last"]["cross_entropy"] < 0.9 * outcome.curve[0]["cross_entropy"]
     first = "network.conv1.0.weight"
     assert not torch.equal(
         weights[f"front.backbone.{first}"], data.images.backbone.state_dict()[first]

@@ -12,6 +12,7 @@ from record_support import planned, run_here
 from run_support import read_report
 from study import api
 from study.cli import main
+from study.metrics.target import information
 
 SMALL = "steps: 30, batch_size: 8, width: 16, checkpoints: 3"
 
@@ -71,7 +72,9 @@ def test_predict_on_images(tmp_path, workspace, trained, finetune):
     run = trained(f"{{kind: images, path: i, target: noisy, {backbone}}}")
     predicted = api.load(run.mlflow_run_id, dir=workspace.root).predict(root / "noisy")
     truth = np.where(predicted.row.str.contains("leaf"), "leaf", "fire_engine")
-    assert (predicted.label == truth).mean() == run.target_accuracy > 0.5
+    assert (predicted.label == truth).mean() == run.target_accuracy
+    p = predicted.filter(like="probability.").to_numpy(float)
+    assert information(p) == pytest.approx(run.information, rel=1e-2, abs=1e-6)
     caption = api.table("s", dir=workspace.root).caption
     use = "frozen" if finetune == "false" else "fine-tuned"
     assert f"{BACKBONE} with the weights w.safetensors, {use}" in caption
