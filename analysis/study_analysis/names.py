@@ -17,6 +17,7 @@ SCORES = {
     "agreement": "Agreement of restarts",
 }
 """The metrics that can be compared between methods, the most telling first."""
+_RENAMED = {"label": "method", "data.n_s": "true n_s", "data.n_c": "true n_c"}
 _RISING = {*SCORES, "elbo", "information", "nuclear_norm", "smoothness", "seed_agreement"} - {
     "leak"
 }
@@ -45,12 +46,14 @@ def ordered(metrics: Iterable[str]) -> list[str]:
 
 
 def short(axis: str) -> str:
-    return "method" if axis == "label" else axis.rpartition(".")[2]
+    return _RENAMED.get(axis, axis.rpartition(".")[2])
 
 
 def find_axis(flag: str, given: str, axes: list[str]) -> str:
     """The axis with this dotted name, or the only one that ends so."""
-    matches = [axis for axis in axes if given == axis] or [a for a in axes if short(a) == given]
+    matches = [axis for axis in axes if given == axis] or [
+        a for a in axes if given in (short(a), a.partition(".")[2])
+    ]
     if len(matches) != 1:
         raise InputError(f"{flag} {given} names no single axis. {suggest(given, matches or axes)}")
     return matches[0]
