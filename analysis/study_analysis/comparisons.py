@@ -1,7 +1,6 @@
 """Tables of differences, paired by seed: from a baseline, and from the oracle."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from study_analysis import names
 from study_analysis.stats import ALPHA, LEAST_SEEDS, Difference, holm, paired
@@ -22,7 +21,7 @@ def from_baseline(table: Table, baseline: str | None) -> Table | None:
 def oracle_gap(oracle: Table, selected: Table) -> Table:
     rows = [row for row in selected.rows if not row.source]
     title = f"{selected.title}: what the oracle adds"
-    return _differences(replace(oracle, caption=""), oracle.rows, rows, title)
+    return _differences(oracle, oracle.rows, rows, title)
 
 
 def _differences(table: Table, rows: Sequence[Row], bases: Sequence[Row], title: str) -> Table:

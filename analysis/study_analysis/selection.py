@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from study.core.events import Metrics
 from study.core.predictions import PREDICTIONS, Predictions
 from study.core.records import Cell, Search, Status, Trial, run_id
 from study.core.selection import SEED_AGREEMENT, merit, selected
 from study_analysis.store import Record, Recorded
-
-Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)

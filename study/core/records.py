@@ -156,7 +156,11 @@ def plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def run_name(label: str, axes: dict[str, Any], seed: int) -> str:
-    """What sets a run apart in its study, as in `iMSDA n_s=4 seed=0`."""
+def cell_name(label: str, axes: dict[str, Any]) -> str:
+    """What sets a cell apart in its study, as in `iMSDA n_s=4`."""
     place = [f"{name.partition('.')[2]}={plain(value)}" for name, value in axes.items()]
-    return " ".join([label, *place, f"seed={seed}"])
+    return " ".join([label, *place])
+
+
+def run_name(label: str, axes: dict[str, Any], seed: int) -> str:
+    return f"{cell_name(label, axes)} seed={seed}"

@@ -1,6 +1,7 @@
 """A run, as planning hands it to training and to tracking."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from study.core.records import run_id
@@ -33,6 +34,6 @@ class Run:
     label: str
     axes: dict[str, Any]
 
-    @property
+    @cached_property
     def id(self) -> str:
         return run_id(self.config_id, self.seed)

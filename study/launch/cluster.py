@@ -19,7 +19,7 @@ from study.launch.environment import shut_down_ray, worker_variables
 from study.planning.kinds import FILE_MODULE_PREFIX
 from study.planning.plan import Plan
 from study.planning.spec import Spec
-from study.planning.stacks import Allocation
+from study.planning.stacks import Allocation, smallest_gpu
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _allocate(spec: Spec) -> Allocation:
 
 def _gpu_bytes(spec: Spec, node: dict[str, Any]) -> int:
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    probe: Any = ray.remote(num_cpus=0, max_calls=1)(_smallest_gpu)
+    probe: Any = ray.remote(num_cpus=0, max_calls=1)(smallest_gpu)
     memory: int = ray.get(probe.options(scheduling_strategy=there).remote())
     if not memory:
         raise spec.document.error(
@@ -115,13 +115,6 @@ def _gpu_bytes(spec: Spec, node: dict[str, Any]) -> int:
             "sees none there. Mend the node, or set it to 0 to train on the CPU.",
         )
     return memory
-
-
-def _smallest_gpu() -> int:
-    import torch
-
-    devices = range(torch.cuda.device_count())
-    return min((torch.cuda.get_device_properties(i).total_memory for i in devices), default=0)
 
 
 def _nodes() -> list[dict[str, Any]]:

@@ -47,11 +47,10 @@ def drive(
         recorder = exits.enter_context(recording(workspace, plan.spec.name))
         snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
         with store_errors():
-            earlier = recorder.writer.manifest()
             schedule = Schedule(plan, allocation, recorder, snapshots, on_progress)
         waiting = [each.runs for each in schedule.queue]
         if on_start:
-            on_start(outline(plan, allocation, waiting, schedule.runs_left, earlier))
+            on_start(outline(plan, allocation, waiting, schedule.runs_left, schedule.last_manifest))
         if schedule.finished:
             return
         needed = [

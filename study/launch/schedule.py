@@ -49,7 +49,8 @@ class Schedule:
         self.queue: deque[Assignment] = deque()
         self._running = 0
         self._losses: Counter[str] = Counter()
-        self._earlier = manifest.searches if (manifest := writer.manifest()) else {}
+        self.last_manifest = writer.manifest()
+        self._earlier = self.last_manifest.searches if self.last_manifest else {}
         self._crowned: set[str] = set()
         self._published: dict[str, Search] | None = None
         self.searches = []

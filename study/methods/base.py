@@ -170,6 +170,11 @@ class Method(nn.Module):
         return None
 
 
+def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:
+    """A fine-tuned backbone is an ordinary module, and so trains alone whatever the method."""
+    return method.stackable(settings) and not shape.finetune
+
+
 def needs_domains(shape: DataShape) -> str | None:
     """The reason with which a method that compares domains declines data that has one."""
     return "it needs two or more domains" if shape.domains < 2 else None

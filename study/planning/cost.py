@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.methods.base import Member, Method, Stack
+from study.methods.base import Member, Method, Stack, may_stack
 from study.nn.layers import Linear
 
 _BYTES = 4
@@ -50,5 +50,5 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
         work=restarts * (steps * rows * (parameters + 20 * units) + values),
         step_bytes=restarts * _BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
         data_bytes=3 * _BYTES * values,
-        stackable=method.stackable(settings) and not shape.finetune,
+        stackable=may_stack(method, settings, shape),
     )

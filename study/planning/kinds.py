@@ -38,10 +38,8 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
         raise SettingError("kind", f"is {shown(name)}, which is unknown. {suggest(name, bundled)}")
     where, _, class_name = name.rpartition(":")
     try:
-        is_file = where.endswith(".py")
-        module = (
-            _load(folder / Path(where).expanduser()) if is_file else importlib.import_module(where)
-        )
+        path = folder / Path(where).expanduser() if where.endswith(".py") else None
+        module = _load(path) if path else importlib.import_module(where)
         cls = getattr(module, class_name)
         file = Path(inspect.getfile(cls)).absolute()
         code = _code_hash(file)
@@ -49,9 +47,10 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
-    if is_file:
-        file = (folder / Path(where).expanduser()).absolute()
-    source = f"{file}:{class_name}" if is_file else ""
+    source = ""
+    if path:
+        file = path.absolute()
+        source = f"{file}:{class_name}"
     return Kind(name, cast(type[T], cls), f"{class_name} {code}", source, {str(file): code})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings
-from study.methods.base import Method
+from study.methods.base import Method, may_stack
 from study.planning.kinds import Kind
 from study.planning.validation import validate
 
@@ -23,7 +23,7 @@ def method_settings(kind: Kind[Method], given: dict[str, Any], shape: DataShape)
             f"is {settings.batch_size}, but each of the {shape.sources} sources needs two rows. "
             f"Use {2 * shape.sources} or more.",
         )
-    if settings.restarts > 1 and (shape.finetune or not method.stackable(settings)):
+    if settings.restarts > 1 and not may_stack(method, settings, shape):
         raise SettingError("restarts", "needs a model that stacks, and this one does not. Use 1.")
     if settings.restart_by == "elbo" and method.elbo is Method.elbo:
         raise SettingError("restart_by", f"is elbo, which {kind.name} lacks. Use validation_loss.")

@@ -54,8 +54,13 @@ def allocate(spec: Spec) -> Allocation:
     slots = Allocation(asked.cpus, share, 0).fitting(cpus, gpus)
     if not share:
         return Allocation(asked.cpus, share, slots)
-    memory = min(torch.cuda.get_device_properties(i).total_memory for i in range(gpus))
-    return Allocation(asked.cpus, share, slots, memory)
+    return Allocation(asked.cpus, share, slots, smallest_gpu())
+
+
+def smallest_gpu() -> int:
+    """The memory of this machine's smallest GPU, or 0 if PyTorch sees none."""
+    devices = range(torch.cuda.device_count())
+    return min((torch.cuda.get_device_properties(i).total_memory for i in devices), default=0)
 
 
 def pack(runs: Iterable[PlannedRun], allocation: Allocation) -> list[list[PlannedRun]]:

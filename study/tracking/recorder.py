@@ -47,6 +47,8 @@ class Recorder:
         new = {
             run.id: (_Attempt(uuid.uuid4().hex), run) for run in runs if run.id not in self._open
         }
+        if not new:
+            return
         self._outbox.add([messages.started(each.id, run, device) for each, run in new.values()])
         self._open |= {run_id: attempt for run_id, (attempt, _) in new.items()}
 

@@ -5,12 +5,12 @@ from html import escape
 
 import numpy as np
 
+from study.core.colours import COLOURS
 from study.core.data import Array
 from study.core.events import Metrics
 from study.core.samples import Sample
 
 _SIDE, _MARGIN, _ACROSS = 150, 44, 4
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 
 
 def curves_svg(curve: Sequence[Metrics]) -> bytes:
@@ -19,10 +19,8 @@ def curves_svg(curve: Sequence[Metrics]) -> bytes:
     for name in names:
         points = np.array([(each["step"], each[name]) for each in curve if name in each])
         line = " ".join(f"{x:.0f},{y:.0f}" for x, y in _placed(points))
-        drawing = f'<polyline points="{line}" fill="none" stroke="{_COLOURS[0]}" stroke-width="2"/>'
-        panels.append(
-            _panel(name, "step", points, drawing + _dots(_placed(points), _COLOURS[0], 5))
-        )
+        drawing = f'<polyline points="{line}" fill="none" stroke="{COLOURS[0]}" stroke-width="2"/>'
+        panels.append(_panel(name, "step", points, drawing + _dots(_placed(points), COLOURS[0], 5)))
     return _page(panels)
 
 
@@ -41,7 +39,7 @@ def latents_svg(sample: Sample) -> bytes:
     panels = []
     for title, across, points in views:
         placed = _placed(points)
-        dots = (_dots(placed[sample.domain == u], _COLOURS[u % 8], 3) for u in set(sample.domain))
+        dots = (_dots(placed[sample.domain == u], COLOURS[u % 8], 3) for u in set(sample.domain))
         panels.append(_panel(title, across, points, "".join(dots)))
     return _page(panels)
 

@@ -12,7 +12,7 @@ from study.core.data import Dataset
 from study.core.events import Checkpoint, Event, Metrics, Outcome, Snapshot
 from study.core.records import Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.methods.base import CPU, Member, Method, Stack
+from study.methods.base import CPU, Member, Method, Stack, may_stack
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator
 from study.training.finetuning import FineTuned
@@ -107,7 +107,7 @@ def train_stack(
 def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
     if len({(job.settings.shared(), job.data.shape, step_of(job.snapshot)) for job in jobs}) > 1:
         raise ValueError("The runs of a stack need the same shared settings, data shape and step.")
-    if stack.size > 1 and (stack.shape.finetune or not method.stackable(jobs[0].settings)):
+    if stack.size > 1 and not may_stack(method, jobs[0].settings, stack.shape):
         raise ValueError(f"With these settings {method.__name__} trains as a stack of one.")
 
 

@@ -112,23 +112,24 @@ class Ledger:
         notes = [pick.warning for pick in self._picks.values() if pick.weights and pick.warning]
         if self._lost:
             notes.append(f"{self._lost} of {len(self.members)} restarts diverged.")
-        data = self._data
-        tensors, about = stored_inputs(data)
-        predictions = Predictions(
-            names=list(data.classes),
-            rows=list(map(str, data.target_rows)),
-            target=hashlib.sha256(data.test.x.tobytes()).hexdigest()[:16],
-            checkpoints=self._predicted,
-        )
+        tensors, about = stored_inputs(self._data)
         return Outcome(
             self.run,
             Status.FINISHED,
             selected={name: pick.metrics for name, pick in self._picks.items()},
             weights={step: save(each | tensors, about) for step, each in stored.items()},
             note=" ".join(dict.fromkeys(notes)),
-            predictions=predictions if self._predicted else None,
+            predictions=self._predictions() if self._predicted else None,
             sample=self._sample() if self._sample else None,
             curve=self.curve,
+        )
+
+    def _predictions(self) -> Predictions:
+        return Predictions(
+            names=list(self._data.classes),
+            rows=list(map(str, self._data.target_rows)),
+            target=hashlib.sha256(self._data.test.x.tobytes()).hexdigest()[:16],
+            checkpoints=self._predicted,
         )
 
     def _offer(

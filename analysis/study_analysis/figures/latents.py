@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from study.core.colours import COLOURS
 from study.core.records import run_name
 from study.core.samples import SAMPLE, Sample
 from study_analysis.document import Picture
-from study_analysis.figures.style import COLOURS, legend, panels, picture
+from study_analysis.figures.style import legend, panels, picture
 from study_analysis.layouts import Tabulator
 from study_analysis.tables import grouped
 

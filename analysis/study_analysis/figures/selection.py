@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from study.core.records import run_name
+from study.core.colours import COLOURS
+from study.core.records import cell_name
 from study.core.selection import LAST, objective
 from study_analysis import names
 from study_analysis.document import Picture
-from study_analysis.figures.style import COLOURS, legend, look, panels, picture, symbol
+from study_analysis.figures.style import legend, look, panels, picture, symbol
 from study_analysis.layouts import Tabulator
 from study_analysis.tables import grouped
 
@@ -34,10 +35,8 @@ def curves(tabulator: Tabulator) -> Iterator[Picture]:
         ax.set(xlabel="step", ylabel=names.title(metric).replace("_", " "))
     if axes[0].lines:
         legend(figure, axes)
-        place = run_name(
-            "", {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}, 0
-        )
-        where = place.removesuffix("seed=0").strip()
+        place = {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}
+        where = cell_name("", place).strip()
         caption = f"The mean and range of up to {_MOST_SEEDS} seeds, in each method's last cell"
         yield picture(figure, "curves", f"{caption} ({where})." if where else f"{caption}.")
 
@@ -118,7 +117,7 @@ def searches(tabulator: Tabulator, trials: pd.DataFrame) -> Iterator[Picture]:
         )
         importance.set(xlabel="importance", xlim=(0, 1))
         legend(figure, [history])
-        name = run_name(result.cell.label, result.cell.axes, 0).removesuffix(" seed=0")
+        name = cell_name(result.cell.label, result.cell.axes)
         caption = (
             f"The search of {name}. Importance is each setting's share of the variance that a "
             f"random forest explains among the {len(done)} finished trials."

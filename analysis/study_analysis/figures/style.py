@@ -1,4 +1,4 @@
-"""One look for all figures, in Okabe and Ito's colours, which the colour-blind can tell apart."""
+"""One look for all figures."""
 
 import io
 import warnings
@@ -10,9 +10,9 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from study.core.colours import COLOURS
 from study_analysis.document import Picture
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _MARKERS = "os^DvPX*<>"
 _SYMBOLS = {"alpha_1": "α₁", "alpha_2": "α₂", "beta": "β"}
 _STYLE: Any = {
