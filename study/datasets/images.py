@@ -45,7 +45,7 @@ class Images(FileKind):
     size: Annotated[int, Field(ge=16, le=1024)] = 224
     finetune: bool = False
     backbone_lr: Annotated[float, Field(ge=0, le=10)] = 0.1
-    augment: Literal["none", "crop_flip"] = "crop_flip"
+    augment: Literal["none", "crop_flip", "crop_flip_colour"] = "crop_flip"
     crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08
     mixed_precision: bool = True
 

@@ -95,12 +95,15 @@ class Method(nn.Module):
     Attributes:
         Settings: The method's settings. With `TrainingSettings` it has a training loop.
         uses_target: Whether the target's rows, without labels, are in its batches.
+        first_order: Whether `loss` takes no derivative itself, as a gradient penalty does. The
+            built-in networks then run through a faster kernel on the CPU.
         changing: How many of the last latents are z_s, for a method that says so.
         front: A fine-tuned backbone. The engine sets it, and passes the images through it.
     """
 
     Settings: ClassVar[type[Settings]]
     uses_target: ClassVar[bool] = False
+    first_order: ClassVar[bool] = False
     changing: int | None = None
 
     def __init__(self, settings: Any, stack: Stack) -> None:

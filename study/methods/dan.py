@@ -10,6 +10,8 @@ from study.nn.alignment import mmd
 class Dan(Adapter):
     """loss = cross-entropy + alignment × MMD²(the pooled sources' features, the target's)"""
 
+    first_order = True
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         z = self.encoder(batch.x, batch.domains)
         cross_entropy = self.cross_entropy(self.classifier(z, batch.domains), batch)

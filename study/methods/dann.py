@@ -18,6 +18,8 @@ class Dann(Adapter):
     loss = cross-entropy + the discriminator's loss, whose gradient the encoder gets reversed
     """
 
+    first_order = True
+
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         self.discriminator = networks.mlp([settings.latents, settings.width, 1], settings, stack)

@@ -33,6 +33,7 @@ class Erm(Method):
     """Minimises R(Θ ∘ Φ), the risk of a head Θ on a representation Φ. It never sees the target."""
 
     Settings: ClassVar[type[ErmSettings]] = ErmSettings
+    first_order = True
 
     def __init__(self, settings: ErmSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

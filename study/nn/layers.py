@@ -5,7 +5,7 @@ vectors, and batch norm can treat (run, feature) as its channels without a copy.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -84,7 +84,12 @@ class MLP(nn.Module):
         groups: The batch norm's groups, or 0 for no batch norm.
         gain: Scales the initial weights.
         activate_last: Puts the batch norm and the leaky ReLU after the last layer too.
+
+    Attributes:
+        kernel: A faster form of `forward`, which returns None for input that it does not take.
     """
+
+    kernel: Callable[[Tensor, Domains, Sequence[Tensor]], Tensor | None] | None = None
 
     def __init__(
         self,
@@ -102,18 +107,22 @@ class MLP(nn.Module):
         self.slope = slope
         self.dropout = dropout
         self.noise = noise
+        self.hidden = sizes[1:-1]
         self.activated = len(sizes) - 2 + activate_last
         self.layers = nn.ModuleList(Linear(*pair, weights, gain) for pair in pairwise(sizes))
         normalised = sizes[1 : 1 + self.activated] if groups else []
         self.norms = nn.ModuleList(BatchNorm(weights.runs, size, groups) for size in normalised)
 
     def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        dropped = self.hidden if self.training and self.dropout else []
+        noise = [self.noise.uniform(size, x.shape[1]).mT for size in dropped]
+        if self.kernel and (y := self.kernel(x, domains, noise)) is not None:
+            return y
         for i, layer in enumerate(self.layers):
             if i < len(self.norms):
                 x = F.leaky_relu(self.norms[i](layer(x), domains), self.slope)
             else:
                 x = layer(x, self.slope if i < self.activated else None)
-            if self.training and self.dropout and i < len(self.layers) - 1:
-                keep = self.noise.uniform(x.shape[2], x.shape[1]).mT >= self.dropout
-                x = x * keep / (1 - self.dropout)
+            if i < len(noise):
+                x = x * (noise[i] >= self.dropout) / (1 - self.dropout)
         return x

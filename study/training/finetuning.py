@@ -6,14 +6,16 @@ from copy import deepcopy
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from study.core.data import Array, FineTuning
 from study.datasets import pictures
 from study.methods.base import Method
+from study.nn.domain_norms import separate_norms
 from study.nn.domains import Domains
 
 _EVALUATED_AT_ONCE = 32
+_JITTER, _GREY = 0.3, 0.1
+"""How far brightness, contrast and saturation vary, and the share of images that turn grey."""
 
 
 class FineTuned(nn.Module):
@@ -25,46 +27,36 @@ class FineTuned(nn.Module):
 
     def __init__(self, images: FineTuning, model: Method) -> None:
         super().__init__()
-        stack, per_domain = model.stack, getattr(model.settings, "batch_norm", "") == "per_domain"
         self.images = images
-        self.stack = stack
+        self.stack = model.stack
         self.backbone = deepcopy(images.backbone).train().requires_grad_(images.backbone_lr > 0)
-        self._names = [name for name, _ in self.backbone.named_buffers()]
-        self.statistics = nn.ModuleList()
-        for _ in range(stack.shape.domains * per_domain):
-            self.statistics.append(own := nn.Module())
-            for i, values in enumerate(self.backbone.buffers()):
-                own.register_buffer(str(i), values.clone())
+        # Images come with their channels last, and a convolution would reorder its weights to suit.
+        self.backbone.to(memory_format=torch.channels_last)
+        per_domain = getattr(model.settings, "batch_norm", "") == "per_domain"
+        self._norms = separate_norms(self.backbone, self.stack.shape.domains) if per_domain else []
 
     def forward(self, positions: Tensor, domains: Domains) -> Tensor:
-        parts = (
-            positions.flatten()
-            .long()
-            .cpu()
-            .split(domains.sizes if self.statistics else positions.numel())
-        )
-        features = [
-            self._features(batch.tolist(), domain)
-            for domain, part in enumerate(parts)
-            if len(part)
-            for batch in part.split(len(part) if self.training else _EVALUATED_AT_ONCE)
-        ]
+        rows = positions.flatten().long().tolist()
+        edges = np.cumsum([0, *domains.sizes])
+        at_once = len(rows) if self.training else _EVALUATED_AT_ONCE
+        features = []
+        for start in range(0, len(rows), at_once):
+            for norm in self._norms:
+                norm.sizes = np.diff(edges.clip(start, start + at_once)).tolist()
+            features.append(self._features(rows[start : start + at_once]))
         return torch.cat(features).to(self.stack.dtype)[None]
 
-    def _features(self, positions: list[int], domain: int) -> Tensor:
-        augment = self.training and self.images.augment == "crop_flip"
-        draws = self.stack.noise.uniform(len(positions), 5)[0].tolist() if augment else None
+    def _features(self, positions: list[int]) -> Tensor:
+        augment = self.training and self.images.augment != "none"
+        draws = self.stack.noise.uniform(len(positions), 9)[0].tolist() if augment else None
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             loaded = list(threads.map(self._load, positions, draws or [None] * len(positions)))
         device = self.stack.device
         pixels = torch.from_numpy(np.stack(loaded)).to(device).to(self.stack.dtype)
-        buffers = self.statistics[domain].buffers() if self.statistics else ()
         with torch.autocast(
             device.type, torch.bfloat16, self.images.mixed_precision and _has_bfloat16(device)
         ):
-            return functional_call(
-                self.backbone, dict(zip(self._names, buffers, strict=False)), (pixels,)
-            )
+            return self.backbone(pixels)
 
     def _load(self, position: int, draws: list[float] | None) -> Array:
         content = pictures.read_unchanged(
@@ -73,7 +65,8 @@ class FineTuned(nn.Module):
         if draws is None:
             return pictures.pixels(content, self.backbone.size)
         box = random_box(self.images.crop_scale, *draws[:4])
-        return pictures.pixels(content, self.backbone.size, box, flip=draws[4] < 0.5)
+        colours = random_colours(*draws[5:]) if self.images.augment == "crop_flip_colour" else None
+        return pictures.pixels(content, self.backbone.size, box, draws[4] < 0.5, colours)
 
 
 def random_box(least: float, area: float, shape: float, across: float, down: float) -> pictures.Box:
@@ -83,6 +76,12 @@ def random_box(least: float, area: float, shape: float, across: float, down: flo
     width, height = min(1.0, (area * ratio) ** 0.5), min(1.0, (area / ratio) ** 0.5)
     left, top = across * (1 - width), down * (1 - height)
     return left, top, min(1.0, left + width), min(1.0, top + height)
+
+
+def random_colours(bright: float, contrast: float, vivid: float, grey: float) -> pictures.Colours:
+    """From four uniform draws."""
+    bright, contrast, vivid = (1 + _JITTER * (2 * each - 1) for each in (bright, contrast, vivid))
+    return bright, contrast, vivid * (grey >= _GREY)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

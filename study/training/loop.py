@@ -10,6 +10,7 @@ from torch import Tensor
 from study.core.events import Metrics, Progress
 from study.core.settings import TrainingSettings
 from study.methods.base import Method
+from study.nn.kernels.fusion import fuse
 from study.training.batches import StackedRows
 from study.training.finetuning import FineTuned
 from study.training.optimizer import Optimizer
@@ -33,6 +34,8 @@ class Loop:
             model.stack.per_run("weight_decay"),
             [slower if name.startswith("front.") else 1.0 for name in trained],
         )
+        if model.first_order:
+            fuse(model)
         self.step = step
 
     def advance(self, stop: int) -> Generator[Progress, None, dict[int, Metrics]]:

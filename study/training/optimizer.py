@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from study.core.settings import TrainingSettings
+from study.nn.kernels.descent import fused_descent
 
 _MOMENTUM = 0.9
 _SECOND_MOMENTUM = 0.999
@@ -29,8 +30,8 @@ def schedule(settings: TrainingSettings, step: int) -> float:
 class Optimizer:
     """Takes the steps that torch.optim would take for each run alone.
 
-    The parameters become views of one (runs, values) buffer, so a step is a few operations
-    however many layers there are. `factors` scale the learning rate of each parameter.
+    The parameters become views of one (runs, values) buffer and their `grad` of another, so a step
+    is a few operations however many layers there are. `factors` scale each one's learning rate.
     """
 
     def __init__(
@@ -43,36 +44,38 @@ class Optimizer:
     ) -> None:
         self._parameters = parameters
         self._settings = settings
-        self._lr = lr[:, None]
-        self._decay = weight_decay[:, None]
-        self._values = self._flatten([parameter.detach() for parameter in parameters])
+        self._lr = lr[:, None].contiguous()
+        self._decay = weight_decay[:, None].contiguous()
         sizes = [parameter.numel() // len(lr) for parameter in parameters]
-        for parameter, values in zip(parameters, self._values.split(sizes, dim=1), strict=True):
-            parameter.data = values.view(parameter.shape)
+        self._values, self._gradient, self._first = lr.new_zeros(3, len(lr), sum(sizes)).unbind()
+        self._second = torch.zeros_like(self._first) if settings.optimizer == "adamw" else None
+        self._gradients = _views(self._gradient, sizes, parameters)
+        places = zip(_views(self._values, sizes, parameters), self._gradients, strict=True)
+        for parameter, (values, gradient) in zip(parameters, places, strict=True):
+            parameter.data, parameter.grad = values.copy_(parameter.detach()), gradient
+        self._factors = None
         if set(factors) - {1}:
-            repeats = torch.tensor(sizes, device=lr.device)
-            self._lr = self._lr * lr.new_tensor(factors).repeat_interleave(repeats)
-        self._first = torch.zeros_like(self._values)
-        self._second = torch.zeros_like(self._values)
+            self._factors = lr.new_tensor(factors).repeat_interleave(lr.new_tensor(sizes, dtype=torch.long))
+        self._fused = fused_descent(
+            self._values,
+            (self._gradient, self._first, self._second, self._lr, self._decay, self._factors),
+            (settings.clip or math.inf, _MOMENTUM, _SECOND_MOMENTUM, _EPSILON),
+        )
         self._steps = 0
 
     def step(self, losses: Tensor) -> None:
         """Descends each run's loss. Their sum leaves a run's gradient as it would be alone."""
-        parts = torch.autograd.grad(losses.sum(), self._parameters, materialize_grads=True)
-        gradient = self._flatten(parts)
-        if self._settings.clip is not None:
-            norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-            gradient.mul_((self._settings.clip / (norm + 1e-6)).clamp(max=1))
-        lr = self._lr * schedule(self._settings, self._steps)
+        parts = torch.autograd.grad(losses.sum(), self._parameters, allow_unused=True)
+        for gradient, part in zip(self._gradients, parts, strict=True):
+            if part is not None:
+                gradient.add_(part)
+        factor = schedule(self._settings, self._steps)
         self._steps += 1
-        if self._settings.optimizer == "sgd":
-            self._sgd(gradient, lr)
-        else:
-            self._adamw(gradient, lr)
+        (self._fused or self._descend)(factor, self._steps)
 
     def state(self, run: int) -> dict[str, Tensor]:
-        moments = {"first": self._first[run], "second": self._second[run]}
-        return moments if self._settings.optimizer == "adamw" else {"first": moments["first"]}
+        moments = {"first": self._first, "second": self._second}
+        return {name: each[run] for name, each in moments.items() if each is not None}
 
     def restore(self, states: Sequence[Mapping[str, Tensor]], steps: int) -> None:
         self._steps = steps
@@ -84,19 +87,33 @@ class Optimizer:
         """Whether each run's parameters are all finite, (runs,)."""
         return self._values.isfinite().all(1)
 
-    def _sgd(self, gradient: Tensor, lr: Tensor) -> None:
-        gradient.addcmul_(self._values, self._decay)
-        torch.add(gradient, self._first, alpha=_MOMENTUM, out=self._first)
-        self._values.addcmul_(gradient.add_(self._first, alpha=_MOMENTUM), lr, value=-1)
+    def _descend(self, factor: float, steps: int) -> None:
+        values, gradient, first = self._values, self._gradient, self._first
+        if self._settings.clip is not None:
+            norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
+            gradient.mul_((self._settings.clip / (norm + 1e-6)).clamp(max=1))
+        lr = self._lr * (factor if self._factors is None else factor * self._factors)
+        if self._second is None:
+            gradient.addcmul_(values, self._decay)
+            torch.add(gradient, first, alpha=_MOMENTUM, out=first)
+            values.addcmul_(gradient.add_(first, alpha=_MOMENTUM), lr, value=-1)
+        else:
+            first.lerp_(gradient, 1 - _MOMENTUM)
+            self._second.lerp_(gradient.square_(), 1 - _SECOND_MOMENTUM)
+            correction = math.sqrt(1 - _SECOND_MOMENTUM**steps)
+            spread = torch.sqrt(self._second, out=gradient).add_(_EPSILON * correction)
+            direction = torch.div(first, spread, out=gradient)
+            values.mul_(1 - lr * self._decay)
+            values.addcmul_(direction, lr, value=-correction / (1 - _MOMENTUM**steps))
+        gradient.zero_()
 
-    def _adamw(self, gradient: Tensor, lr: Tensor) -> None:
-        self._first.lerp_(gradient, 1 - _MOMENTUM)
-        self._second.lerp_(gradient.square_(), 1 - _SECOND_MOMENTUM)
-        correction = math.sqrt(1 - _SECOND_MOMENTUM**self._steps)
-        spread = torch.sqrt(self._second, out=gradient).add_(_EPSILON * correction)
-        direction = torch.div(self._first, spread, out=gradient)
-        self._values.mul_(1 - lr * self._decay)
-        self._values.addcmul_(direction, lr, value=-correction / (1 - _MOMENTUM**self._steps))
 
-    def _flatten(self, tensors: Sequence[Tensor]) -> Tensor:
-        return torch.cat([tensor.reshape(len(self._lr), -1) for tensor in tensors], dim=1)
+def _views(buffer: Tensor, sizes: Sequence[int], parameters: Sequence[Tensor]) -> list[Tensor]:
+    """The buffer's columns in the parameters' shapes. Channels that are last in memory stay so."""
+    views = []
+    for columns, parameter in zip(buffer.split(list(sizes), dim=1), parameters, strict=True):
+        if len(buffer) == 1 and parameter.is_contiguous(memory_format=torch.channels_last):
+            views.append(columns.as_strided(parameter.shape, parameter.stride()))
+        else:
+            views.append(columns.view(parameter.shape))
+    return views

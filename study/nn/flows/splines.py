@@ -5,6 +5,7 @@ Nothing here branches on a tensor's value, so a GPU never waits and a NaN stays 
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,13 @@ _FLOOR = 1e-3
 
 
 class Spline(Flow):
-    """Knots with learned positions and derivatives. It starts as the identity."""
+    """Knots with learned positions and derivatives. It starts as the identity.
+
+    Attributes:
+        kernel: A faster form of `forward`, which returns None for input that it does not take.
+    """
+
+    kernel: Callable[[Tensor, Domains], tuple[Tensor, Tensor] | None] | None = None
 
     def __init__(self, runs: int, n: int, domains: int, bins: int, bound: float) -> None:
         super().__init__()
@@ -37,14 +44,15 @@ class Spline(Flow):
         """One piece scaled to the unit square: its value at t, and its derivative."""
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        if self.kernel and (fused := self.kernel(z, domains)):
+            return fused
         derivative = F.pad(_FLOOR + F.softplus(self.derivatives), (1, 1), value=1.0)
         x, y, shape = self.pieces(self._knots(self.widths), self._knots(self.heights), derivative)
         table = torch.cat([torch.stack([x[..., :-1], x.diff(), y[..., :-1], y.diff()]), shape])
 
         z = z.mT
         inside = z.clamp(-self.bound, self.bound)
-        edges = x.detach()[..., 1:-1].mT[..., domains.index]
-        piece = (inside.unsqueeze(2) >= edges).sum(2) + domains.index * table.shape[-1]
+        piece = self._pieces_of(inside.detach(), x.detach(), domains)
         found = table.flatten(-2).gather(-1, piece.expand(len(table), *piece.shape))
         corners, shape = found.split([4, len(shape)])
         left, width, bottom, height = corners.unbind()
@@ -54,6 +62,13 @@ class Spline(Flow):
         z_tilde = torch.where(is_inside, bottom + height * value, z)
         log_det = torch.where(is_inside, (slope * height / width).log(), 0.0)
         return z_tilde.mT, log_det.sum(1)
+
+    def _pieces_of(self, z: Tensor, x: Tensor, domains: Domains) -> Tensor:
+        """Each value's piece among all domains' pieces, which are laid end to end for one search."""
+        offsets = 4 * self.bound * torch.arange(x.shape[2], device=x.device, dtype=torch.float64)
+        edges = (x[..., :-1] + offsets[:, None]).flatten(2)[..., 1:]
+        keys = z + offsets[domains.index]
+        return torch.searchsorted(edges.contiguous(), keys.contiguous(), right=True)
 
     def _knots(self, logits: Tensor) -> Tensor:
         shares = _FLOOR + (1 - _FLOOR * logits.shape[-1]) * logits.softmax(-1)

@@ -1,0 +1,27 @@
+# Fine-tuning on PACS at a size that a CPU can train, one seed; give --set data.path=FOLDER
+#
+# This is not the paper's recipe, which is the study `pacs`.
+name: pacs-finetune-small
+seeds: 1
+data:
+  kind: images
+  path: PACS
+  backbone: timm/resnet18.a1_in1k
+  size: 96
+  finetune: true
+  backbone_lr: 1
+  augment: crop_flip_colour
+  crop_scale: 0.7
+  target: sketch
+methods:
+  iMSDA:
+    kind: imsda
+    steps: 450
+    batch_size: 30
+    optimizer: adamw
+    lr: 3e-3
+    checkpoints: 2
+    alpha_1: 0.3
+    neighbours: 3
+    class_balance: 0.3
+    entropy_ramp: 0.5
