@@ -132,10 +132,12 @@ def run(
     workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
 
     from study.launch.driver import drive
+
+    drive(planned, workspace, address, figures, on_start, on_progress)
+
     from study.tracking.writer import describe
     from study_analysis.store import store_errors
 
-    drive(planned, workspace, address, on_start, on_progress)
     result = report(planned.spec.name, figures=figures, dir=dir, tracking_uri=tracking_uri)
     with suppress(StoreError), store_errors():
         describe(workspace, planned.spec.name, result.description)

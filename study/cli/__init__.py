@@ -1,5 +1,7 @@
 """The `study` command: a thin layer over `study.api`."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -41,6 +43,10 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when the study is complete, 1 when work is left, and 2 for bad input."""
+    if arguments is None:
+        # The libraries make millions of objects, and looking through them all costs seconds.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         status = app(
             arguments, exit_on_error=False, print_error=False, result_action="return_value"

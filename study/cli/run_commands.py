@@ -19,7 +19,7 @@ def predict(
     /,
     *,
     output: Annotated[
-        Path | None, Parameter(help="A new CSV file; by default standard output.")
+        Path | None, Parameter(help="The CSV file to write; by default standard output.")
     ] = None,
     domain: Annotated[
         str | None, Parameter(help="The data's domain; by default the target.")

@@ -29,10 +29,14 @@ class Workspace:
         return cls(root, uri)
 
     @property
+    def is_own(self) -> bool:
+        """Whether the store is the database in the folder."""
+        return self.tracking_uri == _sqlite_uri(self.root)
+
+    @property
     def is_new(self) -> bool:
         """Whether the store is the folder's own and does not exist yet."""
-        own = self.tracking_uri == _sqlite_uri(self.root)
-        return own and not (self.root / "mlflow.db").exists()
+        return self.is_own and not (self.root / "mlflow.db").exists()
 
     def folder(self, study: str) -> Path:
         return self.root / study

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
-from scipy.stats import ortho_group
 
 from study.core.data import Array, Dataset, Latents, Rows
 from study.core.seeds import generator
@@ -90,9 +89,9 @@ class DomainShift(DomainKind):
         )
 
     def _mix(self, z: Array, random: np.random.Generator) -> Array:
-        x = z @ ortho_group.rvs(z.shape[-1], random_state=random)
+        x = z @ _orthogonal(z.shape[-1], random)
         for _ in range(self.mixing_layers - 1):
-            x = leaky_relu(x) @ ortho_group.rvs(z.shape[-1], random_state=random)
+            x = leaky_relu(x) @ _orthogonal(z.shape[-1], random)
         return x
 
     def _latents(self, seed: int, domain: int, rows: int) -> tuple[Array, Array]:
@@ -105,3 +104,9 @@ class DomainShift(DomainKind):
         z[:, self.n_c :] *= spread if self.spread == "std" else np.sqrt(spread)
         z[:, self.n_c :] += mean
         return z, invariant
+
+
+def _orthogonal(n: int, random: np.random.Generator) -> Array:
+    """Uniform among the orthogonal matrices."""
+    q, r = np.linalg.qr(random.normal(size=(n, n)))
+    return q * np.sign(r.diagonal())

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.io import loadmat
-from sklearn.datasets import load_svmlight_file
 
 from study.core.data import Array
 from study.core.errors import SettingError
@@ -39,6 +37,8 @@ def read_arrays(
 
     A file with features alone is a domain without labels.
     """
+    from scipy.io import loadmat
+
     with _reading(path), path.open("rb") as file:
         is_mat = path.suffix.lower() == ".mat"
         arrays = loadmat(file) if is_mat else np.load(file, allow_pickle=False)
@@ -61,6 +61,8 @@ def read_one(path: Path, features_key: str | None) -> Domain:
 
 def read_libsvm(paths: list[Path]) -> dict[Path, Domain]:
     """Reads the files together, since one alone may lack the first or the last feature."""
+    from sklearn.datasets import load_svmlight_file
+
     loaded = {}
     for path in paths:
         with _reading(path):

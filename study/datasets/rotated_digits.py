@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.ndimage import rotate
-from sklearn.datasets import load_digits
 
 from study.core.data import Array
 from study.core.seeds import generator
@@ -30,6 +28,8 @@ class RotatedDigits(ObservedKind):
         return [str(round(angle)) for angle in np.linspace(0, self.max_angle, self.domains)]
 
     def raw(self, files: Files, name: str, seed: int) -> Domain:
+        from scipy.ndimage import rotate
+
         images, labels = _digits()
         order = generator(seed if self.seed is None else self.seed, "deal").permutation(len(images))
         mine = order[self.names(files).index(name) :: self.domains]
@@ -41,5 +41,7 @@ class RotatedDigits(ObservedKind):
 
 @cache
 def _digits() -> tuple[Array, Array]:
+    from sklearn.datasets import load_digits
+
     digits = load_digits()
     return (digits.images / 16).astype(np.float32), digits.target

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from study.core.data import Array, RowNorm, Scaling, unit_rows
 
@@ -13,6 +12,8 @@ Scale = Literal["none", "pooled", "per_domain"]
 
 def fit_scaling(domains: Sequence[Array], row_norm: RowNorm, scale: Scale) -> Scaling:
     """A missing value becomes the mean: its domain's with `per_domain`, and else that of all."""
+    from sklearn.preprocessing import StandardScaler
+
     groups = [[x] for x in domains] if scale == "per_domain" else [list(domains)]
     means, spreads = [], []
     for group in groups:

@@ -9,21 +9,20 @@ from functools import partial
 from study.core.errors import InputError
 from study.core.snapshots import Snapshots
 from study.core.workspace import Workspace
+from study.launch.background import import_report, meanwhile, open_store
 from study.launch.board import StudyProgress
 from study.launch.environment import DRIVER, environment, interruptible
 from study.launch.local import local_ray
-from study.launch.schedule import Schedule
 from study.planning.outline import Outline, outline
 from study.planning.plan import Plan
 from study.planning.stacks import allocate
-from study.tracking.recorder import recording
-from study_analysis.store import store_errors
 
 
 def drive(
     plan: Plan,
     workspace: Workspace,
     address: str | None,
+    figures: bool,
     on_start: Callable[[Outline], None] | None,
     on_progress: Callable[[StudyProgress], None] | None,
 ) -> None:
@@ -35,14 +34,21 @@ def drive(
     with ExitStack() as exits, ExitStack() as session:
         exits.enter_context(interruptible())
         exits.enter_context(environment(DRIVER))
-        slots = None
-        if address == "local":
-            allocation = allocate(plan.spec)
-        else:
+        slots, has_ray = None, True
+        if address != "local":
             from study.launch import cluster
 
             allocation = session.enter_context(cluster.joined(address, plan))
             slots = partial(cluster.slots, allocation)
+        else:
+            allocation = allocate(plan.spec)
+            # A new study surely needs Ray, which can then start while MLflow does.
+            if has_ray := workspace.is_own and not workspace.folder(plan.spec.name).exists():
+                session.enter_context(local_ray(allocation, partial(open_store, workspace)))
+
+        from study.launch.schedule import Schedule
+        from study.tracking.recorder import recording
+        from study_analysis.store import store_errors
 
         recorder = exits.enter_context(recording(workspace, plan.spec.name))
         snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
@@ -59,10 +65,10 @@ def drive(
         ]
         for data in {id(each.data): each.data for each in needed}.values():
             data.gathered(allocation.gpus > 0)
-        if address == "local":
+        if not has_ray:
             session.enter_context(local_ray(allocation))
 
         from study.launch.tuner import tune_stacks
 
-        with interruptible():
+        with interruptible(), meanwhile(partial(import_report, figures)):
             tune_stacks(schedule, slots)

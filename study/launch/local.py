@@ -3,17 +3,28 @@
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+import site
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from study.launch.environment import environment, shut_down_ray, worker_variables
+from study.core.tasks import announce
+from study.launch.background import meanwhile
+from study.launch.environment import (
+    REAL_HOME,
+    environment,
+    interruptible,
+    shut_down_ray,
+    worker_variables,
+)
 from study.planning.stacks import Allocation
 
 
 @contextmanager
-def local_ray(allocation: Allocation) -> Iterator[None]:
+def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`work` is done while Ray starts, and must not depend on the home folder."""
+    announce("starting Ray")
     # Read on import. Without it Ray looks for the node's outside address, and listens on it.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
@@ -24,10 +35,15 @@ def local_ray(allocation: Allocation) -> Iterator[None]:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         token = Path(scratch, "token")
         token.write_text(secrets.token_hex(32))
-        workers = {"env_vars": {"HOME": str(Path.home())}}
+        # Trials restore the home folder themselves, which costs less than a runtime_env does.
+        home = {"HOME": scratch, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
         with environment({"RAY_AUTH_TOKEN_PATH": str(token)}):
             try:
-                with environment({"HOME": scratch} | worker_variables(allocation.cpus)):
+                with (
+                    interruptible(),
+                    environment(home | worker_variables(allocation.cpus)),
+                    meanwhile(work),
+                ):
                     ray.init(
                         address="local",
                         num_cpus=allocation.slots * allocation.cpus,
@@ -35,7 +51,6 @@ def local_ray(allocation: Allocation) -> Iterator[None]:
                         include_dashboard=False,
                         log_to_driver=False,
                         logging_level=logging.CRITICAL,
-                        runtime_env=workers,
                     )
                 yield
             finally:

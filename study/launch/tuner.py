@@ -16,8 +16,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError, StoreError
 from study.launch.depot import Depot
+from study.launch.entry import enter_trial
 from study.launch.schedule import Assignment, Schedule
-from study.launch.trial import Order, run_trial
+from study.launch.trial import Order
 from study.planning.data_cells import DataCell
 from study.planning.kinds import FILE_MODULE_PREFIX
 from study.training.engine import Limits
@@ -37,7 +38,7 @@ def tune_stacks(schedule: Schedule, slots: Callable[[], int] | None) -> None:
     # The record of finished work is MLflow, so Tune's own state is scratch.
     with TemporaryDirectory(prefix="study-", ignore_cleanup_errors=True) as scratch:
         tuner = tune.Tuner(
-            tune.with_resources(tune.with_parameters(run_trial, depot=bridge.depot), resources),
+            tune.with_resources(tune.with_parameters(enter_trial, depot=bridge.depot), resources),
             tune_config=tune.TuneConfig(
                 search_alg=_Suggester(bridge),
                 num_samples=-1,

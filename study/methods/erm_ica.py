@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
-from sklearn.decomposition import PCA
 from torch import Tensor
 
 from study.core.data import Array, DataShape, Rows
@@ -51,6 +50,8 @@ class ErmPca(_Unmixed):
     """Ω is PCA: it decorrelates the components, which does not identify them."""
 
     def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], None]:
+        from sklearn.decomposition import PCA
+
         return PCA(svd_solver="full").fit(representation).transform, None
 
 
@@ -76,6 +77,5 @@ class ErmIca(_Unmixed):
 
     def unmix(self, run: int, representation: Array) -> tuple[Callable[[Array], Array], str | None]:
         seed = self.stack.members[run].seed_for("ica")
-        return fit_ica(
-            representation, seed, self.settings.ica_iterations, self.settings.ica_sharpness
-        )
+        iterations, sharpness = self.settings.ica_iterations, self.settings.ica_sharpness
+        return fit_ica(representation, seed, iterations, sharpness, self.stack.dtype)

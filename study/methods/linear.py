@@ -5,9 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from sklearn.decomposition import PCA, FastICA
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch import Tensor, nn
 
 from study.core.data import Array, Task
@@ -63,12 +60,16 @@ class Whitening(nn.Module):
 
 
 def fit_ica(
-    x: Array, seed: int, iterations: int, sharpness: float = 1.0
+    x: Array, seed: int, iterations: int, sharpness: float = 1.0, dtype: torch.dtype = torch.float64
 ) -> tuple[Callable[[Array], Array], str | None]:
     """FastICA's unmixing, and a warning if it did not converge. `sharpness` is a in log cosh(a y).
 
     Directions in which x is constant to single precision cannot be whitened and are left out.
+    The iterations are in `dtype`; single precision takes a quarter of the time.
     """
+    from sklearn.decomposition import PCA, FastICA
+    from sklearn.exceptions import ConvergenceWarning
+
     pca = PCA(svd_solver="full").fit(x)
     rank = int(np.sum(pca.singular_values_ > 1e-6 * pca.singular_values_[0]))
     if rank == 0:
@@ -82,7 +83,7 @@ def fit_ica(
     )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        ica.fit(whiten(x))
+        ica.fit(torch.from_numpy(whiten(x)).to(dtype).numpy())
     failed = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
     note = f"FastICA did not converge in {iterations} iterations." if failed else None
     return lambda values: ica.transform(whiten(values)), note
@@ -90,6 +91,8 @@ def fit_ica(
 
 def fit_head(x: Array, y: Array, task: Task, outputs: int) -> Callable[[Array], Array]:
     """Linear or logistic regression of y on x, as a function to outputs or logits."""
+    from sklearn.linear_model import LinearRegression
+
     if task == "regression":
         return LinearRegression().fit(x, y).predict
     if task == "classes":
@@ -99,6 +102,8 @@ def fit_head(x: Array, y: Array, task: Task, outputs: int) -> Callable[[Array], 
 
 
 def _fit_logits(x: Array, y: Array, classes: int) -> Callable[[Array], Array]:
+    from sklearn.linear_model import LogisticRegression
+
     present = np.unique(y)
     weight, bias = np.zeros((classes, x.shape[1])), np.full(classes, _ABSENT)
     bias[present] = 0

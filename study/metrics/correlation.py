@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.stats import rankdata
 
 from study.core.data import Array
 
@@ -31,10 +30,17 @@ def match(z: Array, z_hat: Array, *, ranks: bool) -> Matching:
 
 
 def _unit_columns(values: Array, ranks: bool) -> Array:
-    values = rankdata(values, axis=0) if ranks else values.astype(np.float64)
+    # With each column contiguous, the sums below are several times faster.
+    values = np.array([_ranks(each) if ranks else each for each in values.T], np.float64).T
     centred = values - values.mean(axis=0)
     varies = np.ptp(values, axis=0) > 0
     return centred / np.where(varies, np.linalg.norm(centred, axis=0), np.inf)
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values share the mean of their ranks."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[which]
 
 
 def mcc_within(z: Array, z_hat: Array, domain: Array, matching: Matching) -> float:
@@ -42,5 +48,7 @@ def mcc_within(z: Array, z_hat: Array, domain: Array, matching: Matching) -> flo
 
     The domains' different means, which earn most of the pooled MCC, earn nothing here.
     """
-    tables = [correlations(z[domain == u], z_hat[domain == u], ranks=True) for u in set(domain)]
+    tables = [
+        correlations(z[domain == u], z_hat[domain == u], ranks=True) for u in np.unique(domain)
+    ]
     return float(np.mean(tables, axis=0)[matching.true, matching.estimated].sum() / z.shape[1])

@@ -17,7 +17,7 @@ def most_changing(z_hat: Array, domain: Array, count: int) -> Array:
     mutual information with the domain if all are Gaussian.
     """
     z_hat = z_hat.astype(np.float64)
-    within = [np.log(z_hat[domain == u].var(axis=0) + 1e-12) for u in set(domain)]
+    within = [np.log(z_hat[domain == u].var(axis=0) + 1e-12) for u in np.unique(domain)]
     dependence = np.log(z_hat.var(axis=0) + 1e-12) - np.mean(within, axis=0)
     return np.argsort(-dependence, kind="stable")[:count]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.metrics import r2_score
 
 from study.core.data import Array, Task
+from study.metrics.regression import r2
 
 
 def accuracy(logits: Array, y: Array) -> float:
@@ -19,7 +19,7 @@ def label_accuracy(logits: Array, y: Array) -> float:
 
 def label_r2(predicted: Array, y: Array) -> float:
     """R² of regression tasks, averaged over the tasks."""
-    return float(r2_score(y.astype(np.float64), predicted.astype(np.float64)))
+    return float(r2(y.astype(np.float64), predicted.astype(np.float64)).mean())
 
 
 def mean_loss(outputs: Array, y: Array, task: Task) -> float:

@@ -30,6 +30,10 @@ def serving(workspace: Workspace, name: str | None, port: int) -> Iterator[str]:
     if not matching:
         raise unknown_study(workspace, name or "anything")
     experiment = max(matching, key=lambda each: each.creation_time or 0).experiment_id
+    with store_errors():
+        store = Store(workspace)
+        for each in studies:
+            store.follow_move(each)
     # Without this the UI opens on a page for language models, which shows no runs.
     page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
     address = urlsplit(workspace.tracking_uri)

@@ -1,7 +1,7 @@
 """A stack's rows on its device: random batches for training, and chunks for evaluation."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, repeat
 
 import numpy as np
 import torch
@@ -59,14 +59,18 @@ class StackedRows:
         for start in count(skipped, _BLOCK):
             draws = np.stack([stream.random((_BLOCK, len(first))) for stream in streams], axis=1)
             block = torch.from_numpy(first + (draws * choices).astype(np.int64))
-            for step, rows in enumerate(block.to(self._stack.device), start):
-                y = None if self._y is None else self._take(self._y, rows[:, :batch_size])
-                x = self._front(self._take(self._x, rows), domains)
-                yield Batch(x, domains, y, batch_size, step)
+            block = block.to(self._stack.device)
+            labels = (
+                repeat(None) if self._y is None else self._take(self._y, block[..., :batch_size])
+            )
+            for step, x, y in zip(count(start), self._take(self._x, block), labels):
+                yield Batch(self._front(x, domains), domains, y, batch_size, step)
 
-    def _take(self, table: Tensor, rows: Tensor) -> Tensor:
-        flat = (rows + self._which[:, None] * table.shape[1]).flatten()
-        return table.flatten(0, 1).index_select(0, flat).unflatten(0, rows.shape)
+    def _take(self, table: Tensor, block: Tensor) -> Iterator[Tensor]:
+        """The table's rows for each step of a block (steps, runs, rows)."""
+        flat, shape = table.flatten(0, 1), (*block.shape[1:], *table.shape[2:])
+        for rows in (block + self._which[:, None] * table.shape[1]).flatten(1):
+            yield flat.index_select(0, rows).view(shape)
 
     def _domains(self, sizes: Sequence[int]) -> Domains:
         return Domains(sizes, self._stack.device, self._stack.dtype)

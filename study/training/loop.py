@@ -16,6 +16,8 @@ from study.training.finetuning import FineTuned
 from study.training.optimizer import Optimizer
 
 _PROGRESS_SECONDS = 1.0
+_SUMMED_AT_ONCE = 32
+"""Steps whose loss terms are added up together."""
 
 
 class Loop:
@@ -42,10 +44,14 @@ class Loop:
         """Trains up to step `stop`. Returns the mean loss terms of each member that is finite."""
         steps, reported = stop - self.step, time.monotonic()
         total: Tensor | float = 0.0
+        recent: list[Tensor] = []
         for batch in islice(self._batches, steps):
             terms = self._model.loss(batch)
             self.optimizer.step(terms["loss"])
-            total = total + torch.stack([term.detach().view(-1) for term in terms.values()], dim=1)
+            recent += [term.detach() for term in terms.values()]
+            if (batch.step + 1) % _SUMMED_AT_ONCE == 0 or batch.step + 1 == stop:
+                together = torch.stack([each.view(-1) for each in recent], dim=1)
+                total, recent = total + together.unflatten(1, (-1, len(terms))).sum(1), []
             if time.monotonic() - reported > _PROGRESS_SECONDS:
                 yield Progress(batch.step / self._settings.steps)
                 reported = time.monotonic()

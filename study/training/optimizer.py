@@ -55,7 +55,9 @@ class Optimizer:
             parameter.data, parameter.grad = values.copy_(parameter.detach()), gradient
         self._factors = None
         if set(factors) - {1}:
-            self._factors = lr.new_tensor(factors).repeat_interleave(lr.new_tensor(sizes, dtype=torch.long))
+            self._factors = lr.new_tensor(factors).repeat_interleave(
+                lr.new_tensor(sizes, dtype=torch.long)
+            )
         self._fused = fused_descent(
             self._values,
             (self._gradient, self._first, self._second, self._lr, self._decay, self._factors),

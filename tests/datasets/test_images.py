@@ -197,7 +197,8 @@ def test_fine_tuning_trains_the_backbone_and_resumes_exactly(root, device):
     assert not torch.equal(
         weights[f"front.backbone.{first}"], data.images.backbone.state_dict()[first]
     )
-    assert not torch.equal(weights["front.statistics.0.2"], weights["front.statistics.2.2"])
+    means = [weights[f"front.backbone.network.bn1.{domain}.running_mean"] for domain in (0, 2)]
+    assert not torch.equal(*means)
 
     events = train_stack(Imsda, [whole], device, limits=Limits(step=1))
     (snapshot,) = [each.content for each in events if isinstance(each, Snapshot)]

@@ -64,7 +64,7 @@ class Spline(Flow):
         return z_tilde.mT, log_det.sum(1)
 
     def _pieces_of(self, z: Tensor, x: Tensor, domains: Domains) -> Tensor:
-        """Each value's piece among all domains' pieces, which are laid end to end for one search."""
+        """Each value's piece among all domains' pieces, laid end to end for one search."""
         offsets = 4 * self.bound * torch.arange(x.shape[2], device=x.device, dtype=torch.float64)
         edges = (x[..., :-1] + offsets[:, None]).flatten(2)[..., 1:]
         keys = z + offsets[domains.index]

@@ -55,54 +55,61 @@ count mlp_scratch(const Network *net) {
     return panel_size(net) + widest(net) * (2 * net->rows + widest(net));
 }
 
+/* Goes through the vectors of one group's rows in the order of memory. */
+#define EACH(i, j) \
+    for (count start = first * row; start < (first + size) * row; start += row) \
+        for (count j = 0, i = start; j < width; j++, i += LANES)
+#define COLUMNS(j, at) for (count j = 0, at = 0; j < width; j++, at += LANES)
+
 static void normalise(const Network *net, const Layer *layer, count run, Kept kept) {
-    count n = layer->outputs, row = padded(n), own = run * net->stride;
+    count n = layer->outputs, row = padded(n), width = (n + LANES - 1) / LANES;
+    vector mean[width], var[width], inverse[width], scale[width], shift[width];
     for (count group = 0, first = 0; group < net->groups; first += net->sizes[group++]) {
-        count size = net->sizes[group], end = (first + size) * row;
-        for (count j = 0; size && j < n; j += LANES) {
-            count statistics = (run * net->groups + group) * n + j, start = first * row + j;
-            real *means = layer->running_mean + statistics, *vars = layer->running_var + statistics;
-            vector mean = load(means, n - j, 1), var = load(vars, n - j, 1);
-            if (net->training) {
-                vector sum = ZERO, squares = ZERO;
-                for (count i = start; i < end; i += row) sum += AT(kept.output + i);
-                add_to(means, n - j, MOMENTUM * (sum / (real)size - mean));
-                mean = sum / (real)size;
-                for (count i = start; i < end; i += row)
-                    squares += (AT(kept.output + i) - mean) * (AT(kept.output + i) - mean);
-                add_to(vars, n - j, MOMENTUM * (squares / (real)(size - 1) - var));
-                var = squares / (real)size;
+        count size = net->sizes[group], own = (run * net->groups + group) * n;
+        real *means = layer->running_mean + own, *vars = layer->running_var + own;
+        if (size && net->training) {
+            COLUMNS(j, at) mean[j] = var[j] = ZERO;
+            EACH(i, j) mean[j] += AT(kept.output + i);
+            COLUMNS(j, at) mean[j] /= (real)size;
+            EACH(i, j) var[j] += (AT(kept.output + i) - mean[j]) * (AT(kept.output + i) - mean[j]);
+            COLUMNS(j, at) {
+                vector unbiased = var[j] / (real)(size - 1);
+                add_to(means + at, n - at, MOMENTUM * (mean[j] - load(means + at, n - at, 1)));
+                add_to(vars + at, n - at, MOMENTUM * (unbiased - load(vars + at, n - at, 1)));
+                var[j] /= (real)size;
             }
-            vector inverse = AT(kept.inverse_spread + group * row + j) = 1 / root(var + EPSILON);
-            vector scale = load(layer->scale.values + own + j, n - j, 1);
-            vector shift = load(layer->shift.values + own + j, n - j, 1);
-            for (count i = start; i < end; i += row) {
-                vector normal = AT(kept.normal + i) = (AT(kept.output + i) - mean) * inverse;
-                AT(kept.output + i) = normal * scale + shift;
-            }
+        } else {
+            COLUMNS(j, at) mean[j] = load(means + at, n - at, 1), var[j] = load(vars + at, n - at, 1);
+        }
+        COLUMNS(j, at) {
+            inverse[j] = AT(kept.inverse_spread + group * row + at) = 1 / root(var[j] + EPSILON);
+            scale[j] = load(layer->scale.values + run * net->stride + at, n - at, 1);
+            shift[j] = load(layer->shift.values + run * net->stride + at, n - at, 1);
+        }
+        EACH(i, j) {
+            vector normal = AT(kept.normal + i) = (AT(kept.output + i) - mean[j]) * inverse[j];
+            AT(kept.output + i) = normal * scale[j] + shift[j];
         }
     }
 }
 
 static void normalise_backward(const Network *net, const Layer *layer, count run, Kept kept,
                                real *gradient) {
-    count n = layer->outputs, row = padded(n), own = run * net->stride;
+    count n = layer->outputs, row = padded(n), width = (n + LANES - 1) / LANES;
+    vector sum[width], along[width], factor[width];
     for (count group = 0, first = 0; group < net->groups; first += net->sizes[group++]) {
-        count size = net->sizes[group], end = (first + size) * row;
-        for (count j = 0; size && j < n; j += LANES) {
-            vector sum = ZERO, along = ZERO;
-            for (count i = first * row + j; i < end; i += row) {
-                sum += AT(gradient + i);
-                along += AT(gradient + i) * AT(kept.normal + i);
-            }
-            add_to(layer->shift.gradient + own + j, n - j, sum);
-            add_to(layer->scale.gradient + own + j, n - j, along);
-            vector factor = load(layer->scale.values + own + j, n - j, 1) *
-                            AT(kept.inverse_spread + group * row + j);
-            sum /= (real)size, along /= (real)size;
-            for (count i = first * row + j; i < end; i += row)
-                AT(gradient + i) = factor * (AT(gradient + i) - sum - along * AT(kept.normal + i));
+        count size = net->sizes[group], own = run * net->stride;
+        COLUMNS(j, at) sum[j] = along[j] = ZERO;
+        EACH(i, j) sum[j] += AT(gradient + i), along[j] += AT(gradient + i) * AT(kept.normal + i);
+        COLUMNS(j, at) {
+            add_to(layer->shift.gradient + own + at, n - at, sum[j]);
+            add_to(layer->scale.gradient + own + at, n - at, along[j]);
+            factor[j] = load(layer->scale.values + own + at, n - at, 1) *
+                        AT(kept.inverse_spread + group * row + at);
+            sum[j] /= (real)size, along[j] /= (real)size;
         }
+        EACH(i, j)
+            AT(gradient + i) = factor[j] * (AT(gradient + i) - sum[j] - along[j] * AT(kept.normal + i));
     }
 }
 
@@ -132,12 +139,12 @@ static void activate_backward(const Network *net, const Layer *layer, real *y, r
         for (count i = 0; i < size; i += LANES) AT(gradient + i) *= pick(AT(y + i) > 0, above, below);
 }
 
-/* y = MLP(x). `memory` gets what each run keeps, `apart` values from one run to the next. */
+/* y = MLP(x). `memory` has room for what each run keeps, but without `keep` one place is reused. */
 void mlp_forward(count first, count last, real *scratch, const Network *net, const View *x,
-                 const View *y, real *memory, count apart) {
+                 const View *y, real *memory, count keep) {
     for (count run = first; run < last; run++) {
         View input = of_run(*x, run);
-        real *free = memory + (apart ? run * apart : first * mlp_kept(net));
+        real *free = memory + (keep ? run : first) * mlp_kept(net);
         const Layer *layer = net->layers;
         for (; layer < net->layers + net->depth; free += kept_by(net, layer++)) {
             Kept kept = kept_at(net, layer, free);
@@ -155,11 +162,11 @@ void mlp_forward(count first, count last, real *scratch, const Network *net, con
 static void linear_backward(const Network *net, const Layer *layer, count run, View input,
                             real *gradient, real *product, real *panel) {
     count n = layer->outputs, k = layer->inputs, row = padded(n), own = run * net->stride;
-    for (count j = 0; j < n; j += LANES) {
-        vector sum = ZERO;
-        for (count i = 0; i < net->rows; i++) sum += AT(gradient + i * row + j);
-        add_to(layer->bias.gradient + own + j, n - j, sum);
-    }
+    count first = 0, size = net->rows, width = (n + LANES - 1) / LANES;
+    vector sum[width];
+    COLUMNS(j, at) sum[j] = ZERO;
+    EACH(i, j) sum[j] += AT(gradient + i);
+    COLUMNS(j, at) add_to(layer->bias.gradient + own + at, n - at, sum[j]);
     multiply(n, k, net->rows, transposed(matrix(gradient, row)), input, NULL, product, panel);
     for (count i = 0; i < n; i++)
         for (count j = 0; j < k; j += LANES)

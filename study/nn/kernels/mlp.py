@@ -9,7 +9,17 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from study.nn.domains import Domains
-from study.nn.kernels.library import Parameter, parameter, View, count, double, kernels_for, over_runs, pointer, view
+from study.nn.kernels.library import (
+    Parameter,
+    View,
+    count,
+    double,
+    kernels_for,
+    over_runs,
+    parameter,
+    pointer,
+    view,
+)
 from study.nn.layers import MLP, BatchNorm, Linear
 
 _WIDEST = 1024
@@ -86,7 +96,7 @@ class _Kernel:
         """The output, and with `keep` what the backward pass needs."""
         y, size = _empty(x, self.outputs), self.library.mlp_kept(ctypes.byref(network))
         kept = x.new_empty(len(x), size)
-        self._call(self.library.mlp_forward, network, [x, y], kept.data_ptr(), size * keep)
+        self._call(self.library.mlp_forward, network, [x, y], kept.data_ptr(), keep)
         return y, kept
 
     def backward(

@@ -9,7 +9,15 @@ from torch.autograd.function import once_differentiable
 
 from study.nn.domains import Domains
 from study.nn.flows.splines import LinearRational, RationalQuadratic, Spline
-from study.nn.kernels.library import Parameter, count, double, kernels_for, over_runs, parameter, view
+from study.nn.kernels.library import (
+    Parameter,
+    count,
+    double,
+    kernels_for,
+    over_runs,
+    parameter,
+    view,
+)
 
 
 class _Spline(ctypes.Structure):
@@ -60,5 +68,7 @@ class _Differentiable(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         (z,), kernel = ctx.saved_tensors, ctx.kernel
-        kernel.call(kernel.library.spline_backward, ctx.sizes, z, *gradients, dz := torch.empty_like(z))
+        kernel.call(
+            kernel.library.spline_backward, ctx.sizes, z, *gradients, dz := torch.empty_like(z)
+        )
         return dz, None, None, None

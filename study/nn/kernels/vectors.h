@@ -71,14 +71,15 @@ INLINE vector root(vector v) {
 }
 
 static inline void copy(count rows, count columns, View from, View to) {
-    if (from.column == 1 && to.column == 1) {
+    if (from.column == 1 && to.column == 1 && columns > LANES) {
         for (count i = 0; i < rows; i++)
             memcpy(to.data + i * to.row, from.data + i * from.row, columns * sizeof(real));
         return;
     }
-    for (count j = 0; j < columns; j++)
-        for (count i = 0; i < rows; i++)
-            to.data[i * to.row + j * to.column] = from.data[i * from.row + j * from.column];
+    for (count top = 0; top < rows; top += 128)
+        for (count j = 0; j < columns; j++)
+            for (count i = top; i < least(rows, top + 128); i++)
+                to.data[i * to.row + j * to.column] = from.data[i * from.row + j * from.column];
 }
 
 /* `height` rows by `width` vectors of a product. Both are constants, so the sums are registers. */
@@ -101,6 +102,7 @@ INLINE void strip(int width, count m, count k, View a, const real *panel, const 
         tile(height, width, k, a, panel, start, c, row)
     TILES(6, m >= 6 && m != 8);
     TILES(4, m >= 4);
+    TILES(2, m >= 2);
     TILES(1, m >= 1);
 }
 
@@ -110,9 +112,11 @@ static inline void multiply(count m, count n, count k, View a, View b, const rea
     for (count j = 0; j < n; j += 2 * LANES) {
         count left = least(n - j, 2 * LANES);
         View columns = {b.data + j * b.column, 0, b.row, b.column};
-        if (left == 2 * LANES && b.column == 1) {
-            for (count i = 0; i < k; i++)
-                memcpy(panel + 2 * LANES * i, columns.data + i * b.row, 2 * BYTES);
+        if (b.column == 1 && left % LANES == 0) {
+            for (count i = 0; i < k; i++) {
+                AT(panel + 2 * LANES * i) = AT(columns.data + i * b.row);
+                AT(panel + 2 * LANES * i + LANES) = AT(columns.data + i * b.row + left - LANES);
+            }
         } else {
             if (left % LANES) memset(panel, 0, 2 * BYTES * k);
             copy(k, left, columns, matrix(panel, 2 * LANES));

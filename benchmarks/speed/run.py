@@ -1,0 +1,97 @@
+"""The product against a plain PyTorch, Ray Tune and MLflow script. Run it on an idle machine.
+
+    python benchmarks/speed/run.py [PART]... [--pacs FOLDER] [--device cuda]
+
+On a GPU it times training and images alone, which needs neither Ray nor MLflow.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+import training
+from study.core.quiet import quiet_mlflow
+from study.planning.stacks import allocate
+from workloads import Workload
+
+PARTS = ("synthetic", "tasks", "features", "images", "driver")
+SYNTHETIC = Workload("synthetic", sampled=2)
+
+
+def study(workload: Workload, device: torch.device, whole: bool) -> None:
+    step = training.compare(workload, device)
+    runs, plain = step.pop("runs"), step["plain"]
+    print(f"{workload.name}: µs per step of one run, in a stack of {runs:.0f}")
+    for name, each in step.items():
+        print(f"  {name}: {each:,.0f} ({plain / each:.1f} times)")
+    if not whole:
+        return
+    import commands
+
+    ours, theirs, plan = commands.product(workload), commands.baseline(workload), workload.plan
+    print(f"  {len(plan.runs)} runs from command to report: {ours.seconds:.0f} s")
+    scaled = f"scaled from {workload.sampled} runs"
+    print(f"  baseline, {scaled}: {theirs:.0f} s ({theirs / ours.seconds:.1f} times as long)")
+    if workload is SYNTHETIC:
+        rate = sum(each.run.method.settings.steps for each in plan.runs) / ours.seconds
+        plain_rate = 1e6 * allocate(plan.spec).slots / plain
+        print(f"  run-steps a second over the whole command: {rate:,.0f}")
+        print(f"  the plain loop on every core: {plain_rate:,.0f} ({rate / plain_rate:.1f} times)")
+
+
+def pictures(pacs: Path, device: torch.device) -> None:
+    import images
+
+    torch.set_flush_denormal(True)
+    rates, steps = images.extraction(pacs, device), images.fine_tuning(pacs, device)
+    print(f"extraction, images a second: {rates['ours']:.1f}, plain {rates['plain']:.1f}")
+    print(f"fine-tuning, seconds a step: {steps['ours']:.3g}, plain {steps['plain']:.3g}")
+
+
+def driver() -> None:
+    import commands
+    from recording import recording_rates
+
+    one = ("seeds=1", "methods.iMSDA={kind: imsda, steps: 500}")
+    print(f"one run: {commands.product(replace(SYNTHETIC, overrides=one)).seconds:.1f} s")
+    short = ("methods.iMSDA.steps=100", "methods.iMSDA.checkpoints=2")
+    for seeds in (8, 80):
+        workload = replace(SYNTHETIC, overrides=(*short, f"seeds={seeds}"))
+        timing, runs = commands.product(workload), len(workload.plan.runs)
+        print(f"{runs} runs: {timing.seconds / runs:.2f} s each, driver {timing.megabytes:.0f} MB")
+    runs, metrics = recording_rates(replace(SYNTHETIC, overrides=short[:1]))
+    print(f"recorded a second: {runs:.1f} runs with {metrics:,.0f} metrics")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--pacs", type=Path, help="PACS's images, for features and images")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--training-only", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"{unknown.pop()} is none of {', '.join(PARTS)}")
+    quiet_mlflow()
+    whole = options.device.type == "cpu" and not options.training_only
+    pacs = options.pacs and options.pacs.resolve()
+    workloads = {
+        "synthetic": SYNTHETIC,
+        "tasks": Workload("tasks", sampled=18),
+        "features": Workload("features", sampled=4, overrides=(f"data.path={pacs}",)),
+    }
+    for part in options.parts or PARTS:
+        if part in ("features", "images") and not pacs:
+            print(f"{part}: left out, since it needs --pacs")
+        elif part in workloads:
+            study(workloads[part], options.device, whole)
+        elif part == "images":
+            pictures(pacs, options.device)
+        elif whole:
+            driver()
+
+
+if __name__ == "__main__":
+    main()
