@@ -120,7 +120,7 @@ class Dataset:
         classes: The name of each class.
         domains: The name of each domain.
         scaling: What was done to x as it was read.
-        columns: For a table, each feature column's categories, or None for numbers.
+        columns: What the kind needs to read a new file as it read the target's.
         target_rows: The names of the target's rows, where some of them need a predicted label.
     """
 

@@ -30,7 +30,8 @@ class Domain:
         y: (rows,), whole numbers or text. Empty text is a missing label.
         rows: The rows' names, where they have better ones than their numbers.
         content: What stands for x in run ids, where x only points to the data.
-        columns: For a table, each feature column's categories, or None for numbers.
+        columns: For a table, each feature column's categories, or None for numbers. For a libsvm
+            file, the numbers of the first and the last feature are its keys.
     """
 
     x: Array

@@ -1,7 +1,8 @@
 """Reads .mat, .npz and libsvm files. Nothing is ever unpickled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,29 +51,40 @@ def read_arrays(
         return _domain(path, x, np.char.rstrip(y) if is_mat and y.dtype.kind == "U" else y)
 
 
-def read_one(path: Path, features_key: str | None) -> Domain:
+def read_one(path: Path, features_key: str | None, ends: Sequence[int]) -> Domain:
     """The features of one file, whatever its labels are."""
     if path.suffix.lower() not in SUFFIXES:
         raise SettingError("path", f"should be a file ending in {', '.join(SUFFIXES)}.")
     if path.suffix.lower() in LIBSVM:
-        return read_libsvm([path])[path]
+        return read_libsvm([path], ends)[path]
     return read_arrays(path, features_key, None, with_labels=False)
 
 
-def read_libsvm(paths: list[Path]) -> dict[Path, Domain]:
-    """Reads the files together, since one alone may lack the first or the last feature."""
+def read_libsvm(paths: list[Path], ends: Sequence[int] = ()) -> dict[Path, Domain]:
+    """Reads the files together, since one alone may lack the first or the last feature.
+
+    `ends` has the numbers of those two, where they are known from training.
+    """
     from sklearn.datasets import load_svmlight_file
 
     loaded = {}
     for path in paths:
         with _reading(path):
             loaded[path] = load_svmlight_file(path, zero_based=True)
-    columns = max((x.shape[1] for x, _ in loaded.values()), default=0)
-    check_size("path", columns * sum(len(y) for _, y in loaded.values()))
     first = 0 if any((x.indices == 0).any() for x, _ in loaded.values()) else 1
+    last = max((x.shape[1] - 1 for x, _ in loaded.values()), default=0)
+    if ends and (first < min(ends) or last > max(ends)):
+        known, other = f"{min(ends)} to {max(ends)}", last if last > max(ends) else first
+        raise SettingError("path", f"has a feature {other}, and the model's are {known}.")
+    first, last = (min(ends), max(ends)) if ends else (first, last)
+    check_size("path", (last + 1) * sum(len(y) for _, y in loaded.values()))
     for x, y in loaded.values():
-        x.resize((len(y), columns))
-    return {path: _domain(path, x[:, first:], y) for path, (x, y) in loaded.items()}
+        x.resize((len(y), last + 1))
+    columns = dict.fromkeys((str(first), str(last)))
+    return {
+        path: replace(_domain(path, x[:, first:], y), columns=columns)
+        for path, (x, y) in loaded.items()
+    }
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A folder with one file of feature vectors per domain."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +17,8 @@ class Features(FileKind):
     features_key: Annotated[str | None, Mark.LOCATION] = None
     labels_key: Annotated[str | None, Mark.LOCATION] = None
 
-    def read_new(self, path: Path, columns: object) -> Domain:
-        return read_one(path, self.features_key)
+    def read_new(self, path: Path, columns: Mapping[str, object] | None) -> Domain:
+        return read_one(path, self.features_key, [int(each) for each in columns or ()])
 
     def read(self) -> Files:
         paths = domain_files(self.path, SUFFIXES)

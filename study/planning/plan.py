@@ -46,11 +46,12 @@ def plan_document(document: Document) -> Plan:
         problem = "has nothing to tune. Give a setting a range, such as {log_uniform: [1e-3, 0.1]}."
         raise document.error(("search",), problem)
     per_data = sum(g.count() * (spec.search.trials if g in tuned else 1) for g in grids.values())
-    spec.check_runs(source.grid.count() * per_data)
+    searches = sum(grid.count() for grid in tuned)
+    spec.check_runs(source.grid.count() * per_data, source.grid.count() * searches)
     choices = []
     for choice in source.choices():
         choices.append(choice)
-        spec.check_runs(len(choices) * per_data)
+        spec.check_runs(len(choices) * per_data, len(choices) * searches)
 
     planner = _Planner(spec, configurer)
     for choice in choices:

@@ -86,9 +86,10 @@ class Spec:
     retries: int
     save_seconds: float
 
-    def check_runs(self, cells: int) -> None:
+    def check_runs(self, configurations: int, searches: int) -> None:
         # len() of a range overflows at sizes that a slip of the finger can reach.
-        runs = cells * (self.seeds.stop if isinstance(self.seeds, range) else len(self.seeds))
+        seeds = self.seeds.stop if isinstance(self.seeds, range) else len(self.seeds)
+        runs = configurations * seeds + searches * self.search.final_seeds
         if runs > self.max_runs:
             raise self.document.error(
                 ("max_runs",),

@@ -20,6 +20,7 @@ from study.datasets.pictures import pixels
 from study.methods.imsda import Imsda
 from study.nn.backbones import load_backbone
 from study.training.engine import Limits, train_stack
+from study.training.finetuning import random_colours
 
 
 @pytest.fixture
@@ -94,6 +95,17 @@ def test_a_changed_image_or_backbone_changes_the_runs(root):
 def test_every_mode_becomes_rgb(mode, colour, expected):
     Image.new(mode, (5, 7), colour).save(content := io.BytesIO(), "png")
     np.testing.assert_array_equal(pixels(content.getvalue(), 4), np.full((4, 4, 3), expected))
+
+
+def test_colour_augmentation_scales_brightness_and_greys_a_tenth():
+    Image.new("RGB", (5, 7), (200, 100, 0)).save(content := io.BytesIO(), "png")
+
+    def colour(*draws):
+        return pixels(content.getvalue(), 4, colours=random_colours(*draws))[0, 0].tolist()
+
+    assert colour(0.5, 0.5, 0.5, 0.1) == [200, 100, 0]
+    assert colour(0, 0.5, 0.5, 0.1) == pytest.approx([140, 70, 0], abs=1)
+    assert len(set(colour(0.5, 0.5, 0.5, 0.09))) == 1
 
 
 def test_a_corrupt_image_is_named_with_its_line(root):

@@ -1,44 +1,18 @@
-"""Runs the docs' commands. Reproductions take hours, so those are only checked and planned."""
+"""Follows the docs' tutorial pages, and opens what they make in a browser."""
 
 import re
 import runpy
-import shlex
 import shutil
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from image_support import BACKBONE, make_images, make_weights
+from doc_support import ROOT, TUTORIAL, blocks, call, commands
 from run_support import needs, read_report, start, study
-from study.cli import app, main
-from study.planning.bundled import bundled_studies
 
 pytestmark = pytest.mark.ray
-ROOT = Path(__file__).parents[2]
-TUTORIAL = ["study-files", "reports", "extending"]
-FOLDERS = {"office_caltech10_surf", "heart_disease"}
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    return [block for block in found if not block.startswith("# Needs a")]
-
-
-def commands(*pages):
-    lines = (
-        "".join(b for page in pages for b in blocks(page, "sh")).replace("\\\n", "").splitlines()
-    )
-    words = (shlex.split(line, comments=True) for line in lines)
-    return [each[1:] for each in words if each and each[0].endswith("study")]
-
-
-def call(arguments):
-    with pytest.raises(SystemExit) as stopped:
-        main(arguments)
-    assert stopped.value.code == 0, arguments
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +23,7 @@ def tutorial(tmp_path_factory):
     np.savez(folder / "new.npz", x=np.eye(64))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for arguments in commands(*(ROOT / "docs" / f"{name}.md" for name in TUTORIAL)):
+        for arguments in commands(*TUTORIAL):
             if "RUN_ID" in arguments:
                 given = {
                     "RUN_ID": read_report(folder, "first", "runs.csv").run_id[0],
@@ -120,24 +94,3 @@ def test_the_ui_opens_on_the_runs_and_compares_them(tutorial, page):
         server.send_signal(signal.SIGINT)
         server.communicate(timeout=60)
     assert server.returncode == 0
-
-
-OTHERS = [ROOT / "README.md", *(p for p in (ROOT / "docs").glob("*.md") if p.stem not in TUTORIAL)]
-
-
-@pytest.mark.parametrize("arguments", commands(*OTHERS), ids=lambda each: "-".join(each[:2]))
-def test_reproductions_plan(tmp_path, monkeypatch, public_data, arguments):
-    monkeypatch.chdir(tmp_path)
-    _, bound, _ = app.parse_args(arguments, exit_on_error=False)
-    assert bound.args[0] in bundled_studies() or arguments[0] == "report"
-    if arguments[0] == "run":
-        overrides = list(bound.arguments.get("overrides") or ())
-        if "data.path=PACS" in overrides:
-            make_images(tmp_path / "PACS", ["art_painting", "cartoon", "sketch"])
-            overrides += [
-                f"data.backbone={BACKBONE}",
-                f"data.weights={make_weights(tmp_path / 'w.safetensors')}",
-            ]
-        for name in FOLDERS:
-            (tmp_path / name).symlink_to(public_data(name))
-        call(["plan", bound.args[0], *(f"--set={each}" for each in overrides)])

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import spearmanr
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss, r2_score
 from sklearn.preprocessing import scale
 
 from study.core.data import Latents
 from study.metrics import prediction
-from study.metrics.correlation import match
+from study.metrics.correlation import correlations, match
 from study.metrics.identifiability import best_split, most_changing, partial_scores
-from study.metrics.regression import kernel_r2
+from study.metrics.regression import kernel_r2, r2
 
 RANDOM = np.random.default_rng(0)
 Z, NOISE = RANDOM.normal(size=(2, 3000, 4))
@@ -47,6 +48,14 @@ def test_mcc_of_poor_codes(z_hat, mcc):
 def test_only_spearman_forgives_a_monotonic_distortion():
     assert match(Z, Z**3, ranks=True).mcc == pytest.approx(1)
     assert match(Z, Z**3, ranks=False).mcc == pytest.approx(3 / 15**0.5, abs=0.03)
+
+
+def test_ranks_with_ties_and_r2_agree_with_the_libraries():
+    z, z_hat = Z[:, :2].round(1), (Z + NOISE)[:, :2].round()
+    expected = abs(spearmanr(z, z_hat).statistic[:2, 2:])
+    np.testing.assert_allclose(correlations(z, z_hat, ranks=True), expected)
+    y, predicted = np.c_[z, np.ones((len(z), 2))], np.c_[z_hat, z[:, 0], np.ones(len(z))]
+    np.testing.assert_allclose(r2(y, predicted), r2_score(y, predicted, multioutput="raw_values"))
 
 
 def test_perfect_codes_score_one_and_leak_nothing():

@@ -88,8 +88,8 @@ def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path):
     overrides = []
     if content["data"]["kind"] == "images":
         weights = make_weights(tmp_path / "w.safetensors")
-        overrides = [f"data.path={make_images(tmp_path / 'i')}", f"data.backbone={BACKBONE}"]
-        overrides.append(f"data.weights={weights}")
+        images = make_images(tmp_path / "i", ["art", "photo", "sketch"])
+        overrides = [f"data.path={images}", f"data.backbone={BACKBONE}", f"data.weights={weights}"]
     elif "path" in content["data"]:
         overrides = [f"data.path={public_data(content['data']['path'])}"]
     assert make_plan(name, overrides).manifest.name == name
@@ -112,6 +112,10 @@ def test_the_schema_refuses_mistakes(method):
         (["methods.M.steps={int: [9, 99]}", "search.pruner=median"], "at the same step"),
         (["search.trials=5"], "has nothing to tune"),
         (["methods.M.lr={uniform: [0.1, 1]}", "search.trials=99999"], "max_runs"),
+        (
+            ["methods.M.lr={uniform: [0.1, 1]}", "search.final_seeds=900", "max_runs=900"],
+            "max_runs",
+        ),
         (["data.seed={int: [0, 9]}"], "sets the problem, so cannot be tuned"),
     ],
 )

@@ -6,6 +6,7 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import dump_svmlight_file
 
 from image_support import BACKBONE, make_images, make_weights
 from record_support import planned, run_here
@@ -63,6 +64,20 @@ def test_predict_on_a_table(tmp_path, trained, command, sites, kind):
     assert (predicted.label.str.lstrip("'") == sites.label).mean() == run.target_accuracy
     np.testing.assert_allclose(predicted.filter(like="probability.").sum(axis=1), 1, atol=1e-5)
     assert predicted.filter(regex=r"^z\.").shape == (80, 64)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_libsvm_file_may_lack_the_first_and_last_features(tmp_path, workspace, trained, first):
+    (tmp_path / "svm").mkdir()
+    x, y = np.random.default_rng(0).random((40, 3)), np.arange(40) % 2
+    for name in "ab":
+        dump_svmlight_file(x, y, str(tmp_path / "svm" / f"{name}.svm"), zero_based=not first)
+    model = api.load(trained("{kind: features, path: svm, target: b}").run_id, dir=workspace.root)
+    (new := tmp_path / "new.svm").write_text(f"0 {first + 1}:0.5\n")
+    pd.testing.assert_frame_equal(model.predict(new), model.predict([[0, 0.5, 0]]))
+    new.write_text("0 7:1\n")
+    with pytest.raises(api.InputError, match=f"feature 7, and the model's are {first} to"):
+        model.predict(new)
 
 
 @pytest.mark.parametrize("finetune", ["false", "true"])

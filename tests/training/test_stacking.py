@@ -82,6 +82,14 @@ def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
 
 
 @each_of(TRAINED)
+def test_the_kernels_train_as_pytorch_does(kind, data, given, monkeypatch):
+    jobs = [job(kind, data.build({}, 0), **given)]
+    (fused,) = train(kind, jobs, dtype=torch.float64)
+    monkeypatch.setenv("STUDY_KERNELS", "off")
+    assert_same(fused, *train(kind, jobs, dtype=torch.float64), tolerance=1e-6)
+
+
+@each_of(TRAINED)
 def test_a_nan_neighbour_changes_nothing(kind, data, given, device):
     sound = data.build({}, 0)
     poisoned = replace(sound, train=replace(sound.train, x=sound.train.x * np.nan))

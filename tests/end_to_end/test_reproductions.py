@@ -1,0 +1,45 @@
+"""Runs the commands behind the docs' figures, with one seed, few rows and two steps."""
+
+import pytest
+
+from doc_support import ROOT, TUTORIAL, call, commands
+from image_support import BACKBONE, make_images, make_weights
+from run_support import read_report, study
+from study.cli import app
+from study.planning.plan import make_plan
+
+pytestmark = pytest.mark.ray
+PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL})
+COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
+
+
+def shortened(name, overrides, folder):
+    changes = ["seeds=1"]
+    if "data.path=PACS" in overrides:
+        make_images(folder / "PACS", ["art_painting", "cartoon", "sketch"])
+        weights = make_weights(folder / "w.safetensors")
+        changes += [f"data.backbone={BACKBONE}", f"data.weights={weights}", "data.size=32"]
+    spec = make_plan(name, [*overrides, *changes]).spec
+    if spec.data["kind"] in ("domain_shift", "multitask"):
+        changes.append("data.samples=200")
+    if spec.data["kind"] == "multitask":
+        changes += ["data.latents=4", "data.tasks=4"]
+    for label, block in spec.methods.items():
+        if block["kind"] not in ("lda", "fastica"):
+            length = "epochs=1" if "epochs" in block else "steps=2"
+            changes += [f"methods.{label}.{each}" for each in (length, "checkpoints=1")]
+    return [f"--set={each}" for each in changes]
+
+
+@pytest.mark.parametrize("arguments", [c for c in COMMANDS if c[0] == "run"], ids=lambda c: c[1])
+def test_a_reproduction_runs_and_reports(tmp_path, monkeypatch, workspace, public_data, arguments):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("office_caltech10_surf", "heart_disease"):
+        (tmp_path / folder).symlink_to(public_data(folder))
+    name, given = arguments[1], app.parse_args(arguments, exit_on_error=False)[1].arguments
+    short = shortened(name, given.get("overrides") or (), tmp_path)
+    study(tmp_path, *arguments, *short, "--no-figures")
+    assert set(read_report(tmp_path, name, "runs.csv").status) == {"finished"}
+    for other in COMMANDS:
+        if other[0] != "run" and other[1] == name:
+            call([*other, "--no-figures"])
