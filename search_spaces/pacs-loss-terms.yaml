@@ -1,7 +1,7 @@
 # iMSDA's Table 4: each loss term on PACS, for a GPU; give --set data.path=FOLDER
 #
 # For frozen features on a CPU, add --set data.finetune=false --set methods.iMSDA.steps=1000
-# --set methods.iMSDA.checkpoints=4.
+# --set methods.iMSDA.checkpoints=4. docs/adaptation.md has the results.
 name: pacs-loss-terms
 seeds: 3
 data:

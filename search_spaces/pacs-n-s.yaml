@@ -1,7 +1,7 @@
 # iMSDA's Table 6: n_s on PACS, of 64 latents in all, for a GPU; give --set data.path=FOLDER
 #
 # For frozen features on a CPU, add --set data.finetune=false --set methods.iMSDA.steps=1000
-# --set methods.iMSDA.checkpoints=4.
+# --set methods.iMSDA.checkpoints=4. docs/adaptation.md has the results.
 name: pacs-n-s
 seeds: 3
 data:

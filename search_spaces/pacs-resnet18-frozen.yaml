@@ -12,7 +12,7 @@ data:
 methods:
   Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
   DANN: {kind: dann, <<: *budget}
-  DANN+BSP: {kind: dann_bsp, <<: *budget}
+  DANN+BSP: {kind: dann_bsp, spectral: 1e-7, <<: *budget}
   DAN: {kind: dan, <<: *budget}
   MCD: {kind: mcd, <<: *budget}
   M3SDA: {kind: m3sda, <<: *budget}

@@ -124,8 +124,11 @@ class CellSearch:
     def _state(self, each: _Open) -> TrialState | None:
         """None while the trial is to train on."""
         states = {self._board.status(run.run.id) for run in each.runs}
-        if states & {Status.DIVERGED, Status.FAILED}:
+        if Status.FAILED in states:
             return TrialState.FAIL
+        if Status.DIVERGED in states:
+            # TPE ranks a pruned trial last and keeps away from it, but never sees a failed one.
+            return TrialState.PRUNED
         stop = False
         while each.rungs and (value := self._at_rung(each)) is not None:
             checkpoint = min(each.rungs)

@@ -88,3 +88,13 @@ def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, sea
     assert schedule.searches[0].winner()[1]["method.lr"] == 1e-3
     status = api.status("s", dir=workspace.root)
     assert status.counts == {Status.FINISHED: 4, Status.DIVERGED: 4}
+
+
+def test_tpe_learns_to_keep_away_from_where_runs_diverge(search):
+    lr = "methods.ERM.lr={log_uniform: [1e-4, 1e36]}"
+    small = ["seeds=1", "methods.ERM.steps=6", "methods.ERM.checkpoints=1"]
+    schedule, _ = search(lr, *small, "search.trials=24")
+    trials = schedule.searches[0].study.trials
+    diverged = [each.state == TrialState.PRUNED for each in trials if each.state != TrialState.FAIL]
+    assert len(diverged) == 24
+    assert sum(diverged[:12]) > 6 > sum(diverged[12:])
