@@ -1,6 +1,7 @@
 """Tables of differences, paired by seed: from a baseline, and from the oracle."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from study_analysis import names
 from study_analysis.stats import ALPHA, LEAST_SEEDS, Difference, holm, paired
@@ -50,7 +51,7 @@ def _differences(table: Table, rows: Sequence[Row], bases: Sequence[Row], title:
         if tests
         else f"Mean difference, paired by seed. Too few seeds to tell: a test needs {LEAST_SEEDS}."
     )
-    return Table(table.metrics, title, caption, table.header, lines)
+    return replace(table, title=title, caption=f"{caption} {table.protocol}".strip(), rows=lines)
 
 
 def _entry(difference: Difference | None, metric: str, p: float) -> Entry:

@@ -10,7 +10,7 @@ from study.core.selection import LAST, RULES, SEED_AGREEMENT, objective
 from study_analysis import names
 from study_analysis.frames import axes_of
 from study_analysis.selection import CellResult
-from study_analysis.tables import Entry, Layout, Row, Table, grouped, make_table
+from study_analysis.tables import Entry, Layout, Row, Table, grouped, make_table, protocol_of
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,11 @@ class Tabulator:
             for place, (each, *_) in grouped(tuned, axes).items()
         ]
         header = [names.short(name) for name in (*axes, *keys)]
-        return [Table((), "Chosen settings", self._selection(tuned), header, rows)] if rows else []
+        if not rows:
+            return []
+        protocol = protocol_of(tuned)
+        caption = f"{self._selection(tuned)} {protocol}".strip()
+        return [Table((), "Chosen settings", caption, header, rows, protocol)]
 
     def _table(
         self, part: Sequence[CellResult], layout: Layout, published: Sequence[Published] = ()

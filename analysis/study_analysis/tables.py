@@ -42,13 +42,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """`header` names the rows' stubs and then their entries."""
+    """`header` names the rows' stubs and then their entries.
+
+    `protocol` is the sentence of the caption that names the backbone, if there is one.
+    """
 
     metrics: Key
     title: str
     caption: str
     header: list[str]
     rows: list[Row]
+    protocol: str = ""
 
     @property
     def stubs(self) -> int:
@@ -104,7 +108,8 @@ def make_table(
     others += ["label"] * ("label" not in (*layout.rows, *layout.columns))
     header = header if layout.columns else list(map(names.title, metrics))
     quoted = [row for each in published if (row := _quoted(each, header, metrics, len(stubs)))]
-    caption = [_spread(results), selection, _fate(results, others), _protocol(results)]
+    protocol = protocol_of(results)
+    caption = [_spread(results), selection, _fate(results, others), protocol]
     if any("†" in entry.text for row in rows for entry in row.entries):
         caption.append("† A run's predictions on the target collapsed to a few classes.")
     if quoted:
@@ -112,7 +117,8 @@ def make_table(
         caption.append(f"Rows marked as published are quoted, not measured here: {sources}.")
     title = layout.title or ", ".join(map(names.title, layout.metrics))
     header = [*map(names.short, stubs), *header]
-    return Table(layout.metrics, title, " ".join(filter(None, caption)), header, rows + quoted)
+    text = " ".join(filter(None, caption))
+    return Table(layout.metrics, title, text, header, rows + quoted, protocol)
 
 
 def grouped(results: Iterable[CellResult], axes: Sequence[str]) -> dict[Key, list[CellResult]]:
@@ -201,6 +207,6 @@ def _fate(results: Sequence[CellResult], axes: Sequence[str]) -> str:
     return " ".join(parts + [f"At {', '.join(fixed)}."] * bool(fixed))
 
 
-def _protocol(results: Sequence[CellResult]) -> str:
+def protocol_of(results: Sequence[CellResult]) -> str:
     protocols = dict.fromkeys(each.cell.protocol for each in results if each.cell.protocol)
     return f"Backbone: {'; '.join(protocols)}." if protocols else ""

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from image_support import BACKBONE, make_images, make_weights
 from record_support import finished, planned, record, run_here
 from run_support import needs, read_report
 from study import api
@@ -49,6 +50,21 @@ def place(tmp_path, workspace):
 
 def texts(table):
     return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
+
+
+def test_every_table_names_its_backbone(tmp_path, workspace):
+    make_images(tmp_path / "images")
+    make_weights(tmp_path / "w.safetensors")
+    text = f"""
+    select: last
+    data: {{kind: images, path: images, backbone: {BACKBONE}, weights: w.safetensors, size: 32}}
+    methods: {{A: {{kind: erm}}, B: {{kind: imsda, n_s: {{grid: [2, 4]}}}}}}
+    """
+    fill(workspace, planned(tmp_path, text), lambda run: finished(0.5 + run.seed / 10))
+    folder = api.report("s", figures=False, dir=workspace.root).folder
+    tables = {path.stem[3:]: path.read_text() for path in folder.glob("tables/*.tex")}
+    assert {"target-accuracy-minus-a", "target-accuracy-what-the-oracle-adds"} < set(tables)
+    assert all("frozen, at 32 pixels" in each for each in tables.values())
 
 
 def test_the_tables_that_the_axes_imply(tmp_path, place):

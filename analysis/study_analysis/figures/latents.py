@@ -28,12 +28,12 @@ def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
         seed, record = next(iter(last.records.items()))
         if content := last.study.store.artifact(record, SAMPLE):
             samples[last.cell.label] = (
-                run_name(last.cell.label, last.cell.axes, seed),
+                run_name("", last.cell.axes, seed).strip(),
                 Sample.unpack(content),
             )
-    for number, (name, sample) in enumerate(samples.values(), 1):
+    for number, (label, (place, sample)) in enumerate(samples.items(), 1):
         if sample.true is not None and number <= 2:
-            yield _against_truth(f"latents-{number}", name, sample)
+            yield _against_truth(f"latents-{number}", f"{label} {place}", sample)
     if embedded := {label: each for label, each in samples.items() if each[1].is_target.any()}:
         yield _tsne(embedded)
 
@@ -88,5 +88,7 @@ def _tsne(samples: dict[str, tuple[str, Sample]]) -> Picture:
         ax.set(title=label, xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
     legend(figure, axes)
-    runs = "; ".join(name for name, _ in samples.values())
+    places = {place for place, _ in samples.values()}
+    named = [f"{label} {place}" for label, (place, _) in samples.items()]
+    runs = places.pop() if len(places) == 1 else "; ".join(named)
     return picture(figure, "t-sne", f"t-SNE of held-out source rows and target rows, for {runs}.")
