@@ -1,7 +1,6 @@
 # iMSDA's Table 4: each loss term on PACS, for a GPU; give --set data.path=FOLDER
 #
-# For frozen features on a CPU, add --set data.finetune=false --set methods.iMSDA.steps=1000
-# --set methods.iMSDA.checkpoints=4. docs/adaptation.md has the results.
+# docs/adaptation.md has the command for frozen features on a CPU, and its results.
 name: pacs-loss-terms
 seeds: 3
 data:

@@ -1,7 +1,6 @@
 # iMSDA's Table 6: n_s on PACS, of 64 latents in all, for a GPU; give --set data.path=FOLDER
 #
-# For frozen features on a CPU, add --set data.finetune=false --set methods.iMSDA.steps=1000
-# --set methods.iMSDA.checkpoints=4. docs/adaptation.md has the results.
+# docs/adaptation.md has the command for frozen features on a CPU, and its results.
 name: pacs-n-s
 seeds: 3
 data:
