@@ -15,8 +15,8 @@ def from_baseline(table: Table, baseline: str | None) -> Table | None:
     others = [row for row in measured if row is not base]
     if base is None or not others:
         return None
-    name = " ".join(filter(None, base.stubs))
-    return _differences(table, others, [base] * len(others), f"{table.title}, minus {name}")
+    title = f"{table.title}, minus {table.name_of(base)}"
+    return _differences(table, others, [base] * len(others), title)
 
 
 def oracle_gap(oracle: Table, selected: Table) -> Table:

@@ -42,8 +42,7 @@ def findings(tables: list[Table]) -> list[str]:
         best = next((row for row in rows if row.entries[column].mark == "best"), None)
         if best is None:
             continue
-        settings = zip(table.header[1:], best.stubs[1:], strict=False)
-        name = ", ".join([best.stubs[0], *(f"{axis} {value}" for axis, value in settings if value)])
+        name = table.name_of(best)
         close = sum(row.entries[column].mark != "" for row in rows) - 1
         verdict = f"{close} of the other {len(rows) - 1} rows cannot be told from it"
         if "too few" in table.legend:

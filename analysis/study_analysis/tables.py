@@ -58,6 +58,11 @@ class Table:
     def stubs(self) -> int:
         return len(self.rows[0].stubs)
 
+    def name_of(self, row: Row) -> str:
+        """As in `iMSDA, n_s 4`."""
+        settings = zip(self.header[1:], row.stubs[1:], strict=False)
+        return ", ".join([row.stubs[0], *(f"{axis} {value}" for axis, value in settings if value)])
+
     @property
     def legend(self) -> str:
         """What the marks mean, with {best} and {tied} for a format to name its own."""

@@ -52,6 +52,11 @@ def texts(table):
     return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
 
 
+def test_a_baseline_with_axes_is_named_with_them(place):
+    report = api.report("s", baseline="iMSDA", figures=False, **place)
+    assert "minus iMSDA, n_s 2, alpha_2 0.0001" in (report.folder / "report.md").read_text()
+
+
 def test_every_table_names_its_backbone(tmp_path, workspace):
     make_images(tmp_path / "images")
     make_weights(tmp_path / "w.safetensors")
