@@ -7,21 +7,21 @@ data:
   kind: images
   path: PACS
   backbone: timm/resnet18.a1_in1k
-  size: 96
+  size: 128
   finetune: true
-  backbone_lr: 1
+  backbone_lr: 0.15
   augment: crop_flip_colour
   crop_scale: 0.7
   target: sketch
 methods:
   iMSDA:
     kind: imsda
-    steps: 450
+    steps: 700
     batch_size: 30
     optimizer: adamw
     lr: 3e-3
     checkpoints: 2
     alpha_1: 0.3
-    neighbours: 3
-    class_balance: 0.3
+    entropy_threshold: 0.5
+    dropout: 0
     entropy_ramp: 0.5
