@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 import plain
@@ -89,7 +90,7 @@ def sweep(workload: Workload, folder: Path) -> list[float]:
         ).fit()
     if results.errors:
         raise results.errors[0]
-    table = results.get_dataframe()
+    table = pd.DataFrame([each.metrics for each in results])
     (folder / "table.tex").write_text(table.describe().to_latex())
     return list(table.seconds)
 
