@@ -18,6 +18,7 @@ from workloads import Workload
 
 PARTS = ("synthetic", "tasks", "features", "images", "driver")
 SYNTHETIC = Workload("synthetic", sampled=2)
+LONGER = replace(SYNTHETIC, overrides=("methods.iMSDA.steps=25000",))
 
 
 def study(workload: Workload, device: torch.device, whole: bool) -> None:
@@ -35,10 +36,12 @@ def study(workload: Workload, device: torch.device, whole: bool) -> None:
     scaled = f"scaled from {workload.sampled} runs"
     print(f"  baseline, {scaled}: {theirs:.0f} s ({theirs / ours.seconds:.1f} times as long)")
     if workload is SYNTHETIC:
-        rate = sum(each.run.method.settings.steps for each in plan.runs) / ours.seconds
         plain_rate = 1e6 * allocate(plan.spec).slots / plain
-        print(f"  run-steps a second over the whole command: {rate:,.0f}")
-        print(f"  the plain loop on every core: {plain_rate:,.0f} ({rate / plain_rate:.1f} times)")
+        print(f"  run-steps a second of the plain loop on every core: {plain_rate:,.0f}")
+        for each, timing in ((workload, ours), (LONGER, commands.product(LONGER))):
+            steps = each.plan.runs[0].run.method.settings.steps
+            rate = len(plan.runs) * steps / timing.seconds
+            print(f"  whole command, {steps:,} steps: {rate:,.0f} ({rate / plain_rate:.1f} times)")
 
 
 def pictures(pacs: Path, device: torch.device) -> None:

@@ -21,6 +21,8 @@ from study.tracking.writer import ABANDONED, Writer
 from study_analysis.store import store_errors
 
 _DELIVERY_SECONDS = 2.0
+_CURVE_SECONDS = 30.0
+"""Between two deliveries for a run that is training. Each takes CPU time from the trials."""
 _PATIENCE_SECONDS = 120.0
 _KEPT = "Results that it lacks are safe in the outbox; run the study again to deliver them."
 
@@ -29,6 +31,7 @@ _KEPT = "Results that it lacks are safe in the outbox; run the study again to de
 class _Attempt:
     id: str
     step: int = -1
+    due: float = 0.0
 
 
 class Recorder:
@@ -71,12 +74,18 @@ class Recorder:
             self._outbox.add(batch, files)
 
     def deliver(self, stop: threading.Event | None = None) -> None:
+        """With `stop` it is a round in the background, in which runs that are training may wait."""
         with self._outbox.taking_manifest() as manifest:
             if manifest:
                 self.writer.write_manifest(manifest)
+        training = {each.id: each for each in self._open.copy().values()} if stop else {}
         for attempt in self._outbox.undelivered():
             if stop and stop.is_set():
                 return
+            if attempt in training:
+                if time.monotonic() < training[attempt].due:
+                    continue
+                training[attempt].due = time.monotonic() + _CURVE_SECONDS
             entries = self._outbox.entries(attempt)
             self.writer.write(entries, self._outbox.files(attempt))
             self._outbox.mark_delivered(entries[-1])

@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -60,6 +61,15 @@ def test_a_death_between_mlflow_and_the_outbox_repeats_nothing(
         pass
     recorded, steps = only_run(tmp_path)
     assert (recorded.info.status, steps) == ("FINISHED" if events == 3 else "KILLED", [10, 20])
+
+
+def test_in_the_background_a_curve_waits_its_turn_and_a_result_does_not(tmp_path, plan, doomed):
+    curves = []
+    for event in finished(0.5):
+        record(doomed, plan.runs[0].run, [event])
+        doomed.deliver(threading.Event())
+        curves.append(only_run(tmp_path)[1])
+    assert curves == [[10], [10], [10, 20]]
 
 
 def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doomed):
