@@ -78,9 +78,12 @@ def fit_ica(
     def whiten(values: Array) -> Array:
         return pca.transform(values)[:, :rank] / np.sqrt(pca.explained_variance_[:rank])
 
-    ica = FastICA(
-        whiten=False, fun_args={"alpha": sharpness}, max_iter=iterations, random_state=seed
-    )
+    def contrast(y: Array) -> tuple[Array, Array]:
+        """scikit-learn's `logcosh`, without its loop over the components."""
+        slope = np.tanh(np.multiply(y, sharpness, out=y), out=y)
+        return slope, sharpness * (1 - np.einsum("ij,ij->i", slope, slope) / y.shape[1])
+
+    ica = FastICA(whiten=False, fun=contrast, max_iter=iterations, random_state=seed)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         ica.fit(torch.from_numpy(whiten(x)).to(dtype).numpy())

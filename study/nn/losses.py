@@ -14,7 +14,9 @@ def prediction_loss(outputs: Tensor, y: Tensor, task: Task) -> Tensor:
     if task == "classes":
         return F.cross_entropy(outputs.mT, y, reduction="none")
     if task == "binary":
-        return F.binary_cross_entropy_with_logits(outputs, y, reduction="none").mean(2)
+        # PyTorch's own form goes through log1p, and takes three times as long on a CPU.
+        size = outputs.abs()
+        return (outputs * (0.5 - y) + 0.5 * size - size.sigmoid().log()).mean(2)
     return (outputs - y).square().mean(2)
 
 
