@@ -80,7 +80,7 @@ class DataKind(Settings):
         """Rows for a trained model, before scaling. By default from a file of features."""
         from study.datasets.feature_files import read_one
 
-        return read_one(path, None)
+        return read_one(path, None, ())
 
     def protocol(self) -> str:
         """What a table's caption must say about how the inputs were made."""
