@@ -46,7 +46,9 @@ def categories(text: pd.Series, numbers: pd.Series) -> pd.Series:
 def _folded(column: pd.Series, blanks: Collection[str]) -> pd.Series:
     folded = column.str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
     folded = folded.str.replace("−", "-").str.replace("’", "'")
-    return folded.mask(folded.isin(blanks), "")
+    # A word is the same with a full stop after it, as some files end each row.
+    bare = folded.str.replace(r"([^\d\s.])\.$", r"\1", regex=True)
+    return bare.mask(folded.isin(blanks) | bare.isin(blanks), "")
 
 
 def _numbers(text: pd.Series, decimal: str) -> pd.Series:

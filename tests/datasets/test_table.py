@@ -34,6 +34,7 @@ SAVED = {
     "a padded title": "sep=;\nPatients;;;;\n" + GERMAN,
     "upper case": CLEAN.upper(),
     "mixed case": CLEAN.replace("yes,ill", "Yes,ILL", 1).replace("South,66", "SOUTH,66"),
+    "a full stop after a word": CLEAN.replace("yes,ill", "yes.,ill.", 1),
     "spaces": CLEAN.replace(",", " , "),
     "a trailing delimiter": CLEAN.replace("\n", ",\n"),
     "words for missing": CLEAN.replace(",,", ",N/A,"),
@@ -117,8 +118,8 @@ def test_a_domain_without_labels_is_the_target(tmp_path):
 
 
 def test_a_label_that_one_row_has_is_pointed_out(tmp_path):
-    files = read(tmp_path, CLEAN.replace("yes,ill", "yes,ill.", 1))
-    assert "label 'ill.'" in Table(path=tmp_path, target="south").cautions(files)[0]
+    files = read(tmp_path, CLEAN.replace("yes,ill", "yes,il", 1))
+    assert "label 'il'" in Table(path=tmp_path, target="south").cautions(files)[0]
 
 
 def test_no_label_moves_the_inputs(tmp_path):
