@@ -1,6 +1,7 @@
 """The top level of a study file."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,7 @@ class TopLevel(Settings):
     @field_validator("name")
     @classmethod
     def _usable_as_folder(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
         if not _NAME.fullmatch(name) or name.endswith((".", " ")) or name.startswith("mlflow."):
             raise ValueError("names a folder: use up to 100 letters, digits, spaces, _, + and -")
         return name

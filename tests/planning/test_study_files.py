@@ -87,6 +87,10 @@ def test_other_ways_to_save_the_file_give_the_same_runs(plan, saved):
     assert ids(plan(saved)) == ids(plan(STUDY))
 
 
+def test_a_name_is_the_same_however_its_accents_are_stored(plan):
+    assert plan(STUDY, "name=e\u0301tude").spec.name == "\u00e9tude"
+
+
 def test_set_replaces_adds_and_removes(plan):
     planned = plan(
         STUDY,
