@@ -172,6 +172,16 @@ class Method(nn.Module):
         """
         return None
 
+    def finish_stack(
+        self, runs: Sequence[int], representations: Tensor, rows: Sequence[Rows]
+    ) -> list[str | None]:
+        """`finish` for several runs at once, with the warning of each.
+
+        `representations` is (len(runs), rows, n), on the stack's device, and is finite.
+        """
+        arrays = representations.cpu().double().numpy()
+        return [self.finish(*arguments) for arguments in zip(runs, arrays, rows, strict=True)]
+
 
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:
     """A fine-tuned backbone is an ordinary module, and so trains alone whatever the method."""
