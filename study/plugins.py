@@ -1,12 +1,17 @@
 """What a user's own method or kind of data is written against. docs/extending.md shows how."""
 
+from typing import Any
+
 from study.core.data import Dataset, DataShape, Latents, Rows
-from study.core.errors import SettingError
+from study.core.errors import SettingError, suggest
 from study.core.settings import Settings, TrainingSettings, Weight
 from study.datasets.base import DataKind, Domain
 from study.datasets.observed import FileKind
+from study.methods import KINDS
 from study.methods.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Method, Stack
+from study.methods.networks import mlp
+from study.methods.phases import Group, Phase
 from study.nn.domains import Domains
 
 __all__ = [
@@ -19,12 +24,23 @@ __all__ = [
     "Domain",
     "Domains",
     "FileKind",
+    "Group",
     "Latents",
     "Method",
+    "Phase",
     "Rows",
     "SettingError",
     "Settings",
     "Stack",
     "TrainingSettings",
     "Weight",
+    "builtin",
+    "mlp",
 ]
+
+
+def builtin(kind: str) -> Any:
+    """The class of a built-in method, to subclass. Its settings class is its `Settings`."""
+    if kind not in KINDS:
+        raise ValueError(f"{kind} is not a built-in method. {suggest(kind, KINDS)}")
+    return KINDS[kind]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from study.core.predictions import Predictions
-from study.core.records import Status
+from study.core.records import GENERATOR, Status
 from study.core.samples import Sample
 
 Metrics = dict[str, float]
@@ -34,6 +34,7 @@ class Outcome:
         weights: Safetensors by step, for each checkpoint that a label-free rule picks.
         predictions: The predicted classes of the target at each checkpoint, if it has any.
         note: Why the run did not finish, or what to know about its result.
+        generator: The version of the random generator that drew its batches and noise.
     """
 
     run: int
@@ -44,6 +45,7 @@ class Outcome:
     predictions: Predictions | None = None
     sample: Sample | None = None
     curve: list[Metrics] = field(default_factory=list)
+    generator: int = GENERATOR
 
 
 @dataclass(frozen=True)
@@ -64,4 +66,11 @@ class Failure:
     lost: bool = False
 
 
-Event = Progress | Checkpoint | Outcome | Snapshot | Failure
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should be told once, such as why training is slower than usual."""
+
+    text: str
+
+
+Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice

@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from study.core.errors import InputError
 from study.core.settings import Seed, Settings, digest
 
-FORMAT = 1
-"""The version of the MLflow records, the outbox and the weights."""
+FORMAT = 2
+"""The version of the MLflow records, the outbox, the snapshots and the weights."""
+GENERATOR = 2
+"""The version of the random generator for batches and noise. Format 1 always used generator 1."""
 
 
 class Status(StrEnum):
@@ -39,6 +41,7 @@ class Tag(StrEnum):
     FILES = "study.files"
     UNLABELLED = "study.unlabelled"
     CONFIG = "study.config"
+    GENERATOR = "study.generator"
     VERSIONS = "study.versions"
     MANIFEST = "study.manifest"
 

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from study.core.events import Checkpoint, Event, Failure, Outcome, Progress, Snapshot
+from study.core.events import Checkpoint, Event, Failure, Notice, Outcome, Progress, Snapshot
+from study.core.notices import warn_once
 from study.core.records import Search, Status
 from study.core.snapshots import Snapshots
 from study.launch.board import Board, StudyProgress
@@ -127,6 +128,8 @@ class Schedule:
                 self._end(stack.runs[event.run], event)
             elif isinstance(event, Failure):
                 self._retry(stack, event)
+            elif isinstance(event, Notice):
+                warn_once(event.text)
         if self._on_progress:
             self._on_progress(self._board.progress(self._total))
 
@@ -156,10 +159,12 @@ class Schedule:
             self._stop(runs, Status.FAILED, failure.note)
             return
         for part in parts:
-            by_step = defaultdict(list)
+            by_start = defaultdict(list)
             for each in part:
-                by_step[self.snapshots.step(each.run.id)].append(each)
-            self.queue.extendleft(Assignment(each, stack.until, False) for each in by_step.values())
+                by_start[self.snapshots.start(each.run.id)].append(each)
+            self.queue.extendleft(
+                Assignment(each, stack.until, False) for each in by_start.values()
+            )
 
     def _review(self, extra: Sequence[tuple[PlannedRun, float]] = ()) -> None:
         train = list(extra)
@@ -197,7 +202,7 @@ class Schedule:
         waiting = [(run, each.until) for each in self.queue if each.may_merge for run in each.runs]
         spans = defaultdict(list)
         for run, until in [*waiting, *runs]:
-            spans[self.snapshots.step(run.run.id), until].append(run)
+            spans[self.snapshots.start(run.run.id), until].append(run)
         free = replace(self.allocation, slots=max(1, self.allocation.slots - self._running))
         stacks = [
             Assignment(each, until)

@@ -1,6 +1,5 @@
 """What the domain adaptation baselines share: iMSDA's encoder, batch norm and budget."""
 
-import math
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -9,11 +8,12 @@ from study.core.data import DataShape
 from study.core.settings import Weight
 from study.methods import networks
 from study.methods.base import Batch, Method, Stack
+from study.methods.target_terms import OptionalTargetTerms
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss
 
 
-class AdapterSettings(networks.NetworkSettings):
+class AdapterSettings(networks.NetworkSettings, OptionalTargetTerms):
     """`alignment` weighs the method's own term."""
 
     latents: networks.Width
@@ -35,7 +35,8 @@ class Adapter(Method):
 
     def weight(self, batch: Batch) -> Tensor:
         """`alignment`, rising from 0 as in Ganin et al. (2016), since early features are noise."""
-        return self.alignment * math.tanh(5 * batch.step / self.settings.steps)
+        progress = batch.counter.to(self.alignment.dtype) / self.settings.steps
+        return self.alignment * (5 * progress).tanh()
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
         assert batch.y is not None
@@ -50,6 +51,8 @@ class Adapter(Method):
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         shared = {"latents": networks.latents(shape)} | networks.ADAPTING.get(shape.family, {})
+        if issubclass(cls.Settings, OptionalTargetTerms):
+            shared |= cls.Settings.term_defaults(given)
         return networks.RECIPES[shape.family] | shared | cls.own_defaults
 
     @classmethod

@@ -1,89 +1,19 @@
 """What a method provides, and what the engine gives it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from study.core.data import Array, DataShape, Rows
-from study.core.seeds import derive
 from study.core.settings import Settings
+from study.methods.batch import Batch
+from study.methods.phases import MAIN, Group, Phase
+from study.methods.stack import CPU, Member, Stack
+from study.methods.target_terms import OptionalTargetTerms, TargetTerms
 from study.nn.domains import Domains
-from study.nn.streams import Streams
 
-CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class Batch:
-    """One training step's rows: the sources', then the target's if the method uses it.
-
-    Attributes:
-        x: (runs, rows, features).
-        y: The labels of the first `labelled` rows, or None where the data has none.
-        step: The number of steps before this one.
-    """
-
-    x: Tensor
-    domains: Domains
-    y: Tensor | None
-    labelled: int
-    step: int
-
-    def ramp(self, steps: float) -> float:
-        """A factor that rises from 0 to 1 over the first `steps` steps."""
-        return min(1.0, (self.step + 1) / (steps + 1))
-
-
-@dataclass(frozen=True)
-class Member:
-    """One slice of a stack: a run, or one restart of a run."""
-
-    settings: Settings
-    seed: int
-    restart: int = 0
-
-    def seed_for(self, purpose: str) -> int:
-        return derive(self.seed, purpose, self.restart)
-
-
-class Stack:
-    """The members that one model trains, and their random streams.
-
-    Attributes:
-        weights: For initial weights. It draws on the CPU, so that every device starts alike.
-        noise: For sampling and dropout.
-    """
-
-    def __init__(
-        self,
-        members: Sequence[Member],
-        shape: DataShape,
-        device: torch.device = CPU,
-        dtype: torch.dtype = torch.float32,
-    ) -> None:
-        self.members = members
-        self.shape = shape
-        self.device = device
-        self.dtype = dtype
-        self.size = len(members)
-        self.weights = Streams([member.seed_for("weights") for member in members], CPU, dtype)
-        self.noise = Streams([member.seed_for("noise") for member in members], device, dtype)
-
-    def per_run(self, name: str) -> Tensor:
-        """The values of a setting that is marked per-run, (runs,)."""
-        values = [getattr(member.settings, name) for member in self.members]
-        return torch.tensor(values, device=self.device, dtype=self.dtype)
-
-    @contextmanager
-    def global_seed(self) -> Iterator[None]:
-        """Seeds torch's own generator for a while, for ordinary modules in a stack of one."""
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(self.members[0].seed_for("torch"))
-            yield
+__all__ = ["CPU", "Batch", "Member", "Method", "Stack", "may_stack", "needs_domains"]
 
 
 class Method(nn.Module):
@@ -95,8 +25,7 @@ class Method(nn.Module):
     Attributes:
         Settings: The method's settings. With `TrainingSettings` it has a training loop.
         uses_target: Whether the target's rows, without labels, are in its batches.
-        first_order: Whether `loss` takes no derivative itself, as a gradient penalty does. The
-            built-in networks then run through a faster kernel on the CPU.
+        first_order: It has no effect. A loss may take any derivative.
         changing: How many of the last latents are z_s, for a method that says so.
         front: A fine-tuned backbone. The engine sets it, and passes the images through it.
     """
@@ -112,11 +41,19 @@ class Method(nn.Module):
         self.settings = settings
         self.stack = stack
         self.front: nn.Module | None = None
+        is_on = isinstance(settings, OptionalTargetTerms) and settings.adds_target_terms()
+        self.optional_target_terms = TargetTerms(settings, stack) if is_on else None
 
     @property
     def domains_seen(self) -> int:
         """How many domains, counted from the first, training may see."""
         return self.stack.shape.domains if self.uses_target else self.stack.shape.sources
+
+    @classmethod
+    def batches_hold_target(cls, settings: Any) -> bool:
+        """Whether the target's rows are in the batches, for the method or for the target terms."""
+        has_terms = isinstance(settings, OptionalTargetTerms) and settings.adds_target_terms()
+        return cls.uses_target or has_terms
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
@@ -148,6 +85,39 @@ class Method(nn.Module):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """`loss`, which is minimised, and any terms to record; each of shape (runs,)."""
         raise NotImplementedError
+
+    def parameter_groups(self) -> dict[str, Group]:
+        """The parameters that have optimisers of their own. The rest are the group `main`."""
+        return {}
+
+    def update_phases(self) -> dict[str, Phase]:
+        """The updates that make one step, in order. By default all groups descend `loss`.
+
+        The last phase's loss is recorded as `loss`, and an earlier one's as `NAME_loss`.
+        """
+        return {MAIN: Phase(self.loss, (MAIN, *self.parameter_groups()))}
+
+    def end_of_step(self, batch: Batch) -> None:
+        """Updates state such as a moving average or a memory bank. No gradient is recorded.
+
+        Keep that state in buffers or frozen parameters, and change them in place.
+        """
+
+    def with_target_terms(
+        self, terms: dict[str, Tensor], logits: Tensor, batch: Batch
+    ) -> dict[str, Tensor]:
+        """`terms` with any target terms added, from the whole batch's `logits`.
+
+        A loss need not call this. If it does not, the engine adds them from `training_logits`,
+        which takes another forward pass.
+        """
+        if self.optional_target_terms is None:
+            return terms
+        return self.optional_target_terms.add(terms, logits[:, batch.labelled :], batch)
+
+    def training_logits(self, batch: Batch) -> Tensor | None:
+        """The logits through which the target terms train the model, (runs, rows, classes)."""
+        return self.predict(batch.x, batch.domains)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """The estimated latents, (runs, rows, n)."""

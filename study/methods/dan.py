@@ -10,11 +10,11 @@ from study.nn.alignment import mmd
 class Dan(Adapter):
     """loss = cross-entropy + alignment × MMD²(the pooled sources' features, the target's)"""
 
-    first_order = True
-
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         z = self.encoder(batch.x, batch.domains)
-        cross_entropy = self.cross_entropy(self.classifier(z, batch.domains), batch)
+        logits = self.classifier(z, batch.domains)
+        cross_entropy = self.cross_entropy(logits, batch)
         discrepancy = mmd(*z.chunk(2, dim=1))
         loss = cross_entropy + self.weight(batch) * discrepancy
-        return {"cross_entropy": cross_entropy, "mmd": discrepancy, "loss": loss}
+        terms = {"cross_entropy": cross_entropy, "mmd": discrepancy, "loss": loss}
+        return self.with_target_terms(terms, logits, batch)

@@ -18,8 +18,6 @@ class Dann(Adapter):
     loss = cross-entropy + the discriminator's loss, whose gradient the encoder gets reversed
     """
 
-    first_order = True
-
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         self.discriminator = networks.mlp([settings.latents, settings.width, 1], settings, stack)
@@ -28,11 +26,13 @@ class Dann(Adapter):
         return self.terms(self.encoder(batch.x, batch.domains), batch)
 
     def terms(self, z: Tensor, batch: Batch) -> dict[str, Tensor]:
-        cross_entropy = self.cross_entropy(self.classifier(z, batch.domains), batch)
+        logits = self.classifier(z, batch.domains)
+        cross_entropy = self.cross_entropy(logits, batch)
         reversed_z = reverse_gradient(z, self.weight(batch)[:, None, None])
         source, target = self.discriminator(reversed_z, batch.domains).chunk(2, dim=1)
         domain = (F.softplus(-source) + F.softplus(target)).mean((1, 2)) / 2
-        return {"cross_entropy": cross_entropy, "domain": domain, "loss": cross_entropy + domain}
+        terms = {"cross_entropy": cross_entropy, "domain": domain, "loss": cross_entropy + domain}
+        return self.with_target_terms(terms, logits, batch)
 
 
 class DannBspSettings(AdapterSettings):

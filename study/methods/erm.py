@@ -1,6 +1,6 @@
 """Empirical risk minimisation on the labelled rows: the source-only baseline."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -8,6 +8,7 @@ from study.core.data import DataShape, Rows
 from study.methods import networks
 from study.methods.base import Batch, Method, Stack
 from study.methods.linear import Whitening
+from study.methods.target_terms import OptionalTargetTerms
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss
 
@@ -17,7 +18,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
 }
 
 
-class ErmSettings(networks.NetworkSettings):
+class ErmSettings(networks.NetworkSettings, OptionalTargetTerms):
     """`activate_latents` puts batch norm and the leaky ReLU on the representation too.
 
     `whiten` decorrelates x, and regression labels, so that weak directions are learned too.
@@ -26,14 +27,15 @@ class ErmSettings(networks.NetworkSettings):
     latents: networks.Width
     activate_latents: bool = False
     whiten: bool = False
-    batch_norm: Literal["none", "pooled"] = "none"
 
 
 class Erm(Method):
-    """Minimises R(Θ ∘ Φ), the risk of a head Θ on a representation Φ. It never sees the target."""
+    """Minimises R(Θ ∘ Φ), the risk of a head Θ on a representation Φ.
+
+    It sees the target only if it is given target terms, or a batch norm for each domain.
+    """
 
     Settings: ClassVar[type[ErmSettings]] = ErmSettings
-    first_order = True
 
     def __init__(self, settings: ErmSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
@@ -52,13 +54,19 @@ class Erm(Method):
             "latents": networks.latents(shape),
             "activate_latents": shape.family == "multitask",
         }
+        if terms := cls.Settings.term_defaults(given):
+            recipe |= terms | networks.ADAPTING.get(shape.family, {})
         return recipe | _BY_TASK.get(shape.task, {})
+
+    @classmethod
+    def batches_hold_target(cls, settings: ErmSettings) -> bool:
+        return super().batches_hold_target(settings) or settings.batch_norm == "per_domain"
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
         if settings.whiten and shape.finetune:
             return "it cannot whiten the features of a backbone that is being fine-tuned"
-        return "it needs labels" if shape.task == "none" else None
+        return "it needs labels" if shape.task == "none" else settings.declines_target_terms(shape)
 
     @classmethod
     def stackable(cls, settings: ErmSettings) -> bool:
@@ -71,14 +79,22 @@ class Erm(Method):
             self.labels.fit(run, rows.y)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self.risk(self.phi(batch.x, batch.domains), batch)}
+        outputs = self.head(self.phi(batch.x, batch.domains), batch.domains)
+        return self.with_target_terms({"loss": self._risk_of(outputs, batch)}, outputs, batch)
+
+    def training_logits(self, batch: Batch) -> Tensor:
+        return self.head(self.phi(batch.x, batch.domains), batch.domains)
 
     def phi(self, x: Tensor, domains: Domains) -> Tensor:
         return self.encoder(self.inputs.do(x) if self.inputs else x, domains)
 
     def risk(self, representation: Tensor, batch: Batch) -> Tensor:
+        return self._risk_of(self.head(representation, batch.domains), batch)
+
+    def _risk_of(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.y is not None
-        outputs = self.head(representation, batch.domains)
+        if outputs.shape[1] > batch.labelled:
+            outputs = outputs[:, : batch.labelled]
         y = self.labels.do(batch.y) if self.labels else batch.y
         return prediction_loss(outputs, y, self.stack.shape.task).mean(1)
 

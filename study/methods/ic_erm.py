@@ -57,7 +57,7 @@ class IcErm(Erm):
         penalty = _PENALTIES[self.settings.penalty](representation)
         if self.settings.iid:
             penalty = penalty + marginal_mismatch(representation)
-        weight = self.independence * batch.ramp(self.settings.ramp * self.settings.steps)
+        weight = self.independence * batch.warm_up(self.settings.ramp * self.settings.steps)
         return {"risk": risk, "dependence": penalty, "loss": risk + weight * penalty}
 
     @classmethod

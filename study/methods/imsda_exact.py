@@ -29,7 +29,6 @@ class ImsdaExact(Method):
 
     Settings = ImsdaExactSettings
     uses_target = True
-    first_order = True
 
     def __init__(self, settings: ImsdaExactSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

@@ -27,7 +27,6 @@ class M3sda(Adapter):
     """
 
     Settings = M3sdaSettings
-    first_order = True
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 0.3, "moments": 0.001}
 
     def __init__(self, settings: M3sdaSettings, stack: Stack) -> None:

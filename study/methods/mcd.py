@@ -19,7 +19,6 @@ class Mcd(Adapter):
     loss = both cross-entropies − alignment × mean |p₁ − p₂|, reversed for the encoder
     """
 
-    first_order = True
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 5.0}
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:

@@ -100,5 +100,9 @@ def classifier(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
 
 
 def mlp(sizes: list[int], settings: NetworkSettings, stack: Stack, **extras: Any) -> MLP:
+    """A stacked network through `sizes`, called as `network(x, domains)`.
+
+    It has the leaky ReLU and the initial weights of `settings`, and no batch norm or dropout.
+    """
     gain = math.sqrt(2 / (1 + settings.slope**2) if settings.init == "kaiming" else 1 / 3)
     return MLP(sizes, stack.weights, stack.noise, slope=settings.slope, gain=gain, **extras)

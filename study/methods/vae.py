@@ -33,7 +33,6 @@ class Vae(Method):
     """loss = ½ ‖x − x̂‖² + beta × KL. A subclass says what the prior is."""
 
     uses_target = True
-    first_order = True
 
     def __init__(self, settings: VaeSettings, stack: Stack, latents: int, context: int = 0) -> None:
         """`context` counts the inputs that `posterior` gives the encoder beside x."""

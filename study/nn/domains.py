@@ -1,6 +1,7 @@
 """Which rows of a batch belong to which domain."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -19,6 +20,17 @@ class Domains:
         self.sizes = list(sizes)
         self.index = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
         self.one_hot = torch.eye(len(sizes), device=device, dtype=dtype)[:, self.index]
+
+    def span(self, first: int, stop: int) -> slice:
+        """Where the rows of the domains from `first` up to `stop` lie."""
+        return slice(sum(self.sizes[:first]), sum(self.sizes[:stop]))
+
+    def only(self, first: int, stop: int) -> "Domains":
+        """The same for those rows alone. The other domains keep their places, with no rows."""
+        part, rows = copy(self), self.span(first, stop)
+        part.sizes = [size * (first <= domain < stop) for domain, size in enumerate(self.sizes)]
+        part.index, part.one_hot = self.index[rows], self.one_hot[:, rows]
+        return part
 
     def spread(self, values: Tensor) -> Tensor:
         """Gives each row its domain's value: (runs, n, domains) -> (runs, rows, n)."""

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from study.nn.determinants import log_abs_det
+
 _FREQUENCIES = (0.5, 1.0, 2.0)
 _SKEW, _PEAK = 36 / (8 * 3**0.5 - 9), 24 / (16 * 3**0.5 - 27)
 
@@ -39,7 +41,7 @@ def mutual_information(z: Tensor) -> Tensor:
     bump = (-0.5 * unit.square()).exp()
     skew, peak = (unit * bump).mean(2), bump.mean(2) - 0.5**0.5
     negentropy = _SKEW * skew.square() + _PEAK * peak.square()
-    return -0.5 * torch.linalg.slogdet(correlation).logabsdet / n - negentropy.mean(1)
+    return -0.5 * log_abs_det(correlation) / n - negentropy.mean(1)
 
 
 def marginal_mismatch(z: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from study.nn.determinants import log_abs_det
 from study.nn.streams import Streams
 
 
@@ -30,5 +31,5 @@ class InvertibleMLP(nn.Module):
             root = torch.addcmul(square, h, h).sqrt()
             log_slope = log_slope + torch.log1p(bend * h / root)
             h = torch.baddbmm(bias, weight, torch.addcmul(h, bend, root))
-        linear = torch.linalg.slogdet(self.weight).logabsdet.sum(1, keepdim=True)
+        linear = log_abs_det(self.weight).sum(1, keepdim=True)
         return h.mT, log_slope.sum(1) + linear

@@ -5,15 +5,17 @@ vectors, and batch norm can treat (run, feature) as its channels without a copy.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from study.nn.domains import Domains
+from study.nn.kernels.library import kernels_for
+from study.nn.kernels.mlp import Network, fused_mlp
 from study.nn.streams import Streams
 
 Norm = Literal["none", "pooled", "per_domain"]
@@ -84,12 +86,7 @@ class MLP(nn.Module):
         groups: The batch norm's groups, or 0 for no batch norm.
         gain: Scales the initial weights.
         activate_last: Puts the batch norm and the leaky ReLU after the last layer too.
-
-    Attributes:
-        kernel: A faster form of `forward`, which returns None for input that it does not take.
     """
-
-    kernel: Callable[[Tensor, Domains, Sequence[Tensor]], Tensor | None] | None = None
 
     def __init__(
         self,
@@ -116,7 +113,7 @@ class MLP(nn.Module):
     def forward(self, x: Tensor, domains: Domains) -> Tensor:
         dropped = self.hidden if self.training and self.dropout else []
         noise = [self.noise.uniform(size, x.shape[1]).mT for size in dropped]
-        if self.kernel and (y := self.kernel(x, domains, noise)) is not None:
+        if kernels_for(x) and (y := self._fused(x, domains, noise)) is not None:
             return y
         for i, layer in enumerate(self.layers):
             if i < len(self.norms):
@@ -126,3 +123,31 @@ class MLP(nn.Module):
             if i < len(noise):
                 x = x * (noise[i] >= self.dropout) / (1 - self.dropout)
         return x
+
+    def _fused(self, x: Tensor, domains: Domains, noise: Sequence[Tensor]) -> Tensor | None:
+        """`forward` through the C kernel. None if a user has changed what a layer does."""
+        linears, norms = list(self.layers), list(self.norms)
+        if not (_are_plain(linears, Linear) and _are_plain(norms, BatchNorm)):
+            return None
+        if any(norm.training != self.training for norm in norms):
+            return None
+        layers: list[Any] = [(linear.weight, linear.bias) for linear in linears]
+        running: list[Any] = [(norm.running_mean, norm.running_var) for norm in norms]
+        for i, norm in enumerate(norms):
+            layers[i] += (norm.weight, norm.bias)
+        sizes = domains.sizes if running and running[0][0].shape[1] > 1 else [x.shape[1]]
+        settings = (self.activated, self.slope, self.dropout, sizes, self.training)
+        return fused_mlp(x, Network(layers, running, *settings, noise))
+
+
+def _are_plain(modules: Sequence[nn.Module], kind: type) -> bool:
+    """Whether all are of this very class and have no hooks, as spectral normalisation adds."""
+    return not any(
+        type(module) is not kind
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in vars(module)
+        for module in modules
+    )

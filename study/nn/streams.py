@@ -1,8 +1,9 @@
 """Random numbers with one stream per run."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
@@ -11,8 +12,37 @@ _BLOCK = 16_384
 """Values drawn per run at a time. It is fixed, so a stream never depends on the stack's size."""
 
 
-class Streams:
-    """Draws tensors of shape (runs, *shape), each run's slice from its own generator."""
+class Streams(ABC):
+    """Draws tensors of shape (runs, *shape), each run's slice from its own stream."""
+
+    runs: int
+
+    @abstractmethod
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal."""
+
+    @abstractmethod
+    def uniform(self, *shape: int) -> Tensor:
+        """Uniform on [0, 1)."""
+
+    @abstractmethod
+    def detour(self, seeds: Sequence[int]) -> AbstractContextManager[None]:
+        """Draws from other seeds for a while, then carries on as if nothing had been drawn."""
+
+    @abstractmethod
+    def start_step(self, counter: Tensor) -> None:
+        """What follows is drawn for the training step `counter`."""
+
+    def __deepcopy__(self, memo: object) -> "Streams":
+        """A copy of a layer, such as a teacher's, draws from the same streams as the layer."""
+        return self
+
+
+class SequentialStreams(Streams):
+    """A PyTorch generator for each run.
+
+    They draw the initial weights, and the noise of runs that were begun with generator 1.
+    """
 
     _generators: list[torch.Generator]
     _drawn: dict[str, list[Tensor]]
@@ -27,12 +57,13 @@ class Streams:
         return self._next("normal_", shape)
 
     def uniform(self, *shape: int) -> Tensor:
-        """Uniform on [0, 1)."""
         return self._next("uniform_", shape)
+
+    def start_step(self, counter: Tensor) -> None:
+        """The generators go on from where they are."""
 
     @contextmanager
     def detour(self, seeds: Sequence[int]) -> Iterator[None]:
-        """Draws from other seeds for a while, then carries on as if nothing had been drawn."""
         state = self._generators, self._drawn
         self._start(seeds)
         try:

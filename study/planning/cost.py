@@ -42,7 +42,9 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
     steps, rows = 0, 0
     if isinstance(settings, TrainingSettings):
         steps = settings.steps
-        rows = settings.batch_size * (1 + (method.uses_target and shape.has_target))
+        rows = settings.batch_size * (
+            1 + (method.batches_hold_target(settings) and shape.has_target)
+        )
     values = sum(shape.train + shape.validation + shape.test) * (shape.features + shape.outputs)
     restarts = restarts_of(settings)
     # A unit's activation costs about as much time as 20 multiplications do.

@@ -64,6 +64,7 @@ def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()
         rules = {rule: distinct.index(each) for rule, each in outcome.selected.items()}
         tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
         tags[Tag.FILES] = " ".join(files)
+        tags[Tag.GENERATOR] = str(outcome.generator)
     if outcome.predictions and outcome.predictions.rows:
         tags[Tag.UNLABELLED] = "true"
     return Message(attempt, run_id, _now(), 0, metrics, tags=tags, status=outcome.status)

@@ -1,21 +1,21 @@
 """A stack's rows on its device: random batches for training, and chunks for evaluation."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count, repeat
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from study.core.data import Array, DataShape, Rows
-from study.core.seeds import generator
-from study.methods.base import Batch, Stack
+from study.methods.base import CPU, Method, Stack
+from study.methods.batch import Batch, Draw
+from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains
+from study.training.finetuning import FineTuned
+from study.training.first_generator import FirstGeneratorRows
 
-_BLOCK = 50
-"""Steps whose rows are drawn at once."""
 _CHUNK = 512
-"""Rows evaluated at once. Like `_BLOCK` it is fixed, so no result depends on the stack's size."""
+"""Rows evaluated at once. It is fixed, so that no result depends on the stack's size."""
 
 
 class StackedRows:
@@ -25,55 +25,35 @@ class StackedRows:
     """
 
     def __init__(self, rows: Sequence[Rows], stack: Stack, front: nn.Module | None = None) -> None:
+        self.first = rows[0]
         self._front = front or (lambda x, domains: x)
         self._stack = stack
         self._sizes = np.array(rows[0].sizes)
-        distinct = list({id(each): each for each in rows}.values())
-        position = {id(each): i for i, each in enumerate(distinct)}
-        self._which = torch.tensor([position[id(each)] for each in rows], device=stack.device)
-        self._x = self._tensor([each.x for each in distinct])
-        labels = [each.y for each in distinct if each.y is not None]
+        distinct = list({id(split): split for split in rows}.values())
+        position = {id(split): i for i, split in enumerate(distinct)}
+        self._which = torch.tensor([position[id(split)] for split in rows], device=stack.device)
+        self._x = self._tensor([split.x for split in distinct])
+        labels = [split.y for split in distinct if split.y is not None]
         self._y = self._tensor(labels) if labels else None
+        self._starts = self._which[:, None]
 
     def chunks(self, domains: int) -> Iterator[tuple[Tensor, Domains]]:
         """All rows of the first `domains` domains, in order."""
         edges = np.concatenate([[0], self._sizes.cumsum()])
         for start in range(0, edges[domains], _CHUNK):
             stop = min(start + _CHUNK, edges[domains])
-            part = self._domains(np.diff(edges.clip(start, stop)).tolist())
-            yield self._front(self._x[self._which, start:stop], part), part
+            sizes = np.diff(edges.clip(start, stop)).tolist()
+            part = Domains(sizes, self._stack.device, self._stack.dtype)
+            yield self._front(self._x[:, start:stop].index_select(0, self._which), part), part
 
-    def batches(self, batch_size: int, with_target: bool, skipped: int = 0) -> Iterator[Batch]:
-        """Endless batches, drawn with replacement from each member's own stream.
+    def take(self, ids: Tensor, labelled: int) -> tuple[Tensor, Tensor | None]:
+        """Each member's stored rows `ids` (runs, rows), and the labels of the first `labelled`."""
+        y = None if self._y is None else self._take(self._y, ids[:, :labelled])
+        return self._take(self._x, ids), y
 
-        They begin with the one that follows `skipped` steps.
-        """
-        sizes = batch_sizes(self._stack.shape, batch_size, with_target)
-        domains = self._domains(sizes)
-        first = np.repeat(self._sizes.cumsum() - self._sizes, sizes)
-        choices = np.repeat(self._sizes, sizes)
-        streams = [generator(m.seed, "batches", m.restart) for m in self._stack.members]
-        for stream in streams:
-            assert isinstance(stream.bit_generator, np.random.PCG64)
-            stream.bit_generator.advance(skipped * len(first))
-        for start in count(skipped, _BLOCK):
-            draws = np.stack([stream.random((_BLOCK, len(first))) for stream in streams], axis=1)
-            block = torch.from_numpy(first + (draws * choices).astype(np.int64))
-            block = block.to(self._stack.device)
-            labels = (
-                repeat(None) if self._y is None else self._take(self._y, block[..., :batch_size])
-            )
-            for step, x, y in zip(count(start), self._take(self._x, block), labels):
-                yield Batch(self._front(x, domains), domains, y, batch_size, step)
-
-    def _take(self, table: Tensor, block: Tensor) -> Iterator[Tensor]:
-        """The table's rows for each step of a block (steps, runs, rows)."""
-        flat, shape = table.flatten(0, 1), (*block.shape[1:], *table.shape[2:])
-        for rows in (block + self._which[:, None] * table.shape[1]).flatten(1):
-            yield flat.index_select(0, rows).view(shape)
-
-    def _domains(self, sizes: Sequence[int]) -> Domains:
-        return Domains(sizes, self._stack.device, self._stack.dtype)
+    def _take(self, table: Tensor, ids: Tensor) -> Tensor:
+        flat = torch.add(ids, self._starts, alpha=table.shape[1]).view(-1)
+        return table.flatten(0, 1).index_select(0, flat).view(*ids.shape, *table.shape[2:])
 
     def _tensor(self, arrays: list[Array]) -> Tensor:
         values = torch.from_numpy(np.stack(arrays))
@@ -81,8 +61,73 @@ class StackedRows:
         return values.to(self._stack.device, dtype)
 
 
+class Sampler:
+    """Draws each step's rows with replacement, the same number from a domain in every step."""
+
+    def __init__(self, rows: StackedRows, model: Method) -> None:
+        stack, settings = model.stack, model.settings
+        self._rows, self._stack, self._settings = rows, stack, settings
+        self._front = model.front
+        sizes = batch_sizes(stack.shape, settings.batch_size, model.batches_hold_target(settings))
+        self._domains = Domains(sizes, stack.device, stack.dtype)
+        counts = np.array(rows.first.sizes)
+        bounds = np.repeat(counts.cumsum() - counts, sizes), np.repeat(counts, sizes)
+        self._host_bounds = [torch.from_numpy(bound.astype(np.int64)) for bound in bounds]
+        self._bounds = [bound.to(stack.device) for bound in self._host_bounds]
+        self._older = FirstGeneratorRows(stack.members, *bounds) if stack.generator == 1 else None
+        self._host_streams = CounterStreams([stack.members[0].key], CPU, stack.dtype)
+        self._step = 0
+        self.batch_class = Batch
+
+    def stage(self, step: int) -> None:
+        """Has the step's images, if it has any, put on the device. It is no part of the step."""
+        if isinstance(self._front, FineTuned):
+            self._front.stage(step, self._image_positions)
+
+    def draw(self, counter: Tensor, step: int) -> Batch:
+        """The batch after `counter` steps, which is `step` as a Python number."""
+        if self._older:
+            ids = self._older.at(step).to(self._stack.device)
+        else:
+            assert isinstance(self._stack.noise, CounterStreams)
+            ids = self._stack.noise.integers(*self._bounds)
+        self._step = step
+        x, y = self._rows.take(ids, self._settings.batch_size)
+        x = x if self._front is None else self._front(x, self._domains)
+        draw = Draw(self._stack.shape, ids, counter, self._settings.steps, self._augmented)
+        return self._batch(x, y, draw)
+
+    def refreshed(self, batch: Batch) -> Batch:
+        """The same rows after an update. A fine-tuned backbone then has to see them again."""
+        if self._front is None:
+            return batch
+        return self._batch(self._through_front(batch), batch.y, batch.draw)
+
+    def _batch(self, x: Tensor, y: Tensor | None, draw: Draw | None) -> Batch:
+        return self.batch_class(x, self._domains, y, self._settings.batch_size, self._step, draw)
+
+    def _augmented(self, batch: Batch, noise: float) -> Tensor:
+        if isinstance(self._front, FineTuned) and self._front.images.augment != "none":
+            return self._through_front(batch)
+        spread = batch.x.detach().std(1, keepdim=True)
+        return batch.x + noise * spread * self._stack.noise.normal(*batch.x.shape[1:])
+
+    def _through_front(self, batch: Batch) -> Tensor:
+        assert self._front is not None
+        return self._front(self._rows.take(batch.ids, 0)[0], self._domains)
+
+    def _image_positions(self, step: int) -> list[int]:
+        """Computed on the host for any step, so that images can be loaded ahead of it."""
+        if self._older:
+            ids = self._older.at(step)
+        else:
+            self._host_streams.start_step(torch.tensor(step))
+            ids = self._host_streams.integers(*self._host_bounds)
+        return self._rows.first.x[ids[0].numpy(), 0].astype(int).tolist()
+
+
 def batch_sizes(shape: DataShape, batch_size: int, with_target: bool) -> list[int]:
     """The sources share `batch_size` rows evenly, and the target gets as many again."""
-    each, extra = divmod(batch_size, shape.sources)
-    sizes = [each + (source < extra) for source in range(shape.sources)]
+    share, extra = divmod(batch_size, shape.sources)
+    sizes = [share + (source < extra) for source in range(shape.sources)]
     return sizes + [batch_size * with_target] * shape.has_target

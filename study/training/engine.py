@@ -3,32 +3,45 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
 from study.core.data import Dataset
 from study.core.events import Checkpoint, Event, Metrics, Outcome, Snapshot
-from study.core.records import Status
+from study.core.records import GENERATOR, Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
+from study.core.snapshots import Start, start_of
 from study.methods.base import CPU, Member, Method, Stack, may_stack
+from study.training.backends import BackendName, make_backend
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator
 from study.training.finetuning import FineTuned
 from study.training.ledger import Ledger
 from study.training.loop import Loop
-from study.training.snapshots import restore, step_of, take_snapshot, weights_of
+from study.training.repeatable import repeatable
+from study.training.snapshots import restore, take_snapshot, weights_of
 
 
 @dataclass(frozen=True)
 class Job:
-    """One run, ready to train from the start or from a snapshot."""
+    """One run, ready to train from the start or from a snapshot.
+
+    Attributes:
+        generator: The random generator's version, unless there is a snapshot, which has its own.
+    """
 
     settings: Settings
     data: Dataset
     seed: int
     snapshot: bytes | None = None
+    generator: int = GENERATOR
+
+    @property
+    def start(self) -> Start:
+        return start_of(self.snapshot) if self.snapshot else Start(0, self.generator)
 
 
 @dataclass(frozen=True)
@@ -47,26 +60,31 @@ def train_stack(
     device: torch.device = CPU,
     dtype: torch.dtype = torch.float32,
     limits: Limits = Limits(),
+    backend: BackendName | None = None,
 ) -> Iterator[Event]:
     """Trains `jobs` together, and reports as it goes.
 
     Each job ends with one `Outcome` or one paused `Snapshot`. One that goes on from a snapshot
-    first reports its earlier checkpoints again.
+    first reports its earlier checkpoints again. `backend` is by default the device's fastest.
     """
     started = saved = time.monotonic()
-    settings, first_step = jobs[0].settings, step_of(jobs[0].snapshot)
+    settings, (first_step, generator) = jobs[0].settings, jobs[0].start
     restarts = restarts_of(settings)
     members = [Member(job.settings, job.seed, i) for job in jobs for i in range(restarts)]
-    stack = Stack(members, jobs[0].data.shape, device, dtype)
+    stack = Stack(members, jobs[0].data.shape, device, dtype, generator)
     _check(method, jobs, stack)
     data = [job.data for job in jobs for _ in range(restarts)]
     ledgers = [Ledger(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)]
 
-    with stack.global_seed():
-        model = _prepared(method(settings, stack), data)
+    with repeatable(device), stack.global_seed(), ExitStack() as exits:
+        model = prepared(method(settings, stack), data)
+        if isinstance(model.front, FineTuned):
+            exits.enter_context(closing(model.front))
         rows = StackedRows([each.train for each in data], stack, model.front)
         evaluate = Evaluator(model, data, rows)
-        loop = Loop(model, rows, first_step) if isinstance(settings, TrainingSettings) else None
+        has_loop = isinstance(settings, TrainingSettings)
+        runner = make_backend(backend if has_loop else "eager", device, dtype)
+        loop = Loop(model, rows, runner, first_step) if has_loop else None
         alive = list(range(stack.size))
         if loop and first_step:
             alive = restore(model, loop, ledgers, [job.snapshot or b"" for job in jobs])
@@ -80,16 +98,17 @@ def train_stack(
             terms: dict[int, Metrics] = {member: {} for member in alive}
             if loop:
                 now = time.monotonic()
-                pause = loop.step >= limits.step or now - started > limits.seconds
-                if loop.step and (pause or now - saved > limits.save_seconds):
+                pause = loop.done >= limits.step or now - started > limits.seconds
+                if loop.done and (pause or now - saved > limits.save_seconds):
                     for ledger in ledgers:
                         content = take_snapshot(model, loop, ledger, alive)
-                        yield Snapshot(ledger.run, loop.step, content, pause)
+                        yield Snapshot(ledger.run, loop.done, content, pause)
                     if pause:
                         return
                     saved = time.monotonic()
                 terms = yield from loop.advance(step)
-            evaluations = evaluate([member for member in alive if member in terms])
+            with runner.context():
+                evaluations = evaluate([member for member in alive if member in terms])
             alive = list(evaluations)
             for ledger in list(ledgers):
                 metrics = ledger.record(step, evaluations, terms, partial(weights_of, model))
@@ -101,17 +120,18 @@ def train_stack(
             if not ledgers:
                 break
     for ledger in ledgers:
-        yield ledger.outcome()
+        yield replace(ledger.outcome(), generator=generator)
 
 
 def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
-    if len({(job.settings.shared(), job.data.shape, step_of(job.snapshot)) for job in jobs}) > 1:
-        raise ValueError("The runs of a stack need the same shared settings, data shape and step.")
+    if len({(job.settings.shared(), job.data.shape, job.start) for job in jobs}) > 1:
+        raise ValueError("The runs of a stack need the same shared settings, data shape and start.")
     if stack.size > 1 and not may_stack(method, jobs[0].settings, stack.shape):
         raise ValueError(f"With these settings {method.__name__} trains as a stack of one.")
 
 
-def _prepared(model: Method, data: Sequence[Dataset]) -> Method:
+def prepared(model: Method, data: Sequence[Dataset]) -> Method:
+    """The model on its device, with any backbone, and ready for its first step."""
     if images := data[0].images:
         model.front = FineTuned(images, model)
     model.to(model.stack.device, model.stack.dtype)

@@ -1,37 +1,69 @@
 """AdamW and Nesterov SGD with a learning rate, weight decay and clipping per run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from study.core.settings import TrainingSettings
-from study.nn.kernels.descent import fused_descent
+from study.nn.kernels.library import kernels_for, over_runs, pack
 
-_MOMENTUM = 0.9
-_SECOND_MOMENTUM = 0.999
 _EPSILON = 1e-8
+_ALIGNMENT = 16
+"""In values. Every parameter starts on 64 bytes, as vector loads and cuDNN's fast paths want."""
 
 
-def schedule(settings: TrainingSettings, step: int) -> float:
-    """The factor on the learning rate after `step` steps."""
+def schedule(settings: TrainingSettings, step: Any) -> Any:
+    """The factor on the learning rate after `step` steps, a number or a tensor like `step`."""
     match settings.schedule:
         case "cosine":
-            return 0.5 * (1 + math.cos(math.pi * step / settings.steps))
+            cos = torch.cos if isinstance(step, Tensor) else math.cos
+            return 0.5 * (1 + cos(step * (math.pi / settings.steps)))
         case "inverse":
-            return float((1 + 0.0003 * step) ** -0.75)
+            return (1 + 0.0003 * step) ** -0.75
         case "halving":
             return 0.5 ** (step // settings.halve_every)
         case "constant":
             return 1.0
 
 
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """Where one parameter lies among a run's values."""
+
+    parameter: nn.Parameter
+    start: int
+    size: int
+    is_slow: bool
+    memory_format: torch.memory_format
+
+    @property
+    def end(self) -> int:
+        """Where the next one starts."""
+        return self.start + -(-self.size // _ALIGNMENT) * _ALIGNMENT
+
+    def columns(self, buffer: Tensor) -> Tensor:
+        return buffer[..., self.start : self.start + self.size]
+
+    def view(self, buffer: Tensor) -> Tensor:
+        """Its columns in the parameter's shape. Channels that are last in memory stay so."""
+        if self.memory_format == torch.channels_last:
+            return self.columns(buffer).as_strided(self.parameter.shape, self.parameter.stride())
+        return self.columns(buffer).view(self.parameter.shape)
+
+
 class Optimizer:
     """Takes the steps that torch.optim would take for each run alone.
 
-    The parameters become views of one (runs, values) buffer and their `grad` of another, so a step
-    is a few operations however many layers there are. `factors` scale each one's learning rate.
+    The parameters become views of one (runs, values) buffer, so a step is a few operations however
+    many layers there are.
+
+    Args:
+        lr: (runs,), as is `weight_decay`.
+        slow: The positions of the parameters whose learning rate is multiplied by `slow_factor`.
     """
 
     def __init__(
@@ -40,82 +72,117 @@ class Optimizer:
         settings: TrainingSettings,
         lr: Tensor,
         weight_decay: Tensor,
-        factors: Sequence[float] = (),
+        betas: tuple[float, float] = (0.9, 0.999),
+        slow: Collection[int] = (),
+        slow_factor: float = 1.0,
     ) -> None:
-        self._parameters = parameters
-        self._settings = settings
-        self._lr = lr[:, None].contiguous()
-        self._decay = weight_decay[:, None].contiguous()
-        sizes = [parameter.numel() // len(lr) for parameter in parameters]
-        self._values, self._gradient, self._first = lr.new_zeros(3, len(lr), sum(sizes)).unbind()
-        self._second = torch.zeros_like(self._first) if settings.optimizer == "adamw" else None
-        self._gradients = _views(self._gradient, sizes, parameters)
-        places = zip(_views(self._values, sizes, parameters), self._gradients, strict=True)
-        for parameter, (values, gradient) in zip(parameters, places, strict=True):
-            parameter.data, parameter.grad = values.copy_(parameter.detach()), gradient
-        self._factors = None
-        if set(factors) - {1}:
-            self._factors = lr.new_tensor(factors).repeat_interleave(
-                lr.new_tensor(sizes, dtype=torch.long)
-            )
-        self._fused = fused_descent(
-            self._values,
-            (self._gradient, self._first, self._second, self._lr, self._decay, self._factors),
-            (settings.clip or math.inf, _MOMENTUM, _SECOND_MOMENTUM, _EPSILON),
-        )
-        self._steps = 0
+        self.parameters = parameters
+        self._settings, self._betas, self._slow_factor = settings, betas, slow_factor
+        self._lr, self._decay = lr[:, None].contiguous(), weight_decay[:, None].contiguous()
+        runs, end = len(lr), 0
+        self._slots: list[_Slot] = []
+        for i, parameter in enumerate(parameters):
+            is_last = runs == 1 and parameter.is_contiguous(memory_format=torch.channels_last)
+            layout = torch.channels_last if is_last else torch.contiguous_format
+            self._slots.append(_Slot(parameter, end, parameter.numel() // runs, i in slow, layout))
+            end = self._slots[-1].end
+        self._values, self._first = lr.new_zeros(runs, end), lr.new_zeros(runs, end)
+        self._second = lr.new_zeros(runs, end) if settings.optimizer == "adamw" else None
+        self._gradient: Tensor | None = None
+        for slot in self._slots:
+            slot.parameter.data = slot.view(self._values).copy_(slot.parameter.detach())
 
-    def step(self, losses: Tensor) -> None:
-        """Descends each run's loss. Their sum leaves a run's gradient as it would be alone."""
-        parts = torch.autograd.grad(losses.sum(), self._parameters, allow_unused=True)
-        for gradient, part in zip(self._gradients, parts, strict=True):
-            if part is not None:
-                gradient.add_(part)
-        factor = schedule(self._settings, self._steps)
-        self._steps += 1
-        (self._fused or self._descend)(factor, self._steps)
+    def step(
+        self, gradients: Sequence[Tensor | None], counter: Tensor, turn: int = 1, turns: int = 1
+    ) -> None:
+        """Updates the parameters that have a gradient, and leaves the others as they are.
+
+        `counter` steps are done, and this is update number `turn` of the `turns` in each.
+        """
+        used = [(s, g) for s, g in zip(self._slots, gradients, strict=True) if g is not None]
+        if not used:
+            return
+        if functions := kernels_for(self._values):
+            self._descend_fused(functions, used, int(counter), turn, turns)
+        else:
+            self._descend(used, counter.double(), turn, turns)
 
     def state(self, run: int) -> dict[str, Tensor]:
-        moments = {"first": self._first, "second": self._second}
-        return {name: each[run] for name, each in moments.items() if each is not None}
+        """One run's moments, with the parameters end to end."""
+        return {
+            name: torch.cat([slot.columns(moments[run]) for slot in self._slots])
+            for name, moments in self._moments().items()
+        }
 
-    def restore(self, states: Sequence[Mapping[str, Tensor]], steps: int) -> None:
-        self._steps = steps
-        for run, state in enumerate(states):
-            for name, values in self.state(run).items():
-                values.copy_(state[name])
+    def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        sizes = [slot.size for slot in self._slots]
+        for name, moments in self._moments().items():
+            stored = torch.stack([state[name] for state in states]).split(sizes, dim=1)
+            for slot, values in zip(self._slots, stored, strict=True):
+                slot.columns(moments).copy_(values)
 
     def finite(self) -> Tensor:
         """Whether each run's parameters are all finite, (runs,)."""
         return self._values.isfinite().all(1)
 
-    def _descend(self, factor: float, steps: int) -> None:
-        values, gradient, first = self._values, self._gradient, self._first
+    def _moments(self) -> dict[str, Tensor]:
+        return {"first": self._first} | ({} if self._second is None else {"second": self._second})
+
+    def _descend_fused(
+        self, functions: Any, used: list[tuple[_Slot, Tensor]], step: int, turn: int, turns: int
+    ) -> None:
+        """Through descent.c, which reads each gradient where autograd left it."""
+        dense = [gradient.contiguous(memory_format=slot.memory_format) for slot, gradient in used]
+        parts: list[int] = []
+        for (slot, _), gradient in zip(used, dense, strict=True):
+            parts += (slot.start, slot.size, slot.is_slow, gradient.data_ptr())
+        runs, size = self._values.shape
+        tensors = (self._values, self._first, self._second, self._lr, self._decay)
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+        rates = (schedule(self._settings, step), self._slow_factor, self._settings.clip or math.inf)
+        fields = (size, *addresses, len(used), step * turns + turn)
+        descent = pack(fields, *rates, *self._betas, _EPSILON)
+        over_runs(functions.descend, runs, descent, pack(parts))
+
+    def _descend(
+        self, used: list[tuple[_Slot, Tensor]], step: Tensor, turn: int, turns: int
+    ) -> None:
+        if self._gradient is None:
+            self._gradient = torch.zeros_like(self._values)
+        for slot, gradient in used:
+            slot.view(self._gradient).copy_(gradient)
         if self._settings.clip is not None:
-            norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-            gradient.mul_((self._settings.clip / (norm + 1e-6)).clamp(max=1))
-        lr = self._lr * (factor if self._factors is None else factor * self._factors)
-        if self._second is None:
-            gradient.addcmul_(values, self._decay)
-            torch.add(gradient, first, alpha=_MOMENTUM, out=first)
-            values.addcmul_(gradient.add_(first, alpha=_MOMENTUM), lr, value=-1)
-        else:
-            first.lerp_(gradient, 1 - _MOMENTUM)
-            self._second.lerp_(gradient.square_(), 1 - _SECOND_MOMENTUM)
-            correction = math.sqrt(1 - _SECOND_MOMENTUM**steps)
-            spread = torch.sqrt(self._second, out=gradient).add_(_EPSILON * correction)
-            direction = torch.div(first, spread, out=gradient)
-            values.mul_(1 - lr * self._decay)
-            values.addcmul_(direction, lr, value=-correction / (1 - _MOMENTUM**steps))
-        gradient.zero_()
+            norm = torch.linalg.vector_norm(self._gradient, dim=1, keepdim=True)
+            self._gradient.mul_((self._settings.clip / (norm + 1e-6)).clamp(max=1))
+        momentum, second_momentum = self._betas
+        lr = self._lr * schedule(self._settings, step)
+        if self._second is not None:
+            updates = step * turns + turn
+            correction = (1 - second_momentum**updates).sqrt()
+            unbias = correction / (1 - momentum**updates)
+        for columns, is_slow in _stretches([slot for slot, _ in used]):
+            values, gradient, first = (
+                buffer[:, columns] for buffer in (self._values, self._gradient, self._first)
+            )
+            rate = lr * self._slow_factor if is_slow else lr
+            if self._second is None:
+                gradient.addcmul_(values, self._decay)
+                torch.add(gradient, first, alpha=momentum, out=first)
+                values.addcmul_(gradient.add_(first, alpha=momentum), rate, value=-1)
+            else:
+                first.lerp_(gradient, 1 - momentum)
+                second = self._second[:, columns].lerp_(gradient.square_(), 1 - second_momentum)
+                spread = torch.sqrt(second, out=gradient).add_(_EPSILON * correction)
+                values.mul_(1 - rate * self._decay)
+                values.addcmul_(torch.div(first, spread, out=gradient), rate * unbias, value=-1)
+        self._gradient.zero_()
 
 
-def _views(buffer: Tensor, sizes: Sequence[int], parameters: Sequence[Tensor]) -> list[Tensor]:
-    """The buffer's columns in the parameters' shapes. Channels that are last in memory stay so."""
-    views = []
-    for columns, parameter in zip(buffer.split(list(sizes), dim=1), parameters, strict=True):
-        if len(buffer) == 1 and parameter.is_contiguous(memory_format=torch.channels_last):
-            views.append(columns.as_strided(parameter.shape, parameter.stride()))
-        else:
-            views.append(columns.view(parameter.shape))
-    return views
+def _stretches(slots: Sequence[_Slot]) -> list[tuple[slice, bool]]:
+    """The slots' columns, joined where they touch and are equally slow."""
+    joined: list[tuple[slice, bool]] = []
+    for slot in slots:
+        touches = joined and (joined[-1][0].stop, joined[-1][1]) == (slot.start, slot.is_slow)
+        start = joined.pop()[0].start if touches else slot.start
+        joined.append((slice(start, slot.end), slot.is_slow))
+    return joined

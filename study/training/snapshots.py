@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load, save
 
 from study.core.records import FORMAT
-from study.core.snapshots import snapshot_metadata
 from study.methods.base import CPU, Method
+from study.methods.phases import MAIN
+from study.nn.streams import SequentialStreams
 from study.training.ledger import Ledger, Weights
 from study.training.loop import Loop
 
@@ -30,8 +31,8 @@ def take_snapshot(model: Method, loop: Loop, ledger: Ledger, alive: Container[in
     groups = {f"picked {step}": weights for step, weights in picked.items()}
     for restart, member in enumerate(ledger.members):
         groups[f"model {restart}"] = weights_of(model, member)
-        groups[f"optimizer {restart}"] = loop.optimizer.state(member)
-        groups[f"noise {restart}"] = model.stack.noise.state(member)
+        for name, holder in _state_holders(model, loop).items():
+            groups[f"{name} {restart}"] = holder.state(member)
     groups["torch"] = {"cpu": torch.get_rng_state()}
     if model.stack.device.type == "cuda":
         groups["torch"]["cuda"] = torch.cuda.get_rng_state()
@@ -44,18 +45,16 @@ def take_snapshot(model: Method, loop: Loop, ledger: Ledger, alive: Container[in
         for group, named in groups.items()
         for name, each in named.items()
     }
-    return save(tensors, {"format": str(FORMAT), "step": str(loop.step)})
-
-
-def step_of(snapshot: bytes | None) -> int:
-    return 0 if snapshot is None else int(snapshot_metadata(snapshot)["step"])
+    about = {"format": FORMAT, "step": loop.done, "generator": model.stack.generator}
+    return save(tensors, {name: str(value) for name, value in about.items()})
 
 
 def restore(
     model: Method, loop: Loop, ledgers: Sequence[Ledger], snapshots: Sequence[bytes]
 ) -> list[int]:
     """Returns the members that are still alive."""
-    parts: dict[str, list[Weights]] = {"model": [], "optimizer": [], "noise": []}
+    holders = _state_holders(model, loop)
+    parts: dict[str, list[Weights]] = {name: [] for name in ("model", *holders)}
     alive = []
     for ledger, snapshot in zip(ledgers, snapshots, strict=True):
         groups: dict[str, Weights] = defaultdict(dict)
@@ -73,9 +72,19 @@ def restore(
     first, *others = parts["model"]
     stacked = {name: torch.cat([each[name] for each in parts["model"]]) for name in first if others}
     model.load_state_dict(stacked or first)
-    loop.optimizer.restore(parts["optimizer"], loop.step)
-    model.stack.noise.restore(parts["noise"])
+    for name, holder in holders.items():
+        holder.restore(parts[name])
     torch.set_rng_state(groups["torch"]["cpu"])
-    if "cuda" in groups["torch"]:
+    if "cuda" in groups["torch"] and model.stack.device.type == "cuda":
         torch.cuda.set_rng_state(groups["torch"]["cuda"])
     return alive
+
+
+def _state_holders(model: Method, loop: Loop) -> dict[str, Any]:
+    """What has a `state` for each member beside the model, by its name in the snapshot."""
+    holders: dict[str, Any] = {"own optimizers": loop.step.own_optimizers}
+    for position, (group, optimizer) in enumerate(loop.step.optimizers.items()):
+        holders["optimizer" if group == MAIN else f"optimizer of group {position}"] = optimizer
+    if isinstance(model.stack.noise, SequentialStreams):
+        holders["noise"] = model.stack.noise
+    return holders

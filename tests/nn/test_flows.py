@@ -6,7 +6,7 @@ from study.core.errors import SettingError
 from study.nn import flows
 from study.nn.domains import Domains
 from study.nn.invertible import InvertibleMLP
-from study.nn.streams import Streams
+from study.nn.streams import SequentialStreams as Streams
 
 CPU = torch.device("cpu")
 RUNS, N, ROWS, BOUND = 2, 3, 41, 5.0

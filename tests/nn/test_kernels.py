@@ -7,12 +7,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from study.nn.kernels.fusion import fuse
 
 from run_support import needs
 from study.core.settings import TrainingSettings
 from study.nn.domains import Domains
 from study.nn.flows import LinearRational, RationalQuadratic
-from study.nn.kernels.fusion import fuse
 from study.nn.kernels.library import kernels_for
 from study.nn.layers import MLP
 from study.nn.streams import Streams

@@ -6,7 +6,7 @@ import torch
 from study.nn.domains import Domains
 from study.nn.independence import hsic, marginal_mismatch, mutual_information
 from study.nn.layers import BatchNorm
-from study.nn.streams import Streams
+from study.nn.streams import SequentialStreams as Streams
 
 CPU = torch.device("cpu")
 

@@ -106,9 +106,11 @@ def test_a_nan_neighbour_changes_nothing(kind, data, given, device):
 def test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice(kind, data, given):
     true = data.build({}, 0)
     order = np.random.default_rng(0).permutation(len(true.test.x))
+    y = None if true.test.y is None else true.test.y[order]
     shuffled = replace(
         true,
-        test=replace(true.test, y=None if true.test.y is None else true.test.y[order]),
+        # A model that predicts one class would score the same on labels that are only shuffled.
+        test=replace(true.test, y=y // 2 if true.task == "classes" else y),
         latents=true.latents and Latents(true.latents.z[order], true.latents.n_s),
     )
     (first,), (second,) = (train(kind, [job(kind, each, **given)]) for each in (true, shuffled))

@@ -5,7 +5,7 @@ Nothing here branches on a tensor's value, so a GPU never waits and a NaN stays 
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,19 +13,14 @@ from torch.nn import functional as F
 
 from study.nn.domains import Domains
 from study.nn.flows.base import Flow
+from study.nn.kernels.spline import fused_spline
 
 _FLOOR = 1e-3
 """The least width and height of a bin, as a share of the interval, and the least derivative."""
 
 
 class Spline(Flow):
-    """Knots with learned positions and derivatives. It starts as the identity.
-
-    Attributes:
-        kernel: A faster form of `forward`, which returns None for input that it does not take.
-    """
-
-    kernel: Callable[[Tensor, Domains], tuple[Tensor, Tensor] | None] | None = None
+    """Knots with learned positions and derivatives. It starts as the identity."""
 
     def __init__(self, runs: int, n: int, domains: int, bins: int, bound: float) -> None:
         super().__init__()
@@ -36,18 +31,29 @@ class Spline(Flow):
         self.derivatives = nn.Parameter(torch.full((runs, n, domains, bins - 1), unit))
 
     @abstractmethod
-    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
         """From the knots, the pieces' edges in x and in y, and their stacked shape parameters."""
 
     @abstractmethod
     def curve(self, t: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
         """One piece scaled to the unit square: its value at t, and its derivative."""
 
+    def own_parameters(self) -> tuple[Tensor, ...]:
+        """What `pieces` gets beside the knots."""
+        return ()
+
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
-        if self.kernel and (fused := self.kernel(z, domains)):
-            return fused
-        derivative = F.pad(_FLOOR + F.softplus(self.derivatives), (1, 1), value=1.0)
-        x, y, shape = self.pieces(self._knots(self.widths), self._knots(self.heights), derivative)
+        parameters = (self.widths, self.heights, self.derivatives, *self.own_parameters())
+        plain = partial(self._transform, domains)
+        has_kernel = type(self) in (RationalQuadratic, LinearRational)
+        fused = has_kernel and fused_spline(z, parameters, domains.sizes, self.bound, plain)
+        z_tilde, log_det = fused or plain(z, *parameters)
+        return z_tilde, log_det
+
+    def _transform(self, domains: Domains, z: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        widths, heights, derivatives, *own = parameters
+        derivative = F.pad(_FLOOR + F.softplus(derivatives), (1, 1), value=1.0)
+        x, y, shape = self.pieces(self._knots(widths), self._knots(heights), derivative, *own)
         table = torch.cat([torch.stack([x[..., :-1], x.diff(), y[..., :-1], y.diff()]), shape])
 
         z = z.mT
@@ -83,7 +89,7 @@ class RationalQuadratic(Spline):
     (t² + a t (1 − t)) / (1 + (a + b − 2) t (1 − t)).
     """
 
-    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
         ends = torch.stack([derivative[..., :-1], derivative[..., 1:]])
         return x, y, ends * (x.diff() / y.diff())
 
@@ -108,8 +114,11 @@ class LinearRational(Spline):
         super().__init__(runs, n, domains, bins, bound)
         self.cuts = nn.Parameter(torch.zeros(runs, n, domains, bins))
 
-    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        cut = 0.025 + 0.95 * self.cuts.sigmoid()
+    def own_parameters(self) -> tuple[Tensor, ...]:
+        return (self.cuts,)
+
+    def pieces(self, x: Tensor, y: Tensor, derivative: Tensor, *own: Tensor) -> tuple[Tensor, ...]:
+        cut = 0.025 + 0.95 * own[0].sigmoid()
         first, last = derivative[..., :-1], derivative[..., 1:]
         end_weight = (first / last).sqrt()
         cut_weight = (cut * first + (1 - cut) * end_weight * last) * x.diff() / y.diff()

@@ -1,54 +1,65 @@
-/* The optimiser's step in one pass over each run's values. It leaves their gradient at zero. */
+/* The optimiser's step, in one pass over each run's values. */
 #include "vectors.h"
 
-/* All but `factors`, which may be null, and the settings per run, are (runs, size). */
+/* One parameter. It starts at `offset` in a run's values, which have room for whole vectors.
+   `gradient` is (runs, size). `slow` parameters have their learning rate multiplied by `factor`. */
+typedef struct {
+    count offset, size, slow;
+    const real *gradient;
+} Part;
+
+/* `values` and the moments are (runs, size), and `lr` and `decay` (runs,). Without `second` it is
+   Nesterov SGD, and else AdamW. `updates` counts this one. */
 typedef struct {
     count size;
-    real *values, *gradient, *first, *second;
-    const real *lr, *decay, *factors;
-    double clip, momentum, second_momentum, epsilon;
+    real *values, *first, *second;
+    const real *lr, *decay;
+    count parts, updates;
+    double schedule, factor, clip, momentum, second_momentum, epsilon;
 } Descent;
 
-static real clipping(const Descent *d, const real *gradient) {
+static real clipping(const Descent *d, const Part *parts, count run) {
     if (isinf(d->clip)) return 1;
-    vector squares = ZERO;
-    for (count i = 0; i < d->size; i += LANES) {
-        vector part = load(gradient + i, d->size - i, 1);
-        squares += part * part;
-    }
     double sum = 0;
-    for (count i = 0; i < LANES; i++) sum += squares[i];
+    for (const Part *part = parts; part < parts + d->parts; part++) {
+        vector squares = ZERO;
+        for (count i = 0; i < part->size; i += LANES) {
+            vector g = load(part->gradient + run * part->size + i, part->size - i, 1);
+            squares += g * g;
+        }
+        sum += total(squares);
+    }
     double factor = d->clip / (sqrt(sum) + 1e-6);
     return factor > 1 ? 1 : factor;
 }
 
-/* `steps` counts this one. Without `second` it is Nesterov SGD, and else AdamW. */
-void descend(count first, count last, const Descent *d, double schedule, count steps) {
+int descend(int first, int last, const Descent *d, const Part *parts) {
     real momentum = d->momentum, rate = 1 - d->momentum, second_rate = 1 - d->second_momentum;
-    double correction = sqrt(1 - pow(d->second_momentum, steps));
-    real epsilon = d->epsilon * correction, unbias = correction / (1 - pow(d->momentum, steps));
-    for (count run = first, size = d->size; run < last; run++) {
-        real *values = d->values + run * size, *gradient = d->gradient + run * size;
-        real *mean = d->first + run * size, *square = d->second ? d->second + run * size : NULL;
-        real clip = clipping(d, gradient), decay = d->decay[run], base = d->lr[run] * schedule;
-        const real *factors = d->factors;
-        for (count i = 0; i < size; i += LANES) {
-            count n = size - i;
-            vector value = load(values + i, n, 1), m = load(mean + i, n, 1);
-            vector g = clip * load(gradient + i, n, 1), direction;
-            if (square) {
-                vector v = load(square + i, n, 1);
-                m += rate * (g - m), v += second_rate * (g * g - v);
-                direction = decay * value + unbias * m / (root(v) + epsilon);
-                store(square + i, n, v);
-            } else {
-                g += decay * value, m = momentum * m + g;
-                direction = g + momentum * m;
+    double correction = sqrt(1 - pow(d->second_momentum, d->updates));
+    real epsilon = d->epsilon * correction;
+    real unbias = correction / (1 - pow(d->momentum, d->updates));
+    for (count run = first; run < last; run++) {
+        real clip = clipping(d, parts, run), decay = d->decay[run];
+        for (const Part *part = parts; part < parts + d->parts; part++) {
+            count own = run * d->size + part->offset, size = part->size;
+            real *values = d->values + own, *mean = d->first + own;
+            real *square = d->second ? d->second + own : NULL;
+            const real *gradient = part->gradient + run * size;
+            real lr = d->lr[run] * d->schedule * (part->slow ? d->factor : 1);
+            for (count i = 0; i < size; i += LANES) {
+                vector value = AT(values + i), m = AT(mean + i);
+                vector g = clip * load(gradient + i, size - i, 1), direction;
+                if (square) {
+                    vector v = AT(square + i);
+                    m += rate * (g - m), AT(square + i) = v += second_rate * (g * g - v);
+                    direction = decay * value + unbias * m / (root(v) + epsilon);
+                } else {
+                    g += decay * value, m = momentum * m + g;
+                    direction = g + momentum * m;
+                }
+                AT(values + i) = value - lr * direction, AT(mean + i) = m;
             }
-            if (factors) direction *= load(factors + i, n, 1);
-            store(values + i, n, value - base * direction);
-            store(mean + i, n, m);
-            store(gradient + i, n, ZERO);
         }
     }
+    return 0;
 }

@@ -1,12 +1,16 @@
-"""Compiles the kernels for this processor, once, into the user's cache folder."""
+"""Compiles the kernels for this processor, and says where they are switched on."""
 
 import ctypes
 import hashlib
 import os
 import shlex
 import subprocess
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,51 +24,68 @@ _FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=fast", "-fPI
 _TUNING = ("-mtune=generic", "--param=avoid-fma-max-bits=0")
 """Tuned for AMD, GCC splits the fused multiply-adds of a sum, which takes 1.6 times as long."""
 _TYPES = {torch.float32: "float", torch.float64: "double"}
-count, pointer, double = ctypes.c_int64, ctypes.c_void_p, ctypes.c_double
-_SIGNATURES = {
-    "mlp_kept": (count, [pointer]),
-    "mlp_scratch": (count, [pointer]),
-    "mlp_forward": (None, [count, count, *[pointer] * 5, count]),
-    "mlp_backward": (None, [count, count, *[pointer] * 6]),
-    "spline_forward": (None, [count, count, *[pointer] * 5]),
-    "spline_backward": (None, [count, count, *[pointer] * 6]),
-    "descend": (None, [count, count, pointer, double, count]),
-}
 
 
-class View(ctypes.Structure):
-    _fields_ = (("data", pointer), ("run", count), ("row", count), ("column", count))
+@dataclass(frozen=True)
+class Kernels:
+    """The compiled functions for one `dtype`, and a warning if the user should hear of one."""
+
+    functions: ctypes.CDLL | None
+    dtype: torch.dtype
+    warning: str | None = None
 
 
-class Parameter(ctypes.Structure):
-    _fields_ = (("values", pointer), ("gradient", pointer))
+_active: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
 
 
-def parameter(values: Tensor) -> Parameter:
-    assert values.grad is not None
-    return Parameter(values.data_ptr(), values.grad.data_ptr())
+@contextmanager
+def using_kernels(kernels: Kernels | None) -> Iterator[None]:
+    """Within the block, layers run through `kernels` where they can. None switches them off."""
+    token = _active.set(kernels)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
-def view(values: Tensor | None) -> View:
-    return View() if values is None else View(values.data_ptr(), *values.stride())
-
-
-def kernels_for(values: Tensor) -> ctypes.CDLL | None:
-    """None off the CPU, without a working C compiler, or if `STUDY_KERNELS` is `off`."""
-    if not values.is_cpu or values.dtype not in _TYPES or os.environ.get("STUDY_KERNELS") == "off":
+def kernels_for(*tensors: Tensor) -> ctypes.CDLL | None:
+    """The functions that are switched on, if they can take these tensors."""
+    kernels = _active.get()
+    # The tensors of torch.func's transforms have no memory to point to.
+    if kernels is None or torch._C._are_functorch_transforms_active():
         return None
-    return _load(os.environ.get("CC", "cc"), _TYPES[values.dtype])
+    fit = all(tensor.dtype == kernels.dtype and tensor.is_cpu for tensor in tensors)
+    return kernels.functions if fit else None
 
 
-def over_runs(call: Callable[[int, int], None], runs: int) -> None:
-    """Shares the runs among PyTorch's number of threads, as `call(first, last)`."""
+def load_kernels(dtype: torch.dtype) -> Kernels:
+    """Compiled by `CC` or `cc`, once for each processor, into the user's cache folder."""
+    if dtype not in _TYPES:
+        return Kernels(None, dtype)
+    return _load(os.environ.get("CC", "cc"), dtype)
+
+
+def view(tensor: Tensor | None) -> tuple[int, ...]:
+    """A tensor of three dimensions as the fields of `View` in vectors.h."""
+    return (0, 0, 0, 0) if tensor is None else (tensor.data_ptr(), *tensor.stride())
+
+
+def pack(integers: Iterable[int], *reals: float) -> bytes:
+    """A C struct that has sizes and addresses first, and then doubles."""
+    return array("q", integers).tobytes() + array("d", reals).tobytes()
+
+
+def over_runs(kernel: Callable[..., int], runs: int, *structs: bytes) -> None:
+    """Calls `kernel(first, last, *structs)`, with the runs shared among PyTorch's threads."""
     parts = min(runs, torch.get_num_threads())
     if parts == 1:
-        return call(0, runs)
-    edges = [runs * i // parts for i in range(parts + 1)]
-    for _ in _threads(parts).map(call, edges, edges[1:]):
-        pass
-    return None
+        failed = kernel(0, runs, *structs)
+    else:
+        edges = [runs * i // parts for i in range(parts + 1)]
+        calls = _threads(parts).map(lambda *span: kernel(*span, *structs), edges, edges[1:])
+        failed = sum(calls)
+    if failed:
+        raise MemoryError("A kernel could not allocate its scratch memory.")
 
 
 @cache
@@ -73,31 +94,46 @@ def _threads(number: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _load(compiler: str, real: str) -> ctypes.CDLL | None:
+def _load(compiler: str, dtype: torch.dtype) -> Kernels:
     try:
-        command = [*shlex.split(compiler), *_FLAGS, *_TUNING, f"-DREAL={real}"]
-        library = ctypes.CDLL(str(_compiled(command)))
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
+        command = [*shlex.split(compiler), *_FLAGS, *_TUNING, f"-DREAL={_TYPES[dtype]}"]
+        functions, warning = _compile_or_reuse(command)
+    except (OSError, subprocess.CalledProcessError) as error:
+        printed = getattr(error, "stderr", b"").decode(errors="replace").splitlines()
+        reason = next((line for line in printed if "error" in line), None) or (
+            error.strerror or error if isinstance(error, OSError) else "it failed"
+        )
+        warning = (
+            f"The C kernels cannot be compiled with {compiler} ({reason}), so training on the CPU "
+            "is slower. Install a C compiler or set CC. STUDY_KERNELS=off ends this warning."
+        )
+        return Kernels(None, dtype, warning)
+    functions.mlp_kept.restype = ctypes.c_int64
+    return Kernels(functions, dtype, warning)
 
 
-def _compiled(command: list[str]) -> Path:
+def _compile_or_reuse(command: list[str]) -> tuple[ctypes.CDLL, str | None]:
     # The compiler's macros name the processor's features, which differ between a cluster's nodes.
     key = hashlib.sha256(_output([*command, "-dM", "-E", "-x", "c", os.devnull]))
     for source in sorted(_SOURCES.glob("*.[ch]")):
         key.update(source.read_bytes())
     path = user_cache_path("latent-study") / f"kernels-{key.hexdigest()[:16]}.so"
-    if not path.exists():
+    if os.access(path, os.R_OK):
+        return ctypes.CDLL(str(path)), None
+    warning = None
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as scratch:
-            built = Path(scratch, path.name)
-            _output([*command, *map(str, _SOURCES.glob("*.c")), "-o", str(built), "-lm"])
-            built.replace(path)
-    return path
+        scratch = TemporaryDirectory(dir=path.parent)
+    except OSError as error:
+        scratch = TemporaryDirectory()
+        warning = (
+            f"The cache {path.parent} cannot be written ({error.strerror}), so every worker "
+            "compiles the C kernels again. Set XDG_CACHE_HOME to a folder that you can write."
+        )
+    with scratch:
+        built = Path(scratch.name, path.name)
+        _output([*command, *map(str, _SOURCES.glob("*.c")), "-o", str(built), "-lm"])
+        return ctypes.CDLL(str(built if warning else built.replace(path))), warning
 
 
 def _output(command: list[str]) -> bytes:

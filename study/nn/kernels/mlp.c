@@ -1,4 +1,7 @@
-/* The MLP of layers.py, forward and backward, one run at a time so that it stays in the cache. */
+/* The MLP of layers.py, forward and backward, one run at a time so that it stays in the cache.
+
+   Activations and their gradients are (features, rows), with the rows padded to whole vectors.
+   A gradient is zero in the padding. */
 #include "vectors.h"
 
 #define MOMENTUM ((real)0.1)
@@ -12,12 +15,12 @@ typedef struct {
     View noise;
 } Layer;
 
-/* `stride` lies between two runs' parameters, and `sizes` has the rows of each batch norm group. */
+/* `sizes` has the rows of each batch norm group. */
 typedef struct {
-    count depth, stride, rows, groups, training;
-    double slope, dropout;
+    count depth, rows, groups, training;
     const count *sizes;
     const Layer *layers;
+    double slope, dropout;
 } Network;
 
 /* What a layer keeps for the backward pass. */
@@ -26,179 +29,237 @@ typedef struct {
 } Kept;
 
 static count kept_by(const Network *net, const Layer *layer) {
-    count rows = layer->scale.values ? 2 * net->rows + net->groups : net->rows;
-    return rows * padded(layer->outputs);
+    count size = layer->outputs * padded(net->rows);
+    return layer->scale.values ? 2 * size + whole(net->groups * layer->outputs) : size;
 }
 
 static Kept kept_at(const Network *net, const Layer *layer, real *memory) {
-    count size = net->rows * padded(layer->outputs);
+    count size = layer->outputs * padded(net->rows);
     return (Kept){memory, memory + size, memory + 2 * size};
 }
 
 /* The number of values that one run keeps. */
 count mlp_kept(const Network *net) {
-    count total = 0;
-    for (count i = 0; i < net->depth; i++) total += kept_by(net, net->layers + i);
-    return total;
+    count size = 0;
+    for (count i = 0; i < net->depth; i++) size += kept_by(net, net->layers + i);
+    return size;
 }
 
 static count widest(const Network *net) {
-    count width = padded(net->layers[0].inputs);
-    for (count i = 0; i < net->depth; i++) width = most(width, padded(net->layers[i].outputs));
+    count width = net->layers[0].inputs;
+    for (count i = 0; i < net->depth; i++) width = most(width, net->layers[i].outputs);
     return width;
 }
 
-static count panel_size(const Network *net) { return 2 * LANES * most(net->rows, widest(net)); }
-
-/* The number of values that a call needs as `scratch`. */
-count mlp_scratch(const Network *net) {
-    return panel_size(net) + widest(net) * (2 * net->rows + widest(net));
+/* Copies a (rows, columns) matrix so that its rows are whole vectors, which end in zeros. */
+static View pad(count rows, count columns, View from, real *memory) {
+    View to = matrix(memory, padded(columns));
+    if (columns % LANES)
+        for (count i = 0; i < rows; i++) AT(memory + i * to.row + whole(columns) - LANES) = ZERO;
+    copy(rows, columns, from, to);
+    return to;
 }
 
-/* Goes through the vectors of one group's rows in the order of memory. */
-#define EACH(i, j) \
-    for (count start = first * row; start < (first + size) * row; start += row) \
-        for (count j = 0, i = start; j < width; j++, i += LANES)
-#define COLUMNS(j, at) for (count j = 0, at = 0; j < width; j++, at += LANES)
+/* Goes through the vectors that hold the rows from `first` to `end`. */
+#define GROUP(i) for (count i = first / LANES * LANES; i < end; i += LANES)
 
+/* `inside` in the lanes of vector `i` that belong to the group, and `outside` in the others. */
+INLINE vector of_group(count i, count first, count end, vector inside, vector outside) {
+    if (i >= first && i + LANES <= end) return inside;
+    mask lanes = lane_numbers();
+    return pick((lanes >= (int)(first - i)) & (lanes < (int)(end - i)), inside, outside);
+}
+
+/* The statistics of all features come first, so that one's sums need not wait for another's. */
 static void normalise(const Network *net, const Layer *layer, count run, Kept kept) {
-    count n = layer->outputs, row = padded(n), width = (n + LANES - 1) / LANES;
-    vector mean[width], var[width], inverse[width], scale[width], shift[width];
+    count n = layer->outputs, row = padded(net->rows);
+    const real *scale = values_of(layer->scale, run), *shift = values_of(layer->shift, run);
+    real mean[n], var[n];
     for (count group = 0, first = 0; group < net->groups; first += net->sizes[group++]) {
-        count size = net->sizes[group], own = (run * net->groups + group) * n;
+        count size = net->sizes[group], end = first + size, own = (run * net->groups + group) * n;
         real *means = layer->running_mean + own, *vars = layer->running_var + own;
-        if (size && net->training) {
-            COLUMNS(j, at) mean[j] = var[j] = ZERO;
-            EACH(i, j) mean[j] += AT(kept.output + i);
-            COLUMNS(j, at) mean[j] /= (real)size;
-            EACH(i, j) var[j] += (AT(kept.output + i) - mean[j]) * (AT(kept.output + i) - mean[j]);
-            COLUMNS(j, at) {
-                vector unbiased = var[j] / (real)(size - 1);
-                add_to(means + at, n - at, MOMENTUM * (mean[j] - load(means + at, n - at, 1)));
-                add_to(vars + at, n - at, MOMENTUM * (unbiased - load(vars + at, n - at, 1)));
-                var[j] /= (real)size;
+        real *inverse = kept.inverse_spread + group * n, share = (real)1 / size;
+        if (!size) continue;
+        if (net->training) {
+            for (count j = 0; j < n; j++) {
+                vector sum = ZERO;
+                GROUP(i) sum += of_group(i, first, end, AT(kept.output + j * row + i), ZERO);
+                mean[j] = total(sum) * share;
+            }
+            for (count j = 0; j < n; j++) {
+                vector sum = ZERO;
+                GROUP(i) {
+                    vector centred = AT(kept.output + j * row + i) - mean[j];
+                    sum += of_group(i, first, end, centred * centred, ZERO);
+                }
+                var[j] = total(sum) * share;
+            }
+            for (count j = 0; j < n; j++) {
+                means[j] += MOMENTUM * (mean[j] - means[j]);
+                vars[j] += MOMENTUM * (var[j] * size / (size - 1) - vars[j]);
             }
         } else {
-            COLUMNS(j, at) mean[j] = load(means + at, n - at, 1), var[j] = load(vars + at, n - at, 1);
+            memcpy(mean, means, sizeof mean), memcpy(var, vars, sizeof var);
         }
-        COLUMNS(j, at) {
-            inverse[j] = AT(kept.inverse_spread + group * row + at) = 1 / root(var[j] + EPSILON);
-            scale[j] = load(layer->scale.values + run * net->stride + at, n - at, 1);
-            shift[j] = load(layer->shift.values + run * net->stride + at, n - at, 1);
-        }
-        EACH(i, j) {
-            vector normal = AT(kept.normal + i) = (AT(kept.output + i) - mean[j]) * inverse[j];
-            AT(kept.output + i) = normal * scale[j] + shift[j];
+        for (count j = 0; j < n; j++) inverse[j] = 1 / sqrt(var[j] + EPSILON);
+        for (count j = 0; j < n; j++) {
+            real *output = kept.output + j * row, *normal = kept.normal + j * row;
+            real centre = mean[j], factor = inverse[j], gain = scale[j], offset = shift[j];
+            real slope = net->slope;
+            GROUP(i) {
+                vector unit = (AT(output + i) - centre) * factor, y = unit * gain + offset;
+                y = pick(y > 0, y, slope * y);
+                AT(normal + i) = of_group(i, first, end, unit, i < first ? AT(normal + i) : ZERO);
+                AT(output + i) = of_group(i, first, end, y, AT(output + i));
+            }
         }
     }
 }
 
 static void normalise_backward(const Network *net, const Layer *layer, count run, Kept kept,
-                               real *gradient) {
-    count n = layer->outputs, row = padded(n), width = (n + LANES - 1) / LANES;
-    vector sum[width], along[width], factor[width];
+                               real *gradient, real *by_scale, real *by_shift) {
+    count n = layer->outputs, row = padded(net->rows);
+    const real *scale = values_of(layer->scale, run);
+    real sums[n], alongs[n];
+    memset(by_scale, 0, sizeof sums), memset(by_shift, 0, sizeof sums);
     for (count group = 0, first = 0; group < net->groups; first += net->sizes[group++]) {
-        count size = net->sizes[group], own = run * net->stride;
-        COLUMNS(j, at) sum[j] = along[j] = ZERO;
-        EACH(i, j) sum[j] += AT(gradient + i), along[j] += AT(gradient + i) * AT(kept.normal + i);
-        COLUMNS(j, at) {
-            add_to(layer->shift.gradient + own + at, n - at, sum[j]);
-            add_to(layer->scale.gradient + own + at, n - at, along[j]);
-            factor[j] = load(layer->scale.values + own + at, n - at, 1) *
-                        AT(kept.inverse_spread + group * row + at);
-            sum[j] /= (real)size, along[j] /= (real)size;
+        count size = net->sizes[group], end = first + size;
+        real share = (real)1 / size;
+        if (!size) continue;
+        for (count j = 0; j < n; j++) {
+            vector sum = ZERO, along = ZERO;
+            GROUP(i) {
+                vector own = of_group(i, first, end, AT(gradient + j * row + i), ZERO);
+                sum += own, along += own * AT(kept.normal + j * row + i);
+            }
+            by_shift[j] += sums[j] = total(sum), by_scale[j] += alongs[j] = total(along);
         }
-        EACH(i, j)
-            AT(gradient + i) = factor[j] * (AT(gradient + i) - sum[j] - along[j] * AT(kept.normal + i));
+        for (count j = 0; j < n; j++) {
+            real *own = gradient + j * row, *normal = kept.normal + j * row;
+            real factor = scale[j] * kept.inverse_spread[group * n + j];
+            real sum = sums[j] * share, along = alongs[j] * share;
+            GROUP(i) {
+                vector by_input = factor * (AT(own + i) - sum - along * AT(normal + i));
+                AT(own + i) = of_group(i, first, end, by_input, AT(own + i));
+            }
+        }
     }
 }
 
-static void activate(const Network *net, const Layer *layer, count run, real *y) {
-    count n = layer->outputs, row = padded(n), rows = net->rows;
-    real slope = net->slope, dropout = net->dropout, gain = 1 / (1 - net->dropout);
-    for (count i = 0; i < rows * row; i += LANES)
-        AT(y + i) = pick(AT(y + i) > 0, AT(y + i), slope * AT(y + i));
-    if (!layer->noise.data) return;
+static void drop(const Network *net, const Layer *layer, count run, real *y) {
+    count rows = net->rows, row = padded(rows);
+    real dropout = net->dropout, gain = 1 / (1 - net->dropout);
     View noise = of_run(layer->noise, run);
-    for (count j = 0; j < n; j += LANES)
-        for (count i = 0; i < rows; i++) {
-            vector draws = load(noise.data + i * noise.row + j * noise.column, n - j, noise.column);
-            AT(y + i * row + j) *= pick(draws >= dropout, ZERO + gain, ZERO);
+    for (count j = 0; j < layer->outputs; j++)
+        for (count i = 0; i < rows; i += LANES) {
+            vector draws = load(noise.data + i * noise.row + j * noise.column, rows - i, noise.row);
+            AT(y + j * row + i) *= pick(draws >= dropout, ZERO + gain, ZERO);
         }
 }
 
 /* The output tells the slope: it has the input's sign, and is zero where it was dropped. */
 static void activate_backward(const Network *net, const Layer *layer, real *y, real *gradient) {
-    real gain = layer->noise.data ? 1 / (1 - net->dropout) : 1;
-    vector above = ZERO + gain, below = above * (real)net->slope;
-    count size = net->rows * padded(layer->outputs);
-    if (layer->noise.data)
-        for (count i = 0; i < size; i += LANES)
-            AT(gradient + i) *= pick(AT(y + i) > 0, above, pick(AT(y + i) < 0, below, ZERO));
-    else
-        for (count i = 0; i < size; i += LANES) AT(gradient + i) *= pick(AT(y + i) > 0, above, below);
+    vector above = ZERO + (real)(layer->noise.data ? 1 / (1 - net->dropout) : 1);
+    vector below = above * (real)net->slope, at_zero = layer->noise.data ? ZERO : below;
+    count row = padded(net->rows);
+    for (count j = 0; j < layer->outputs; j++)
+        for (count i = j * row; i < j * row + net->rows; i += LANES)
+            AT(gradient + i) *= pick(AT(y + i) > 0, above, pick(AT(y + i) < 0, below, at_zero));
 }
 
-/* y = MLP(x). `memory` has room for what each run keeps, but without `keep` one place is reused. */
-void mlp_forward(count first, count last, real *scratch, const Network *net, const View *x,
-                 const View *y, real *memory, count keep) {
+/* x and y are (runs, rows, features). Without `memory`, nothing is kept for a backward pass. */
+typedef struct {
+    View x, y;
+    real *memory;
+} Forward;
+
+int mlp_forward(int first, int last, const Network *net, const Forward *call) {
+    count rows = net->rows, row = padded(rows), size = net->layers->inputs * row;
+    real *scratch = allocate(size + (call->memory ? 0 : mlp_kept(net)));
+    if (!scratch) return 1;
     for (count run = first; run < last; run++) {
-        View input = of_run(*x, run);
-        real *free = memory + (keep ? run : first) * mlp_kept(net);
+        View input = pad(net->layers->inputs, rows, transposed(of_run(call->x, run)), scratch);
+        real *memory = call->memory ? call->memory + run * mlp_kept(net) : scratch + size;
         const Layer *layer = net->layers;
-        for (; layer < net->layers + net->depth; free += kept_by(net, layer++)) {
-            Kept kept = kept_at(net, layer, free);
-            View weight = matrix(layer->weight.values + run * net->stride, layer->inputs);
-            multiply(net->rows, layer->outputs, layer->inputs, input, transposed(weight),
-                     layer->bias.values + run * net->stride, kept.output, scratch);
+        for (; layer < net->layers + net->depth; memory += kept_by(net, layer++)) {
+            Kept kept = kept_at(net, layer, memory);
+            View weight = matrix(values_of(layer->weight, run), layer->inputs);
+            View output = matrix(kept.output, row);
+            real slope = layer->activated && !layer->scale.values ? net->slope : 1;
+            Finish finish = {values_of(layer->bias, run), NULL, slope};
+            multiply(layer->outputs, rows, layer->inputs, weight, input, output, finish);
             if (layer->scale.values) normalise(net, layer, run, kept);
-            if (layer->activated) activate(net, layer, run, kept.output);
-            input = matrix(kept.output, padded(layer->outputs));
+            if (layer->noise.data) drop(net, layer, run, kept.output);
+            input = output;
         }
-        copy(net->rows, layer[-1].outputs, input, of_run(*y, run));
+        copy(layer[-1].outputs, rows, input, transposed(of_run(call->y, run)));
     }
+    free(scratch);
+    return 0;
 }
 
-static void linear_backward(const Network *net, const Layer *layer, count run, View input,
-                            real *gradient, real *product, real *panel) {
-    count n = layer->outputs, k = layer->inputs, row = padded(n), own = run * net->stride;
-    count first = 0, size = net->rows, width = (n + LANES - 1) / LANES;
-    vector sum[width];
-    COLUMNS(j, at) sum[j] = ZERO;
-    EACH(i, j) sum[j] += AT(gradient + i);
-    COLUMNS(j, at) add_to(layer->bias.gradient + own + at, n - at, sum[j]);
-    multiply(n, k, net->rows, transposed(matrix(gradient, row)), input, NULL, product, panel);
-    for (count i = 0; i < n; i++)
-        for (count j = 0; j < k; j += LANES)
-            add_to(layer->weight.gradient + own + i * k + j, k - j, AT(product + i * padded(k) + j));
+/* by_weight = gradient × inputᵀ, for `gradient` (outputs, rows) and `input` (inputs, rows). The
+   product's vectors run along whichever side wastes less on padding. */
+static void weight_backward(count outputs, count inputs, count rows, View gradient, View input,
+                            real *by_weight, real *turned, real *product) {
+    View to = matrix(by_weight, inputs);
+    if (inputs * (whole(outputs) + 1) * 9 < outputs * (whole(inputs) + 1) * 8) {
+        View swap = gradient;
+        count other = outputs;
+        gradient = input, input = swap, outputs = inputs, inputs = other, to = transposed(to);
+    }
+    View rows_first = pad(rows, inputs, transposed(input), turned);
+    int in_place = to.column == 1 && inputs % LANES == 0;
+    View result = in_place ? to : matrix(product, whole(inputs));
+    multiply(outputs, inputs, rows, gradient, rows_first, result, (Finish){.slope = 1});
+    if (!in_place) copy(outputs, inputs, result, to);
 }
 
-/* Adds to the parameters' gradients, and writes x's to `dx` unless its data is null. */
-void mlp_backward(count first, count last, real *scratch, const Network *net, const View *x,
-                  const View *dy, const View *dx, real *memory) {
-    count rows = net->rows, size = rows * widest(net);
-    real *gradient = scratch + panel_size(net), *next = gradient + size, *product = next + size;
+/* `by_x.data` may be null. `by_parameters` has the weight, the bias and, with a batch norm, the
+   scale and the shift of each layer. */
+typedef struct {
+    View x, by_y, by_x;
+    real *memory;
+    real *by_parameters[];
+} Backward;
+
+int mlp_backward(int first, int last, const Network *net, const Backward *call) {
+    count rows = net->rows, row = padded(rows), width = padded(widest(net)), size = row * width;
+    real *scratch = allocate(3 * size + width * width);
+    if (!scratch) return 1;
+    real *turned = scratch + 2 * size, *product = turned + size;
     for (count run = first; run < last; run++) {
         const Layer *layer = net->layers + net->depth - 1;
-        real *free = memory + (run + 1) * mlp_kept(net);
-        memset(gradient, 0, rows * padded(layer->outputs) * sizeof(real));
-        copy(rows, layer->outputs, of_run(*dy, run), matrix(gradient, padded(layer->outputs)));
-        for (count i = net->depth - 1; i >= 0; i--) {
-            layer = net->layers + i;
-            Kept kept = kept_at(net, layer, free -= kept_by(net, layer));
-            View input = of_run(*x, run);
-            if (i) input = matrix(free - kept_by(net, layer - 1), padded(layer->inputs));
-            if (layer->activated) activate_backward(net, layer, kept.output, gradient);
-            if (layer->scale.values) normalise_backward(net, layer, run, kept, gradient);
-            linear_backward(net, layer, run, input, gradient, product, scratch);
-            if (!i && !dx->data) break;
-            View weight = matrix(layer->weight.values + run * net->stride, layer->inputs);
-            multiply(rows, layer->inputs, layer->outputs, matrix(gradient, padded(layer->outputs)),
-                     weight, NULL, next, scratch);
-            real *used = gradient;
+        real *memory = call->memory + (run + 1) * mlp_kept(net), *const *by = call->by_parameters;
+        for (count i = 0; i < net->depth; i++) by += net->layers[i].scale.values ? 4 : 2;
+        View gradient = pad(layer->outputs, rows, transposed(of_run(call->by_y, run)), scratch);
+        View next = matrix(scratch + size, row);
+        for (int activated_already = 0; layer >= net->layers; layer--) {
+            count n = layer->outputs, k = layer->inputs, is_first = layer == net->layers;
+            Kept kept = kept_at(net, layer, memory -= kept_by(net, layer));
+            View input = transposed(of_run(call->x, run));
+            if (!is_first) input = matrix(memory - kept_by(net, layer - 1), row);
+            by -= layer->scale.values ? 4 : 2;
+            if (layer->activated && !activated_already)
+                activate_backward(net, layer, kept.output, gradient.data);
+            if (layer->scale.values)
+                normalise_backward(net, layer, run, kept, gradient.data, by[2] + run * n,
+                                   by[3] + run * n);
+            for (count j = 0; j < n; j++) {
+                vector sum = ZERO;
+                for (count i = 0; i < rows; i += LANES) sum += AT(gradient.data + j * row + i);
+                by[1][run * n + j] = total(sum);
+            }
+            weight_backward(n, k, rows, gradient, input, by[0] + run * n * k, turned, product);
+            if (is_first && !call->by_x.data) break;
+            activated_already = !is_first && layer[-1].activated && !layer[-1].noise.data;
+            Finish finish = {NULL, input.data, activated_already ? net->slope : 1};
+            View weight = matrix(values_of(layer->weight, run), k), used = gradient;
+            multiply(k, rows, n, transposed(weight), gradient, next, finish);
             gradient = next, next = used;
+            if (is_first) copy(k, rows, gradient, transposed(of_run(call->by_x, run)));
         }
-        if (dx->data)
-            copy(rows, layer->inputs, matrix(gradient, padded(layer->inputs)), of_run(*dx, run));
     }
+    free(scratch);
+    return 0;
 }

@@ -1,142 +1,129 @@
 """Runs a stacked MLP through mlp.c."""
 
 import ctypes
+from array import array
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
-from study.nn.domains import Domains
-from study.nn.kernels.library import (
-    Parameter,
-    View,
-    count,
-    double,
-    kernels_for,
-    over_runs,
-    parameter,
-    pointer,
-    view,
-)
-from study.nn.layers import MLP, BatchNorm, Linear
+from study.nn.kernels.fused import Fused, Gradients, empty_rows_last, is_dense_per_run
+from study.nn.kernels.library import kernels_for, over_runs, pack, view
 
 _WIDEST = 1024
 """Past this, a run no longer fits the cache, and PyTorch's matrix products are faster."""
-_NARROW = 32
-"""Fewer features than this go back with their rows last in memory, as from `Linear`."""
+_NO_NORM = (0,) * 6
 
 
-class _Layer(ctypes.Structure):
-    _fields_ = (
-        *((name, count) for name in ("inputs", "outputs", "activated")),
-        *((name, Parameter) for name in ("weight", "bias", "scale", "shift")),
-        *((name, pointer) for name in ("running_mean", "running_var")),
-        ("noise", View),
-    )
+@dataclass(slots=True)
+class Network:
+    """An MLP's tensors and settings, for one call.
+
+    Attributes:
+        layers: Each one's weight (runs, outputs, inputs) and bias (runs, outputs, 1) and, with a
+            batch norm, its scale and shift (runs, outputs).
+        running: Each batch norm's running mean and variance, (runs, groups, outputs).
+        activated: How many layers, from the first, end in a leaky ReLU.
+        sizes: The number of rows in each of the batch norms' groups.
+        training: Whether the batch norms use the batch's statistics.
+        noise: Uniform draws (runs, rows, outputs) for each layer, from the first, with dropout.
+    """
+
+    layers: Sequence[Sequence[Tensor]]
+    running: Sequence[tuple[Tensor, Tensor]]
+    activated: int
+    slope: float
+    dropout: float
+    sizes: Sequence[int]
+    training: bool
+    noise: Sequence[Tensor]
 
 
-class _Network(ctypes.Structure):
-    _fields_ = (
-        *((name, count) for name in ("depth", "stride", "rows", "groups", "training")),
-        *((name, double) for name in ("slope", "dropout")),
-        ("sizes", ctypes.POINTER(count)),
-        ("layers", ctypes.POINTER(_Layer)),
-    )
+def fused_mlp(x: Tensor, network: Network) -> Tensor | None:
+    """None for what is left to PyTorch, which includes input that PyTorch will refuse."""
+    parameters = [tensor for layer in network.layers for tensor in layer]
+    functions = kernels_for(x, *parameters)
+    if functions is None or x.ndim != 3 or not x.numel() or sum(network.sizes) != x.shape[1]:
+        return None
+    if network.running and (1 in network.sizes if network.training else torch.is_grad_enabled()):
+        return None
+    layers = _layer_fields(x, network)
+    return None if layers is None else _Call(functions, network, layers)(x, *parameters)[0]
 
 
-def fuse_mlp(mlp: MLP) -> None:
-    weights = [layer.weight for layer in mlp.layers if isinstance(layer, Linear)]
-    width = max(size for weight in weights for size in weight.shape[1:])
-    if width <= _WIDEST and (library := kernels_for(weights[0])):
-        mlp.kernel = _Kernel(mlp, weights[0], library)
-
-
-class _Kernel:
-    def __init__(self, mlp: MLP, anchor: Tensor, library: ctypes.CDLL) -> None:
-        self.mlp, self.anchor, self.library = mlp, anchor, library
-        self._layers = (_Layer * len(mlp.layers))()
-        self._groups = 1
-        for i, (own, layer) in enumerate(zip(self._layers, mlp.layers, strict=True)):
-            assert isinstance(layer, Linear)
-            own.outputs, own.inputs = layer.weight.shape[1:]
-            own.activated = i < mlp.activated
-            own.weight, own.bias = parameter(layer.weight), parameter(layer.bias)
-        for own, norm in zip(self._layers, mlp.norms, strict=False):
-            assert isinstance(norm, BatchNorm)
-            own.scale, own.shift = parameter(norm.weight), parameter(norm.bias)
-            own.running_mean = norm.running_mean.data_ptr()
-            own.running_var = norm.running_var.data_ptr()
-            self._groups = norm.running_mean.shape[1]
-        self.outputs = self._layers[-1].outputs
-        self._expected = (len(anchor), anchor.shape[2], anchor.dtype, anchor.device)
-
-    def __call__(self, x: Tensor, domains: Domains, noise: Sequence[Tensor]) -> Tensor | None:
-        """None for what it leaves to PyTorch, which includes input that PyTorch will refuse."""
-        mlp, learns = self.mlp, torch.is_grad_enabled()
-        if x.ndim != 3 or (len(x), x.shape[2], x.dtype, x.device) != self._expected:
+def _layer_fields(x: Tensor, network: Network) -> list[int] | None:
+    """The fields of each `Layer` in mlp.c, or None if a tensor is not as the kernel reads it."""
+    runs, rows, inputs = x.shape
+    fields: list[int] = []
+    for i, (weight, bias, *norm) in enumerate(network.layers):
+        outputs = weight.shape[1]
+        noise = network.noise[i] if i < len(network.noise) else None
+        if (
+            max(inputs, outputs) > _WIDEST
+            or (weight.shape, bias.shape) != ((runs, outputs, inputs), (runs, outputs, 1))
+            or not (is_dense_per_run(weight) and is_dense_per_run(bias))
+            or (noise is not None and noise.shape != (runs, rows, outputs))
+        ):
             return None
-        rows = x.shape[1]
-        sizes = domains.sizes if self._groups > 1 else [rows]
-        if (len(sizes), sum(sizes)) != (self._groups, rows) or not rows:
-            return None
-        if self._layers[0].running_mean and (1 in sizes if mlp.training else learns):
-            return None
-        layers = type(self._layers).from_buffer_copy(self._layers)
-        for layer, draws in zip(layers, noise, strict=False):
-            layer.noise = view(draws)
-        shape = (len(layers), self.anchor.stride(0), rows, len(sizes), mlp.training)
-        network = _Network(*shape, mlp.slope, mlp.dropout, (count * len(sizes))(*sizes), layers)
-        if learns:
-            return _Differentiable.apply(x, self.anchor, self, network)
-        return self.forward(x, network, keep=False)[0]
+        fields += (inputs, outputs, i < network.activated)
+        fields += (weight.data_ptr(), weight.stride(0), bias.data_ptr(), bias.stride(0))
+        for tensor in norm:
+            if tensor.shape != (runs, outputs) or not is_dense_per_run(tensor):
+                return None
+            fields += (tensor.data_ptr(), tensor.stride(0))
+        for tensor in network.running[i] if norm else ():
+            expected = ((runs, len(network.sizes), outputs), x.dtype, True)
+            if (tensor.shape, tensor.dtype, tensor.is_contiguous()) != expected:
+                return None
+            fields.append(tensor.data_ptr())
+        fields += view(noise) if norm else _NO_NORM + view(noise)
+        inputs = outputs
+    return fields
 
-    def forward(self, x: Tensor, network: _Network, keep: bool) -> tuple[Tensor, Tensor]:
-        """The output, and with `keep` what the backward pass needs."""
-        y, size = _empty(x, self.outputs), self.library.mlp_kept(ctypes.byref(network))
-        kept = x.new_empty(len(x), size)
-        self._call(self.library.mlp_forward, network, [x, y], kept.data_ptr(), keep)
-        return y, kept
+
+class _Call(Fused):
+    def __init__(self, functions: ctypes.CDLL, network: Network, layers: list[int]) -> None:
+        self._functions, self._network = functions, network
+        self._arrays = array("q", network.sizes), array("q", layers)
+        shape = (len(network.layers), sum(network.sizes), len(network.sizes), network.training)
+        addresses = (values.buffer_info()[0] for values in self._arrays)
+        self._struct = pack((*shape, *addresses), network.slope, network.dropout)
+
+    def forward(self, inputs: Sequence[Tensor], keep: bool) -> tuple[Tensor]:
+        x = inputs[0]
+        y, memory = empty_rows_last(x, self._network.layers[-1][0].shape[1]), 0
+        if keep:
+            self._kept = x.new_empty(x.shape[0] * self._functions.mlp_kept(self._struct))
+            memory = self._kept.data_ptr()
+        call = pack((*view(x), *view(y), memory))
+        over_runs(self._functions.mlp_forward, x.shape[0], self._struct, call)
+        return (y,)
 
     def backward(
-        self, x: Tensor, network: _Network, kept: Tensor, dy: Tensor, dx: Tensor | None
-    ) -> None:
-        self._call(self.library.mlp_backward, network, [x, dy, dx], kept.data_ptr())
+        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+    ) -> Gradients:
+        x, *parameters = inputs
+        by_x = empty_rows_last(x, x.shape[2]) if needed[0] else None
+        by_parameters = [x.new_empty(parameter.shape) for parameter in parameters]
+        fields = [*view(x), *view(by_outputs[0]), *view(by_x), self._kept.data_ptr()]
+        call = pack(fields + [gradient.data_ptr() for gradient in by_parameters])
+        over_runs(self._functions.mlp_backward, x.shape[0], self._struct, call)
+        return by_x, *by_parameters
 
-    def _call(
-        self, function: Any, network: _Network, tensors: Sequence[Tensor | None], *rest: int
-    ) -> None:
-        given = [ctypes.byref(each) for each in (network, *map(view, tensors))]
-        size = self.library.mlp_scratch(given[0])
-
-        def call(first: int, last: int) -> None:
-            scratch = torch.empty(size, dtype=self.anchor.dtype)
-            function(first, last, scratch.data_ptr(), *given, *rest)
-
-        over_runs(call, len(self.anchor))
-
-
-class _Differentiable(torch.autograd.Function):
-    """`anchor`, one of the parameters, puts it in the graph when x needs no gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, anchor: Tensor, kernel: _Kernel, network: _Network) -> Tensor:
-        y, kept = kernel.forward(x, network, keep=True)
-        ctx.save_for_backward(x, kept)
-        ctx.kernel, ctx.network = kernel, network
-        return y
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, None, None, None]:
-        x, kept = ctx.saved_tensors
-        dx = _empty(x, x.shape[2]) if ctx.needs_input_grad[0] else None
-        ctx.kernel.backward(x, ctx.network, kept, dy, dx)
-        return dx, None, None, None
-
-
-def _empty(x: Tensor, features: int) -> Tensor:
-    runs, rows, _ = x.shape
-    strides = (1, rows) if features < _NARROW else (features, 1)
-    return x.new_empty_strided((runs, rows, features), (rows * features, *strides))
+    def reference(self, *inputs: Tensor) -> tuple[Tensor]:
+        network, parameters = self._network, iter(inputs[1:])
+        h = inputs[0].mT
+        for i, layer in enumerate(network.layers):
+            weight, bias, *norm = (next(parameters) for _ in layer)
+            h = torch.baddbmm(bias, weight, h)
+            if norm:
+                groups = (part for part in h.split(list(network.sizes), dim=2) if part.numel())
+                h = torch.cat([F.layer_norm(part, part.shape[2:]) for part in groups], dim=2)
+                h = h * norm[0][..., None] + norm[1][..., None]
+            if i < network.activated:
+                h = F.leaky_relu(h, network.slope)
+            if i < len(network.noise):
+                h = h * (network.noise[i].mT >= network.dropout) / (1 - network.dropout)
+        return (h.mT,)

@@ -1,30 +1,40 @@
 /* The splines of flows/splines.py, forward and backward. */
-#include "vectors.h"
+#include "elementary.h"
 
 #define FLOOR ((real)1e-3)
 
 /* The parameters are (runs, n, domains, bins), but for one derivative less. `cuts.values` is null
-   for the rational-quadratic spline. */
+   for the rational-quadratic spline. `sizes` has each domain's number of rows. */
 typedef struct {
-    count n, domains, bins, stride;
-    double bound;
+    count n, domains, bins, rows;
+    const count *sizes;
     Parameter widths, heights, derivatives, cuts;
+    double bound;
 } Spline;
 
 /* A value with its derivatives by a bin's four variables: t, a, b and the cut. */
-typedef real four __attribute__((vector_size(4 * sizeof(real))));
 typedef struct {
-    real is;
-    four by;
+    vector is, by[4];
 } Dual;
 
-INLINE Dual plus(Dual a, Dual b) { return (Dual){a.is + b.is, a.by + b.by}; }
-INLINE Dual minus(Dual a, Dual b) { return (Dual){a.is - b.is, a.by - b.by}; }
-INLINE Dual rest(Dual a) { return (Dual){1 - a.is, -a.by}; }
-INLINE Dual times(Dual a, Dual b) { return (Dual){a.is * b.is, a.by * b.is + a.is * b.by}; }
+#define DUAL(value, derivative) \
+    Dual result = {value}; \
+    UNROLLED for (int i = 0; i < 4; i++) result.by[i] = derivative; \
+    return result
+
+INLINE Dual plus(Dual a, Dual b) { DUAL(a.is + b.is, a.by[i] + b.by[i]); }
+INLINE Dual minus(Dual a, Dual b) { DUAL(a.is - b.is, a.by[i] - b.by[i]); }
+INLINE Dual rest(Dual a) { DUAL(1 - a.is, -a.by[i]); }
+INLINE Dual times(Dual a, Dual b) { DUAL(a.is * b.is, a.by[i] * b.is + a.is * b.by[i]); }
+INLINE Dual either(mask m, Dual a, Dual b) { DUAL(pick(m, a.is, b.is), pick(m, a.by[i], b.by[i])); }
+INLINE Dual variable(vector value, int which, real slope) { DUAL(value, ZERO + slope * (i == which)); }
 INLINE Dual over(Dual a, Dual b) {
-    real inverse = 1 / b.is;
-    return (Dual){a.is * inverse, (a.by - a.is * inverse * b.by) * inverse};
+    vector inverse = 1 / b.is;
+    DUAL(a.is * inverse, (a.by[i] - result.is * b.by[i]) * inverse);
+}
+INLINE Dual square_root(Dual a) {
+    vector value = root(a.is), slope = (real)0.5 / value;
+    DUAL(value, a.by[i] * slope);
 }
 
 /* A bin scaled to the unit square, in which a and b are the derivatives at its ends. */
@@ -41,139 +51,232 @@ INLINE Point rational_quadratic(Dual t, Dual a, Dual b) {
 }
 
 INLINE Point linear_rational(Dual t, Dual a, Dual b, Dual cut) {
-    Dual end = over(a, b);
-    end.is = sqrt(end.is), end.by /= 2 * end.is;
+    Dual end = square_root(over(a, b)), zero = {ZERO};
     Dual middle = plus(times(cut, a), times(rest(cut), times(end, b)));
     Dual rise = over(times(cut, end), plus(rest(cut), times(cut, end)));
-    Dual width = cut, height = rise, ratio = middle, bottom = {0};
-    if (t.is >= cut.is) {
-        t = minus(t, cut), bottom = rise;
-        width = rest(cut), height = rest(rise), ratio = over(end, middle);
-    }
-    t = over(t, width);
+    mask second = t.is >= cut.is;
+    Dual width = either(second, rest(cut), cut), height = either(second, rest(rise), rise);
+    Dual ratio = either(second, over(end, middle), middle);
+    t = over(either(second, minus(t, cut), t), width);
     Dual denominator = rest(times(rest(ratio), t)), scaled = over(times(height, ratio), denominator);
-    return (Point){plus(bottom, times(scaled, t)), over(scaled, times(width, denominator))};
+    return (Point){plus(either(second, rise, zero), times(scaled, t)),
+                   over(scaled, times(width, denominator))};
 }
 
-/* One knot, with the shares and the cut of the bin after it, or the gradient by those. */
+/* Of one run's splines, one for each component and domain, or the gradient by the same.
+   `x`, `y` and `derivative` have bins + 1 knots a spline. The others are laid out like the
+   parameters: the bins' shares, the sigmoid of the cuts, and the softplus and its slope. */
 typedef struct {
-    real x, y, derivative, cut, width, height, softness;
-} Knot;
+    real *x, *y, *derivative, *width, *height, *cut, *softplus, *softness;
+} Knots;
 
-INLINE real sigmoid(real x) { return 1 / (1 + exp(-x)); }
+static count knots_size(const Spline *s) { return whole(s->n * s->domains * (s->bins + 1)); }
 
-/* `which` counts the run's splines, one for each component and domain. */
-static void place(const Spline *s, count run, count which, Knot *knots) {
-    count bins = s->bins, own = run * s->stride + which * bins;
-    const real *widths = s->widths.values + own, *heights = s->heights.values + own;
-    real widest = widths[0], highest = heights[0], across = 0, up = 0, x = 0, y = 0;
-    for (count k = 1; k < bins; k++) {
-        if (widths[k] > widest) widest = widths[k];
-        if (heights[k] > highest) highest = heights[k];
-    }
-    for (count k = 0; k < bins; k++) {
-        across += knots[k].width = exp(widths[k] - widest);
-        up += knots[k].height = exp(heights[k] - highest);
-    }
-    for (count k = 0; k < bins; k++) {
-        Knot *knot = knots + k;
-        knot->x = (2 * x - 1) * s->bound, knot->y = (2 * y - 1) * s->bound;
-        x += FLOOR + (1 - FLOOR * bins) * (knot->width /= across);
-        y += FLOOR + (1 - FLOOR * bins) * (knot->height /= up);
-        knot->cut = s->cuts.values ? sigmoid(s->cuts.values[own + k]) : 0;
-        if (!k) continue;
-        real raw = s->derivatives.values[own - which + k - 1], grown = exp(raw);
-        knot->derivative = FLOOR + (raw > 20 ? raw : log(1 + grown));
-        knot->softness = raw > 20 ? 1 : grown / (1 + grown);
-    }
-    knots[bins].x = knots[bins].y = s->bound;
-    knots[0].derivative = knots[bins].derivative = 1;
+static Knots knots_at(const Spline *s, real *m) {
+    count n = knots_size(s);
+    return (Knots){m, m + n, m + 2 * n, m + 3 * n, m + 4 * n, m + 5 * n, m + 6 * n, m + 7 * n};
 }
 
-static void place_backward(const Spline *s, count run, count which, const Knot *knots, Knot *by) {
-    count bins = s->bins, own = run * s->stride + which * bins;
-    real scale = 2 * s->bound * (1 - FLOOR * bins), across = 0, up = 0;
-    for (count k = bins - 2; k >= 0; k--) {
-        by[k].width = by[k + 1].width + scale * by[k + 1].x;
-        by[k].height = by[k + 1].height + scale * by[k + 1].y;
-        across += by[k].width * knots[k].width, up += by[k].height * knots[k].height;
+/* The softmax of each spline's `logits` as `shares`, and the knots that these give. */
+static void place_axis(const Spline *s, const real *logits, real *shares, real *knots) {
+    count bins = s->bins, size = s->n * s->domains * bins;
+    for (count own = 0; own < size; own += bins) {
+        real top = logits[own];
+        for (count k = 1; k < bins; k++) top = logits[own + k] > top ? logits[own + k] : top;
+        for (count k = 0; k < bins; k++) shares[own + k] = logits[own + k] - top;
     }
-    for (count k = 0; k < bins; k++) {
-        const Knot *knot = knots + k;
-        s->widths.gradient[own + k] += knot->width * (by[k].width - across);
-        s->heights.gradient[own + k] += knot->height * (by[k].height - up);
-        if (k) s->derivatives.gradient[own - which + k - 1] += knot->softness * by[k].derivative;
-        if (s->cuts.values) s->cuts.gradient[own + k] += knot->cut * (1 - knot->cut) * by[k].cut;
+    for (count i = 0; i < size; i += LANES) AT(shares + i) = exponential(AT(shares + i));
+    for (count own = 0; own < size; own += bins, knots += bins + 1) {
+        real sum = 0, at = 0, bound = s->bound;
+        for (count k = 0; k < bins; k++) sum += shares[own + k];
+        real inverse = 1 / sum;
+        for (count k = 0; k < bins; k++) {
+            knots[k] = (2 * at - 1) * bound;
+            at += FLOOR + (1 - FLOOR * bins) * (shares[own + k] *= inverse);
+        }
+        knots[bins] = bound;
     }
 }
 
-/* Where z lies: its bin, that bin's size, and the point in it. */
+static void place(const Spline *s, count run, Knots knots) {
+    count bins = s->bins, splines = s->n * s->domains, inner = splines * (bins - 1);
+    place_axis(s, values_of(s->widths, run), knots.width, knots.x);
+    place_axis(s, values_of(s->heights, run), knots.height, knots.y);
+    for (count i = 0; s->cuts.values && i < splines * bins; i += LANES) {
+        vector raw = load(values_of(s->cuts, run) + i, splines * bins - i, 1);
+        AT(knots.cut + i) = 1 / (1 + exponential(-raw));
+    }
+    for (count i = 0; i < inner; i += LANES) {
+        vector raw = load(values_of(s->derivatives, run) + i, inner - i, 1);
+        vector grown = exponential(raw);
+        AT(knots.softplus + i) = pick(raw > 20, raw, logarithm(1 + grown));
+        AT(knots.softness + i) = pick(raw > 20, ZERO + 1, grown / (1 + grown));
+    }
+    for (count which = 0; which < splines; which++) {
+        real *own = knots.derivative + which * (bins + 1);
+        own[0] = own[bins] = 1;
+        for (count k = 1; k < bins; k++) own[k] = FLOOR + knots.softplus[which * (bins - 1) + k - 1];
+    }
+}
+
+static void place_axis_backward(const Spline *s, const real *shares, const real *by_knots,
+                                real *by_logits) {
+    count bins = s->bins, size = s->n * s->domains * bins;
+    real scale = 2 * s->bound * (1 - FLOOR * bins);
+    for (count own = 0; own < size; own += bins, by_knots += bins + 1) {
+        real *by = by_logits + own, later = 0, mean = 0;
+        by[bins - 1] = 0;
+        for (count k = bins - 2; k >= 0; k--) {
+            by[k] = later += scale * by_knots[k + 1];
+            mean += later * shares[own + k];
+        }
+        for (count k = 0; k < bins; k++) by[k] = shares[own + k] * (by[k] - mean);
+    }
+}
+
+/* Where a vector of z lies. `knot` is the left one of each lane's bin, and `bin` its position
+   among the parameters. Lanes outside the bounds are given a harmless place. */
 typedef struct {
-    count bin;
-    real width, height, t, a, b;
-    Point point;
+    count knot[LANES], bin[LANES];
+    mask inside;
+    vector bottom, width, height, t, a, b, cut;
 } Found;
 
-INLINE Found find(const Spline *s, const Knot *knots, real z) {
-    Found f = {0};
-    for (count k = 1; k < s->bins; k++) f.bin += z >= knots[k].x;
-    const Knot *left = knots + f.bin, *right = left + 1;
-    f.width = right->x - left->x, f.height = right->y - left->y, f.t = (z - left->x) / f.width;
-    f.a = left->derivative * (f.width / f.height), f.b = right->derivative * (f.width / f.height);
-    Dual t = {f.t, {1, 0, 0, 0}}, a = {f.a, {0, 1, 0, 0}}, b = {f.b, {0, 0, 1, 0}};
-    Dual cut = {(real)0.025 + (real)0.95 * left->cut, {0, 0, 0, 0.95}};
-    f.point = s->cuts.values ? linear_rational(t, a, b, cut) : rational_quadratic(t, a, b);
-    return f;
+/* `domain` has each row's domain, and `j` is the component. */
+INLINE void find(const Spline *s, Knots knots, const count *domain, count j, vector z, Found *f) {
+    real x[2][LANES], y[2][LANES], derivative[2][LANES], cut[LANES];
+    count bins = s->bins;
+    f->inside = (z >= (real)-s->bound) & (z <= (real)s->bound);
+    z = pick(f->inside, z, ZERO);
+    mask passed = {0};
+    for (count u = domain[0], first = 0; first < LANES; u = domain[first]) {
+        count end = first;
+        while (end < LANES && domain[end] == u) end++;
+        mask own = (lane_numbers() >= (int)first) & (lane_numbers() < (int)end);
+        const real *edges = knots.x + (j * s->domains + u) * (bins + 1);
+        for (count k = 1; k < bins; k++) passed -= own & (z >= edges[k]);
+        first = end;
+    }
+    for (count i = 0; i < LANES; i++) {
+        count which = j * s->domains + domain[i], bin = f->bin[i] = which * bins + passed[i];
+        count knot = f->knot[i] = bin + which;
+        for (int side = 0; side < 2; side++) {
+            x[side][i] = knots.x[knot + side], y[side][i] = knots.y[knot + side];
+            derivative[side][i] = knots.derivative[knot + side];
+        }
+        cut[i] = knots.cut[bin];
+    }
+    f->bottom = AT(y[0]), f->width = AT(x[1]) - AT(x[0]), f->height = AT(y[1]) - AT(y[0]);
+    f->t = (z - AT(x[0])) / f->width, f->cut = (real)0.025 + (real)0.95 * AT(cut);
+    f->a = AT(derivative[0]) * (f->width / f->height);
+    f->b = AT(derivative[1]) * (f->width / f->height);
 }
 
-#define ITEM(view) (view)->data[run * (view)->run + i * (view)->row + j * (view)->column]
-
-/* `log_slope`, like the others, is (runs, rows, n). `sizes` has each domain's number of rows. */
-void spline_forward(count first, count last, const Spline *s, const count *sizes, const View *z,
-                    const View *z_tilde, const View *log_slope) {
-    Knot knots[s->bins + 1];
-    for (count run = first; run < last; run++)
-        for (count j = 0; j < s->n; j++)
-            for (count domain = 0, i = 0; domain < s->domains; domain++) {
-                if (sizes[domain]) place(s, run, j * s->domains + domain, knots);
-                for (count end = i + sizes[domain]; i < end; i++) {
-                    ITEM(z_tilde) = ITEM(z), ITEM(log_slope) = 0;
-                    if (!(fabs(ITEM(z)) <= s->bound)) continue;
-                    Found f = find(s, knots, ITEM(z));
-                    ITEM(z_tilde) = knots[f.bin].y + f.height * f.point.value.is;
-                    ITEM(log_slope) = log(f.point.slope.is * f.height / f.width);
-                }
-            }
+INLINE Point point_of(const Spline *s, const Found *f) {
+    Dual t = variable(f->t, 0, 1), a = variable(f->a, 1, 1), b = variable(f->b, 2, 1);
+    if (!s->cuts.values) return rational_quadratic(t, a, b);
+    return linear_rational(t, a, b, variable(f->cut, 3, 0.95));
 }
 
-/* Adds to the parameters' gradients, and writes z's. */
-void spline_backward(count first, count last, const Spline *s, const count *sizes, const View *z,
-                     const View *by_z_tilde, const View *by_log_slope, const View *by_z) {
-    Knot knots[s->bins + 1], by[s->bins + 1];
-    for (count run = first; run < last; run++)
-        for (count j = 0; j < s->n; j++)
-            for (count domain = 0, i = 0; domain < s->domains; domain++) {
-                if (!sizes[domain]) continue;
-                place(s, run, j * s->domains + domain, knots);
-                memset(by, 0, sizeof by);
-                for (count end = i + sizes[domain]; i < end; i++) {
-                    real outer = ITEM(by_z) = ITEM(by_z_tilde), logged = ITEM(by_log_slope);
-                    if (!(fabs(ITEM(z)) <= s->bound)) continue;
-                    Found f = find(s, knots, ITEM(z));
-                    four inner = outer * f.height * f.point.value.by +
-                                 logged / f.point.slope.is * f.point.slope.by;
-                    /* By the log of height / width, which a and b are divided by. */
-                    real steepness = logged - inner[1] * f.a - inner[2] * f.b;
-                    real width = -(steepness + inner[0] * f.t) / f.width;
-                    real height = steepness / f.height + outer * f.point.value.is;
-                    Knot *left = by + f.bin, *right = left + 1;
-                    ITEM(by_z) = inner[0] / f.width;
-                    left->x -= width + ITEM(by_z), right->x += width;
-                    left->y += outer - height, right->y += height;
-                    left->derivative += inner[1] * f.width / f.height;
-                    right->derivative += inner[2] * f.width / f.height;
-                    left->cut += inner[3];
-                }
-                place_backward(s, run, j * s->domains + domain, knots, by);
+/* Zeroed room for two `Knots`, and after it each row's domain. The padding has the last domain. */
+static real *prepare(const Spline *s, count **domain) {
+    count size = 16 * knots_size(s), rows = whole(s->rows) + 1, i = 0;
+    real *memory = allocate(size + rows * sizeof(count) / sizeof(real));
+    if (!memory) return NULL;
+    memset(memory, 0, size * sizeof(real));
+    *domain = (count *)(memory + size);
+    for (count u = 0; u < s->domains; u++)
+        for (count end = i + s->sizes[u]; i < end; i++) (*domain)[i] = u;
+    while (i < rows) (*domain)[i++] = s->domains - 1;
+    return memory;
+}
+
+#define ITEM(view) ((view).data + run * (view).run + i * (view).row + j * (view).column)
+#define LOAD(view) load(ITEM(view), s->rows - i, (view).row)
+
+/* z and z̃ are (runs, rows, n), and `log_det` (runs, rows, 1). Outputs have their rows last. */
+typedef struct {
+    View z, z_tilde, log_det;
+} Forward;
+
+int spline_forward(int first, int last, const Spline *s, const Forward *call) {
+    count *domain;
+    real *memory = prepare(s, &domain);
+    if (!memory) return 1;
+    Knots knots = knots_at(s, memory);
+    for (count run = first; run < last; run++) {
+        place(s, run, knots);
+        for (count i = 0; i < s->rows; i += LANES) {
+            vector log_det = ZERO;
+            for (count j = 0; j < s->n; j++) {
+                vector z = LOAD(call->z);
+                Found f;
+                find(s, knots, domain + i, j, z, &f);
+                Point point = point_of(s, &f);
+                vector z_tilde = pick(f.inside, f.bottom + f.height * point.value.is, z);
+                store(ITEM(call->z_tilde), s->rows - i, z_tilde);
+                log_det += pick(f.inside, logarithm(point.slope.is * f.height / f.width), ZERO);
             }
+            store(call->log_det.data + run * call->log_det.run + i, s->rows - i, log_det);
+        }
+    }
+    free(memory);
+    return 0;
+}
+
+/* `by_log_det` is repeated for each component, and `by_z` has its rows last. */
+typedef struct {
+    View z, by_z_tilde, by_log_det, by_z;
+    real *by_widths, *by_heights, *by_derivatives, *by_cuts;
+} Backward;
+
+static void place_backward(const Spline *s, count run, Knots knots, Knots by, const Backward *call) {
+    count bins = s->bins, splines = s->n * s->domains, size = splines * bins;
+    place_axis_backward(s, knots.width, by.x, call->by_widths + run * size);
+    place_axis_backward(s, knots.height, by.y, call->by_heights + run * size);
+    real *by_derivatives = call->by_derivatives + run * (size - splines);
+    for (count which = 0, i = 0; which < splines; which++)
+        for (count k = 1; k < bins; k++, i++)
+            by_derivatives[i] = knots.softness[i] * by.derivative[which * (bins + 1) + k];
+    for (count i = 0; s->cuts.values && i < size; i++)
+        call->by_cuts[run * size + i] = knots.cut[i] * (1 - knots.cut[i]) * by.cut[i];
+}
+
+int spline_backward(int first, int last, const Spline *s, const Backward *call) {
+    count *domain;
+    real *memory = prepare(s, &domain);
+    if (!memory) return 1;
+    Knots knots = knots_at(s, memory), by = knots_at(s, memory + 8 * knots_size(s));
+    for (count run = first; run < last; run++) {
+        place(s, run, knots);
+        memset(by.x, 0, 6 * knots_size(s) * sizeof(real));
+        for (count i = 0; i < s->rows; i += LANES)
+            for (count j = 0; j < s->n; j++) {
+                Found f;
+                find(s, knots, domain + i, j, LOAD(call->z), &f);
+                Point point = point_of(s, &f);
+                vector given = LOAD(call->by_z_tilde), outer = pick(f.inside, given, ZERO);
+                vector logged = pick(f.inside, LOAD(call->by_log_det), ZERO), inner[4];
+                UNROLLED for (int k = 0; k < 4; k++)
+                    inner[k] = outer * f.height * point.value.by[k] +
+                               logged / point.slope.is * point.slope.by[k];
+                /* By the log of height / width, which a and b are divided by. */
+                vector steepness = logged - inner[1] * f.a - inner[2] * f.b;
+                vector width = -(steepness + inner[0] * f.t) / f.width, by_z = inner[0] / f.width;
+                vector height = steepness / f.height + outer * point.value.is;
+                vector left = -(width + by_z), bottom = outer - height, ratio = f.width / f.height;
+                vector by_a = inner[1] * ratio, by_b = inner[2] * ratio;
+                store(ITEM(call->by_z), s->rows - i, pick(f.inside, by_z, given));
+                for (count lane = 0; lane < least(LANES, s->rows - i); lane++) {
+                    count k = f.knot[lane];
+                    by.x[k] += left[lane], by.x[k + 1] += width[lane];
+                    by.y[k] += bottom[lane], by.y[k + 1] += height[lane];
+                    by.derivative[k] += by_a[lane], by.derivative[k + 1] += by_b[lane];
+                    by.cut[f.bin[lane]] += inner[3][lane];
+                }
+            }
+        place_backward(s, run, knots, by, call);
+    }
+    free(memory);
+    return 0;
 }

@@ -1,74 +1,66 @@
 """Runs a spline through spline.c."""
 
 import ctypes
-from typing import Any
+from array import array
+from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from study.nn.domains import Domains
-from study.nn.flows.splines import LinearRational, RationalQuadratic, Spline
-from study.nn.kernels.library import (
-    Parameter,
-    count,
-    double,
-    kernels_for,
-    over_runs,
-    parameter,
-    view,
-)
+from study.nn.kernels.fused import Fused, Gradients, empty_rows_last, is_dense_per_run
+from study.nn.kernels.library import kernels_for, over_runs, pack, view
+
+Transform = Callable[..., tuple[Tensor, Tensor]]
 
 
-class _Spline(ctypes.Structure):
-    _fields_ = (
-        *((name, count) for name in ("n", "domains", "bins", "stride")),
-        ("bound", double),
-        *((name, Parameter) for name in ("widths", "heights", "derivatives", "cuts")),
-    )
+def fused_spline(
+    z: Tensor, parameters: Sequence[Tensor], sizes: Sequence[int], bound: float, plain: Transform
+) -> tuple[Tensor, ...] | None:
+    """`plain(z, *parameters)`, or None for what is left to PyTorch.
+
+    `parameters` are the widths, heights, derivatives and any cuts, and `sizes` the domains' rows.
+    """
+    functions = kernels_for(z, *parameters)
+    runs, n, domains, bins = parameters[0].shape
+    shapes = [(runs, n, domains, bins - (i == 2)) for i in range(len(parameters))]
+    if functions is None or (z.shape, len(sizes)) != ((runs, sum(sizes), n), domains):
+        return None
+    if [p.shape for p in parameters] != shapes or not all(map(is_dense_per_run, parameters)):
+        return None
+    return _Call(functions, parameters, sizes, bound, plain)(z, *parameters)
 
 
-def fuse_spline(spline: Spline) -> None:
-    is_known = type(spline) in (LinearRational, RationalQuadratic)
-    if is_known and (library := kernels_for(spline.widths)):
-        spline.kernel = _Kernel(spline, library)
+class _Call(Fused):
+    def __init__(
+        self,
+        functions: ctypes.CDLL,
+        parameters: Sequence[Tensor],
+        sizes: Sequence[int],
+        bound: float,
+        plain: Transform,
+    ) -> None:
+        self._functions, self._plain, self._sizes = functions, plain, array("q", sizes)
+        fields = [*parameters[0].shape[1:], sum(sizes), self._sizes.buffer_info()[0]]
+        for parameter in parameters:
+            fields += (parameter.data_ptr(), parameter.stride(0))
+        self._struct = pack(fields + [0, 0] * (4 - len(parameters)), bound)
 
+    def forward(self, inputs: Sequence[Tensor], keep: bool) -> tuple[Tensor, Tensor]:
+        z = inputs[0]
+        z_tilde, log_det = empty_rows_last(z, z.shape[2]), z.new_empty(z.shape[:2])
+        call = pack((*view(z), *view(z_tilde), log_det.data_ptr(), *log_det.stride(), 0))
+        over_runs(self._functions.spline_forward, z.shape[0], self._struct, call)
+        return z_tilde, log_det
 
-class _Kernel:
-    def __init__(self, spline: Spline, library: ctypes.CDLL) -> None:
-        self.anchor, self.library = spline.widths, library
-        layout = (*self.anchor.shape[1:], self.anchor.stride(0), spline.bound)
-        self._spline = ctypes.byref(_Spline(*layout, *map(parameter, spline.parameters())))
+    def backward(
+        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+    ) -> Gradients:
+        (z, *parameters), (by_z_tilde, by_log_det) = inputs, by_outputs
+        by_z = empty_rows_last(z, z.shape[2])
+        by_parameters = [z.new_empty(parameter.shape) for parameter in parameters]
+        fields = [*view(z), *view(by_z_tilde), by_log_det.data_ptr(), *by_log_det.stride(), 0]
+        fields += (*view(by_z), *(gradient.data_ptr() for gradient in by_parameters), 0)
+        over_runs(self._functions.spline_backward, z.shape[0], self._struct, pack(fields))
+        return by_z, *by_parameters
 
-    def __call__(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor] | None:
-        runs, n, known, _ = self.anchor.shape
-        expected = ((runs, sum(domains.sizes), n), known, self.anchor.dtype, self.anchor.device)
-        if (z.shape, len(domains.sizes), z.dtype, z.device) != expected:
-            return None
-        z_tilde, log_slope = _Differentiable.apply(z, self.anchor, self, domains.sizes)
-        return z_tilde, log_slope.sum(2)
-
-    def call(self, function: Any, sizes: list[int], *tensors: Tensor) -> None:
-        given = [(count * len(sizes))(*sizes), *(ctypes.byref(view(each)) for each in tensors)]
-        over_runs(lambda *runs: function(*runs, self._spline, *given), len(self.anchor))
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, z: Tensor, anchor: Tensor, kernel: _Kernel, sizes: list[int]
-    ) -> tuple[Tensor, Tensor]:
-        z_tilde, log_slope = torch.empty_like(z), torch.empty_like(z)
-        kernel.call(kernel.library.spline_forward, sizes, z, z_tilde, log_slope)
-        ctx.save_for_backward(z)
-        ctx.kernel, ctx.sizes = kernel, sizes
-        return z_tilde, log_slope
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
-        (z,), kernel = ctx.saved_tensors, ctx.kernel
-        kernel.call(
-            kernel.library.spline_backward, ctx.sizes, z, *gradients, dz := torch.empty_like(z)
-        )
-        return dz, None, None, None
+    def reference(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self._plain(*inputs)

@@ -1,0 +1,128 @@
+"""The rows of one training step, as a method receives them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from study.core.data import DataShape
+from study.nn.domains import Domains
+
+
+@dataclass(frozen=True)
+class View:
+    """The rows of some of a batch's domains.
+
+    Attributes:
+        x: (runs, rows, features).
+        domains: What a layer needs beside `x`.
+        y: The rows' labels. None for the target, and where the data has none.
+        ids: (runs, rows), as in `Batch.ids`.
+        span: Where the rows lie in the batch.
+    """
+
+    x: Tensor
+    domains: Domains
+    y: Tensor | None
+    ids: Tensor
+    span: slice
+
+    def of(self, values: Tensor) -> Tensor:
+        """These rows' part of what was computed for the whole batch, (runs, rows, ...)."""
+        return values[:, self.span]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What the engine knows of a batch beyond its rows. `Batch` explains each part."""
+
+    shape: DataShape
+    ids: Tensor
+    counter: Tensor
+    steps: int
+    augment: Callable[["Batch", float], Tensor]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One training step's rows: the sources', then the target's if the method uses it.
+
+    Attributes:
+        x: (runs, rows, features).
+        y: The labels of the first `labelled` rows, or None where the data has none.
+        step: The number of steps before this one, as a Python number. A loss that reads it, or
+            calls `ramp`, is slower on a GPU than one that uses `counter`, `progress` or `warm_up`.
+    """
+
+    x: Tensor
+    domains: Domains
+    y: Tensor | None
+    labelled: int
+    step: int
+    draw: Draw | None = None
+
+    @property
+    def ids(self) -> Tensor:
+        """(runs, rows): each row's position among the `sum(stack.shape.train)` training rows."""
+        return self._draw.ids
+
+    @cached_property
+    def sources(self) -> View:
+        """The rows of all sources."""
+        return self._view(0, self._draw.shape.sources)
+
+    def source(self, index: int) -> View:
+        """The rows of one source, counted from 0."""
+        count = self._draw.shape.sources
+        if not 0 <= index < count:
+            raise IndexError(f"There are {count} sources, counted from 0, and none is {index}.")
+        return self._view(index, index + 1)
+
+    @cached_property
+    def target(self) -> View:
+        """The target's rows, without labels."""
+        shape = self._draw.shape
+        if not shape.has_target:
+            raise ValueError("The data has no target.")
+        if not self.domains.sizes[-1]:
+            raise ValueError("The batch has no target rows. Set uses_target = True on the method.")
+        return self._view(shape.sources, shape.domains)
+
+    def augmented(self, noise: float = 0.1) -> Tensor:
+        """Another random view of the same rows, shaped like `x`. Each call draws a new one.
+
+        Images that are augmented for fine-tuning get a new crop. Any other x gets Gaussian noise,
+        of `noise` times each feature's standard deviation in the batch.
+        """
+        return self._draw.augment(self, noise)
+
+    @property
+    def counter(self) -> Tensor:
+        """The number of steps before this one, as an integer tensor with no dimensions."""
+        return self.draw.counter if self.draw else torch.tensor(self.step, device=self.x.device)
+
+    @property
+    def progress(self) -> Tensor:
+        """The share of the steps that is done: 0 at the first, and nearly 1 at the last."""
+        return self.counter.to(self.x.dtype) / self._draw.steps
+
+    def warm_up(self, steps: float) -> Tensor:
+        """A factor that rises from 0 to 1 over the first `steps` steps."""
+        return ((self.counter + 1).to(self.x.dtype) / (steps + 1)).clamp(max=1)
+
+    def ramp(self, steps: float) -> float:
+        """`warm_up` as a Python number."""
+        return min(1.0, (self.step + 1) / (steps + 1))
+
+    @property
+    def _draw(self) -> Draw:
+        if self.draw is None:
+            raise ValueError("This batch was made by hand. Use dataclasses.replace(batch, ...).")
+        return self.draw
+
+    def _view(self, first: int, stop: int) -> View:
+        span = self.domains.span(first, stop)
+        y = None if self.y is None or first >= self._draw.shape.sources else self.y[:, span]
+        return View(self.x[:, span], self.domains.only(first, stop), y, self.ids[:, span], span)

@@ -1,0 +1,82 @@
+"""Gives each of a method's parameter groups its optimiser."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from study.core.errors import suggest
+from study.core.settings import TrainingSettings
+from study.methods.base import Method
+from study.methods.phases import MAIN, Group, Phase
+from study.training.finetuning import FineTuned
+from study.training.optimizer import Optimizer
+
+_SCHEDULES = get_args(TrainingSettings.model_fields["schedule"].annotation)
+
+
+def make_optimizers(model: Method) -> dict[str, Optimizer]:
+    """By group. A group with no parameter to train has none."""
+    groups = {MAIN: Group(())} | model.parameter_groups()
+    names = {id(parameter): name for name, parameter in model.named_parameters()}
+    group_of: dict[int, str] = {}
+    for name, group in groups.items():
+        for part in [group.parts] if isinstance(group.parts, nn.Module | Tensor) else group.parts:
+            for parameter in part.parameters() if isinstance(part, nn.Module) else [part]:
+                if id(parameter) not in names:
+                    raise ValueError(f"The group {name} holds what is no parameter of the method.")
+                if (other := group_of.setdefault(id(parameter), name)) != name:
+                    raise ValueError(
+                        f"{names[id(parameter)]} is in the groups {other} and {name}. Put it in "
+                        "one; several phases may update the same group."
+                    )
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    members = {name: [p for p in trained if group_of.get(id(p), MAIN) == name] for name in groups}
+    return {
+        name: _optimizer(model, groups[name], members[name]) for name in groups if members[name]
+    }
+
+
+def checked_phases(model: Method, optimizers: Mapping[str, Optimizer]) -> dict[str, Phase]:
+    """The method's phases, each with only the groups that have an optimiser."""
+    known, phases = [MAIN, *model.parameter_groups()], {}
+    for name, phase in model.update_phases().items():
+        groups = [phase.groups] if isinstance(phase.groups, str) else phase.groups
+        if unknown := [group for group in groups if group not in known]:
+            hint = suggest(unknown[0], known)
+            raise ValueError(f"The phase {name} updates {unknown[0]}, which is no group. {hint}")
+        if phase.repeats < 1:
+            raise ValueError(f"The phase {name} has {phase.repeats} repeats. Give 1 or more.")
+        trained = [group for group in dict.fromkeys(groups) if group in optimizers]
+        phases[name] = Phase(phase.loss, trained, phase.repeats)
+    if idle := optimizers.keys() - {group for phase in phases.values() for group in phase.groups}:
+        raise ValueError(
+            f"No phase updates the group {min(idle)}. Name it in one, or freeze its parameters "
+            "with requires_grad_(False)."
+        )
+    return phases
+
+
+def _optimizer(model: Method, group: Group, parameters: list[nn.Parameter]) -> Optimizer:
+    stack = model.stack
+
+    def per_run(name: str) -> Tensor:
+        if (value := getattr(group, name)) is None:
+            return stack.per_run(name)
+        return torch.as_tensor(value, dtype=stack.dtype, device=stack.device).expand(stack.size)
+
+    own = {name: value for name in ("optimizer", "schedule") if (value := getattr(group, name))}
+    settings = model.settings.model_copy(update=own)
+    if settings.optimizer not in ("adamw", "sgd") or settings.schedule not in _SCHEDULES:
+        raise ValueError(
+            f"A group has {own}. The optimizer is adamw, which is Adam with weight_decay=0, or "
+            f"sgd. The schedule is one of {', '.join(_SCHEDULES)}."
+        )
+    slow, factor = [], 1.0
+    if isinstance(model.front, FineTuned):
+        backbone = set(map(id, model.front.parameters()))
+        slow = [i for i, parameter in enumerate(parameters) if id(parameter) in backbone]
+        factor = model.front.images.backbone_lr
+    rates = per_run("lr"), per_run("weight_decay")
+    return Optimizer(parameters, settings, *rates, group.betas, set(slow), factor)

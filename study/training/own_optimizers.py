@@ -1,0 +1,62 @@
+"""Optimisers from torch.optim that a method holds and steps itself, inside its loss."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+
+class OwnOptimizers:
+    """Those that are attributes of the model. The engine leaves their parameters to them."""
+
+    def __init__(self, model: nn.Module, runs: int) -> None:
+        self._runs = runs
+        held = (value for module in model.modules() for value in vars(module).values())
+        optimizers = dict.fromkeys(value for value in held if isinstance(value, Optimizer))
+        self._pairs = [(own, parameter) for own in optimizers for parameter in _stepped_by(own)]
+        self.parameters = [parameter for _, parameter in self._pairs]
+
+    def state(self, run: int) -> dict[str, Tensor]:
+        return {
+            f"{i} {name}": (value[run : run + 1] if self._is_stacked(value) else value).clone()
+            for i, (optimizer, parameter) in enumerate(self._pairs)
+            for name, value in optimizer.state.get(parameter, {}).items()
+            if isinstance(value, Tensor)
+        }
+
+    def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        for key, value in states[0].items():
+            position, _, name = key.partition(" ")
+            optimizer, parameter = self._pairs[int(position)]
+            if self._is_stacked(value):
+                value = torch.cat([state[key] for state in states])
+            is_count = name == "step" and not optimizer.defaults.get("fused")
+            optimizer.state[parameter][name] = value if is_count else value.to(parameter.device)
+
+    def _is_stacked(self, value: Tensor) -> bool:
+        return self._runs > 1 and value.ndim > 0
+
+
+@contextmanager
+def stepped_by_engine_alone(parameters: Collection[nn.Parameter]) -> Iterator[None]:
+    """Raises if any other optimiser steps one of `parameters`, which would then move twice."""
+    taken = set(map(id, parameters))
+
+    def refuse(optimizer: Optimizer, *arguments: Any) -> None:
+        if not taken.isdisjoint(map(id, _stepped_by(optimizer))):
+            raise ValueError(
+                f"The method's own {type(optimizer).__name__} steps parameters that the engine "
+                "steps too. Declare them in parameter_groups and update_phases, or make the "
+                "optimiser in __init__ as an attribute of the method."
+            )
+
+    with register_optimizer_step_pre_hook(refuse):
+        yield
+
+
+def _stepped_by(optimizer: Optimizer) -> list[nn.Parameter]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -1,0 +1,137 @@
+"""Watches steps as they run, to tell whether a recording of one could stand for all that follow."""
+
+import random
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from study.methods.base import Batch, Method, Stack
+from study.nn.streams import Streams
+from study.training.step import Step
+
+_HOST_READS = ("tolist", "numpy", "__array__")
+_INDEXING = (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.index_put_)
+
+
+class Watch(TorchDispatchMode):
+    """What one step did.
+
+    Attributes:
+        operations: Each one's name, with its tensors' shapes and its Python arguments.
+        obstacles: Why a recording of the step would not be right, each as a phrase.
+    """
+
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self._step = step
+        self.operations: list[tuple[Any, ...]] = []
+        self.obstacles: list[str] = []
+
+    def take(self, done: int) -> None:
+        """Takes the step."""
+        step, obstacles = self._step, self.obstacles
+
+        class WatchedBatch(Batch):
+            def __getattribute__(self, name: str) -> Any:
+                if name == "step":
+                    obstacles.append(
+                        "it reads batch.step or batch.ramp; use counter, progress or warm_up"
+                    )
+                return super().__getattribute__(name)
+
+        before = dict(_python_state(step.model))
+        step.sampler.batch_class = WatchedBatch
+        try:
+            with _HostReads(obstacles), self:
+                step(done)
+        finally:
+            step.sampler.batch_class = Batch
+        after = dict(_python_state(step.model))
+        for name in sorted(before.keys() | after.keys()):
+            if _differ(before.get(name), after.get(name)):
+                obstacles.append(f"it changes {name} in Python; change a buffer in place instead")
+
+    def __torch_dispatch__(
+        self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = operation(*args, **kwargs or {})
+        if operation.namespace == "prim":
+            return result
+        given = tree_leaves((args, kwargs))
+        described = (value.shape if isinstance(value, Tensor) else repr(value) for value in given)
+        self.operations.append((str(operation), *described))
+        tensors = [value for value in given + tree_leaves(result) if isinstance(value, Tensor)]
+        if _depends_on_values(operation, args):
+            self.obstacles.append(f"it waits for a tensor's values in {operation}")
+        elif self._step.model.stack.device.type != "cpu" and any(t.is_cpu for t in tensors):
+            self.obstacles.append(f"it has a tensor on the CPU in {operation}")
+        elif operation.overloadpacket == torch.ops.aten.lift_fresh and result.ndim:
+            self.obstacles.append("it makes a tensor from Python values; make that in __init__")
+        return result
+
+
+class _HostReads(TorchFunctionMode):
+    """On the CPU, these reach no operation that the dispatcher would show."""
+
+    def __init__(self, obstacles: list[str]) -> None:
+        super().__init__()
+        self._obstacles = obstacles
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if (name := getattr(function, "__name__", "")) in _HOST_READS:
+            self._obstacles.append(f"it waits for a tensor's values in {name}")
+        return function(*args, **kwargs or {})
+
+
+def _depends_on_values(operation: Any, args: Any) -> bool:
+    """Whether the host must see values: to return them, or to know the result's shape."""
+    if operation.overloadpacket in _INDEXING:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return bool(
+        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
+    )
+
+
+def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
+    """What a step could change without a tensor operation, by name."""
+    yield "the state of random", random.getstate()
+    yield "the state of numpy.random", str(np.random.get_state(legacy=False)["state"]["pos"])
+    yield from _leaves("self", model, {id(model.front), id(model.settings)})
+
+
+def _leaves(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Tensor | str | int | float | np.generic | None):
+        yield name, value
+    elif isinstance(value, np.ndarray):
+        yield name, value.tobytes()
+    elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        yield name, repr(value.__reduce__()[2] or value.bit_generator.state)  # type: ignore[union-attr]
+    elif id(value) not in seen and not isinstance(value, Stack | Streams | type):
+        seen.add(id(value))
+        for key, part in _parts(value).items():
+            is_registry = isinstance(value, nn.Module) and key in ("_modules", "_buffers")
+            yield from _leaves(name if is_registry else f"{name}.{key}", part, seen)
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, list | tuple | set | deque):
+        return dict(enumerate(value))
+    is_code = callable(value) and not isinstance(value, nn.Module)
+    return {} if is_code or type(value) is type(torch) else getattr(value, "__dict__", {})
+
+
+def _differ(before: Any, after: Any) -> bool:
+    if before is after:
+        return False
+    return isinstance(before, Tensor) or isinstance(after, Tensor) or bool(before != after)
