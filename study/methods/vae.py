@@ -11,9 +11,7 @@ from study.core.settings import Weight
 from study.methods import networks
 from study.methods.base import Batch, Method, Stack
 from study.nn.domains import Domains
-from study.nn.losses import reconstruction
-
-_MOST_LOG_VARIANCE = 10.0
+from study.nn.losses import half_square, posterior_draw
 
 
 class VaeSettings(networks.NetworkSettings):
@@ -61,12 +59,11 @@ class Vae(Method):
 
     def sample(self, x: Tensor, domains: Domains) -> Sample:
         mean, log_var = self.posterior(x, domains)
-        log_var = log_var.clamp(max=_MOST_LOG_VARIANCE)
-        z = mean + (0.5 * log_var).exp() * self.stack.noise.normal(*mean.mT.shape[1:]).mT
+        z, log_q = posterior_draw(mean, log_var, self.stack.noise.normal(*mean.mT.shape[1:]).mT)
         standard, log_det = self.standardise(z, domains)
         # E log q(z | x) − log N(standard; 0, I) − log |det|
-        kl = 0.5 * (standard.square() - log_var - 1).sum(2) - log_det
-        return Sample(standard, reconstruction(x, self.decoder(z, domains)), kl)
+        kl = log_q + half_square(standard) - log_det
+        return Sample(standard, half_square(self.decoder(z, domains), x), kl)
 
     def vae_terms(self, sample: Sample) -> dict[str, Tensor]:
         terms = {"reconstruction": sample.reconstruction.mean(1), "kl": sample.kl.mean(1)}

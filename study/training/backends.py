@@ -9,10 +9,11 @@ import torch
 
 from study.nn.kernels.library import Kernels, load_kernels, using_kernels
 from study.training.step import Step
+from study.training.tape import Tape
+from study.training.watch import Watch
 
 BackendName = Literal["eager", "kernels", "graph"]
-_WATCHED_STEPS = 2
-STEPS_BEFORE_REPLAY = 1 + _WATCHED_STEPS
+STEPS_BEFORE_RECORDING = 3
 
 
 class Eager:
@@ -35,51 +36,28 @@ class Eager:
         step(done)
 
 
-class CpuKernels(Eager):
-    """The same, with the C kernels for the layers that have one."""
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._kernels = load_kernels(dtype)
-        self.notices += filter(None, [self._kernels.warning])
-
-
-class Graph(Eager):
-    """Records the step once and replays it, as a CUDA graph.
+class Replayed(Eager):
+    """Records the step once on a tape, and replays it.
 
     The first step makes what is made only once. The next two are watched, and a step that depends
-    on anything but tensors stays eager. On the CPU the recording is a trace, which gains no speed
-    and serves to check a method where there is no GPU.
-
-    Attributes:
-        obstacle: Why the step stays eager, once that is known.
+    on anything but tensors is never recorded. On its own this stands in for a CUDA graph where
+    there is no GPU.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.obstacle: str | None = None
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.replay: Callable[[], object] | None = None
+        self._is_refused = False
         self._taken = 0
         self._operations: list[object] = []
-        self._replay: Callable[[], object] | None = None
-
-    @property
-    def replays(self) -> bool:
-        return self._replay is not None
 
     def take(self, step: Step, done: int) -> None:
-        if self._replay:
-            self._replay()
-        elif self.obstacle:
+        if self.replay:
+            self.replay()
+        elif self._is_refused:
             step(done)
-        elif self._stream is None:
-            self._prepare(step, done)
         else:
-            # The steps before a capture have to run on its stream, which is not the default one.
-            self._stream.wait_stream(default := torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                self._prepare(step, done)
-            default.wait_stream(self._stream)
+            self._prepare(step, done)
 
     def _prepare(self, step: Step, done: int) -> None:
         """Takes one step, on the way to the recording."""
@@ -87,30 +65,68 @@ class Graph(Eager):
         if self._taken == 1:
             step(done)
             if step.model.stack.generator == 1:
-                self._stay_eager(step, "its runs were begun with the older random generator")
+                self._refuse(step, "its runs were begun with the older random generator")
             elif step.own_optimizers.parameters:
-                self._stay_eager(step, "it steps an optimiser itself; use update_phases")
-        elif self._taken <= STEPS_BEFORE_REPLAY:
-            self._watch(step, done)
-        elif self._stream is None:
-            from torch.fx.experimental.proxy_tensor import make_fx
-
-            self._replay = make_fx(lambda: step(done))()
+                self._refuse(step, "it steps an optimiser itself; use update_phases")
+        elif self._taken <= STEPS_BEFORE_RECORDING:
+            watch = Watch(step)
+            watch.take(done)
+            if watch.obstacles:
+                self._refuse(step, watch.obstacles[0])
+            elif self._operations and self._operations != watch.operations:
+                self._refuse(step, "its operations differ from one step to the next")
+            self._operations = list(watch.operations)
         else:
-            self._capture(step, done)
+            self._record(step, done)
 
-    def _watch(self, step: Step, done: int) -> None:
-        from study.training.watch import Watch
+    def _record(self, step: Step, done: int) -> None:
+        self.replay = Tape(lambda: step(done))
 
-        watch = Watch(step)
-        watch.take(done)
-        if watch.obstacles:
-            self._stay_eager(step, watch.obstacles[0])
-        elif self._operations and self._operations != watch.operations:
-            self._stay_eager(step, "its operations differ from one step to the next")
-        self._operations = list(watch.operations)
+    def _refuse(self, step: Step, reason: str) -> None:
+        self._is_refused = True
+        method = type(step.model).__name__
+        self.notices.append(f"{method} trains without a CUDA graph, and so more slowly: {reason}.")
 
-    def _capture(self, step: Step, done: int) -> None:
+
+class CpuKernels(Replayed):
+    """The C kernels, for the layers that have one. A built-in method's step is also replayed.
+
+    A user's loss is called at every step, so that it can be printed from and debugged.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._kernels = load_kernels(dtype)
+        self.notices += filter(None, [self._kernels.warning])
+
+    def _prepare(self, step: Step, done: int) -> None:
+        is_built_in = type(step.model).__module__.startswith("study.")
+        # A tape would keep all of a backbone's activations and gradients, and gain nothing.
+        if is_built_in and step.model.front is None:
+            super()._prepare(step, done)
+        else:
+            self._is_refused = True
+            step(done)
+
+    def _refuse(self, step: Step, reason: str) -> None:
+        self._is_refused = True
+
+
+class CudaGraph(Replayed):
+    """The recording is a CUDA graph, which launches all of a step's kernels at once."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._stream = torch.cuda.Stream(device)
+
+    def _prepare(self, step: Step, done: int) -> None:
+        # The steps before a capture have to run on its stream, which is not the default one.
+        self._stream.wait_stream(default := torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            super()._prepare(step, done)
+        default.wait_stream(self._stream)
+
+    def _record(self, step: Step, done: int) -> None:
         """A capture runs nothing, so the step is taken after it."""
         graph = torch.cuda.CUDAGraph()
         try:
@@ -120,24 +136,19 @@ class Graph(Eager):
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            self._stay_eager(step, f"CUDA refuses it: {str(error).strip().splitlines()[0]}")
+            self._refuse(step, f"CUDA refuses it: {str(error).strip().splitlines()[0]}")
             step(done)
         else:
-            self._replay = graph.replay
+            self.replay = graph.replay
             graph.replay()
-
-    def _stay_eager(self, step: Step, reason: str) -> None:
-        self.obstacle = reason
-        method = type(step.model).__name__
-        self.notices.append(f"{method} trains without a CUDA graph, and so more slowly: {reason}.")
 
 
 def make_backend(name: BackendName | None, device: torch.device, dtype: torch.dtype) -> Eager:
     """Without a name, the fastest for the device that is not switched off in the environment."""
+    on_cuda = device.type == "cuda"
     if name is None:
-        switch = "STUDY_GRAPHS" if device.type == "cuda" else "STUDY_KERNELS"
-        fastest: BackendName = "graph" if device.type == "cuda" else "kernels"
-        name = "eager" if os.environ.get(switch) == "off" else fastest
+        is_off = os.environ.get("STUDY_GRAPHS" if on_cuda else "STUDY_KERNELS") == "off"
+        name = "eager" if is_off else "graph" if on_cuda else "kernels"
     if name == "graph":
-        return Graph(device)
+        return CudaGraph(device) if on_cuda else Replayed()
     return CpuKernels(dtype) if name == "kernels" else Eager()

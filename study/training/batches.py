@@ -1,5 +1,6 @@
 """A stack's rows on its device: random batches for training, and chunks for evaluation."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from study.methods.base import CPU, Method, Stack
 from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains
+from study.nn.kernels.library import kernels_for, over_runs, pack
 from study.training.finetuning import FineTuned
 from study.training.first_generator import FirstGeneratorRows
 
@@ -35,7 +37,6 @@ class StackedRows:
         self._x = self._tensor([split.x for split in distinct])
         labels = [split.y for split in distinct if split.y is not None]
         self._y = self._tensor(labels) if labels else None
-        self._starts = self._which[:, None]
 
     def chunks(self, domains: int) -> Iterator[tuple[Tensor, Domains]]:
         """All rows of the first `domains` domains, in order."""
@@ -52,13 +53,20 @@ class StackedRows:
         return self._take(self._x, ids), y
 
     def _take(self, table: Tensor, ids: Tensor) -> Tensor:
-        flat = torch.add(ids, self._starts, alpha=table.shape[1]).view(-1)
+        if functions := kernels_for(self._x):
+            taken = table.new_empty(*ids.shape, *table.shape[2:])
+            row_bytes = math.prod(table.shape[2:]) * table.itemsize
+            tables = pack((table.data_ptr(), table.shape[1], row_bytes, self._which.data_ptr()))
+            take = pack((ids.data_ptr(), ids.stride(0), ids.shape[1], taken.data_ptr()))
+            over_runs(functions.take_rows, len(ids), tables, take)
+            return taken
+        flat = torch.add(ids, self._which[:, None], alpha=table.shape[1]).view(-1)
         return table.flatten(0, 1).index_select(0, flat).view(*ids.shape, *table.shape[2:])
 
     def _tensor(self, arrays: list[Array]) -> Tensor:
         values = torch.from_numpy(np.stack(arrays))
         dtype = self._stack.dtype if values.is_floating_point() else torch.int64
-        return values.to(self._stack.device, dtype)
+        return values.to(self._stack.device, dtype).contiguous()
 
 
 class Sampler:

@@ -1,19 +1,15 @@
 """Gives each of a method's parameter groups its optimiser."""
 
 from collections.abc import Mapping
-from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
 from study.core.errors import suggest
-from study.core.settings import TrainingSettings
 from study.methods.base import Method
 from study.methods.phases import MAIN, Group, Phase
 from study.training.finetuning import FineTuned
-from study.training.optimizer import Optimizer
-
-_SCHEDULES = get_args(TrainingSettings.model_fields["schedule"].annotation)
+from study.training.optimizer import SCHEDULES, Optimizer
 
 
 def make_optimizers(model: Method) -> dict[str, Optimizer]:
@@ -68,10 +64,10 @@ def _optimizer(model: Method, group: Group, parameters: list[nn.Parameter]) -> O
 
     own = {name: value for name in ("optimizer", "schedule") if (value := getattr(group, name))}
     settings = model.settings.model_copy(update=own)
-    if settings.optimizer not in ("adamw", "sgd") or settings.schedule not in _SCHEDULES:
+    if settings.optimizer not in ("adamw", "sgd") or settings.schedule not in SCHEDULES:
         raise ValueError(
             f"A group has {own}. The optimizer is adamw, which is Adam with weight_decay=0, or "
-            f"sgd. The schedule is one of {', '.join(_SCHEDULES)}."
+            f"sgd. The schedule is one of {', '.join(SCHEDULES)}."
         )
     slow, factor = [], 1.0
     if isinstance(model.front, FineTuned):

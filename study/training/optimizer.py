@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from study.core.settings import TrainingSettings
 from study.nn.kernels.library import kernels_for, over_runs, pack
 
+SCHEDULES = ("constant", "cosine", "inverse", "halving")
 _EPSILON = 1e-8
 _ALIGNMENT = 16
 """In values. Every parameter starts on 64 bytes, as vector loads and cuDNN's fast paths want."""
@@ -55,6 +56,9 @@ class _Slot:
         return self.columns(buffer).view(self.parameter.shape)
 
 
+_Gradients = list[tuple[_Slot, Tensor]]
+
+
 class Optimizer:
     """Takes the steps that torch.optim would take for each run alone.
 
@@ -89,8 +93,7 @@ class Optimizer:
         self._values, self._first = lr.new_zeros(runs, end), lr.new_zeros(runs, end)
         self._second = lr.new_zeros(runs, end) if settings.optimizer == "adamw" else None
         self._gradient: Tensor | None = None
-        for slot in self._slots:
-            slot.parameter.data = slot.view(self._values).copy_(slot.parameter.detach())
+        self._reclaim()
 
     def step(
         self, gradients: Sequence[Tensor | None], counter: Tensor, turn: int = 1, turns: int = 1
@@ -99,11 +102,12 @@ class Optimizer:
 
         `counter` steps are done, and this is update number `turn` of the `turns` in each.
         """
+        self._reclaim()
         used = [(s, g) for s, g in zip(self._slots, gradients, strict=True) if g is not None]
         if not used:
             return
         if functions := kernels_for(self._values):
-            self._descend_fused(functions, used, int(counter), turn, turns)
+            self._descend_fused(functions, used, counter, turn, turns)
         else:
             self._descend(used, counter.double(), turn, turns)
 
@@ -125,11 +129,18 @@ class Optimizer:
         """Whether each run's parameters are all finite, (runs,)."""
         return self._values.isfinite().all(1)
 
+    def _reclaim(self) -> None:
+        """Moves the parameters into the buffer, also after a method has assigned to `data`."""
+        memory = self._values.untyped_storage()._cdata
+        for slot in self._slots:
+            if slot.parameter.untyped_storage()._cdata != memory:
+                slot.parameter.data = slot.view(self._values).copy_(slot.parameter.detach())
+
     def _moments(self) -> dict[str, Tensor]:
         return {"first": self._first} | ({} if self._second is None else {"second": self._second})
 
     def _descend_fused(
-        self, functions: Any, used: list[tuple[_Slot, Tensor]], step: int, turn: int, turns: int
+        self, functions: Any, used: _Gradients, counter: Tensor, turn: int, turns: int
     ) -> None:
         """Through descent.c, which reads each gradient where autograd left it."""
         dense = [gradient.contiguous(memory_format=slot.memory_format) for slot, gradient in used]
@@ -137,16 +148,15 @@ class Optimizer:
         for (slot, _), gradient in zip(used, dense, strict=True):
             parts += (slot.start, slot.size, slot.is_slow, gradient.data_ptr())
         runs, size = self._values.shape
-        tensors = (self._values, self._first, self._second, self._lr, self._decay)
+        settings = self._settings
+        tensors = (self._values, self._first, self._second, self._lr, self._decay, counter)
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        rates = (schedule(self._settings, step), self._slow_factor, self._settings.clip or math.inf)
-        fields = (size, *addresses, len(used), step * turns + turn)
-        descent = pack(fields, *rates, *self._betas, _EPSILON)
+        fields = (size, *addresses, len(used), turn, turns, SCHEDULES.index(settings.schedule))
+        rates = (settings.steps, self._slow_factor, settings.clip or math.inf, *self._betas)
+        descent = pack((*fields, min(settings.halve_every, 2**62)), *rates, _EPSILON)
         over_runs(functions.descend, runs, descent, pack(parts))
 
-    def _descend(
-        self, used: list[tuple[_Slot, Tensor]], step: Tensor, turn: int, turns: int
-    ) -> None:
+    def _descend(self, used: _Gradients, step: Tensor, turn: int, turns: int) -> None:
         if self._gradient is None:
             self._gradient = torch.zeros_like(self._values)
         for slot, gradient in used:

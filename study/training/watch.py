@@ -1,8 +1,10 @@
 """Watches steps as they run, to tell whether a recording of one could stand for all that follow."""
 
+import pickle
 import random
 from collections import deque
 from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,21 @@ from study.nn.streams import Streams
 from study.training.step import Step
 
 _HOST_READS = ("tolist", "numpy", "__array__")
+_PICKLED = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+_REGISTRIES = ("_modules", "_buffers", "_parameters")
 _INDEXING = (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.index_put_)
 
 
-class Watch(TorchDispatchMode):
+class OperationMode(TorchDispatchMode):
+    """Sees each of PyTorch's operations, those of the backward pass included."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operation imports PyTorch's compiler, which takes seconds."""
+        return False
+
+
+class Watch(OperationMode):
     """What one step did.
 
     Attributes:
@@ -55,7 +68,7 @@ class Watch(TorchDispatchMode):
             step.sampler.batch_class = Batch
         after = dict(_python_state(step.model))
         for name in sorted(before.keys() | after.keys()):
-            if _differ(before.get(name), after.get(name)):
+            if before.get(name) != after.get(name):
                 obstacles.append(f"it changes {name} in Python; change a buffer in place instead")
 
     def __torch_dispatch__(
@@ -104,22 +117,31 @@ def _depends_on_values(operation: Any, args: Any) -> bool:
 def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
     """What a step could change without a tensor operation, by name."""
     yield "the state of random", random.getstate()
-    yield "the state of numpy.random", str(np.random.get_state(legacy=False)["state"]["pos"])
-    yield from _leaves("self", model, {id(model.front), id(model.settings)})
+    yield "the state of numpy.random", pickle.dumps(np.random.get_state())
+    seen = dict.fromkeys((id(model.front), id(model.settings)))
+    yield from _leaves("self", model, seen)
+    for kind in dict.fromkeys(type(module) for module in model.modules()):
+        for base in kind.__mro__:
+            if base.__module__.partition(".")[0] not in ("study", "torch", "builtins", "abc"):
+                yield from _leaves(base.__name__, dict(vars(base)), seen)
+                for function in vars(base).values():
+                    yield from _leaves("global", getattr(function, "__globals__", None), seen)
 
 
-def _leaves(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Tensor | str | int | float | np.generic | None):
-        yield name, value
-    elif isinstance(value, np.ndarray):
-        yield name, value.tobytes()
-    elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-        yield name, repr(value.__reduce__()[2] or value.bit_generator.state)  # type: ignore[union-attr]
+def _leaves(name: str, value: Any, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Tensor):
+        # Storages are equal only to themselves, and holding one keeps its address from being reused.
+        yield name, (value.untyped_storage(), value.storage_offset())
+    elif isinstance(value, str | int | float | np.generic | None):
+        yield name, repr(value)
+    elif isinstance(value, _PICKLED):
+        yield name, pickle.dumps(value)
     elif id(value) not in seen and not isinstance(value, Stack | Streams | type):
-        seen.add(id(value))
-        for key, part in _parts(value).items():
-            is_registry = isinstance(value, nn.Module) and key in ("_modules", "_buffers")
-            yield from _leaves(name if is_registry else f"{name}.{key}", part, seen)
+        seen[id(value)] = value
+        for key, part in list(_parts(value).items()):
+            is_registry = isinstance(value, nn.Module) and key in _REGISTRIES
+            if not str(key).startswith("__"):
+                yield from _leaves(name if is_registry else f"{name}.{key}", part, seen)
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:
@@ -128,10 +150,4 @@ def _parts(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, list | tuple | set | deque):
         return dict(enumerate(value))
     is_code = callable(value) and not isinstance(value, nn.Module)
-    return {} if is_code or type(value) is type(torch) else getattr(value, "__dict__", {})
-
-
-def _differ(before: Any, after: Any) -> bool:
-    if before is after:
-        return False
-    return isinstance(before, Tensor) or isinstance(after, Tensor) or bool(before != after)
+    return {} if is_code or isinstance(value, ModuleType) else getattr(value, "__dict__", {})

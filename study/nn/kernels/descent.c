@@ -9,14 +9,25 @@ typedef struct {
 } Part;
 
 /* `values` and the moments are (runs, size), and `lr` and `decay` (runs,). Without `second` it is
-   Nesterov SGD, and else AdamW. `updates` counts this one. */
+   Nesterov SGD, and else AdamW. `*counter` steps are done, and this is update `turn` of the `turns`
+   in each. `schedule` is a position in SCHEDULES of optimizer.py. */
 typedef struct {
     count size;
     real *values, *first, *second;
     const real *lr, *decay;
-    count parts, updates;
-    double schedule, factor, clip, momentum, second_momentum, epsilon;
+    const count *counter;
+    count parts, turn, turns, schedule, halve_every;
+    double steps, factor, clip, momentum, second_momentum, epsilon;
 } Descent;
+
+static double scheduled(const Descent *d, count step) {
+    switch (d->schedule) {
+        case 1: return 0.5 * (1 + cos(step * (3.14159265358979323846 / d->steps)));
+        case 2: return pow(1 + 0.0003 * step, -0.75);
+        case 3: return pow(0.5, step / d->halve_every);
+        default: return 1;
+    }
+}
 
 static real clipping(const Descent *d, const Part *parts, count run) {
     if (isinf(d->clip)) return 1;
@@ -35,9 +46,10 @@ static real clipping(const Descent *d, const Part *parts, count run) {
 
 int descend(int first, int last, const Descent *d, const Part *parts) {
     real momentum = d->momentum, rate = 1 - d->momentum, second_rate = 1 - d->second_momentum;
-    double correction = sqrt(1 - pow(d->second_momentum, d->updates));
+    double updates = *d->counter * d->turns + d->turn, schedule = scheduled(d, *d->counter);
+    double correction = sqrt(1 - pow(d->second_momentum, updates));
     real epsilon = d->epsilon * correction;
-    real unbias = correction / (1 - pow(d->momentum, d->updates));
+    real unbias = correction / (1 - pow(d->momentum, updates));
     for (count run = first; run < last; run++) {
         real clip = clipping(d, parts, run), decay = d->decay[run];
         for (const Part *part = parts; part < parts + d->parts; part++) {
@@ -45,7 +57,7 @@ int descend(int first, int last, const Descent *d, const Part *parts) {
             real *values = d->values + own, *mean = d->first + own;
             real *square = d->second ? d->second + own : NULL;
             const real *gradient = part->gradient + run * size;
-            real lr = d->lr[run] * d->schedule * (part->slow ? d->factor : 1);
+            real lr = d->lr[run] * schedule * (part->slow ? d->factor : 1);
             for (count i = 0; i < size; i += LANES) {
                 vector value = AT(values + i), m = AT(mean + i);
                 vector g = clip * load(gradient + i, size - i, 1), direction;

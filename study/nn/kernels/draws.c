@@ -1,4 +1,4 @@
-/* The counter-based generator of counter_streams.py. It gives exactly the same values. */
+/* The counter-based generator of counter_streams.py, to the bit, and the rows that it picks. */
 #include "vectors.h"
 
 #define GAMMA 0x9E3779B97F4A7C15u
@@ -55,6 +55,34 @@ int draw_integers(int first, int last, const Draw *draw, const Integers *integer
         for (count i = 0; i < draw->n; i++) {
             uint64_t word = mix(state += GAMMA) & INT64_MAX;
             integers->values[run * draw->n + i] = integers->lowest[i] + word % integers->choices[i];
+        }
+    }
+    return 0;
+}
+
+/* Row i of a run's `taken` is row `ids[i]` of table `which[run]`. `tables` is (tables, length, row),
+   a row has `bytes`, and `stride` lies between two runs' ids. */
+typedef struct {
+    const char *tables;
+    count length, bytes;
+    const count *which;
+} Tables;
+
+typedef struct {
+    const count *ids;
+    count stride, n;
+    char *taken;
+} Take;
+
+int take_rows(int first, int last, const Tables *from, const Take *take) {
+    count bytes = from->bytes, n = take->n;
+    for (count run = first; run < last; run++) {
+        const char *table = from->tables + from->which[run] * from->length * bytes;
+        const count *ids = take->ids + run * take->stride;
+        for (count i = -8; i < n; i++) {
+            for (count at = 0; i + 8 < n && at < least(bytes, 256); at += 64)
+                __builtin_prefetch(table + ids[i + 8] * bytes + at);
+            if (i >= 0) memcpy(take->taken + (run * n + i) * bytes, table + ids[i] * bytes, bytes);
         }
     }
     return 0;

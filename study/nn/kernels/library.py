@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,6 +36,7 @@ class Kernels:
 
 
 _active: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
+_recorded: ContextVar[list[Callable[[], object]] | None] = ContextVar("recorded", default=None)
 
 
 @contextmanager
@@ -46,6 +47,16 @@ def using_kernels(kernels: Kernels | None) -> Iterator[None]:
         yield
     finally:
         _active.reset(token)
+
+
+@contextmanager
+def recording_kernels(calls: list[Callable[[], object]]) -> Iterator[None]:
+    """Within the block, each call of a kernel is also added to `calls`, to be made again."""
+    token = _recorded.set(calls)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
 
 
 def kernels_for(*tensors: Tensor) -> ctypes.CDLL | None:
@@ -66,8 +77,8 @@ def load_kernels(dtype: torch.dtype) -> Kernels:
 
 
 def view(tensor: Tensor | None) -> tuple[int, ...]:
-    """A tensor of three dimensions as the fields of `View` in vectors.h."""
-    return (0, 0, 0, 0) if tensor is None else (tensor.data_ptr(), *tensor.stride())
+    """A tensor of two or three dimensions as the fields of `View` in vectors.h."""
+    return (0, 0, 0, 0) if tensor is None else (tensor.data_ptr(), *tensor.stride(), 0)[:4]
 
 
 def pack(integers: Iterable[int], *reals: float) -> bytes:
@@ -75,8 +86,19 @@ def pack(integers: Iterable[int], *reals: float) -> bytes:
     return array("q", integers).tobytes() + array("d", reals).tobytes()
 
 
-def over_runs(kernel: Callable[..., int], runs: int, *structs: bytes) -> None:
-    """Calls `kernel(first, last, *structs)`, with the runs shared among PyTorch's threads."""
+def over_runs(kernel: Callable[..., int], runs: int, *structs: bytes, owner: object = None) -> None:
+    """Calls `kernel(first, last, *structs)`, with the runs shared among PyTorch's threads.
+
+    A recording keeps `owner`, which holds any memory that the structs point to besides tensors.
+    """
+    if (calls := _recorded.get()) is not None:
+        calls.append(partial(_over_runs, kernel, runs, structs, owner))
+    _over_runs(kernel, runs, structs, owner)
+
+
+def _over_runs(
+    kernel: Callable[..., int], runs: int, structs: tuple[bytes, ...], owner: object
+) -> None:
     parts = min(runs, torch.get_num_threads())
     if parts == 1:
         failed = kernel(0, runs, *structs)

@@ -56,7 +56,7 @@ INLINE void tile(int height, int width, count top, count left, count k, View a, 
     vector sums[6][WIDEST];
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++)
-            sums[i][j] = finish.bias ? finish.bias[top + i] - ZERO : ZERO;
+            sums[i][j] = (finish.bias ? finish.bias[top + i] : 0) - ZERO;
     const real *factors = a.data + top * a.row, *vectors = b.data + left;
     for (count step = 0; step < k; step++, factors += a.column, vectors += b.row)
         UNROLLED for (int i = 0; i < height; i++)

@@ -98,7 +98,7 @@ class _Call(Fused):
             self._kept = x.new_empty(x.shape[0] * self._functions.mlp_kept(self._struct))
             memory = self._kept.data_ptr()
         call = pack((*view(x), *view(y), memory))
-        over_runs(self._functions.mlp_forward, x.shape[0], self._struct, call)
+        over_runs(self._functions.mlp_forward, x.shape[0], self._struct, call, owner=self)
         return (y,)
 
     def backward(
@@ -109,7 +109,7 @@ class _Call(Fused):
         by_parameters = [x.new_empty(parameter.shape) for parameter in parameters]
         fields = [*view(x), *view(by_outputs[0]), *view(by_x), self._kept.data_ptr()]
         call = pack(fields + [gradient.data_ptr() for gradient in by_parameters])
-        over_runs(self._functions.mlp_backward, x.shape[0], self._struct, call)
+        over_runs(self._functions.mlp_backward, x.shape[0], self._struct, call, owner=self)
         return by_x, *by_parameters
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor]:

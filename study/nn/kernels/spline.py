@@ -47,8 +47,8 @@ class _Call(Fused):
     def forward(self, inputs: Sequence[Tensor], keep: bool) -> tuple[Tensor, Tensor]:
         z = inputs[0]
         z_tilde, log_det = empty_rows_last(z, z.shape[2]), z.new_empty(z.shape[:2])
-        call = pack((*view(z), *view(z_tilde), log_det.data_ptr(), *log_det.stride(), 0))
-        over_runs(self._functions.spline_forward, z.shape[0], self._struct, call)
+        call = pack((*view(z), *view(z_tilde), *view(log_det)))
+        over_runs(self._functions.spline_forward, z.shape[0], self._struct, call, owner=self)
         return z_tilde, log_det
 
     def backward(
@@ -57,9 +57,10 @@ class _Call(Fused):
         (z, *parameters), (by_z_tilde, by_log_det) = inputs, by_outputs
         by_z = empty_rows_last(z, z.shape[2])
         by_parameters = [z.new_empty(parameter.shape) for parameter in parameters]
-        fields = [*view(z), *view(by_z_tilde), by_log_det.data_ptr(), *by_log_det.stride(), 0]
+        fields = [*view(z), *view(by_z_tilde), *view(by_log_det)]
         fields += (*view(by_z), *(gradient.data_ptr() for gradient in by_parameters), 0)
-        over_runs(self._functions.spline_backward, z.shape[0], self._struct, pack(fields))
+        call = pack(fields)
+        over_runs(self._functions.spline_backward, z.shape[0], self._struct, call, owner=self)
         return by_z, *by_parameters
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,8 @@
 typedef REAL real;
 typedef int64_t count;
 typedef real vector __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));
-typedef __typeof__((vector){0} > (vector){0}) mask;
+typedef __typeof__(((vector){0} > (vector){0})[0]) lane_bits;
+typedef lane_bits mask __attribute__((vector_size(BYTES)));
 
 #define LANES ((count)(BYTES / sizeof(real)))
 #define INLINE static inline __attribute__((always_inline))
@@ -56,7 +57,7 @@ INLINE vector pick(mask which, vector yes, vector no) {
 }
 
 INLINE mask lane_numbers(void) {
-    mask numbers;
+    mask numbers = {0};
     UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
     return numbers;
 }
