@@ -21,8 +21,13 @@ class DomainNorm(nn.ModuleList):
         self.sizes: Sequence[int] = ()
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = zip(self, x.split(list(self.sizes)), strict=True)
-        return torch.cat([norm(part) for norm, part in parts if len(part)])
+        """Normalises x (rows, channels, ...). Channels that are last in memory stay so."""
+        norms = [norm for norm, size in zip(self, self.sizes, strict=True) if size]
+        if len(norms) == 1:
+            return norms[0](x)
+        # The gradient of an empty part is not channels-last, and would reorder the whole gradient.
+        parts = x.split([size for size in self.sizes if size])
+        return torch.cat([norm(part) for norm, part in zip(norms, parts, strict=True)])
 
 
 def separate_norms(network: nn.Module, domains: int) -> list[DomainNorm]:
