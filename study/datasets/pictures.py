@@ -5,17 +5,12 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageOps
 
 from study.core.data import Array
 
 SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of an image's sides."""
-WHOLE: Box = (0, 0, 1, 1)
-Colours = tuple[float, float, float]
-"""Factors on brightness, contrast and saturation."""
 
 
 def content_digest(content: bytes) -> str:
@@ -41,15 +36,6 @@ def decode(content: bytes) -> Image.Image:
     return image.convert("RGB")
 
 
-def pixels(
-    content: bytes, size: int, box: Box = WHOLE, flip: bool = False, colours: Colours | None = None
-) -> Array:
-    """A part of the image, resized to (size, size, 3)."""
-    image = decode(content)
-    left, top, right, bottom = np.multiply(box, image.size * 2)
-    image = image.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom))
-    changes = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
-    for change, factor in zip(changes, colours or (), strict=False):
-        image = change(image).enhance(factor)
-    values = np.asarray(image)
-    return values[:, ::-1] if flip else values
+def pixels(content: bytes, size: int) -> Array:
+    """The whole image, resized to (size, size, 3), in uint8."""
+    return np.asarray(decode(content).resize((size, size), Image.Resampling.BICUBIC))

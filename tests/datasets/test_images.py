@@ -19,8 +19,8 @@ from study.datasets.images import Images
 from study.datasets.pictures import pixels
 from study.methods.imsda import Imsda
 from study.nn.backbones import load_backbone
+from study.training.augmentation import augment
 from study.training.engine import Limits, train_stack
-from study.training.finetuning import random_colours
 
 
 @pytest.fixture
@@ -98,10 +98,11 @@ def test_every_mode_becomes_rgb(mode, colour, expected):
 
 
 def test_colour_augmentation_scales_brightness_and_greys_a_tenth():
-    Image.new("RGB", (5, 7), (200, 100, 0)).save(content := io.BytesIO(), "png")
+    image = torch.tensor([200, 100, 0], dtype=torch.uint8).expand(1, 7, 5, 3)
 
-    def colour(*draws):
-        return pixels(content.getvalue(), 4, colours=random_colours(*draws))[0, 0].tolist()
+    def colour(*colour_draws):
+        draws = torch.tensor([[0.5] * 5 + list(colour_draws)])
+        return augment(image, draws, 4, crop_scale=0.5, colours=True)[0, 0, 0].round().tolist()
 
     assert colour(0.5, 0.5, 0.5, 0.1) == [200, 100, 0]
     assert colour(0, 0.5, 0.5, 0.1) == pytest.approx([140, 70, 0], abs=1)
