@@ -1,7 +1,11 @@
 """Feature extraction and a fine-tuning step, against torchvision's transforms and a plain loop."""
 
 import statistics
+import sys
+from collections.abc import Iterator
+from contextlib import closing
 from copy import deepcopy
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,8 +13,12 @@ import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, RandomSampler
 from torchvision.transforms import v2
 
+from study.core.data import Dataset
+from study.core.settings import TrainingSettings
 from study.datasets import pictures
 from study.datasets.extraction import extract
 from study.datasets.image_folders import images_under
@@ -19,7 +27,7 @@ from study.methods.base import Member, Stack
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan
 from study.training.batches import StackedRows, batch_sizes
-from study.training.finetuning import FineTuned
+from study.training.finetuning import FineTuned, has_bfloat16
 from study.training.loop import Loop
 from training import seconds
 from workloads import data_of
@@ -54,28 +62,91 @@ def fine_tuning(pacs: Path, device: torch.device) -> dict[str, float]:
     model = planned.configuration.method(settings, stack)
     model.front = FineTuned(data.images, model)
     loop = Loop(model.to(device), StackedRows([data.train], stack, model.front))
+    # On a GPU a round must be long, or the plain loop would take only batches that lay ready.
+    steps = 1 if device.type == "cpu" else 150
 
-    network = deepcopy(data.images.backbone.network).train().requires_grad_()
-    network = nn.Sequential(network, nn.Linear(data.shape.features, data.outputs)).to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    crop = v2.RandomResizedCrop(data.images.backbone.size, (data.images.crop_scale, 1))
-    colours = v2.ColorJitter(0.3, 0.3, 0.3), v2.RandomGrayscale(0.1)
-    transform = v2.Compose([crop, v2.RandomHorizontalFlip(), *colours, *_TO_TENSOR])
+    with closing(model.front), closing(plain_fine_tuning(data, settings, device)) as losses:
+        work = {
+            "plain": lambda: list(islice(losses, steps))[-1].item(),
+            "ours": lambda: list(loop.advance(loop.step + steps)),
+        }
+        rounds = [{name: seconds(work[name]) / steps for name in work} for _ in range(4)][1:]
+    return {name: statistics.median(timings[name] for timings in rounds) for name in work}
 
-    def plain() -> None:
-        total = 0
-        for size in batch_sizes(data.shape, settings.batch_size, with_target=True):
-            paths = [data.images.paths[i] for i in torch.randint(len(data.images.paths), (size,))]
-            logits = network(_loaded(paths, transform).to(device))
-            total += nn.functional.cross_entropy(logits, logits.argmax(1))
+
+def plain_fine_tuning(
+    data: Dataset, settings: TrainingSettings, device: torch.device
+) -> Iterator[Tensor]:
+    """Trains the backbone and a linear classifier, one step for each loss that it yields.
+
+    A step has as many images as that of a method that uses the target, but all come from the
+    sources. The losses stay on the device. Closing the iterator ends the loader's workers.
+    """
+    images, on_cuda = data.images, device.type == "cuda"
+    backbone = deepcopy(images.backbone.network).train().requires_grad_()
+    classifier = nn.Linear(data.shape.features, data.outputs)
+    network = nn.Sequential(backbone, nn.Flatten(), classifier)
+    network.to(device, memory_format=torch.channels_last)
+    groups = [
+        {"params": backbone.parameters(), "lr": settings.lr * images.backbone_lr},
+        {"params": classifier.parameters()},
+    ]
+    shared = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
+    if settings.optimizer == "sgd":
+        optimizer = torch.optim.SGD(groups, momentum=0.9, nesterov=True, **shared)
+    else:
+        optimizer = torch.optim.AdamW(groups, **shared)
+
+    sources = _SourceImages(data)
+    loader = DataLoader(
+        sources,
+        batch_size=sum(batch_sizes(data.shape, settings.batch_size, with_target=True)),
+        sampler=RandomSampler(sources, replacement=True, num_samples=sys.maxsize),
+        num_workers=torch.get_num_threads(),
+        pin_memory=on_cuda,
+    )
+    mean, std = (
+        values.to(device)[:, None, None] for values in (images.backbone.mean, images.backbone.std)
+    )
+    in_bfloat16 = images.mixed_precision and has_bfloat16(device)
+    for pixels, labels in loader:
+        pixels = pixels.to(device, non_blocking=on_cuda)
+        inputs = (pixels.to(torch.float32, memory_format=torch.channels_last) - mean) / std
+        with torch.autocast(device.type, torch.bfloat16, in_bfloat16):
+            loss = cross_entropy(network(inputs), labels.to(device, non_blocking=on_cuda))
         optimizer.zero_grad()
-        total.backward()
+        loss.backward()
         optimizer.step()
-        total.item()
+        yield loss.detach()
 
-    steps = {"plain": plain, "ours": lambda: list(loop.advance(loop.step + 1))}
-    rounds = [{name: seconds(step) for name, step in steps.items()} for _ in range(4)][1:]
-    return {name: statistics.median(each[name] for each in rounds) for name in steps}
+
+class _SourceImages(torch.utils.data.Dataset):
+    """The labelled training images, augmented, as (3, size, size) in uint8 with their labels."""
+
+    def __init__(self, data: Dataset) -> None:
+        images, size = data.images, data.images.backbone.size
+        rows = data.train.first(data.shape.sources)
+        self._paths = [images.paths[int(position)] for position in rows.x[:, 0]]
+        self._labels = rows.y.tolist()
+        bicubic = v2.InterpolationMode.BICUBIC
+        crop = v2.RandomResizedCrop(size, (images.crop_scale, 1), interpolation=bicubic)
+        crop_flip = [crop, v2.RandomHorizontalFlip()]
+        changes = {
+            "none": [v2.Resize((size, size), bicubic)],
+            "crop_flip": crop_flip,
+            "crop_flip_colour": [
+                *crop_flip,
+                v2.ColorJitter(0.3, 0.3, 0.3),
+                v2.RandomGrayscale(0.1),
+            ],
+        }
+        self._transform = v2.Compose([*changes[images.augment], v2.PILToTensor()])
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+        return self._transform(Image.open(self._paths[row]).convert("RGB")), self._labels[row]
 
 
 def _loaded(paths: list[str], transform: v2.Compose) -> Tensor:
