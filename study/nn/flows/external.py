@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from study.core.errors import SettingError
 from study.nn.domains import Domains
 from study.nn.flows.base import Flow
+from study.nn.flows.placement import placed_like, register_plain_tensors
 
 
 class NflowsFlow(Flow):
     """One instance per domain of the transform that `name`, a `package.module:Class`, refers to.
 
     The class receives `arguments`, and the number of components if it takes `shape` or `features`.
+    It computes on the model's device and in its precision, even if it was written for the CPU.
     """
 
     def __init__(self, name: str, arguments: Mapping[str, Any], n: int, domains: int) -> None:
@@ -36,6 +38,7 @@ class NflowsFlow(Flow):
             ) from error
         if not torch.equal(jacobian, jacobian * torch.eye(n)):
             raise SettingError("flow", f"is {name}, which mixes components. Use one that does not.")
+        register_plain_tensors(self.transforms)
 
     @staticmethod
     def _probe(transform: nn.Module, n: int) -> Tensor:
@@ -48,5 +51,6 @@ class NflowsFlow(Flow):
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
         parts = zip(self.transforms, z[0].split(domains.sizes), strict=True)
-        z_tilde, log_det = zip(*(flow(part) for flow, part in parts if len(part)), strict=True)
-        return torch.cat(z_tilde)[None], torch.cat(log_det)[None]
+        with placed_like(z):
+            z_tilde, log_det = zip(*(flow(part) for flow, part in parts if len(part)), strict=True)
+            return torch.cat(z_tilde)[None], torch.cat(log_det)[None]
