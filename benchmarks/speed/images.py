@@ -1,8 +1,7 @@
 """Feature extraction and a fine-tuning step, against torchvision's transforms and a plain loop."""
 
-import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from copy import deepcopy
 from itertools import islice
@@ -23,13 +22,11 @@ from study.datasets import pictures
 from study.datasets.extraction import extract
 from study.datasets.image_folders import images_under
 from study.launch.environment import environment
-from study.methods.base import Member, Stack
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan
-from study.training.batches import StackedRows, batch_sizes
-from study.training.finetuning import FineTuned, has_bfloat16
-from study.training.loop import Loop
-from training import seconds
+from study.training.batches import batch_sizes
+from study.training.finetuning import has_bfloat16
+from training import seconds, side_by_side, stacked
 from workloads import data_of
 
 _NAME = "resnet18.a1_in1k"
@@ -54,24 +51,21 @@ def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
     return {"plain": len(paths) / seconds(plain), "ours": len(paths) / ours}
 
 
-def fine_tuning(pacs: Path, device: torch.device) -> dict[str, float]:
+def fine_tuning(
+    pacs: Path, device: torch.device, overrides: Sequence[str] = ()
+) -> dict[str, float]:
     """Seconds a step of `pacs-finetune-small`. The plain step has only a linear classifier."""
-    (planned,) = make_plan("pacs-finetune-small", [f"data.path={pacs}"]).runs
-    settings, data = planned.run.method.settings, data_of(planned)
-    stack = Stack([Member(settings, 0)], data.shape, device)
-    model = planned.configuration.method(settings, stack)
-    model.front = FineTuned(data.images, model)
-    loop = Loop(model.to(device), StackedRows([data.train], stack, model.front))
+    runs = make_plan("pacs-finetune-small", [f"data.path={pacs}", *overrides]).runs
+    settings, data = runs[0].run.method.settings, data_of(runs[0])
     # On a GPU a round must be long, or the plain loop would take only batches that lay ready.
-    steps = 1 if device.type == "cpu" else 150
-
-    with closing(model.front), closing(plain_fine_tuning(data, settings, device)) as losses:
-        work = {
-            "plain": lambda: list(islice(losses, steps))[-1].item(),
-            "ours": lambda: list(loop.advance(loop.step + steps)),
+    steps = 2 if device.type == "cpu" else 100
+    with closing(plain_fine_tuning(data, settings, device)) as losses:
+        makers = {
+            "plain": lambda: lambda: list(islice(losses, steps))[-1].item(),
+            "ours": lambda: stacked(runs, device, steps),
         }
-        rounds = [{name: seconds(work[name]) / steps for name in work} for _ in range(4)][1:]
-    return {name: statistics.median(timings[name] for timings in rounds) for name in work}
+        found = side_by_side(makers, device, rounds=3)
+    return found | {name: found[name] / steps for name in makers}
 
 
 def plain_fine_tuning(
@@ -109,6 +103,7 @@ def plain_fine_tuning(
         values.to(device)[:, None, None] for values in (images.backbone.mean, images.backbone.std)
     )
     in_bfloat16 = images.mixed_precision and has_bfloat16(device)
+    torch.backends.cudnn.benchmark = True
     for pixels, labels in loader:
         pixels = pixels.to(device, non_blocking=on_cuda)
         inputs = (pixels.to(torch.float32, memory_format=torch.channels_last) - mean) / std

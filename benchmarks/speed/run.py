@@ -1,8 +1,8 @@
 """The product against a plain PyTorch, Ray Tune and MLflow script. Run it on an idle machine.
 
-    python benchmarks/speed/run.py [PART]... [--pacs FOLDER] [--device cuda]
+    python benchmarks/speed/run.py [PART]... [--pacs FOLDER]
 
-On a GPU it times training and images alone, which needs neither Ray nor MLflow.
+It times the CPU. gpu_check.py times a GPU.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import torch
 
 import training
 from study.core.quiet import quiet_mlflow
+from study.methods.base import CPU
 from study.planning.stacks import allocate
 from workloads import Workload
 
@@ -21,8 +22,8 @@ SYNTHETIC = Workload("synthetic", sampled=2)
 LONGER = replace(SYNTHETIC, overrides=("methods.iMSDA.steps=25000",))
 
 
-def study(workload: Workload, device: torch.device, whole: bool) -> None:
-    step = training.compare(workload, device)
+def study(workload: Workload, whole: bool) -> None:
+    step = training.compare(workload)
     runs, plain = step.pop("runs"), step["plain"]
     print(f"{workload.name}: µs per step of one run, in a stack of {runs:.0f}")
     for name, each in step.items():
@@ -44,11 +45,11 @@ def study(workload: Workload, device: torch.device, whole: bool) -> None:
             print(f"  whole command, {steps:,} steps: {rate:,.0f} ({rate / plain_rate:.1f} times)")
 
 
-def pictures(pacs: Path, device: torch.device) -> None:
+def pictures(pacs: Path) -> None:
     import images
 
     torch.set_flush_denormal(True)
-    rates, steps = images.extraction(pacs, device), images.fine_tuning(pacs, device)
+    rates, steps = images.extraction(pacs, CPU), images.fine_tuning(pacs, CPU)
     print(f"extraction, images a second: {rates['ours']:.1f}, plain {rates['plain']:.1f}")
     print(f"fine-tuning, seconds a step: {steps['ours']:.3g}, plain {steps['plain']:.3g}")
 
@@ -72,13 +73,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--pacs", type=Path, help="PACS's images, for features and images")
-    parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--training-only", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"{unknown.pop()} is none of {', '.join(PARTS)}")
     quiet_mlflow()
-    whole = options.device.type == "cpu" and not options.training_only
+    whole = not options.training_only
     pacs = options.pacs and options.pacs.resolve()
     workloads = {
         "synthetic": SYNTHETIC,
@@ -89,9 +89,9 @@ def main() -> None:
         if part in ("features", "images") and not pacs:
             print(f"{part}: left out, since it needs --pacs")
         elif part in workloads:
-            study(workloads[part], options.device, whole)
+            study(workloads[part], whole)
         elif part == "images":
-            pictures(pacs, options.device)
+            pictures(pacs)
         elif whole:
             driver()
 

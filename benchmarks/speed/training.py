@@ -3,7 +3,7 @@
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import islice
@@ -16,74 +16,87 @@ from study.launch.environment import environment, worker_variables
 from study.methods.base import CPU, Member, Stack
 from study.planning.configurations import PlannedRun
 from study.planning.stacks import allocate, pack
+from study.training.backends import BackendName, make_backend
 from study.training.batches import StackedRows, batch_sizes
+from study.training.engine import prepared
 from study.training.loop import Loop
+from study.training.repeatable import repeatable
 from workloads import Workload, data_of
 
 _ROUNDS, _STEPS = 5, 40
 
 
-def compare(workload: Workload, device: torch.device) -> dict[str, float]:
-    """Every core does the same at once, as in a study. Each figure is a median over rounds."""
-    processes = allocate(workload.plan.spec).slots if device == CPU else 1
+def compare(workload: Workload) -> dict[str, float]:
+    """On the CPU. Every core does the same at once, as in a study."""
+    processes = allocate(workload.plan.spec).slots
     context, fresh = multiprocessing.get_context("spawn"), replace(workload)
     with environment(worker_variables(1)), ProcessPoolExecutor(processes, context) as pool:
-        found = list(pool.map(_measure, [fresh] * processes, [device] * processes))
-    return {name: statistics.fmean(each[name] for each in found) for name in found[0]}
+        found = list(pool.map(measure, [fresh] * processes, [CPU] * processes))
+    return {name: statistics.fmean(one[name] for one in found) for name in found[0]}
 
 
-def _measure(workload: Workload, device: torch.device) -> dict[str, float]:
-    """On the study's stack of median cost."""
+def measure(workload: Workload, device: torch.device, steps: int = _STEPS) -> dict[str, float]:
+    """On the study's stack of median cost. `eager` is that stack without kernels or graphs."""
     torch.set_flush_denormal(True)
     stacks = pack(workload.plan.runs, allocate(workload.plan.spec))
     runs = stacks[len(stacks) // 2]
     settings, data = runs[0].run.method.settings, data_of(runs[0])
     model = plain.model_for(settings, data.shape)
+    alone = plain.losses(model, settings.model_copy(update={"steps": 10**6}), data, device)
+    makers = {
+        "plain": lambda: lambda: list(islice(alone, steps))[-1].item(),
+        "stacked": lambda: stacked(runs, device, steps),
+        "eager": lambda: stacked(runs, device, steps, "eager"),
+    }
+    found = side_by_side(makers, device, _ROUNDS)
+    for name in makers:
+        found[name] *= 1e6 / steps / (1 if name == "plain" else len(runs))
     rows = sum(batch_sizes(data.shape, settings.batch_size, with_target=True))
-    alone = plain.losses(model, settings, data, device)
-    stacked = _stacked(runs, device)
-    with environment({"STUDY_KERNELS": "off"}):
-        reference = _stacked(runs, CPU)
-    _check(next(stacked), next(reference))
-
-    timed = {
-        "plain": (lambda: list(islice(alone, _STEPS))[-1].item(), 1),
-        "stacked": (lambda: next(stacked), len(runs)),
-        "stacked, PyTorch on the CPU": (lambda: next(reference), len(runs)),
-    }
-    rounds = [
-        {name: seconds(work) / n for name, (work, n) in timed.items()} for _ in range(_ROUNDS)
-    ]
-    found = {
-        name: 1e6 * statistics.median(each[name] for each in rounds) / _STEPS for name in timed
-    }
     limit = 1e6 * plain.operations(model, rows) / _product_rate(model, rows, device)
     return found | {"limit": limit, "runs": len(runs)}
 
 
-def _stacked(runs: list[PlannedRun], device: torch.device) -> Iterator[float]:
-    """Trains for `_STEPS` steps at a time, and yields the runs' mean loss."""
-    data = [data_of(each) for each in runs]
-    members = [Member(each.run.method.settings, each.run.seed) for each in runs]
+def side_by_side(
+    makers: Mapping[str, Callable[[], Callable[[], object]]], device: torch.device, rounds: int
+) -> dict[str, float]:
+    """The median seconds of what each maker makes, over alternating rounds after a first one.
+
+    On a GPU, `NAME MB` is the most memory that it took while being made and in that first round.
+    """
+    work, found = {}, {}
+    for name, make in makers.items():
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+            before = torch.cuda.memory_allocated(device)
+        work[name] = make()
+        work[name]()
+        if device.type == "cuda":
+            found[f"{name} MB"] = (torch.cuda.max_memory_allocated(device) - before) / 2**20
+    timings = [{name: seconds(work[name]) for name in work} for _ in range(rounds)]
+    return found | {name: statistics.median(one[name] for one in timings) for name in work}
+
+
+def stacked(
+    runs: Sequence[PlannedRun], device: torch.device, steps: int, name: BackendName | None = None
+) -> Callable[[], object]:
+    """A function that takes `steps` more steps as `study run` does, and waits for the device."""
+    keys = [(run.run.seed, id(run.configuration.data)) for run in runs]
+    built = {key: data_of(run) for key, run in dict(zip(keys, runs, strict=True)).items()}
+    data = [built[key] for key in keys]
+    members = [Member(run.run.method.settings, run.run.seed) for run in runs]
     stack = Stack(members, data[0].shape, device)
-    model = runs[0].configuration.method(members[0].settings, stack).to(device)
-    loop = Loop(model, StackedRows([each.train for each in data], stack))
+    model = prepared(runs[0].configuration.method(members[0].settings, stack), data)
+    backend = make_backend(name, device, stack.dtype)
+    loop = Loop(model, StackedRows([one.train for one in data], stack, model.front), backend)
 
-    def advance() -> float:
-        steps = loop.advance(loop.step + _STEPS)
-        while True:
-            try:
-                next(steps)
-            except StopIteration as end:
-                return statistics.fmean(terms["loss"] for terms in end.value.values())
+    def advance() -> object:
+        with repeatable(device):
+            loop.train(loop.done + steps)
+        while backend.notices:
+            print(backend.notices.pop())
+        return loop.step.take_means()
 
-    return iter(advance, None)
-
-
-def _check(found: float, expected: float) -> None:
-    """Weights and batches are the same on every device, but a GPU draws other noise."""
-    if not abs(found - expected) <= 0.05 * abs(expected):
-        raise SystemExit(f"The mean loss is {found:g}, and {expected:g} with PyTorch on the CPU.")
+    return advance
 
 
 def _product_rate(model: nn.Module, rows: int, device: torch.device) -> float:

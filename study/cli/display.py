@@ -127,6 +127,8 @@ def show_repetition(repetition: Repetition) -> None:
         for name, value in repetition.recorded.items()
     ]
     _show_table(["metric", "recorded", "repeated"], rows, stubs=1)
+    for note in repetition.notes:
+        console.print(note)
     differ = "They differ. Rounding on another device, or in other libraries, can grow in training."
     console.print("They agree." if repetition.agrees else differ)
 

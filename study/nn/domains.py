@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,7 @@ class Domains:
 
     def __init__(self, sizes: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
         self.sizes = list(sizes)
-        self.index = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
+        self.index = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes)).to(device)
         self.one_hot = torch.eye(len(sizes), device=device, dtype=dtype)[:, self.index]
 
     def span(self, first: int, stop: int) -> slice:

@@ -3,21 +3,27 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load
 
 from study.core.data import Dataset, Latents
-from study.core.events import Outcome, Snapshot
+from study.core.events import Notice, Outcome, Snapshot
+from study.core.notices import warn_once
 from study.core.records import Status
 from study.core.settings import Mark, TrainingSettings
 from study.methods.base import CPU
+from study.nn.kernels.library import load_kernels
 from study.planning.configurations import Configuration
 from study.planning.plan import Plan
+from study.training.backends import BackendName
 from study.training.engine import Job, Limits, train_stack
 
-_STEPS = 6
+_STEPS = 8
+_BACKEND_TOLERANCE = 1e-4
+"""Adam divides by a gradient's size, which magnifies rounding where a gradient is nearly zero."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class _NotApplicable(Exception):
 
 
 def check_plan(plan: Plan) -> Iterator[Check]:
-    """Checks each method's first cell, for a few steps, in double precision on the CPU."""
+    """Checks each method's first cell, for a few steps, in double precision."""
     firsts = {space.label: space.first for space in plan.spaces}
     for planned in plan.runs:
         firsts.setdefault(planned.run.label, planned.configuration)
@@ -48,6 +54,8 @@ def check_plan(plan: Plan) -> Iterator[Check]:
             "a NaN neighbour changes nothing": checker.isolated,
             "a resumed run ends as it would have": checker.resumes,
             "target labels change no weight": checker.blind,
+            "the C kernels equal eager PyTorch": checker.kernels,
+            "a recorded step equals eager PyTorch": checker.recorded,
         }
         for name, check in checks.items():
             try:
@@ -98,18 +106,46 @@ class _Checker:
         return _differs(calm, troubled, "Never reduce over runs, or branch on a tensor's value.")
 
     def resumes(self) -> str:
-        if not isinstance(self._settings, TrainingSettings):
-            raise _NotApplicable("it has no training loop")
+        self._needs_loop()
         job = self._job(0)
         events = train_stack(self._method, [job], CPU, torch.float64, Limits(step=1))
         snapshot = next(each.content for each in events if isinstance(each, Snapshot))
         resumed = self._train([replace(job, snapshot=snapshot)])[0]
-        return _differs(self._train([job])[0], resumed, "Keep all changing state in buffers.")
+        remedy = "Keep what changes in parameters or buffers, and draw from stack.noise."
+        return _differs(self._train([job])[0], resumed, remedy)
 
     def blind(self) -> str:
         job = self._job(0)
         shuffled = self._train([replace(job, data=_shuffled(job.data))])[0]
         return _differs(self._train([job])[0], shuffled, "Training must not reach the test split.")
+
+    def kernels(self) -> str:
+        self._needs_loop()
+        if (kernels := load_kernels(torch.float64)).functions is None:
+            raise _NotApplicable("they cannot be compiled here")
+        if kernels.warning:
+            warn_once(kernels.warning)
+        eager, fused = (self._events(CPU, backend)[-1] for backend in ("eager", "kernels"))
+        return _differs(eager, fused, "Train it with STUDY_KERNELS=off.", _BACKEND_TOLERANCE)
+
+    def recorded(self) -> str:
+        """As a CUDA graph where there is a GPU, and else on a tape."""
+        self._needs_loop()
+        device = torch.device("cuda") if torch.cuda.is_available() else CPU
+        *events, replayed = self._events(device, "graph")
+        if refusals := [event.text for event in events if isinstance(event, Notice)]:
+            raise _NotApplicable(f"on a GPU, {refusals[0].rstrip('.')}")
+        remedy = "Let the loss depend on tensors alone, or train it with STUDY_GRAPHS=off."
+        return _differs(self._events(device, "eager")[-1], replayed, remedy, _BACKEND_TOLERANCE)
+
+    def _events(self, device: torch.device, backend: BackendName) -> list[Any]:
+        """Of one run. The last is its outcome."""
+        jobs = [self._job(0)]
+        return list(train_stack(self._method, jobs, device, torch.float64, backend=backend))
+
+    def _needs_loop(self) -> None:
+        if not isinstance(self._settings, TrainingSettings):
+            raise _NotApplicable("it has no training loop")
 
     def _needs_stack(self) -> None:
         if not self._stackable:
@@ -132,9 +168,11 @@ def _shuffled(data: Dataset) -> Dataset:
     return replace(data, test=replace(data.test, y=y), latents=latents)
 
 
-def _differs(first: Outcome, second: Outcome, remedy: str) -> str:
+def _differs(first: Outcome, second: Outcome, remedy: str, tolerance: float = 1e-7) -> str:
     if first.status != Status.FINISHED or second.status != Status.FINISHED:
         return f"A sound run diverged. {remedy}"
     a, b = (load(each.weights[max(each.weights)]) for each in (first, second))
-    unequal = [name for name in a if not torch.allclose(a[name], b[name], rtol=1e-7, atol=1e-9)]
+    unequal = [
+        name for name in a if not torch.allclose(a[name], b[name], tolerance, tolerance / 100)
+    ]
     return f"{unequal[0]} differs. {remedy}" if unequal else ""

@@ -82,6 +82,8 @@ class TrainedModel:
         with torch.no_grad():
             stacked = StackedRows([Rows(x, sizes)], model.stack, model.front)
             latents, outputs = apply([model.encode, model.predict], stacked, len(sizes))
+        if isinstance(model.front, FineTuned):
+            model.front.close()
         assert latents is not None
         columns = {"row": list(rows)} | ({} if outputs is None else self._labels(outputs[0]))
         return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents[0].T, 1)})

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 
 from study.core.errors import InputError, suggest
-from study.core.events import Metrics, Outcome, Progress
-from study.core.records import weights_path
+from study.core.events import Metrics, Notice, Outcome, Progress
+from study.core.notices import warn_once
+from study.core.records import GENERATOR, Tag, weights_path
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
 from study.core.tasks import announce
 from study.core.workspace import Workspace
@@ -24,10 +25,15 @@ _ROUNDING = 1e-3
 
 @dataclass(frozen=True)
 class Repetition:
-    """A run's metrics at its last checkpoint: as recorded, and as trained again."""
+    """A run's metrics at its last checkpoint: as recorded, and as trained again.
+
+    Attributes:
+        notes: What bears on the comparison, such as another device or an older random generator.
+    """
 
     recorded: Metrics
     repeated: Metrics
+    notes: tuple[str, ...] = ()
 
     @property
     def agrees(self) -> bool:
@@ -56,7 +62,7 @@ def load_model(workspace: Workspace, run_id: str, select: str | None) -> Trained
 
 
 def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:
-    """Trains in this process, and records nothing."""
+    """Trains in this process, with the run's own generator and kind of device. Records nothing."""
     (record,) = find_run(workspace, run_id).records.values()
     config = record.config
     data, method = (
@@ -71,15 +77,29 @@ def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> R
             f"This would not be the run {run_id}: its data, backbone or method's file has changed, "
             "or --set changed more than where they lie."
         )
-    configuration, use_gpu = planned.configuration, torch.cuda.is_available()
+    trained_on = json.loads(record.tags[Tag.VERSIONS])["device"].rpartition(" on ")[0] or "cpu"
+    use_gpu = trained_on != "cpu" and torch.cuda.is_available()
+    configuration, generator = planned.configuration, int(record.tags.get(Tag.GENERATOR, 1))
     built = configuration.data.settings.build(configuration.data.gathered(use_gpu), config["seed"])
-    job = Job(configuration.component.settings, built, config["seed"])
+    job = Job(configuration.component.settings, built, config["seed"], generator=generator)
     repeated: Metrics = {}
     for event in train_stack(
         configuration.method, [job], torch.device("cuda" if use_gpu else "cpu")
     ):
         if isinstance(event, Progress):
             announce("training", round(100 * event.fraction), 100)
+        elif isinstance(event, Notice):
+            warn_once(event.text)
         elif isinstance(event, Outcome):
             repeated = event.selected.get(LAST, {})
-    return Repetition(record.selected[LAST], repeated)
+    notes = []
+    if trained_on != (here := torch.cuda.get_device_name() if use_gpu else "cpu"):
+        notes.append(f"The run was trained on {trained_on}, and is repeated on {here}.")
+    if generator != GENERATOR:
+        notes.append(
+            "The run was drawn by the older random generator, and is repeated with that one. "
+            "A new run with the same seed draws other batches and noise."
+        )
+        if built.images and built.images.augment != "none":
+            notes.append("Its images were augmented by other code, with slightly other pixels.")
+    return Repetition(record.selected[LAST], repeated, tuple(notes))

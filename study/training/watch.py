@@ -128,20 +128,26 @@ def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
                     yield from _leaves("global", getattr(function, "__globals__", None), seen)
 
 
-def _leaves(name: str, value: Any, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
+def _leaves(
+    name: str, value: Any, seen: dict[int, Any], depth: int = 4
+) -> Iterator[tuple[str, Any]]:
+    """`depth` counts the objects and containers to look through. Modules cost none."""
     if isinstance(value, Tensor):
-        # Storages are equal only to themselves, and holding one keeps its address from being reused.
-        yield name, (value.untyped_storage(), value.storage_offset())
+        # A storage is equal only to itself.
+        is_dense = value.layout == torch.strided
+        yield name, (value.untyped_storage(), value.storage_offset()) if is_dense else id(value)
     elif isinstance(value, str | int | float | np.generic | None):
         yield name, repr(value)
     elif isinstance(value, _PICKLED):
         yield name, pickle.dumps(value)
-    elif id(value) not in seen and not isinstance(value, Stack | Streams | type):
+    elif depth and id(value) not in seen and not isinstance(value, Stack | Streams | type):
         seen[id(value)] = value
+        is_module = isinstance(value, nn.Module)
         for key, part in list(_parts(value).items()):
-            is_registry = isinstance(value, nn.Module) and key in _REGISTRIES
-            if not str(key).startswith("__"):
-                yield from _leaves(name if is_registry else f"{name}.{key}", part, seen)
+            if is_module and key in _REGISTRIES:
+                yield from _leaves(name, part, seen, depth + 1)
+            elif not str(key).startswith("__"):
+                yield from _leaves(f"{name}.{key}", part, seen, depth - (not is_module))
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:

@@ -7,54 +7,15 @@ import pytest
 import torch
 
 from engine_support import job, last_weights, train
+from method_cases import CASES, SHIFT, TRAINED, each_of
+from run_support import needs
 from study import methods
 from study.core.data import Latents
 from study.core.events import Outcome, Snapshot
 from study.core.records import Status
 from study.core.selection import RULES
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
-from study.datasets.rotated_digits import RotatedDigits
+from study.nn.kernels.library import load_kernels
 from study.training.engine import Limits, train_stack
-
-SHIFT = DomainShift(domains=3, samples=200)
-LABELLED = DomainShift(domains=3, samples=200, classes=3)
-TASKS = Multitask(latents=4, tasks=4, samples=200, distribution="uniform")
-DIGITS = RotatedDigits(domains=3)
-SHORT = {"steps": 12, "checkpoints": 2, "batch_size": 16}
-NARROW = SHORT | {"width": 16}
-
-CASES = {
-    "imsda affine": ("imsda", LABELLED, NARROW | {"clip": 0.5}),
-    "imsda quadratic": ("imsda", SHIFT, NARROW | {"flow": "rational_quadratic"}),
-    "imsda linear": ("imsda", SHIFT, NARROW | {"flow": "linear_rational", "restarts": 3}),
-    "imsda sigmoidal": (
-        "imsda",
-        DIGITS,
-        NARROW | {"flow": "sigmoidal", "class_balance": 1, "neighbours": 1},
-    ),
-    "imsda threshold": ("imsda", DIGITS, NARROW | {"entropy_threshold": 2.2, "capacity": 5}),
-    "imsda_exact": ("imsda_exact", SHIFT, SHORT),
-    "beta_vae": ("beta_vae", SHIFT, NARROW),
-    "ivae": ("ivae", SHIFT, NARROW),
-    "erm": ("erm", DIGITS, NARROW),
-    "erm_pca": ("erm_pca", LABELLED, NARROW),
-    "erm_ica": ("erm_ica", TASKS, NARROW | {"ica_iterations": 5}),
-    "ic_erm": ("ic_erm", TASKS, NARROW),
-    "ic_erm hsic": ("ic_erm", LABELLED, NARROW | {"whiten": True}),
-    "dann": ("dann", DIGITS, NARROW),
-    "dann_bsp": ("dann_bsp", DIGITS, NARROW),
-    "dan": ("dan", DIGITS, NARROW),
-    "mcd": ("mcd", DIGITS, NARROW),
-    "m3sda": ("m3sda", DIGITS, NARROW),
-    "lda": ("lda", SHIFT, {}),
-    "fastica": ("fastica", TASKS, {}),
-}
-TRAINED = {name: case for name, case in CASES.items() if case[2]}
-
-
-def each_of(cases):
-    return pytest.mark.parametrize(("kind", "data", "given"), cases.values(), ids=cases)
 
 
 def assert_same(first, second, tolerance=1e-8):
@@ -82,11 +43,11 @@ def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
 
 
 @each_of(TRAINED)
-def test_the_kernels_train_as_pytorch_does(kind, data, given, monkeypatch):
+def test_the_kernels_train_as_pytorch_does(kind, data, given):
+    needs(load_kernels(torch.float64).functions, "a C compiler")
     jobs = [job(kind, data.build({}, 0), **given)]
-    (fused,) = train(kind, jobs, dtype=torch.float64)
-    monkeypatch.setenv("STUDY_KERNELS", "off")
-    assert_same(fused, *train(kind, jobs, dtype=torch.float64), tolerance=1e-6)
+    fused, eager = (train(kind, jobs, dtype=torch.float64, backend=b) for b in ("kernels", "eager"))
+    assert_same(*fused, *eager, tolerance=1e-6)
 
 
 @each_of(TRAINED)

@@ -82,7 +82,14 @@ int take_rows(int first, int last, const Tables *from, const Take *take) {
         for (count i = -8; i < n; i++) {
             for (count at = 0; i + 8 < n && at < least(bytes, 256); at += 64)
                 __builtin_prefetch(table + ids[i + 8] * bytes + at);
-            if (i >= 0) memcpy(take->taken + (run * n + i) * bytes, table + ids[i] * bytes, bytes);
+            if (i < 0) continue;
+            char *to = take->taken + (run * n + i) * bytes;
+            const char *row = table + ids[i] * bytes;
+            /* Copies of a constant size need no call. The last may overlap the one before it. */
+            if (bytes < 16 || bytes > 256) memcpy(to, row, bytes);
+            else
+                for (count at = 0; at < bytes; at += 16)
+                    memcpy(to + least(at, bytes - 16), row + least(at, bytes - 16), 16);
         }
     }
     return 0;

@@ -20,7 +20,8 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 _SOURCES = Path(__file__).parent
-_FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=fast", "-fPIC", "-shared")
+_OPTIMISATION = "-O3"
+_FLAGS = ("-march=native", "-fno-math-errno", "-ffp-contract=fast", "-fPIC", "-shared")
 _TUNING = ("-mtune=generic", "--param=avoid-fma-max-bits=0")
 """Tuned for AMD, GCC splits the fused multiply-adds of a sum, which takes 1.6 times as long."""
 _TYPES = {torch.float32: "float", torch.float64: "double"}
@@ -73,7 +74,7 @@ def load_kernels(dtype: torch.dtype) -> Kernels:
     """Compiled by `CC` or `cc`, once for each processor, into the user's cache folder."""
     if dtype not in _TYPES:
         return Kernels(None, dtype)
-    return _load(os.environ.get("CC", "cc"), dtype)
+    return _load(os.environ.get("CC") or "cc", dtype)
 
 
 def view(tensor: Tensor | None) -> tuple[int, ...]:
@@ -118,7 +119,8 @@ def _threads(number: int) -> ThreadPoolExecutor:
 @cache
 def _load(compiler: str, dtype: torch.dtype) -> Kernels:
     try:
-        command = [*shlex.split(compiler), *_FLAGS, *_TUNING, f"-DREAL={_TYPES[dtype]}"]
+        flags = (_OPTIMISATION, *_FLAGS, *_TUNING, f"-DREAL={_TYPES[dtype]}")
+        command = [*shlex.split(compiler), *flags]
         functions, warning = _compile_or_reuse(command)
     except (OSError, subprocess.CalledProcessError) as error:
         printed = getattr(error, "stderr", b"").decode(errors="replace").splitlines()

@@ -32,7 +32,8 @@ int row_loss_forward(int first, int last, const RowLoss *loss, const View *sums)
             /* A factor is at most 2, so 64 of them share one logarithm. */
             vector sum = ZERO, product = ZERO + 1;
             for (count j = 0; j < n; j++) {
-                vector x = GET(a), y = b.data ? GET(b) : ZERO;
+                vector x = GET(a), y = ZERO;
+                if (b.data) y = GET(b);
                 if (!loss->logistic) {
                     sum += (real)0.5 * (x - y) * (x - y);
                     continue;
@@ -64,7 +65,8 @@ int row_loss_backward(int first, int last, const RowLoss *loss, const RowLossGra
             for (count i = 0; i < rows; i += LANES) {
                 vector x = GET(a), factor = (real)loss->scale * load(outer.data + i, rows - i, 1);
                 if (loss->logistic) x = 1 / (1 + exponential(-x));
-                PUT(by->by_a, factor * (b.data ? x - GET(b) : x));
+                if (b.data) x -= GET(b);
+                PUT(by->by_a, factor * x);
             }
     }
     free(scratch);

@@ -57,6 +57,10 @@ INLINE void tile(int height, int width, count top, count left, count k, View a, 
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++)
             sums[i][j] = (finish.bias ? finish.bias[top + i] : 0) - ZERO;
+    if (finish.ahead)
+        UNROLLED for (int i = 0; i < height; i++)
+            for (int j = 0; j < width * LANES; j += 64 / sizeof(real))
+                __builtin_prefetch(finish.ahead + (top + i) * c.row + left + j, 0, 2);
     const real *factors = a.data + top * a.row, *vectors = b.data + left;
     for (count step = 0; step < k; step++, factors += a.column, vectors += b.row)
         UNROLLED for (int i = 0; i < height; i++)

@@ -186,7 +186,7 @@ int mlp_forward(int first, int last, const Network *net, const Forward *call) {
             View weight = matrix(values_of(layer->weight, run), layer->inputs);
             View output = matrix(kept.output, row);
             real slope = layer->activated && !layer->scale.values ? net->slope : 1;
-            Finish finish = {values_of(layer->bias, run), NULL, slope};
+            Finish finish = {values_of(layer->bias, run), NULL, slope, memory + kept_by(net, layer)};
             multiply(layer->outputs, rows, layer->inputs, weight, input, output, finish);
             if (layer->scale.values) normalise(net, layer, run, kept);
             if (layer->noise.data) drop(net, layer, run, kept.output);
@@ -254,6 +254,7 @@ int mlp_backward(int first, int last, const Network *net, const Backward *call) 
             if (is_first && !call->by_x.data) break;
             activated_already = !is_first && layer[-1].activated && !layer[-1].noise.data;
             Finish finish = {NULL, input.data, activated_already ? net->slope : 1};
+            if (layer > net->layers + 1) finish.ahead = input.data - kept_by(net, layer - 2);
             View weight = matrix(values_of(layer->weight, run), k), used = gradient;
             multiply(k, rows, n, transposed(weight), gradient, next, finish);
             gradient = next, next = used;

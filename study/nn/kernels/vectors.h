@@ -102,10 +102,11 @@ void copy(count rows, count columns, View from, View to);
 
 /* What becomes of a product as it is stored. `bias`, one for each row, is added. Then what lies
    below zero is multiplied by `slope`; with `signs`, laid out like the product, what lies below
-   zero there. */
+   zero there. `ahead`, laid out in the same way, is fetched into the cache meanwhile. */
 typedef struct {
     const real *bias, *signs;
     real slope;
+    const real *ahead;
 } Finish;
 
 void multiply(count m, count n, count k, View a, View b, View c, Finish finish);

@@ -1,0 +1,52 @@
+"""Every built-in method, in small forms that take its different paths."""
+
+import pytest
+
+from study.datasets.domain_shift import DomainShift
+from study.datasets.multitask import Multitask
+from study.datasets.rotated_digits import RotatedDigits
+
+SHIFT = DomainShift(domains=3, samples=200)
+LABELLED = DomainShift(domains=3, samples=200, classes=3)
+TASKS = Multitask(latents=4, tasks=4, samples=200, distribution="uniform")
+DIGITS = RotatedDigits(domains=3)
+SHORT = {"steps": 12, "checkpoints": 2, "batch_size": 16}
+NARROW = SHORT | {"width": 16}
+
+CASES = {
+    "imsda affine": ("imsda", LABELLED, NARROW | {"clip": 0.5}),
+    "imsda quadratic": ("imsda", SHIFT, NARROW | {"flow": "rational_quadratic"}),
+    "imsda linear": ("imsda", SHIFT, NARROW | {"flow": "linear_rational", "restarts": 3}),
+    "imsda sigmoidal": (
+        "imsda",
+        DIGITS,
+        NARROW | {"flow": "sigmoidal", "class_balance": 1, "neighbours": 1},
+    ),
+    "imsda threshold": ("imsda", DIGITS, NARROW | {"entropy_threshold": 2.2, "capacity": 5}),
+    "imsda_exact": ("imsda_exact", SHIFT, SHORT),
+    "beta_vae": ("beta_vae", SHIFT, NARROW),
+    "ivae": ("ivae", SHIFT, NARROW),
+    "erm": ("erm", DIGITS, NARROW),
+    "erm with target terms": ("erm", DIGITS, NARROW | {"neighbours": 1, "entropy_ramp": 0.5}),
+    "erm_pca": ("erm_pca", LABELLED, NARROW),
+    "erm_ica": ("erm_ica", TASKS, NARROW | {"ica_iterations": 5}),
+    "ic_erm": ("ic_erm", TASKS, NARROW),
+    "ic_erm hsic": ("ic_erm", LABELLED, NARROW | {"whiten": True}),
+    "dann": ("dann", DIGITS, NARROW),
+    "dann_bsp": ("dann_bsp", DIGITS, NARROW),
+    "dan": ("dan", DIGITS, NARROW),
+    "mcd": ("mcd", DIGITS, NARROW),
+    "mcd with target terms": (
+        "mcd",
+        LABELLED,
+        NARROW | {"class_balance": 1, "schedule": "inverse"},
+    ),
+    "m3sda": ("m3sda", DIGITS, NARROW),
+    "lda": ("lda", SHIFT, {}),
+    "fastica": ("fastica", TASKS, {}),
+}
+TRAINED = {name: case for name, case in CASES.items() if case[2]}
+
+
+def each_of(cases):
+    return pytest.mark.parametrize(("kind", "data", "given"), cases.values(), ids=cases)

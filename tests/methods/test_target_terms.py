@@ -1,0 +1,75 @@
+"""Entropy, class balance and neighbours, in every classifier."""
+
+import pytest
+import torch
+
+from engine_support import job, loop_of, scores
+from method_cases import DIGITS, LABELLED, NARROW, TASKS
+from study.core.errors import SettingError
+from study.nn.losses import disagreement
+from study.plugins import Adapter, AdapterSettings, builtin
+
+DATA = LABELLED.build({}, 0)
+TERMS = {"alpha_1": 0.5, "class_balance": 2, "neighbours": 3}
+
+
+class Plugin(Adapter):
+    def loss(self, batch):
+        return {"loss": self.cross_entropy(self.predict(batch.x, batch.domains), batch)}
+
+
+def first_step(kind, **given):
+    """The first step's terms, and the target's rows and logits before it."""
+    loop, _ = loop_of(kind, [job(kind, DATA, **NARROW | given)])
+    step = loop.step
+    step.model.stack.noise.start_step(step.counter)
+    batch = step.sampler.draw(step.counter, 0)
+    logits = step.model.training_logits(batch)[:, 16:]
+    loop.train(1)
+    return step.take_means()[0], batch.x[:, 16:], logits.detach()
+
+
+@pytest.mark.parametrize(
+    "kind", ["erm", "erm_pca", "erm_ica", "dann", "dann_bsp", "dan", "mcd", "m3sda", Plugin]
+)
+def test_each_classifier_adds_them_once_to_its_own_loss(kind):
+    terms, x, logits = first_step(kind, **TERMS)
+    p = logits[0].softmax(1)
+    entropy, balance = -(p * p.log()).sum(1).mean(), -(p.mean(0) * p.mean(0).log()).sum()
+    expected = (entropy - 2 * balance + 3 * disagreement(logits, x)).item()
+    assert terms["entropy"] == pytest.approx(expected)
+    assert terms["loss"] == pytest.approx(first_step(kind)[0]["loss"] + 0.5 * expected)
+
+
+@pytest.mark.parametrize("kind", ["erm", "ic_erm", "mcd"])
+def test_they_train_the_model(kind):
+    small = {"steps": 40, "width": 32, "classifier_width": 0, "batch_size": 32, "lr": 0.1}
+    weak, strong = (scores(kind, DIGITS.build({}, 0), **small, alpha_1=a) for a in (1e-6, 1))
+    assert strong["entropy"] < 0.9 * weak["entropy"]
+
+
+def test_the_keys_mean_the_same_for_a_control_as_for_imsda():
+    digits = DIGITS.build({}, 0)
+    control, imsda = (job(kind, digits, neighbours=1).settings for kind in ("erm", "imsda"))
+    assert (control.alpha_1, control.batch_norm) == (imsda.alpha_1, imsda.batch_norm)
+    source_only = job("erm", digits).settings
+    assert not builtin("erm").batches_hold_target(source_only)
+    assert source_only.model_copy(update={"alpha_1": 0.1}).shared() != source_only.shared()
+
+
+def test_data_without_a_target_is_declined():
+    data = TASKS.build({}, 0)
+    settings = job("erm", data, alpha_1=1).settings
+    assert "needs classes and a target" in builtin("erm").declines(settings, data.shape)
+
+
+def test_a_plugin_with_its_own_key_of_that_name_gets_none_of_them():
+    class OwnSettings(AdapterSettings):
+        alpha_1: float = 1.0
+
+    class Own(Plugin):
+        Settings = OwnSettings
+
+    torch.testing.assert_close(first_step(Own)[0], first_step(Plugin)[0])
+    with pytest.raises(SettingError, match="has its own alpha_1"):
+        job(Own, DATA, class_balance=1)

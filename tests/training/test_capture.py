@@ -1,0 +1,181 @@
+"""Without a GPU: a step can be captured as a CUDA graph, or else is never replayed."""
+
+import itertools
+import random
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd.graph import get_gradient_edge
+
+from engine_support import job, loop_of
+from method_cases import LABELLED, NARROW, TRAINED, each_of
+from study.plugins import builtin
+from study.training.backends import STEPS_BEFORE_RECORDING
+from study.training.watch import Watch
+
+STEPS = 30
+
+
+def jobs_of(kind, data, given, runs=2):
+    built = data.build({}, 0)
+    return [
+        job(kind, built, seed, **given | {"steps": STEPS, "restarts": 1}) for seed in range(runs)
+    ]
+
+
+def trained(kind, jobs, backend, device):
+    loop, runner = loop_of(kind, jobs, backend, device)
+    loop.train(STEPS)
+    return loop.step.model.state_dict(), loop.step.take_means(), runner
+
+
+def watched(loop):
+    loop.train(1)
+    watch = Watch(loop.step)
+    watch.take(1)
+    return watch
+
+
+@each_of(TRAINED)
+def test_recorded_once_and_replayed_it_equals_eager(kind, data, given, device):
+    jobs = jobs_of(kind, data, given)
+    *replayed, runner = trained(kind, jobs, "graph", device)
+    assert runner.replay, runner.notices
+    torch.testing.assert_close(replayed, trained(kind, jobs, "eager", device)[:2], rtol=0, atol=0)
+
+
+@each_of(TRAINED)
+def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given):
+    few, many = (
+        Counter(name for name, *_ in watched(loop_of(kind, jobs)[0]).operations)
+        for jobs in (jobs_of(kind, data, given, runs) for runs in (3, 40))
+    )
+    assert few.total() > 50
+    assert few == many
+
+
+def walk_backward(output, inputs, seed, allow_unused):
+    """torch.autograd.grad, node by node. Its own engine asks the driver about a GPU's streams."""
+    waiting, unvisited = Counter(), [output.grad_fn]
+    while unvisited:
+        for node, _ in unvisited.pop().next_functions:
+            waiting[node] += 1
+            if node is not None and waiting[node] == 1:
+                unvisited.append(node)
+    gradients, ready = defaultdict(dict), [output.grad_fn]
+    gradients[output.grad_fn][output.output_nr] = seed
+    with torch.no_grad():
+        while ready:
+            if not (node := ready.pop()).next_functions:
+                continue
+            results = node(*(gradients[node].get(i) for i in range(len(node._input_metadata))))
+            results = results if isinstance(results, tuple) else (results,)
+            for (earlier, slot), result in zip(node.next_functions, results, strict=True):
+                if earlier is None:
+                    continue
+                if result is not None:
+                    wanted = earlier._input_metadata[slot]
+                    result = result.sum_to_size(wanted.shape).to(wanted.dtype)
+                    gradients[earlier][slot] = gradients[earlier].get(slot, 0) + result
+                waiting[earlier] -= 1
+                ready += [earlier] * (not waiting[earlier])
+    return [gradients[get_gradient_edge(tensor).node].get(0) for tensor in inputs]
+
+
+def move(model, device, dtype):
+    """`Module.to`, which cannot exchange fake parameters in place."""
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            setattr(module, name, torch.nn.Parameter(parameter.detach().to(device, dtype)))
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.to(device, dtype))
+
+
+def on_fake_cuda(kind, jobs, monkeypatch):
+    """A watched step. Fake tensors have no values to prepare from, and no generator to seed."""
+    monkeypatch.setattr(torch.nn.Module, "to", move)
+    monkeypatch.setattr(torch.autograd, "grad", walk_backward)
+    monkeypatch.setattr("study.methods.erm.Erm.prepare", lambda *arguments: None)
+    monkeypatch.setattr("study.methods.base.Stack.global_seed", torch.enable_grad)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        loop, _ = loop_of(kind, jobs, "eager", torch.device("cuda", 0), torch.float32)
+        assert all(parameter.is_cuda for parameter in loop.step.model.parameters())
+        return watched(loop)
+
+
+@each_of(TRAINED)
+def test_on_fake_cuda_it_reads_nothing_back_and_has_no_cpu_tensor(kind, data, given, monkeypatch):
+    watch = on_fake_cuda(kind, jobs_of(kind, data, given), monkeypatch)
+    assert watch.obstacles == []
+    assert {"aten.bmm.default", "aten.addcmul_.default"} <= {name for name, *_ in watch.operations}
+
+
+def test_a_stray_cpu_tensor_is_noticed(monkeypatch):
+    class Stray(builtin("dan")):
+        def loss(self, batch):
+            return {"loss": super().loss(batch)["loss"] * torch.ones(())}
+
+    watch = on_fake_cuda(Stray, jobs_of(Stray, LABELLED, NARROW), monkeypatch)
+    assert "a tensor on the CPU" in watch.obstacles[0]
+
+
+CALLS = 0
+
+
+def count_globally(model, batch):
+    global CALLS
+    CALLS += 1
+
+
+def rebind_data(model, batch):
+    model.average.data = 0.9 * model.average + 0.1
+
+
+HABITS = {
+    "batch.step": lambda model, batch: batch.step > 20,
+    "batch.ramp": lambda model, batch: batch.ramp(0),
+    "_local_scalar_dense": lambda model, batch: bool(batch.counter > 20),
+    "values in": lambda model, batch: len(batch.x.tolist()),
+    "aten.index": lambda model, batch: batch.x[batch.x > -1e9].mean(),
+    "self.calls": lambda model, batch: setattr(model, "calls", model.calls + 1),
+    "self.average": lambda model, batch: setattr(model, "average", 0.9 * model.average),
+    "self.average in": rebind_data,
+    "self.history": lambda model, batch: model.history.append(1),
+    "self.random": lambda model, batch: model.random.random() < 1e-9,
+    "state of random": lambda model, batch: random.random() < 1e-9,
+    "state of numpy": lambda model, batch: np.random.rand() < 1e-9,
+    "global.CALLS": count_globally,
+    "from one step to the next": lambda model, batch: next(model.numbers),
+}
+
+
+@pytest.mark.parametrize("reason", HABITS)
+def test_a_step_that_depends_on_python_stays_eager_and_says_why(reason):
+    class Habitual(builtin("dan")):
+        def __init__(self, settings, stack):
+            super().__init__(settings, stack)
+            self.register_buffer("average", torch.ones(stack.size))
+            self.calls, self.history, self.random = 0, [], np.random.default_rng(0)
+            self.numbers = itertools.count()
+
+        def loss(self, batch):
+            return {"loss": super().loss(batch)["loss"] + (HABITS[reason](self, batch) or 0)}
+
+    loop, runner = loop_of(Habitual, jobs_of(Habitual, LABELLED, NARROW), "graph")
+    loop.train(STEPS_BEFORE_RECORDING + 2)
+    assert runner.replay is None
+    (notice,) = runner.notices
+    assert notice.startswith("Habitual trains without a CUDA graph")
+    assert reason in notice
+
+
+def test_on_the_cpu_only_a_built_in_loss_is_replayed():
+    class Own(builtin("dan")):
+        pass
+
+    for kind in ("dan", Own):
+        *_, runner = trained(kind, jobs_of(kind, LABELLED, NARROW), "kernels", torch.device("cpu"))
+        assert (runner.replay is not None, runner.notices) == (kind == "dan", [])
