@@ -1,6 +1,6 @@
 """The baseline's sweep: one Ray Tune trial per run, with actor reuse and Ray's MLflow callback.
 
-It scores the same checkpoints with the product's own metric functions. It keeps no weights, and
+It scores the same checkpoints with the functions of plain_scores.py. It keeps no weights, and
 its report is one table. Run as a script, it prints the seconds that each trial took.
 """
 
@@ -15,14 +15,11 @@ import pandas as pd
 import torch
 
 import plain
+from plain_scores import accuracy, fit_head, fit_ica, match, mean_loss, partial_scores
 from study.core.data import Dataset
 from study.core.quiet import quiet_mlflow
 from study.launch.environment import DRIVER, environment
 from study.launch.local import local_ray
-from study.methods.linear import fit_head, fit_ica
-from study.metrics.correlation import match
-from study.metrics.identifiability import partial_scores
-from study.metrics.prediction import accuracy, mean_loss
 from study.planning.stacks import allocate
 from workloads import HERE, Workload, data_of
 
