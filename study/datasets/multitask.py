@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
+from scipy.linalg.lapack import dpotrf
 from scipy.special import expit
 
 from study.core.data import Array, Dataset, Latents, Rows
@@ -13,6 +14,7 @@ from study.core.settings import Seed
 from study.datasets.base import DataKind, Files, check_size, leaky_relu
 
 _DRAWS = 1000
+_VALUES_AT_ONCE = 2**16
 
 
 class Multitask(DataKind):
@@ -75,9 +77,26 @@ class Multitask(DataKind):
 def _mixing(seed: int, d: int) -> tuple[Array, ...]:
     """Two matrices with unit columns, each the best conditioned of many draws from U(−1, 1)."""
     random = generator(seed, "mixing")
+    return _best_conditioned(random, d), _best_conditioned(random, d)
 
-    def draw() -> Array:
-        matrix = random.uniform(-1, 1, (d, d))
-        return matrix / np.linalg.norm(matrix, axis=0)
 
-    return tuple(min((draw() for _ in range(_DRAWS)), key=np.linalg.cond) for _ in range(2))
+def _best_conditioned(random: np.random.Generator, d: int) -> Array:
+    """The first of `_DRAWS` matrices A to have the lowest condition number.
+
+    Most are ruled out without their singular values. If s is at most A's largest one, A can have a
+    condition number below c only if AᵀA − (s / c)² I is positive definite, which is quick to test.
+    """
+    best, lowest = np.eye(d), np.inf
+    at_once = max(1, _VALUES_AT_ONCE // d**2)
+    for start in range(0, _DRAWS, at_once):
+        matrices = random.uniform(-1, 1, (min(at_once, _DRAWS - start), d, d))
+        matrices /= np.linalg.norm(matrices, axis=1, keepdims=True)
+        grams = matrices.mT @ matrices
+        # No row of AᵀA is longer than the square of A's largest singular value.
+        squares = np.sqrt(np.einsum("ijk,ijk->ij", grams, grams).max(axis=1))
+        grams -= (0.99 * squares / lowest**2)[:, None, None] * np.eye(d)
+        for matrix, gram in zip(matrices, grams, strict=True):
+            is_definite = dpotrf(gram.T, lower=True, clean=False, overwrite_a=True)[1] == 0
+            if is_definite and (condition := np.linalg.cond(matrix)) < lowest:
+                best, lowest = matrix.copy(), condition
+    return best
