@@ -1,1 +1,1 @@
-"""Scores, as pure functions of NumPy arrays."""
+"""Scores, as pure functions. Tensors have the runs first, and no run's score reads another run."""

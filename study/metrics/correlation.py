@@ -1,11 +1,15 @@
 """The mean correlation coefficient (MCC): are the latents found one by one?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
+from torch import Tensor
 
 from study.core.data import Array
+from study.metrics.ranks import mean_ranks
 
 
 @dataclass(frozen=True)
@@ -17,38 +21,55 @@ class Matching:
     mcc: float
 
 
-def correlations(z: Array, z_hat: Array, *, ranks: bool) -> Array:
-    """Absolute Spearman (`ranks`) or Pearson correlations, (n, n̂). A constant scores zero."""
-    return np.abs(_unit_columns(z, ranks).T @ _unit_columns(z_hat, ranks)).clip(max=1)
+def unit_series(z: Tensor, *, ranks: bool) -> Tensor:
+    """Each component of z (runs, rows, n), or its ranks, with mean 0 and length 1: (runs, n, rows).
+
+    The dot product of two such series is their Pearson correlation or, with `ranks`, Spearman's.
+    A constant component becomes zero.
+    """
+    return _unit(mean_ranks(z.mT) if ranks else z.mT)
 
 
-def match(z: Array, z_hat: Array, *, ranks: bool) -> Matching:
-    """The one-to-one matching with the highest MCC. A true component left over counts as zero."""
-    table = correlations(z, z_hat, ranks=ranks)
-    true, estimated = linear_sum_assignment(table, maximize=True)
-    return Matching(true, estimated, float(table[true, estimated].sum() / z.shape[1]))
+def unit_ranks_within(z: Tensor, sizes: Sequence[int]) -> Tensor:
+    """`unit_series` of ranks, for each domain by itself. `sizes` counts each domain's rows."""
+    domains = mean_ranks(z.mT, sizes).split(list(sizes), dim=2)
+    return torch.cat([_unit(ranks) for ranks in domains if ranks.shape[2]], dim=2)
 
 
-def _unit_columns(values: Array, ranks: bool) -> Array:
-    # With each column contiguous, the sums below are several times faster.
-    values = np.array([_ranks(each) if ranks else each for each in values.T], np.float64).T
-    centred = values - values.mean(axis=0)
-    varies = np.ptp(values, axis=0) > 0
-    return centred / np.where(varies, np.linalg.norm(centred, axis=0), np.inf)
+def correlations(true: Tensor, estimated: Tensor) -> Tensor:
+    """The absolute correlations (runs, n, n̂) of unit series (runs, n, rows) and (runs, n̂, rows)."""
+    return (true @ estimated.mT).abs().clamp(max=1)
 
 
-def _ranks(values: Array) -> Array:
-    """Equal values share the mean of their ranks."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - (counts - 1) / 2)[which]
-
-
-def mcc_within(z: Array, z_hat: Array, domain: Array, matching: Matching) -> float:
-    """Spearman MCC inside each domain under one matching, averaged over the domains.
+def correlations_within(true: Tensor, estimated: Tensor, sizes: Sequence[int]) -> Tensor:
+    """`correlations` of results of `unit_ranks_within` in each domain, averaged over the domains.
 
     The domains' different means, which earn most of the pooled MCC, earn nothing here.
     """
-    tables = [
-        correlations(z[domain == u], z_hat[domain == u], ranks=True) for u in np.unique(domain)
-    ]
-    return float(np.mean(tables, axis=0)[matching.true, matching.estimated].sum() / z.shape[1])
+    filled = [size for size in sizes if size]
+    domains = zip(true.split(filled, dim=2), estimated.split(filled, dim=2), strict=True)
+    return torch.stack([correlations(*pair) for pair in domains], dim=3).mean(3)
+
+
+def best_matching(table: Array) -> Matching:
+    """The one-to-one matching with the highest MCC, from one run's correlations (n, n̂).
+
+    A true component that is left over counts as zero.
+    """
+    true, estimated = linear_sum_assignment(np.where(np.isnan(table), 0, table), maximize=True)
+    return Matching(true, estimated, float(table[true, estimated].sum() / len(table)))
+
+
+def match(z: Array, z_hat: Array, *, ranks: bool) -> Matching:
+    """`best_matching` of one run's true latents (rows, n) and its estimates (rows, n̂)."""
+    series = (unit_series(torch.from_numpy(part.copy())[None], ranks=ranks) for part in (z, z_hat))
+    return best_matching(correlations(*series)[0].numpy())
+
+
+def _unit(series: Tensor) -> Tensor:
+    series = series.to(torch.float64, memory_format=torch.contiguous_format)
+    # After the first value is taken off, a constant series is exactly zero whatever the rounding.
+    centred = series - series[..., :1]
+    centred -= centred.mean(-1, keepdim=True)
+    length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
+    return centred.mul_(torch.where(length > 0, 1 / length, 0))

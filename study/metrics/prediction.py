@@ -1,32 +1,33 @@
-"""Scores of predicted labels."""
+"""Scores of predicted labels. Each takes outputs (runs, rows, outputs), and returns (runs,)."""
 
-import numpy as np
-from scipy.special import log_softmax
+import torch
+from torch import Tensor
 
-from study.core.data import Array, Task
+from study.core.data import UNKNOWN, Task
 from study.metrics.regression import r2
 
 
-def accuracy(logits: Array, y: Array) -> float:
-    """The share of rows whose class has the highest logit."""
-    return float(np.mean(logits.argmax(axis=1) == y))
+def accuracy(logits: Tensor, y: Tensor) -> Tensor:
+    """The share of the labelled rows whose class y (runs, rows) has the highest logit."""
+    return (logits.argmax(2) == y).sum(1).double() / (y != UNKNOWN).sum(1)
 
 
-def label_accuracy(logits: Array, y: Array) -> float:
+def label_accuracy(logits: Tensor, y: Tensor) -> Tensor:
     """The accuracy of binary tasks, averaged over the tasks."""
-    return float(np.mean((logits > 0) == (y > 0.5)))
+    return ((logits > 0) == (y > 0.5)).double().mean((1, 2))
 
 
-def label_r2(predicted: Array, y: Array) -> float:
+def label_r2(predicted: Tensor, y: Tensor) -> Tensor:
     """R² of regression tasks, averaged over the tasks."""
-    return float(r2(y.astype(np.float64), predicted.astype(np.float64)).mean())
+    return r2(y, predicted).mean(1)
 
 
-def mean_loss(outputs: Array, y: Array, task: Task) -> float:
+def mean_loss(outputs: Tensor, y: Tensor, task: Task) -> Tensor:
     """Cross-entropy, logistic loss or squared error, as the task has it."""
-    outputs = outputs.astype(np.float64)
+    outputs = outputs.double()
     if task == "classes":
-        return float(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean())
+        return -outputs.mT.log_softmax(1).gather(1, y[:, None]).mean((1, 2))
     if task == "binary":
-        return float(np.mean(np.logaddexp(0, outputs) - y * outputs))
-    return float(np.mean(np.square(outputs - y)))
+        softplus = outputs.clamp(min=0) - outputs.abs().sigmoid_().log_()
+        return torch.addcmul(softplus, y, outputs, value=-1).mean((1, 2))
+    return (outputs - y).square_().mean((1, 2))

@@ -1,56 +1,103 @@
 """R² by kernel ridge regression: is a block of latents found as a whole?"""
 
-import numpy as np
+import math
 
-from study.core.data import Array
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from study.metrics.correlation import unit_series
+from study.nn.chunks import in_chunks
 
 _LANDMARKS = 128
+_SEARCH_BLOCK = 128
+"""The farthest row is looked for in blocks of this many rows, since `argmax` is slow on a CPU."""
+_GRAM_BLOCK = 32
+"""The rows of a symmetric product that are computed at once."""
 
 
-def r2(y: Array, predicted: Array) -> Array:
-    """Of each column. A constant one scores 1 if it is predicted exactly, and else 0."""
-    error, spread = np.square(y - predicted).mean(axis=0), y.var(axis=0)
-    return 1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)
+def r2(y: Tensor, predicted: Tensor) -> Tensor:
+    """The R² of each column: (runs, rows, n) -> (runs, n).
 
-
-def kernel_r2(inputs: Array, targets: Array) -> Array:
-    """How well each column of `targets` can be predicted from `inputs`.
-
-    RBF kernel ridge on standardised values (gamma 1 / n, penalty 1), fitted on the even rows and
-    scored on the odd ones. The kernel is approximated from landmarks (Nyström's method), which
-    makes the cost linear in the rows.
+    A constant column scores 1 if it is predicted exactly, and else 0.
     """
-    if inputs.shape[1] == 0:
-        return np.zeros(targets.shape[1])
-    x, y = _standardised(inputs), _standardised(targets)
-    landmarks = _far_apart(x[::2], _LANDMARKS * min(x.shape[1], 4) // 2)
-    fit = _kernel(x[::2], landmarks)
-    penalty = _kernel(landmarks, landmarks) + 1e-8 * np.eye(len(landmarks))
-    weights = np.linalg.solve(fit.T @ fit + penalty, fit.T @ y[::2])
-    return r2(y[1::2], _kernel(x[1::2], landmarks) @ weights)
+    y = y.double()
+    error = (y - predicted).square_().mean(1)
+    spread = (y - y.mean(1, keepdim=True)).square_().mean(1)
+    return 1 - torch.where(spread > 0, error / spread, error.sign())
 
 
-def _standardised(values: Array) -> Array:
-    values = np.asfortranarray(values, np.float64)
-    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
-    return (values - values.mean(axis=0)) / spread
+def standardised(values: Tensor) -> Tensor:
+    """(runs, rows, n) with mean 0 and variance 1 in each column. A constant column becomes zero."""
+    return unit_series(values, ranks=False).mul_(math.sqrt(values.shape[1])).mT
 
 
-def _kernel(x: Array, landmarks: Array) -> Array:
-    """exp(−‖x − l‖² / n), with the exponent as one matrix product."""
-    left = np.column_stack([2 * x, -np.square(x).sum(axis=1), -np.ones(len(x))])
-    right = np.column_stack([landmarks, np.ones(len(landmarks)), np.square(landmarks).sum(axis=1)])
-    exponent = left @ (right.T / x.shape[1])
-    return np.exp(exponent, out=exponent)
+def kernel_r2(inputs: Tensor, targets: Tensor) -> Tensor:
+    """How well each column of `targets` (runs, rows, m) is predicted from `inputs` (runs, rows, n).
+
+    RBF kernel ridge (gamma 1 / n, penalty 1), fitted on the even rows and scored on the odd ones.
+    The kernel is approximated from landmarks (Nyström's method), which makes the cost linear in
+    the rows. `targets` must be `standardised`. The result is (runs, m).
+    """
+    runs, rows, n = inputs.shape
+    if n == 0:
+        return targets.new_zeros(runs, targets.shape[2])
+    x = standardised(inputs).mT
+    # With ‖x‖² and 1 below each row x, a squared distance is one dot product.
+    squares = x.square().sum(1, keepdim=True)
+    extended = [x, squares, torch.ones_like(squares)]
+    even, odd = (torch.cat([part[..., start::2] for part in extended], 1) for start in (0, 1))
+    count = min(_LANDMARKS * min(n, 4) // 2, even.shape[2])
+    landmarks = _far_apart(even, count)
+    return in_chunks(_ridge_r2, even, odd, landmarks, targets, values_per_run=count * rows // 2)
 
 
-def _far_apart(x: Array, count: int) -> Array:
-    """Up to `count` rows, each the farthest from those before it."""
-    x = np.asfortranarray(x)
-    norms = np.square(x).sum(axis=1)
-    chosen, distance = [int(norms.argmin())], np.full(len(x), np.inf)
-    for _ in range(min(count, len(x)) - 1):
-        last = chosen[-1]
-        np.minimum(distance, norms + norms[last] - x @ (2 * x[last]), out=distance)
-        chosen.append(int(distance.argmax()))
-    return x[chosen]
+def _ridge_r2(even: Tensor, odd: Tensor, landmarks: Tensor, targets: Tensor) -> Tensor:
+    """`even`, `odd` and `landmarks` are extended rows, (runs, n + 2, rows)."""
+    # exp(−d / n) is computed as a power of 2, which is twice as fast.
+    exponents = _distance_form(landmarks).mT * (-math.log2(math.e) / (even.shape[1] - 2))
+    kernel = (exponents @ even).exp2_()
+    system = _gram(kernel) + (exponents @ landmarks).exp2_()
+    system.diagonal(dim1=1, dim2=2).add_(1e-8)
+    weights = torch.linalg.solve_ex(system, (targets[:, ::2].mT.contiguous() @ kernel.mT).mT).result
+    del kernel
+    predicted = weights.mT @ (exponents @ odd).exp2_()
+    return r2(targets[:, 1::2], predicted.mT)
+
+
+def _distance_form(extended: Tensor) -> Tensor:
+    """(x, ‖x‖², 1) -> (−2 x, 1, ‖x‖²), whose dot product with (y, ‖y‖², 1) is ‖x − y‖²."""
+    return torch.cat([-2 * extended[:, :-2], extended[:, -2:].flip(1)], dim=1)
+
+
+def _gram(matrix: Tensor) -> Tensor:
+    """matrix matrixᵀ. It is symmetric, so little more than its lower half is computed."""
+    runs, size, _ = matrix.shape
+    lower = matrix.new_zeros(runs, size, size)
+    for start in range(0, size, _GRAM_BLOCK):
+        stop = start + _GRAM_BLOCK
+        lower[:, start:stop, :stop] = matrix[:, start:stop] @ matrix[:, :stop].mT
+    return lower.tril() + lower.tril(-1).mT
+
+
+def _far_apart(extended: Tensor, count: int) -> Tensor:
+    """`count` of the extended rows (runs, n + 2, rows), each the farthest from those before it.
+
+    The first is the row nearest to the mean.
+    """
+    runs, width, rows = extended.shape
+    padded = F.pad(extended, (0, -rows % _SEARCH_BLOCK))
+    forms = _distance_form(padded).mT.reshape(-1, 1, width)
+    nearest = torch.full_like(padded[:, :1], torch.inf)
+    nearest[..., rows:] = -torch.inf
+    blocks = nearest.view(-1, _SEARCH_BLOCK)
+    # Rows and blocks are numbered through all the runs.
+    run = torch.arange(runs, device=extended.device)
+    first_row, first_block = run * padded.shape[2], run * (len(blocks) // runs)
+    chosen = [extended[:, -2].argmin(1) + first_row]
+    for _ in range(count - 1):
+        torch.minimum(nearest, forms.index_select(0, chosen[-1]).bmm(padded), out=nearest)
+        block = blocks.amax(1).view(runs, -1).argmax(1).add_(first_block)
+        chosen.append(blocks.index_select(0, block).argmax(1).add_(block, alpha=_SEARCH_BLOCK))
+    positions = torch.stack(chosen, dim=1) - first_row[:, None]
+    return padded.take_along_dim(positions[:, None], dim=2)

@@ -1,6 +1,7 @@
-"""Evaluates every member of a stack at one checkpoint."""
+"""Evaluates every member of a stack at one checkpoint, all at once and on the stack's device."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,14 +14,14 @@ from study.core.events import Metrics
 from study.core.samples import Sample
 from study.core.seeds import derive
 from study.methods.base import Method
-from study.metrics.identifiability import best_split, most_changing
-from study.metrics.target import neighbour_pairs
-from study.nn.domains import Domains
+from study.metrics.components import most_changing, take_components
+from study.nn.chunks import in_chunks
 from study.training.batches import StackedRows
-from study.training.sampling import sample_latents
-from study.training.scores import Outputs, held_out_scores, target_scores, truth_scores
-
-Function = Callable[[Tensor, Domains], Tensor | None]
+from study.training.outputs import Function, Outputs, is_finite, on_all_rows, take_members
+from study.training.reuse import reusing_outputs
+from study.training.sampling import LatentSamples
+from study.training.scores import LabelFreeScorer, by_run, restart_agreement
+from study.training.truth_scores import TruthScorer
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,13 @@ class Evaluation:
         held_out: The label-free scores.
         truth: The scores that read target labels or true latents.
         oracle_truth: The same, with z_s picked by the truth where the method does not pick it.
-        identified: The latents that the theory identifies, on the held-out rows.
         predicted: The class of each target row.
     """
 
     held_out: Metrics
     truth: Metrics
     oracle_truth: Metrics
-    identified: Array
-    warning: str | None
+    warning: str | None = None
     predicted: Array | None = None
     sample: Callable[[], Sample] | None = None
 
@@ -48,91 +47,162 @@ class Evaluator:
     """Evaluation leaves the model's training as it would have been without it."""
 
     def __init__(self, model: Method, data: Sequence[Dataset], train: StackedRows) -> None:
+        stack = model.stack
         self._model = model
         self._data = data
         self._train = train
-        self._validation = StackedRows([each.validation for each in data], model.stack, model.front)
-        self._test = StackedRows([each.test for each in data], model.stack, model.front)
-        self._pairs: dict[int, Array] = {}
+        self._validation = StackedRows([dataset.validation for dataset in data], stack, model.front)
+        self._test = StackedRows([dataset.test for dataset in data], stack, model.front)
+        # The restarts of a run get the same noise, so that it does not decide between them.
+        self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
+        layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
+        alike: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
+        for member, dataset in enumerate(data):
+            alike[layouts[id(dataset)]][member] = dataset
+        self._groups = [_Group(model, members) for members in alike.values()]
 
     @torch.no_grad()
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
-        """By member. One whose outputs are not finite is left out."""
-        model, stack = self._model, self._model.stack
+        """The evaluation of each member. One whose outputs are not finite is left out."""
+        model = self._model
         model.eval()
-        # The restarts of a run get the same noise, so that it does not decide between them.
-        with stack.noise.detour([derive(member.seed, "evaluation") for member in stack.members]):
-            warnings = self._finish(alive)
+        with model.stack.noise.detour(self._seeds):
+            warnings = self._finish(sorted(alive))
             validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
             test = self._outputs(self._test, model.encode, model.predict)
         model.train()
-        return {
-            member: self._score(self._data[member], validation[member], test[member], warning)
-            for member, warning in warnings.items()
-            if validation[member].finite and test[member].finite
-        }
+        finite = (validation.finite() & test.finite()).tolist()
+        evaluations: dict[int, Evaluation] = {}
+        for group in self._groups:
+            if members := [m for m in group.data if m in warnings and finite[m]]:
+                outputs = validation.of(members), test.of(members)
+                evaluations |= group.evaluate(members, *outputs, warnings)
+        return {member: evaluations[member] for member in alive if member in evaluations}
 
     def _finish(self, alive: Sequence[int]) -> dict[int, str | None]:
+        """Runs the method's step after training. Returns the warning of each member that had it."""
         model, domains = self._model, self._model.domains_seen
         if type(model).represent is Method.represent:
             return dict.fromkeys(alive)
-        (representations,) = apply([model.represent], self._train, domains)
+        (representations,) = on_all_rows([model.represent], self._train, domains)
         assert representations is not None
-        warnings = {}
-        for member in alive:
-            if np.isfinite(representations[member]).all():
-                rows = self._data[member].train.first(domains)
-                representation = representations[member].astype(np.float64)
-                warnings[member] = model.finish(member, representation, rows)
-        return warnings
+        finite = is_finite(representations).tolist()
+        if not (members := [member for member in alive if finite[member]]):
+            return {}
+        rows = [self._data[member].train.first(domains) for member in members]
+        warnings = model.finish_stack(members, take_members(representations, members), rows)
+        return dict(zip(members, warnings, strict=True))
 
-    def _score(
-        self, data: Dataset, validation: Outputs, test: Outputs, warning: str | None
-    ) -> Evaluation:
-        changing = best = None
-        if self._model.changing:
-            changing = np.arange(test.latents.shape[1])[-self._model.changing :]
-        elif data.latents is not None and data.latents.n_s:
-            changing = most_changing(validation.latents, data.validation.domain, data.latents.n_s)
-            best = best_split(data.latents, test.latents)
-        truth = truth_scores(test, data, changing)
-        is_best = best is None or changing is None or set(best) == set(changing)
-        held_out, predicted = held_out_scores(validation, data.validation, data.task), None
-        if data.has_target and test.predictions is not None and data.train.y is not None:
-            logits = test.predictions[-data.test.sizes[-1] :]
-            held_out |= target_scores(logits, data.train.y, self._neighbours(data))
-            predicted = logits.argmax(axis=1)
-        return Evaluation(
-            held_out=held_out,
-            truth=truth,
-            oracle_truth=truth if is_best else truth_scores(test, data, best),
-            identified=validation.latents if changing is None else validation.latents[:, changing],
-            warning=warning,
-            predicted=predicted,
-            sample=partial(sample_latents, data, validation.latents, test.latents),
+    def _outputs(self, rows: StackedRows, *functions: Function) -> Outputs:
+        with reusing_outputs(self._model):
+            latents, *others = on_all_rows(functions, rows, self._model.stack.shape.domains)
+        assert latents is not None
+        return Outputs(latents, *others)
+
+
+class _Group:
+    """The members whose data sets have one layout, and so get the same scores. Usually all do.
+
+    Attributes:
+        data: The data set of each member.
+    """
+
+    def __init__(self, model: Method, data: Mapping[int, Dataset]) -> None:
+        self.data = data
+        self._model = model
+        distinct = _distinct(data.values())
+        self._position = {id(dataset): i for i, dataset in enumerate(distinct)}
+        first, shape, device = distinct[0], model.stack.shape, model.stack.device
+        self._has_latents = first.latents is not None
+        self._n_s = first.latents.n_s if first.latents else 0
+        self._truth = TruthScorer(distinct, device)
+        targets = [dataset.test.x[-shape.test[-1] :] for dataset in distinct]
+        self._label_free = LabelFreeScorer(
+            shape,
+            [dataset.train for dataset in distinct],
+            [dataset.validation for dataset in distinct],
+            targets if _has_neighbours(first) else None,
+            device,
         )
 
-    def _outputs(self, rows: StackedRows, *functions: Function) -> list[Outputs]:
-        stack = self._model.stack
-        latents, *others = apply(functions, rows, stack.shape.domains)
-        assert latents is not None
-        return [
-            Outputs(latents[member], *(None if part is None else part[member] for part in others))
-            for member in range(stack.size)
-        ]
+    def evaluate(
+        self,
+        members: Sequence[int],
+        validation: Outputs,
+        test: Outputs,
+        warnings: Mapping[int, str | None],
+    ) -> dict[int, Evaluation]:
+        """`validation` and `test` hold the outputs of `members` alone."""
+        positions = [self._position[id(self.data[member])] for member in members]
+        data_index = torch.tensor(positions, device=test.latents.device)
+        changing = self._changing(validation.latents)
+        truth = oracle_truth = self._truth.scores(test, data_index, changing)
+        if changing is not None and not self._model.changing:
+            oracle_truth = self._truth.with_best_split(truth, test, data_index, changing)
 
-    def _neighbours(self, data: Dataset) -> Array | None:
-        """Pairs of target rows whose inputs are near. A fine-tuned backbone has no fixed inputs."""
-        if id(data) not in self._pairs and not data.images and np.isfinite(data.test.x).all():
-            self._pairs[id(data)] = neighbour_pairs(data.test.x[-data.test.sizes[-1] :])
-        return self._pairs.get(id(data))
+        scores, predicted = self._label_free.held_out_scores(validation, data_index), None
+        if (logits := self._label_free.target_logits(test)) is not None:
+            classes = logits.argmax(2)
+            scores |= self._label_free.target_scores(logits, classes, data_index)
+            predicted = classes.cpu().numpy()
+        held_out = by_run(scores, len(members))
+        for i, score in self._agreement(members, validation.latents, changing).items():
+            held_out[i]["agreement"] = score
+
+        samples = LatentSamples(validation.latents, test.latents, self._has_latents)
+        return {
+            member: Evaluation(
+                held_out=held_out[i],
+                truth=truth[i],
+                oracle_truth=oracle_truth[i],
+                warning=warnings[member],
+                predicted=None if predicted is None else predicted[i],
+                sample=partial(samples.sample, i, self.data[member]),
+            )
+            for i, member in enumerate(members)
+        }
+
+    def _changing(self, latents: Tensor) -> Tensor | None:
+        """The components of the held-out rows' latents that are taken as z_s, (members, k)."""
+        if count := self._model.changing:
+            last = torch.arange(latents.shape[2], device=latents.device)[-count:]
+            return last.expand(len(latents), -1)
+        if not self._n_s:
+            return None
+        sizes = self._model.stack.shape.validation
+        return in_chunks(partial(most_changing, sizes=sizes, count=self._n_s), latents)
+
+    def _agreement(
+        self, members: Sequence[int], latents: Tensor, changing: Tensor | None
+    ) -> dict[int, float]:
+        """The agreement of restarts on the latents that the theory identifies, by position."""
+        stack = self._model.stack
+        runs = defaultdict(list)
+        for position, member in enumerate(members):
+            runs[member - stack.members[member].restart].append(position)
+        if len(runs) == len(members):
+            return {}
+        identified = latents if changing is None else take_components(latents, changing)
+        return restart_agreement(identified, list(runs.values()), ranks=stack.shape.domains > 1)
 
 
 def apply(functions: Sequence[Function], rows: StackedRows, domains: int) -> list[Array | None]:
-    """Each function's outputs on all rows, in one pass over them."""
-    parts: list[list[Array]] = [[] for _ in functions]
-    for chunk in rows.chunks(domains):
-        for function, found in zip(functions, parts, strict=True):
-            if (part := function(*chunk)) is not None:
-                found.append(part.cpu().numpy())
-    return [np.concatenate(found, axis=1) if found else None for found in parts]
+    """Each function's outputs on all rows as NumPy arrays, in one pass over the rows."""
+    outputs = on_all_rows(functions, rows, domains)
+    return [None if values is None else values.cpu().numpy() for values in outputs]
+
+
+def _distinct(data: Iterable[Dataset]) -> list[Dataset]:
+    return list({id(dataset): dataset for dataset in data}.values())
+
+
+def _layout(data: Dataset) -> Hashable:
+    """What scoring depends on, and data sets of the same `DataShape` can still differ in."""
+    labelled = tuple(rows.y is not None for rows in (data.train, data.validation, data.test))
+    latents = data.latents and (data.latents.z.shape, data.latents.n_s)
+    return labelled, latents, _has_neighbours(data)
+
+
+def _has_neighbours(data: Dataset) -> bool:
+    """Whether the target's rows have finite inputs that are fixed. Fine-tuning changes them."""
+    return data.has_target and not data.images and bool(np.isfinite(data.test.x).all())

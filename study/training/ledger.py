@@ -15,7 +15,6 @@ from study.core.records import Status
 from study.core.samples import Sample
 from study.core.selection import LAST, RULES, Rule
 from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.metrics.identifiability import agreement
 from study.training.evaluation import Evaluation
 from study.training.inputs import stored_inputs
 
@@ -39,7 +38,6 @@ class Ledger:
         self.members = range(first_member, first_member + restarts_of(settings))
         restart_by = settings.restart_by if isinstance(settings, TrainingSettings) else LAST
         self._restart_rule = _RESTART_RULES[restart_by]
-        self._ranks = data.shape.domains > 1
         self._data = data
         self._predicted: list[Predicted] = []
         self._picks: dict[str, _Pick] = {}
@@ -63,10 +61,6 @@ class Ledger:
         if len(self.members) > 1:
             for member in alive:
                 known[member]["restart"] = member - self.members.start
-        if len(alive) > 1:
-            scores = agreement([each.identified for each in alive.values()], ranks=self._ranks)
-            for member, score in zip(alive, scores, strict=True):
-                known[member]["agreement"] = float(score)
 
         # Label-free choices are made on `known`, which holds no score that reads the truth.
         leader = max(alive, key=lambda member: self._restart_rule.merit(known[member]) or 0.0)

@@ -1,69 +1,155 @@
-"""Turns one member's outputs into metrics. Label-free scores are given no truth."""
+"""The label-free scores of a stack, which selection may use. This file is given no truth."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from torch import Tensor
 
-from study.core.data import UNKNOWN, Array, Dataset, Rows, Task
+from study.core.data import Array, DataShape, Rows
 from study.core.events import Metrics
-from study.metrics import identifiability, prediction, target
-from study.metrics.correlation import match
+from study.metrics import confidence, prediction
+from study.metrics.components import agreement, restart_correlations
+from study.metrics.smoothness import smoothness
+from study.metrics.target import neighbour_pairs
+from study.nn.chunks import in_chunks
+from study.training.outputs import Outputs
+
+_MOST_TARGETS = 64
+_pairs_by_target: dict[tuple[tuple[int, ...], bytes], Array] = {}
+"""A worker trains many stacks on the same target, and finds its neighbours once."""
 
 
-@dataclass(frozen=True)
-class Outputs:
-    """One member's outputs on one split."""
+class LabelFreeScorer:
+    """Scores runs on the held-out source rows, and on the target's inputs.
 
-    latents: Array
-    predictions: Array | None
-    elbo: Array | None = None
+    Args:
+        train: The training rows of each data set.
+        validation: The held-out rows of each data set.
+        target_inputs: The target's x (rows, features) in each data set, if x is fixed.
+    """
 
-    @property
-    def finite(self) -> bool:
-        parts = (self.latents, self.predictions, self.elbo)
-        return all(np.isfinite(part).all() for part in parts if part is not None)
+    def __init__(
+        self,
+        shape: DataShape,
+        train: Sequence[Rows],
+        validation: Sequence[Rows],
+        target_inputs: Sequence[Array] | None,
+        device: torch.device,
+    ) -> None:
+        self._shape = shape
+        self._device = device
+        self._y = stacked_labels(validation, device)
+        self._target_inputs = target_inputs
+        self._pairs: Tensor | None = None
+        self._source_counts = None
+        if shape.has_target and shape.task == "classes" and train[0].y is not None:
+            labels = [rows.y for rows in train if rows.y is not None]
+            counts = [np.bincount(y, minlength=shape.outputs) for y in labels]
+            self._source_counts = torch.from_numpy(np.stack(counts)).to(device)
+
+    def held_out_scores(self, outputs: Outputs, data_index: Tensor) -> dict[str, Tensor]:
+        """Each score is (runs,). Without predictions, `validation_loss` is minus the ELBO."""
+        scores, labels, task = {}, self._y, self._shape.task
+        if outputs.elbo is not None:
+            scores["elbo"] = in_chunks(lambda elbo: elbo.double().mean(1), outputs.elbo)
+            scores["validation_loss"] = -scores["elbo"]
+        if outputs.predictions is not None and labels is not None:
+            scores["validation_loss"] = in_chunks(
+                lambda predictions, index: prediction.mean_loss(predictions, labels[index], task),
+                outputs.predictions,
+                data_index,
+            )
+            if task == "classes":
+                y = labels[data_index]
+                scores["source_accuracy"] = prediction.accuracy(outputs.predictions, y)
+        return scores
+
+    def target_logits(self, test: Outputs) -> Tensor | None:
+        """The logits (runs, target rows, classes), where a target's classes are predicted."""
+        if self._source_counts is None or test.predictions is None:
+            return None
+        return test.predictions[:, -self._shape.test[-1] :]
+
+    def target_scores(
+        self, logits: Tensor, predicted: Tensor, data_index: Tensor
+    ) -> dict[str, Tensor]:
+        """Each score is (runs,). `predicted` (runs, rows) is the class with the highest logit."""
+        assert self._source_counts is not None
+        found = in_chunks(_confidence_scores, logits, self._source_counts[data_index])
+        scores = dict(zip(("information", "nuclear_norm", "variety"), found.unbind(1), strict=True))
+        if self._target_inputs is not None:
+            pairs, classes = self._neighbours(self._target_inputs), logits.shape[2]
+            scores["smoothness"] = in_chunks(
+                lambda predicted, index: smoothness(predicted, pairs[index], classes),
+                predicted,
+                data_index,
+                values_per_run=classes * pairs.shape[2],
+            )
+        return scores
+
+    def _neighbours(self, target_inputs: Sequence[Array]) -> Tensor:
+        """Pairs of target rows whose inputs are near, (data sets, 2, pairs)."""
+        if self._pairs is None:
+            pairs = np.stack([_remembered_pairs(x) for x in target_inputs])
+            self._pairs = torch.from_numpy(pairs).to(self._device)
+        return self._pairs
 
 
-def held_out_scores(outputs: Outputs, rows: Rows, task: Task) -> Metrics:
-    """What selection may use. Without predictions, `validation_loss` is minus the ELBO."""
-    scores = {}
-    if outputs.elbo is not None:
-        scores["elbo"] = float(outputs.elbo.mean(dtype=np.float64))
-        scores["validation_loss"] = -scores["elbo"]
-    if outputs.predictions is not None and rows.y is not None:
-        scores["validation_loss"] = prediction.mean_loss(outputs.predictions, rows.y, task)
-        if task == "classes":
-            scores["source_accuracy"] = prediction.accuracy(outputs.predictions, rows.y)
+def restart_agreement(
+    identified: Tensor, runs: Sequence[Sequence[int]], *, ranks: bool
+) -> dict[int, float]:
+    """Each member's mean MCC with the other restarts of its run, for the members that have any.
+
+    Args:
+        identified: (members, rows, n), the latents that the theory identifies.
+        runs: For each run, the positions of its members in `identified`.
+    """
+    runs = [members for members in runs if len(members) > 1]
+    if not runs:
+        return {}
+    restarts = max(map(len, runs))
+    # A run that has lost restarts is filled up with its first, and those tables are not read.
+    filled = [[*members, *[members[0]] * (restarts - len(members))] for members in runs]
+    correlate = partial(restart_correlations, ranks=ranks)
+    tables = in_chunks(
+        lambda members: correlate(identified.mT[members].mT),
+        torch.tensor(filled, device=identified.device),
+        values_per_run=restarts * identified[0].numel(),
+    )
+    scores: dict[int, float] = {}
+    for members, table in zip(runs, tables.cpu().numpy(), strict=True):
+        scores.update(zip(members, agreement(table, len(members)).tolist(), strict=True))
     return scores
 
 
-def target_scores(logits: Array, source_labels: Array, neighbours: Array | None) -> Metrics:
-    """What selection may use of the predictions on the target."""
-    p = softmax(logits.astype(np.float64), axis=1)
-    scores = {
-        "information": target.information(p),
-        "nuclear_norm": target.nuclear_norm(p),
-        "variety": target.variety(p, source_labels),
-    }
-    return scores | ({} if neighbours is None else {"smoothness": target.smoothness(p, neighbours)})
+def stacked_labels(splits: Sequence[Rows], device: torch.device) -> Tensor | None:
+    """The labels of one split of several data sets, (data sets, rows, ...), if they have any."""
+    labels = [rows.y for rows in splits if rows.y is not None]
+    if not labels:
+        return None
+    y = torch.from_numpy(np.stack(labels)).to(device)
+    return y if y.is_floating_point() else y.long()
 
 
-def truth_scores(outputs: Outputs, data: Dataset, changing: Array | None) -> Metrics:
-    """What reads target labels or true latents. `changing` lists the components taken as z_s."""
-    scores = {}
-    predictions, y = outputs.predictions, data.test.y
-    if predictions is not None and y is not None:
-        if data.task == "regression":
-            scores["label_r2"] = prediction.label_r2(predictions, y)
-        elif data.task == "binary":
-            scores["label_accuracy"] = prediction.label_accuracy(predictions, y)
-        elif data.has_target:
-            scored = (data.test.domain == data.shape.sources) & (y != UNKNOWN)
-            scores["target_accuracy"] = prediction.accuracy(predictions[scored], y[scored])
-    if data.latents is None:
-        return scores
-    if changing is None or not data.latents.n_s:
-        return scores | {"mcc": match(data.latents.z, outputs.latents, ranks=False).mcc}
-    domain = data.test.domain
-    return scores | identifiability.partial_scores(data.latents, outputs.latents, changing, domain)
+def by_run(scores: Mapping[str, Tensor], runs: int) -> list[Metrics]:
+    """Brings scores of shape (runs,) to the host in one transfer, as the metrics of each run."""
+    rows = torch.stack(list(scores.values()), dim=1).tolist() if scores else [[]] * runs
+    return [dict(zip(scores, row, strict=True)) for row in rows]
+
+
+def _confidence_scores(logits: Tensor, source_counts: Tensor) -> Tensor:
+    p = logits.mT.double().softmax(1).mT
+    scores = [confidence.information(p), confidence.nuclear_norm(p)]
+    return torch.stack([*scores, confidence.variety(p, source_counts)], dim=1)
+
+
+def _remembered_pairs(x: Array) -> Array:
+    key = (x.shape, hashlib.sha256(np.ascontiguousarray(x).data).digest())
+    if key not in _pairs_by_target:
+        if len(_pairs_by_target) >= _MOST_TARGETS:
+            _pairs_by_target.clear()
+        _pairs_by_target[key] = neighbour_pairs(x)
+    return _pairs_by_target[key]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
@@ -9,18 +10,31 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss, r2_score
 from sklearn.preprocessing import scale
 
-from study.core.data import Latents
 from study.metrics import prediction
-from study.metrics.correlation import correlations, match
-from study.metrics.identifiability import best_split, most_changing, partial_scores
+from study.metrics.components import most_changing
+from study.metrics.correlation import correlations, match, unit_series
+from study.metrics.identifiability import TrueLatents
 from study.metrics.regression import kernel_r2, r2
 
 RANDOM = np.random.default_rng(0)
 Z, NOISE = RANDOM.normal(size=(2, 3000, 4))
 DOMAIN = np.repeat(np.arange(5), 600)
 MEANS = np.array([[0, 0, -4, 2], [0, 0, -2, -4], [0, 0, 0, 4], [0, 0, 2, -2], [0, 0, 4, 0]])[DOMAIN]
-SHIFTED = Latents(MEANS + Z * [1, 1, 0.3, 0.3], n_s=2)
-LAST_TWO = np.array([2, 3])
+SHIFTED = MEANS + Z * [1, 1, 0.3, 0.3]
+SIZES = [600] * 5
+
+
+def one(values):
+    """A stack of one run."""
+    return torch.tensor(np.array(values))[None]
+
+
+TRUTH = TrueLatents(one(SHIFTED), 2, SIZES)
+
+
+def partial_scores(z_hat):
+    scores = TRUTH.partial_scores(one(z_hat), one(0), one([2, 3]))
+    return {name: values.item() for name, values in scores.items()}
 
 
 @given(st.permutations(range(4)), st.lists(st.sampled_from([-9, -0.1, 3]), min_size=4, max_size=4))
@@ -53,32 +67,36 @@ def test_only_spearman_forgives_a_monotonic_distortion():
 def test_ranks_with_ties_and_r2_agree_with_the_libraries():
     z, z_hat = Z[:, :2].round(1), (Z + NOISE)[:, :2].round()
     expected = abs(spearmanr(z, z_hat).statistic[:2, 2:])
-    np.testing.assert_allclose(correlations(z, z_hat, ranks=True), expected)
+    series = (unit_series(one(values), ranks=True) for values in (z, z_hat))
+    np.testing.assert_allclose(correlations(*series)[0], expected)
     y, predicted = np.c_[z, np.ones((len(z), 2))], np.c_[z_hat, z[:, 0], np.ones(len(z))]
-    np.testing.assert_allclose(r2(y, predicted), r2_score(y, predicted, multioutput="raw_values"))
+    np.testing.assert_allclose(
+        r2(one(y), one(predicted))[0], r2_score(y, predicted, multioutput="raw_values")
+    )
 
 
 def test_perfect_codes_score_one_and_leak_nothing():
-    z_hat = SHIFTED.z @ np.array([[1, 1, 0, 0], [1, -1, 0, 0], [0, 0, 0, 2], [0, 0, -1, 0]])
+    z_hat = SHIFTED @ np.array([[1, 1, 0, 0], [1, -1, 0, 0], [0, 0, 0, 2], [0, 0, -1, 0]])
     expected = {"mcc": 1, "mcc_within": 1, "r2": 1, "leak": 0}
-    assert partial_scores(SHIFTED, z_hat, LAST_TWO, DOMAIN) == pytest.approx(expected, abs=0.03)
+    assert partial_scores(z_hat) == pytest.approx(expected, abs=0.03)
 
 
 def test_the_domains_means_earn_pooled_mcc_and_none_within():
-    scores = partial_scores(SHIFTED, MEANS + 0.3 * NOISE, LAST_TWO, DOMAIN)
+    scores = partial_scores(MEANS + 0.3 * NOISE)
     assert scores["mcc"] > 0.95
     assert scores["mcc_within"] < 0.06
     assert scores["r2"] < 0.02
 
 
 def test_z_s_inside_the_invariant_part_is_a_leak():
-    scores = partial_scores(SHIFTED, SHIFTED.z[:, [2, 3, 2, 3]], LAST_TWO, DOMAIN)
+    scores = partial_scores(SHIFTED[:, [2, 3, 2, 3]])
     assert scores["leak"] > 0.98
 
 
 def test_the_changing_components_are_found_with_and_without_the_truth():
-    z_hat = SHIFTED.z[:, [2, 0, 1, 3]] * [0.01, 50, 1, 1]
-    assert set(most_changing(z_hat, DOMAIN, 2)) == set(best_split(SHIFTED, z_hat)) == {0, 3}
+    z_hat = SHIFTED[:, [2, 0, 1, 3]] * [0.01, 50, 1, 1]
+    assert set(most_changing(one(z_hat), SIZES, 2)[0].tolist()) == {0, 3}
+    assert set(TRUTH.best_split(one(z_hat), one(0))[0]) == {0, 3}
 
 
 @pytest.mark.parametrize("inputs", [1, 2, 4])
@@ -87,17 +105,19 @@ def test_r2_agrees_with_exact_kernel_ridge(inputs):
     y = scale(np.c_[np.sin(2 * x[:, 0]) + 0.5 * NOISE[:, 0], np.abs(x).sum(1), NOISE[:, 1]])
     predicted = KernelRidge(kernel="rbf").fit(x[::2], y[::2]).predict(x[1::2])
     expected = r2_score(y[1::2], predicted, multioutput="raw_values")
-    np.testing.assert_allclose(kernel_r2(x, y), expected, atol=0.02)
+    np.testing.assert_allclose(kernel_r2(one(x), one(y))[0], expected, atol=0.02)
 
 
 def test_scores_of_predictions():
+    def score(function, outputs, y, *task):
+        return function(one(outputs), one(y), *task).item()
+
     logits, y = np.array([[2.0, 0], [0, 1], [3, 1], [0, 5]]), np.array([0, 1, 1, -1])
-    assert prediction.accuracy(logits, y) == 0.5
-    assert prediction.label_accuracy(logits - 1.5, np.ones((4, 2))) == 3 / 8
-    assert prediction.label_r2(Z / 2, Z) == pytest.approx(0.75, abs=1e-3)
-    assert prediction.mean_loss(Z + 2, Z, "regression") == pytest.approx(4)
+    assert score(prediction.accuracy, logits, y) == 0.5
+    assert score(prediction.label_accuracy, logits - 1.5, np.ones((4, 2))) == 3 / 8
+    assert score(prediction.label_r2, Z / 2, Z) == pytest.approx(0.75, abs=1e-3)
+    assert score(prediction.mean_loss, Z + 2, Z, "regression") == pytest.approx(4)
     expected = log_loss(y[:3], 1 / (1 + np.exp(-np.diff(logits[:3]))))
-    assert prediction.mean_loss(logits[:3], y[:3], "classes") == pytest.approx(expected)
-    assert prediction.mean_loss(np.diff(logits[:3]), y[:3, None], "binary") == pytest.approx(
-        expected
-    )
+    assert score(prediction.mean_loss, logits[:3], y[:3], "classes") == pytest.approx(expected)
+    binary = score(prediction.mean_loss, np.diff(logits[:3]), y[:3, None], "binary")
+    assert binary == pytest.approx(expected)

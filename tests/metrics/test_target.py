@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import torch
+from sklearn.neighbors import NearestNeighbors
 
-from study.metrics import target
+from study.metrics import confidence, target
+from study.metrics.smoothness import smoothness
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(400) % 4
@@ -19,10 +22,48 @@ PAIRS = target.neighbour_pairs(9 * np.eye(4)[Y] + RANDOM.normal(size=(400, 4)))
     ids=["right", "collapsed", "unsure", "confident but random"],
 )
 def test_known_answers(p, expected):
+    p = torch.tensor(p)[None]
     scores = (
-        target.information(p),
-        target.nuclear_norm(p),
-        target.variety(p, Y),
-        target.smoothness(p, PAIRS),
+        confidence.information(p),
+        confidence.nuclear_norm(p),
+        confidence.variety(p, torch.tensor(np.bincount(Y))[None]),
+        smoothness(p.argmax(2), torch.tensor(PAIRS)[None], 4),
     )
-    assert scores == pytest.approx(expected, abs=0.02)
+    assert torch.cat(scores).tolist() == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+def test_the_neighbours_are_scikit_learns(rows, monkeypatch):
+    monkeypatch.setattr(target, "_DISTANCES_AT_ONCE", 10_000)
+    x = np.random.default_rng(0).normal(2, size=(rows, 5)).astype(np.float32)
+    search = NearestNeighbors(n_neighbors=min(6, rows), metric="cosine").fit(x - x.mean(0))
+    expected = search.kneighbors(x - x.mean(0), return_distance=False)
+    first, second = target.neighbour_pairs(x).reshape(2, rows, -1)
+    assert (first == np.arange(rows)[:, None]).all()
+    np.testing.assert_array_equal(np.sort(second), np.sort(expected))
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(400, 2), (400, 7), (12, 30), (2, 2)])
+def test_smoothness_is_scikit_learns_adjusted_information(rows, classes):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 3))
+    pairs = target.neighbour_pairs(x)
+    logits = x @ random.normal(size=(3, classes))
+    lopsided = np.arange(rows) == 0
+    labellings = [logits.argmax(1), random.integers(classes, size=rows), lopsided, 0 * lopsided]
+    predicted = np.stack([*labellings, np.arange(rows) % classes])
+    counted = pairs[:, pairs[0] != pairs[1]]
+    expected = [target.shared_information(*labels[counted]) for labels in predicted]
+    found = smoothness(torch.tensor(predicted), torch.tensor(pairs).expand(5, -1, -1), classes)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(200, 5), (4, 9)])
+def test_the_confidence_scores_are_numpys_and_nan_stays_in_its_run(rows, classes):
+    p = np.random.default_rng(0).dirichlet(np.ones(classes), size=(3, rows))
+    p[1] = p[1, 0]
+    with_nan = torch.tensor(np.concatenate([p, p[:1] * np.nan]))
+    norms = np.linalg.norm(p, "nuc", axis=(1, 2)) / np.sqrt(rows * min(rows, classes))
+    np.testing.assert_allclose(confidence.nuclear_norm(with_nan), [*norms, np.nan], atol=1e-7)
+    expected = [*map(target.information, p), np.nan]
+    np.testing.assert_allclose(confidence.information(with_nan), expected, atol=1e-12)

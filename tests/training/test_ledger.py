@@ -6,14 +6,24 @@ from study.core.settings import TrainingSettings
 from study.datasets.multitask import Multitask
 from study.training.evaluation import Evaluation
 from study.training.ledger import Ledger
+from study.training.scores import restart_agreement
 
 DATA = Multitask(latents=2, samples=100).build({}, 0)
 LATENTS = np.random.default_rng(0).normal(size=(200, 2))
 MIXED = LATENTS @ np.array([[1, 1], [1, -1]])
 
 
-def evaluation(loss, mcc, latents=LATENTS):
-    return Evaluation({"validation_loss": loss, "elbo": loss}, *[{"mcc": mcc}] * 2, latents, None)
+def evaluation(loss, mcc):
+    return Evaluation({"validation_loss": loss, "elbo": loss}, *[{"mcc": mcc}] * 2)
+
+
+def restarts(scores, latents):
+    """One checkpoint's evaluations, with the agreement of each restart's latents."""
+    evaluations = {member: evaluation(*pair) for member, pair in enumerate(scores)}
+    agreement = restart_agreement(torch.tensor(np.stack(latents)), [list(evaluations)], ranks=False)
+    for member, score in agreement.items():
+        evaluations[member].held_out["agreement"] = score
+    return evaluations
 
 
 def outcome(checkpoints, **settings):
@@ -33,17 +43,16 @@ def test_each_rule_picks_its_own_checkpoint_and_the_oracle_keeps_no_weights():
 
 @pytest.mark.parametrize(("by", "restart"), [("validation_loss", 0), ("elbo", 3), ("agreement", 1)])
 def test_a_restart_is_chosen_without_the_truth(by, restart):
-    restarts = [(1, 0.1, MIXED), (2, 0.2), (3, 0.9), (4, 0.3, LATENTS + 0.01 * MIXED**2)]
-    result = outcome(
-        [{i: evaluation(*each) for i, each in enumerate(restarts)}], restarts=4, restart_by=by
-    )
+    scores = [(1, 0.1), (2, 0.2), (3, 0.9), (4, 0.3)]
+    latents = [MIXED, LATENTS, LATENTS, LATENTS + 0.01 * MIXED**2]
+    result = outcome([restarts(scores, latents)], restarts=4, restart_by=by)
     assert result.selected["last"]["restart"] in ({1, 2, 3} if by == "agreement" else {restart})
     assert result.selected["oracle"]["restart"] == 2
 
 
 def test_agreement_is_the_leaders_mcc_with_the_other_restarts():
-    same = outcome([{0: evaluation(1, 0), 1: evaluation(2, 0, -LATENTS[:, ::-1])}], restarts=2)
-    mixed = outcome([{0: evaluation(1, 0), 1: evaluation(2, 0, MIXED)}], restarts=2)
+    same = outcome([restarts([(1, 0), (2, 0)], [LATENTS, -LATENTS[:, ::-1]])], restarts=2)
+    mixed = outcome([restarts([(1, 0), (2, 0)], [LATENTS, MIXED])], restarts=2)
     assert same.selected["last"]["agreement"] == pytest.approx(1)
     assert mixed.selected["last"]["agreement"] == pytest.approx(0.707, abs=0.03)
 

@@ -1,0 +1,60 @@
+"""Picks components of estimated latents, and compares restarts. Nothing here reads the truth."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.core.data import Array
+from study.metrics.correlation import best_matching, correlations, unit_series
+
+
+def take_components(z: Tensor, components: Tensor) -> Tensor:
+    """Each run's own `components` (runs, k) of z (runs, rows, n): (runs, rows, k)."""
+    run = torch.arange(len(z), device=z.device)[:, None]
+    return z.mT[run, components].mT
+
+
+def other_components(components: Tensor, n: int) -> Tensor:
+    """The numbers below n that are not in `components` (runs, k), in order: (runs, n − k)."""
+    taken = (components[:, :, None] == torch.arange(n, device=components.device)).sum(1)
+    return taken.argsort(dim=1, stable=True)[:, : n - components.shape[1]]
+
+
+def most_changing(z_hat: Tensor, sizes: Sequence[int], count: int) -> Tensor:
+    """The `count` components of z_hat (runs, rows, n) that depend most on the domain.
+
+    `sizes` counts each domain's rows. The measure is log(pooled variance) − mean log(variance
+    within a domain), which is twice the mutual information with the domain if all are Gaussian.
+    """
+    series = z_hat.mT.to(torch.float64, memory_format=torch.contiguous_format)
+    domains = series.split([size for size in sizes if size], dim=2)
+    within = torch.stack([_log_variance(part) for part in domains], dim=2).mean(2)
+    return (within - _log_variance(series)).argsort(dim=1, stable=True)[:, :count]
+
+
+def restart_correlations(estimates: Tensor, *, ranks: bool) -> Tensor:
+    """The correlations between the restarts' estimates of the same rows' latents.
+
+    (runs, restarts, rows, n) -> (runs, restarts, n, restarts, n).
+    """
+    runs, restarts, rows, n = estimates.shape
+    series = unit_series(estimates.flatten(0, 1), ranks=ranks).reshape(runs, restarts * n, rows)
+    return correlations(series, series).view(runs, restarts, n, restarts, n)
+
+
+def agreement(tables: Array, restarts: int) -> Array:
+    """For each of the first `restarts` restarts (two or more), its mean MCC with the others.
+
+    `tables` is one run's `restart_correlations`.
+    """
+    total = np.zeros(restarts)
+    for i, j in combinations(range(restarts), 2):
+        total[[i, j]] += best_matching(tables[i, :, j]).mcc
+    return total / (restarts - 1)
+
+
+def _log_variance(series: Tensor) -> Tensor:
+    return ((series - series.mean(2, keepdim=True)).square_().mean(2) + 1e-12).log()

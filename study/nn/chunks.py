@@ -1,0 +1,30 @@
+"""Works through a stack a few runs at a time, so that memory does not grow with the stack."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_CPU_VALUES = 2**17
+"""In double precision, about one core's cache."""
+_GPU_VALUES = 2**23
+"""Enough to keep a GPU busy, and 64 MB in double precision."""
+
+
+def run_slices(runs: int, values_per_run: int, device: torch.device) -> list[slice]:
+    """Splits the runs into chunks. `values_per_run` is the size of the largest temporary tensor."""
+    budget = _CPU_VALUES if device.type == "cpu" else _GPU_VALUES
+    size = max(1, budget // max(1, values_per_run))
+    return [slice(start, start + size) for start in range(0, runs, size)]
+
+
+def in_chunks(function: Callable[..., Tensor], *tensors: Tensor, values_per_run: int = 0) -> Tensor:
+    """`function(*tensors)`, computed for one chunk of runs after another.
+
+    The tensors and the result have the runs first. By default, `values_per_run` is the size of one
+    run's part of the largest tensor.
+    """
+    runs, device = len(tensors[0]), tensors[0].device
+    values_per_run = values_per_run or max(tensor.numel() for tensor in tensors) // runs
+    chunks = run_slices(runs, values_per_run, device)
+    return torch.cat([function(*(tensor[chunk] for tensor in tensors)) for chunk in chunks])

@@ -1,0 +1,46 @@
+"""Lets `encode`, `predict` and `elbo` share one pass through the encoder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from study.nn.layers import MLP
+
+
+@contextmanager
+def reusing_outputs(model: nn.Module) -> Iterator[None]:
+    """For a while, an MLP in evaluation mode that gets the same input twice computes only once.
+
+    The weights must not change meanwhile, and no gradient may be needed.
+    """
+    networks = [net for net in model.modules() if type(net) is MLP and "forward" not in vars(net)]
+    for network in networks:
+        vars(network)["forward"] = _Remembering(network)
+    try:
+        yield
+    finally:
+        for network in networks:
+            del vars(network)["forward"]
+
+
+class _Remembering:
+    """An MLP's `forward` that keeps its last input and output."""
+
+    def __init__(self, network: MLP) -> None:
+        self._network = network
+        self._forward: Callable[..., Tensor] = network.forward
+        self._inputs: tuple[Any, ...] = ()
+        self._version = -1
+        self._output: Tensor | None = None
+
+    def __call__(self, x: Tensor, *others: Any, **named: Any) -> Tensor:
+        if named or x.requires_grad or any(part.training for part in self._network.modules()):
+            return self._forward(x, *others, **named)
+        inputs = (x, *others)
+        # A tensor's version rises when it is changed in place.
+        is_same = [*map(id, inputs), x._version] == [*map(id, self._inputs), self._version]
+        if self._output is None or not is_same:
+            self._inputs, self._version, self._output = inputs, x._version, self._forward(*inputs)
+        return self._output.clone()

@@ -1,0 +1,83 @@
+"""The scores of a stack that read target labels or true latents."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.core.data import Array, Dataset
+from study.core.events import Metrics
+from study.metrics import prediction
+from study.metrics.identifiability import TrueLatents
+from study.nn.chunks import in_chunks
+from study.training.outputs import Outputs, take_members
+from study.training.scores import by_run, stacked_labels
+
+
+class TruthScorer:
+    """Scores runs on the test rows of data sets whose true latents have the same sizes.
+
+    In each method, `data_index` (runs,) says which of the data sets each run has.
+    """
+
+    def __init__(self, datasets: Sequence[Dataset], device: torch.device) -> None:
+        self._shape = datasets[0].shape
+        self._y = stacked_labels([data.test for data in datasets], device)
+        self._latents = None
+        if latents := [data.latents for data in datasets if data.latents is not None]:
+            z = torch.from_numpy(np.stack([truth.z for truth in latents])).to(device)
+            self._latents = TrueLatents(z, latents[0].n_s, self._shape.test)
+
+    def scores(self, test: Outputs, data_index: Tensor, changing: Tensor | None) -> list[Metrics]:
+        """Each run's scores. `changing` (runs, k) lists the components that are taken as z_s."""
+        scores = by_run(self._label_scores(test, data_index), len(data_index))
+        truth = self._latents
+        if truth is None:
+            return scores
+        if changing is None or not truth.n_s:
+            return _updated(scores, {"mcc": truth.mcc(test.latents, data_index)})
+        return _updated(scores, truth.partial_scores(test.latents, data_index, changing))
+
+    def with_best_split(
+        self, scores: Sequence[Metrics], test: Outputs, data_index: Tensor, changing: Tensor
+    ) -> list[Metrics]:
+        """What `scores` become when z_s is not `changing` but the components that match it best."""
+        assert self._latents is not None
+        best = self._latents.best_split(test.latents, data_index)
+        same = np.sort(best) == np.sort(changing.cpu().numpy())
+        oracle = list(scores)
+        if runs := np.flatnonzero(~same.all(axis=1)).tolist():
+            tensors = (test.latents, data_index, torch.from_numpy(best).to(changing.device))
+            found = self._latents.partial_scores(*(take_members(part, runs) for part in tensors))
+            for run, metrics in zip(runs, _updated([scores[i] for i in runs], found), strict=True):
+                oracle[run] = metrics
+        return oracle
+
+    def _label_scores(self, test: Outputs, data_index: Tensor) -> dict[str, Tensor]:
+        labels, shape, rows = self._y, self._shape, slice(None)
+        if test.predictions is None or labels is None:
+            return {}
+        score: Callable[[Tensor, Tensor], Tensor]
+        if shape.task == "regression":
+            name, score = "label_r2", prediction.label_r2
+        elif shape.task == "binary":
+            name, score = "label_accuracy", prediction.label_accuracy
+        elif shape.has_target:
+            name, score = "target_accuracy", prediction.accuracy
+            rows = slice(sum(shape.test[:-1]), None)
+        else:
+            return {}
+
+        def of_chunk(predictions: Tensor, index: Tensor) -> Tensor:
+            return score(predictions[:, rows], labels[index, rows])
+
+        return {name: in_chunks(of_chunk, test.predictions, data_index)}
+
+
+def _updated(scores: Sequence[Metrics], more: Mapping[str, Array]) -> list[Metrics]:
+    """Each run's scores, with its own entry of each array in `more`."""
+    return [
+        metrics | {name: float(values[run]) for name, values in more.items()}
+        for run, metrics in enumerate(scores)
+    ]
