@@ -1,8 +1,10 @@
 """Linear methods with no training loop. A score means little until it beats theirs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import PositiveInt
 from scipy.linalg import eigh
 from torch import Tensor
@@ -10,7 +12,9 @@ from torch import Tensor
 from study.core.data import Array, DataShape, Rows
 from study.core.settings import Settings
 from study.methods.base import Method, Stack, needs_domains
-from study.methods.linear import FittedMap, fit_ica
+from study.methods.linear import FittedMap
+from study.methods.unmixing import fit_ica
+from study.nn.chunks import run_slices
 from study.nn.domains import Domains
 
 
@@ -73,8 +77,21 @@ class FastIca(_Floor):
 
     Settings = FastIcaSettings
 
+    def finish_stack(
+        self, runs: Sequence[int], representations: Tensor, rows: Sequence[Rows]
+    ) -> list[str | None]:
+        if type(self).finish is not FastIca.finish:
+            return super().finish_stack(runs, representations, rows)
+        warnings = []
+        for chunk in run_slices(len(runs), representations[0].numel(), representations.device):
+            warnings += self._fit(runs[chunk], representations[chunk])
+        return warnings
+
     def finish(self, run: int, representation: Array, rows: Rows) -> str | None:
-        seed = self.stack.members[run].seed_for("ica")
-        unmix, warning = fit_ica(representation, seed, self.settings.ica_iterations)
-        self.unmixing.copy(run, unmix)
-        return warning
+        return self._fit([run], torch.tensor(representation)[None])[0]
+
+    def _fit(self, runs: Sequence[int], x: Tensor) -> list[str | None]:
+        seeds = [self.stack.members[run].seed_for("ica") for run in runs]
+        unmixing, warnings = fit_ica(x, seeds, self.settings.ica_iterations)
+        self.unmixing.assign(runs, unmixing)
+        return warnings

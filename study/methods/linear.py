@@ -1,16 +1,29 @@
-"""Linear maps that scikit-learn fits, kept as tensors so that they are stored with the weights."""
+"""Linear maps fitted to data, kept as tensors so that they are stored with the weights."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from study.core.data import Array, Task
+from study.core.data import Array
 
-_ABSENT = -30.0
-"""The logit of a class that no training row has."""
+
+@dataclass(frozen=True)
+class Affine:
+    """x ↦ x Wᵀ + b for several runs. W is (runs, outputs, inputs), and b (runs, 1, outputs)."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x.to(self.weight.dtype), self.weight.mT)
+
+    @classmethod
+    def about(cls, mean: Tensor, weight: Tensor) -> "Affine":
+        """x ↦ (x − mean) Wᵀ, with a mean of shape (runs, 1, inputs)."""
+        return cls(weight, -mean @ weight.mT)
 
 
 class FittedMap(nn.Module):
@@ -26,6 +39,12 @@ class FittedMap(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight.mT)
+
+    def assign(self, runs: Sequence[int], fitted: Affine) -> None:
+        """Sets the maps of these runs, in place."""
+        index = torch.tensor(runs, device=self.weight.device)
+        self.weight.index_copy_(0, index, fitted.weight.to(self.weight))
+        self.bias.index_copy_(0, index, fitted.bias.to(self.bias))
 
     def copy(self, run: int, transform: Callable[[Array], Array]) -> None:
         """Makes one run's map equal to an affine function. Outputs that it lacks are zero."""
@@ -57,62 +76,3 @@ class Whitening(nn.Module):
         scales = np.sqrt(padded * np.mean(variances / padded))
         self.do.copy(run, lambda x: (x - mean) @ axes / scales)
         self.undo.copy(run, lambda x: (x * scales) @ axes.T + mean)
-
-
-def fit_ica(
-    x: Array, seed: int, iterations: int, sharpness: float = 1.0, dtype: torch.dtype = torch.float64
-) -> tuple[Callable[[Array], Array], str | None]:
-    """FastICA's unmixing, and a warning if it did not converge. `sharpness` is a in log cosh(a y).
-
-    Directions in which x is constant to single precision cannot be whitened and are left out.
-    The iterations are in `dtype`; single precision takes a quarter of the time.
-    """
-    from sklearn.decomposition import PCA, FastICA
-    from sklearn.exceptions import ConvergenceWarning
-
-    pca = PCA(svd_solver="full").fit(x)
-    rank = int(np.sum(pca.singular_values_ > 1e-6 * pca.singular_values_[0]))
-    if rank == 0:
-        return np.zeros_like, "FastICA was given a constant representation."
-
-    def whiten(values: Array) -> Array:
-        return pca.transform(values)[:, :rank] / np.sqrt(pca.explained_variance_[:rank])
-
-    def contrast(y: Array) -> tuple[Array, Array]:
-        """scikit-learn's `logcosh`, without its loop over the components."""
-        slope = np.tanh(np.multiply(y, sharpness, out=y), out=y)
-        return slope, sharpness * (1 - np.einsum("ij,ij->i", slope, slope) / y.shape[1])
-
-    ica = FastICA(whiten=False, fun=contrast, max_iter=iterations, random_state=seed)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        ica.fit(torch.from_numpy(whiten(x)).to(dtype).numpy())
-    failed = any(issubclass(warning.category, ConvergenceWarning) for warning in caught)
-    note = f"FastICA did not converge in {iterations} iterations." if failed else None
-    return lambda values: ica.transform(whiten(values)), note
-
-
-def fit_head(x: Array, y: Array, task: Task, outputs: int) -> Callable[[Array], Array]:
-    """Linear or logistic regression of y on x, as a function to outputs or logits."""
-    from sklearn.linear_model import LinearRegression
-
-    if task == "regression":
-        return LinearRegression().fit(x, y).predict
-    if task == "classes":
-        return _fit_logits(x, y, outputs)
-    heads = [_fit_logits(x, column.astype(int), 2) for column in y.T]
-    return lambda values: np.hstack([np.diff(head(values)) for head in heads])
-
-
-def _fit_logits(x: Array, y: Array, classes: int) -> Callable[[Array], Array]:
-    from sklearn.linear_model import LogisticRegression
-
-    present = np.unique(y)
-    weight, bias = np.zeros((classes, x.shape[1])), np.full(classes, _ABSENT)
-    bias[present] = 0
-    if len(present) > 1:
-        model = LogisticRegression(max_iter=1000).fit(x, y)
-        # With two classes scikit-learn fits the second one's logit alone.
-        fitted = present[-len(model.coef_) :]
-        weight[fitted], bias[fitted] = model.coef_, model.intercept_
-    return lambda values: values @ weight.T + bias
