@@ -82,10 +82,10 @@ def test_the_heads_are_scikit_learns(task, dtype, monkeypatch, device):
 def test_a_head_does_not_depend_on_the_other_runs(task):
     x, y = torch.tensor(X), torch.tensor(LABELS[task])
     x[1] = torch.nan
-    together = fit_head(x, y, task, 4)
+    together = fit_head(x, y, task, 4)(x)
     for run in (0, 2, 3):
         alone = fit_head(x[run : run + 1], y[run : run + 1], task, 4)
-        torch.testing.assert_close(together.weight[run], alone.weight[0], rtol=1e-8, atol=1e-8)
+        torch.testing.assert_close(together[run], alone(x[run : run + 1])[0], rtol=1e-8, atol=1e-8)
 
 
 def test_a_step_that_goes_too_far_is_taken_back():
