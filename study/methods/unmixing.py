@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from study.methods.linear import Affine
+from study.nn.kernels.ica import fused_ica
 
 _LEAST_VARIANCE = 1e-12
 """As a share of the largest. In a direction with less, x is constant to single precision."""
@@ -75,21 +76,20 @@ def fit_ica(
     Args:
         seeds: Each run's seed for the starting point.
         sharpness: a in the contrast log cosh(a y).
-        dtype: The precision of the passes over the rows. Single precision takes half the time.
+        dtype: The precision of the passes over the rows. Single precision is much faster.
     """
     principal = PrincipalAxes.of(x)
     whitening, ranks, n = principal.whitening(), principal.varies.sum(1).tolist(), x.shape[2]
     start = np.tile(np.eye(n), (len(x), 1, 1))
     for matrix, seed, rank in zip(start, seeds, ranks, strict=True):
         matrix[:rank, :rank] = np.random.RandomState(seed).normal(size=(rank, rank))
-    white = whitening(x).mT.to(dtype, memory_format=torch.contiguous_format)
-    rotation, converged = _rotate(
-        white, torch.from_numpy(start).to(x.device), iterations, sharpness
-    )
+    white, first = whitening(x).to(dtype), _orthogonal(torch.from_numpy(start).to(x.device))
+    fused = fused_ica(white, first, ranks, iterations, sharpness, _TOLERANCE)
+    rotation, converged = fused or _rotate(white.mT.contiguous(), first, iterations, sharpness)
     weight = (rotation * principal.varies[:, :, None]) @ whitening.weight
 
     warnings: list[str | None] = []
-    for rank, is_done in zip(ranks, converged.tolist(), strict=True):
+    for rank, is_done in zip(ranks, converged, strict=True):
         if rank == 0:
             warnings.append("FastICA was given a constant representation.")
         elif not is_done:
@@ -101,14 +101,14 @@ def fit_ica(
 
 def _rotate(
     white: Tensor, start: Tensor, iterations: int, sharpness: float
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, list[bool]]:
     """The rotation W (runs, n, n) of white x (runs, n, rows), and whether each run converged.
 
     It repeats W ← E[g(W x) xᵀ] − diag(E[g′(W x)]) W with g(y) = tanh(a y), and makes W orthogonal
     each time (Hyvärinen, 1999). A run that has converged keeps its W.
     """
     runs, _, rows = white.shape
-    rotation = _orthogonal(start)
+    rotation = start
     converged = white.new_zeros(runs, 1, 1, dtype=torch.bool)
     half = torch.empty_like(white)
     for _ in range(iterations):
@@ -122,7 +122,7 @@ def _rotate(
         converged |= cosines.amin(1, keepdim=True) > 1 - _TOLERANCE
         if converged.all():
             break
-    return rotation, converged.flatten()
+    return rotation, converged.flatten().tolist()
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
