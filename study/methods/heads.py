@@ -16,8 +16,8 @@ from study.methods.unmixing import PrincipalAxes
 
 _ABSENT = -30.0
 """The logit of a class that no training row has."""
-_TOLERANCE = 1e-5
-"""On the gradient of the objective over the number of rows."""
+_TOLERANCE = 3e-5
+"""On the length of the gradient of the objective over the number of rows."""
 _EVALUATIONS = 1000
 
 

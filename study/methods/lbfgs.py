@@ -14,7 +14,7 @@ _MEMORY = 10
 
 
 def minimise(objective: Objective, start: Tensor, tolerance: float, evaluations: int) -> Tensor:
-    """The minimum of each problem, to within `tolerance` in every entry of its gradient.
+    """The minimum of each problem: a point where its gradient is no longer than `tolerance`.
 
     The leading dimensions of `start` (..., size) count the problems. The first step assumes a
     curvature of 1. A problem whose step went too far stays where it is and tries half the step
@@ -26,7 +26,7 @@ def minimise(objective: Objective, start: Tensor, tolerance: float, evaluations:
     length, scale = torch.ones_like(value), torch.ones_like(value)
     rounding = 4 * torch.finfo(start.dtype).eps
     for _ in range(evaluations):
-        unsolved = gradient.abs().amax(-1, keepdim=True) > tolerance
+        unsolved = _dot(gradient, gradient) > tolerance**2
         if not unsolved.any():
             break
         step = _newton_step(gradient, history, scale) * length
