@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 
@@ -22,7 +21,8 @@ from study.training.finetuning import FineTuned
 from study.training.ledger import Ledger
 from study.training.loop import Loop
 from study.training.repeatable import repeatable
-from study.training.snapshots import restore, take_snapshot, weights_of
+from study.training.snapshots import restore, take_snapshot
+from study.training.weights import HostWeights
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def train_stack(
         rows = StackedRows([each.train for each in data], stack, model.front)
         evaluate = Evaluator(model, data, rows)
         has_loop = isinstance(settings, TrainingSettings)
-        runner = make_backend(backend if has_loop else "eager", device, dtype)
+        runner = make_backend(backend, device, dtype)
         loop = Loop(model, rows, runner, first_step) if has_loop else None
         alive = list(range(stack.size))
         if loop and first_step:
@@ -100,8 +100,9 @@ def train_stack(
                 now = time.monotonic()
                 pause = loop.done >= limits.step or now - started > limits.seconds
                 if loop.done and (pause or now - saved > limits.save_seconds):
+                    weights_of = HostWeights(model)
                     for ledger in ledgers:
-                        content = take_snapshot(model, loop, ledger, alive)
+                        content = take_snapshot(loop, ledger, alive, weights_of)
                         yield Snapshot(ledger.run, loop.done, content, pause)
                     if pause:
                         return
@@ -109,9 +110,9 @@ def train_stack(
                 terms = yield from loop.advance(step)
             with runner.context():
                 evaluations = evaluate([member for member in alive if member in terms])
-            alive = list(evaluations)
+            alive, weights_of = list(evaluations), HostWeights(model)
             for ledger in list(ledgers):
-                metrics = ledger.record(step, evaluations, terms, partial(weights_of, model))
+                metrics = ledger.record(step, evaluations, terms, weights_of)
                 if metrics is None:
                     ledgers.remove(ledger)
                     yield Outcome(ledger.run, Status.DIVERGED, note=f"Not finite by step {step}.")

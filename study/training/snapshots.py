@@ -9,28 +9,22 @@ import torch
 from safetensors.torch import load, save
 
 from study.core.records import FORMAT
-from study.methods.base import CPU, Method
+from study.methods.base import Method
 from study.methods.phases import MAIN
 from study.nn.streams import SequentialStreams
 from study.training.ledger import Ledger, Weights
 from study.training.loop import Loop
+from study.training.weights import HostWeights
 
 
-def weights_of(model: Method, member: int) -> Weights:
-    """A copy of one member's parameters and buffers, as a stack of one."""
-    return {
-        name: (values[member : member + 1] if model.stack.size > 1 else values).to(
-            CPU, memory_format=torch.contiguous_format, copy=True
-        )
-        for name, values in model.state_dict().items()
-    }
-
-
-def take_snapshot(model: Method, loop: Loop, ledger: Ledger, alive: Container[int]) -> bytes:
+def take_snapshot(
+    loop: Loop, ledger: Ledger, alive: Container[int], weights_of: HostWeights
+) -> bytes:
+    model = loop.step.model
     values, picked = ledger.state()
     groups = {f"picked {step}": weights for step, weights in picked.items()}
     for restart, member in enumerate(ledger.members):
-        groups[f"model {restart}"] = weights_of(model, member)
+        groups[f"model {restart}"] = weights_of(member)
         for name, holder in _state_holders(model, loop).items():
             groups[f"{name} {restart}"] = holder.state(member)
     groups["torch"] = {"cpu": torch.get_rng_state()}

@@ -104,8 +104,7 @@ class Step:
         ]
         if not wanted:
             return
-        ones = self._ones if losses.shape == self._ones.shape else torch.ones_like(losses)
-        found = torch.autograd.grad(losses, wanted, ones.to(losses.dtype), allow_unused=True)
+        found = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)
         gradients = dict(zip(map(id, wanted), found, strict=True))
         for parameter in wanted:
             # The loss called backward() itself. That counts, unless it was for its own optimiser.

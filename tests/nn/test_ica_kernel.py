@@ -4,6 +4,13 @@ import torch
 
 from study.methods import unmixing
 from study.nn.kernels.ica import fused_ica
+from study.nn.kernels.library import load_kernels, using_kernels
+
+
+@pytest.fixture(autouse=True)
+def _kernels():
+    with using_kernels(load_kernels(torch.float32)):
+        yield
 
 
 @pytest.mark.parametrize(("n", "iterations", "sharpness"), [(3, 200, 1.0), (37, 2, 2.0)])

@@ -57,7 +57,7 @@ def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given)
     assert few == many
 
 
-def walk_backward(output, inputs, seed, allow_unused):
+def walk_backward(output, inputs, allow_unused):
     """torch.autograd.grad, node by node. Its own engine asks the driver about a GPU's streams."""
     waiting, unvisited = Counter(), [output.grad_fn]
     while unvisited:
@@ -66,7 +66,7 @@ def walk_backward(output, inputs, seed, allow_unused):
             if node is not None and waiting[node] == 1:
                 unvisited.append(node)
     gradients, ready = defaultdict(dict), [output.grad_fn]
-    gradients[output.grad_fn][output.output_nr] = seed
+    gradients[output.grad_fn][output.output_nr] = torch.ones_like(output)
     with torch.no_grad():
         while ready:
             if not (node := ready.pop()).next_functions:

@@ -22,7 +22,6 @@ from study.nn.domains import Domains
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator, apply
 from study.training.reuse import reusing_outputs
-from study.training.snapshots import weights_of
 from study.training.weights import HostWeights
 
 LABELLED = DomainShift(domains=3, samples=300, classes=3)
@@ -182,6 +181,7 @@ def test_an_encoder_runs_again_only_for_a_new_or_changed_input():
 @pytest.mark.parametrize("runs", [1, 3])
 def test_host_weights_are_copies_of_one_members(runs, device):
     model, _ = untrained("erm_ica", [LABELLED.build({}, 0)] * runs, device=device)
-    found, expected = HostWeights(model)(runs - 1), weights_of(model, runs - 1)
+    found = HostWeights(model)(runs - 1)
+    expected = {name: values[runs - 1 :].clone() for name, values in model.state_dict().items()}
     next(model.parameters()).data.zero_()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
