@@ -13,7 +13,9 @@ from study.planning.cost import Cost
 from study.planning.spec import Spec
 
 _CPU_STEP_BYTES = 2**25
-"""About a last-level cache. Past it, a larger stack is slower for each run."""
+"""About a last-level cache. Past it, a larger stack is no faster for each run."""
+_CPU_FEW_RUNS, _CPU_FEW_RUNS_BYTES = 12, 2**27
+"""Wide models leave the cache anyway, and a few of them still share PyTorch's small operations."""
 _CPU_DATA_BYTES = 2**30
 _MOST_RUNS = 512
 
@@ -92,7 +94,8 @@ def capacity(cost: Cost, allocation: Allocation) -> int:
     """The most runs of this cost in one stack."""
     if not cost.stackable:
         return 1
-    step_bytes, data_bytes = _CPU_STEP_BYTES, _CPU_DATA_BYTES
+    few_runs = min(_CPU_FEW_RUNS * cost.step_bytes, _CPU_FEW_RUNS_BYTES)
+    step_bytes, data_bytes = max(_CPU_STEP_BYTES, few_runs), _CPU_DATA_BYTES
     if allocation.gpus:
         # Evaluation, the allocator's slack and CUDA's own context take the rest.
         step_bytes = data_bytes = int(allocation.gpu_bytes * allocation.gpus) // 8
