@@ -51,8 +51,6 @@ class Adapter(Method):
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         shared = {"latents": networks.latents(shape)} | networks.ADAPTING.get(shape.family, {})
-        if issubclass(cls.Settings, OptionalTargetTerms):
-            shared |= cls.Settings.term_defaults(given)
         return networks.RECIPES[shape.family] | shared | cls.own_defaults
 
     @classmethod

@@ -54,8 +54,8 @@ class Erm(Method):
             "latents": networks.latents(shape),
             "activate_latents": shape.family == "multitask",
         }
-        if terms := cls.Settings.term_defaults(given):
-            recipe |= terms | networks.ADAPTING.get(shape.family, {})
+        if cls.Settings.asks_for_target_terms(given):
+            recipe |= networks.ADAPTING.get(shape.family, {})
         return recipe | _BY_TASK.get(shape.task, {})
 
     @classmethod

@@ -72,10 +72,16 @@ class OptionalTargetTerms(TargetTermSettings):
                 raise SettingError(key, f"cannot be used, as the method has its own {min(own)}.")
         return self
 
+    @model_validator(mode="before")
     @classmethod
-    def term_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """iMSDA's `alpha_1` once any of the keys is given, so they mean the same in all methods."""
-        return {"alpha_1": ALPHA_1} if not cls.own_keys() and given.keys() & KEYS else {}
+    def _weigh_as_imsda_does(cls, given: Any) -> Any:
+        """With iMSDA's `alpha_1` as the default, the other keys mean the same in every method."""
+        is_asked = isinstance(given, dict) and cls.asks_for_target_terms(given)
+        return {"alpha_1": ALPHA_1} | given if is_asked else given
+
+    @classmethod
+    def asks_for_target_terms(cls, given: dict[str, Any]) -> bool:
+        return not cls.own_keys() and bool(given.keys() & KEYS)
 
     def declines_target_terms(self, shape: DataShape) -> str | None:
         if self.adds_target_terms() and not (shape.has_target and shape.task == "classes"):

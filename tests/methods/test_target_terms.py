@@ -52,6 +52,9 @@ def test_the_keys_mean_the_same_for_a_control_as_for_imsda():
     digits = DIGITS.build({}, 0)
     control, imsda = (job(kind, digits, neighbours=1).settings for kind in ("erm", "imsda"))
     assert (control.alpha_1, control.batch_norm) == (imsda.alpha_1, imsda.batch_norm)
+    assert (
+        AdapterSettings(**job("dan", digits).settings.essentials(), class_balance=1).alpha_1 == 0.1
+    )
     source_only = job("erm", digits).settings
     assert not builtin("erm").batches_hold_target(source_only)
     assert source_only.model_copy(update={"alpha_1": 0.1}).shared() != source_only.shared()
