@@ -10,10 +10,10 @@ from study.core.settings import Settings
 from study.methods.batch import Batch
 from study.methods.phases import MAIN, Group, Phase
 from study.methods.stack import CPU, Member, Stack
-from study.methods.target_terms import OptionalTargetTerms, TargetTerms
+from study.methods.target_terms import adds_target_terms
 from study.nn.domains import Domains
 
-__all__ = ["CPU", "Batch", "Member", "Method", "Stack", "may_stack", "needs_domains"]
+__all__ = ["CPU", "Batch", "Member", "Method", "Stack"]
 
 
 class Method(nn.Module):
@@ -41,8 +41,7 @@ class Method(nn.Module):
         self.settings = settings
         self.stack = stack
         self.front: nn.Module | None = None
-        is_on = isinstance(settings, OptionalTargetTerms) and settings.adds_target_terms()
-        self.optional_target_terms = TargetTerms(settings, stack) if is_on else None
+        self.offered_logits: list[tuple[Batch, Tensor]] = []
 
     @property
     def domains_seen(self) -> int:
@@ -52,8 +51,7 @@ class Method(nn.Module):
     @classmethod
     def batches_hold_target(cls, settings: Any) -> bool:
         """Whether the target's rows are in the batches, for the method or for the target terms."""
-        has_terms = isinstance(settings, OptionalTargetTerms) and settings.adds_target_terms()
-        return cls.uses_target or has_terms
+        return cls.uses_target or adds_target_terms(settings)
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
@@ -103,17 +101,9 @@ class Method(nn.Module):
         Keep that state in buffers or frozen parameters, and change them in place.
         """
 
-    def with_target_terms(
-        self, terms: dict[str, Tensor], logits: Tensor, batch: Batch
-    ) -> dict[str, Tensor]:
-        """`terms` with any target terms added, from the whole batch's `logits`.
-
-        A loss need not call this. If it does not, the engine adds them from `training_logits`,
-        which takes another forward pass.
-        """
-        if self.optional_target_terms is None:
-            return terms
-        return self.optional_target_terms.add(terms, logits[:, batch.labelled :], batch)
+    def offer_logits(self, logits: Tensor, batch: Batch) -> None:
+        """A loss may pass on the whole batch's logits, to save the target terms a forward pass."""
+        self.offered_logits.append((batch, logits))
 
     def training_logits(self, batch: Batch) -> Tensor | None:
         """The logits through which the target terms train the model, (runs, rows, classes)."""
@@ -156,6 +146,12 @@ class Method(nn.Module):
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:
     """A fine-tuned backbone is an ordinary module, and so trains alone whatever the method."""
     return method.stackable(settings) and not shape.finetune
+
+
+def without_run_dimension(model: Method) -> str | None:
+    """The name of a parameter or stored buffer whose first dimension is not the stack's size."""
+    state = model.state_dict().items()
+    return next((name for name, values in state if values.shape[:1] != (model.stack.size,)), None)
 
 
 def needs_domains(shape: DataShape) -> str | None:

@@ -13,8 +13,8 @@ class Dan(Adapter):
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         z = self.encoder(batch.x, batch.domains)
         logits = self.classifier(z, batch.domains)
+        self.offer_logits(logits, batch)
         cross_entropy = self.cross_entropy(logits, batch)
         discrepancy = mmd(*z.chunk(2, dim=1))
         loss = cross_entropy + self.weight(batch) * discrepancy
-        terms = {"cross_entropy": cross_entropy, "mmd": discrepancy, "loss": loss}
-        return self.with_target_terms(terms, logits, batch)
+        return {"cross_entropy": cross_entropy, "mmd": discrepancy, "loss": loss}

@@ -27,12 +27,12 @@ class Dann(Adapter):
 
     def terms(self, z: Tensor, batch: Batch) -> dict[str, Tensor]:
         logits = self.classifier(z, batch.domains)
+        self.offer_logits(logits, batch)
         cross_entropy = self.cross_entropy(logits, batch)
         reversed_z = reverse_gradient(z, self.weight(batch)[:, None, None])
         source, target = self.discriminator(reversed_z, batch.domains).chunk(2, dim=1)
         domain = (F.softplus(-source) + F.softplus(target)).mean((1, 2)) / 2
-        terms = {"cross_entropy": cross_entropy, "domain": domain, "loss": cross_entropy + domain}
-        return self.with_target_terms(terms, logits, batch)
+        return {"cross_entropy": cross_entropy, "domain": domain, "loss": cross_entropy + domain}
 
 
 class DannBspSettings(AdapterSettings):

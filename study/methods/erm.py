@@ -80,7 +80,8 @@ class Erm(Method):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.head(self.phi(batch.x, batch.domains), batch.domains)
-        return self.with_target_terms({"loss": self._risk_of(outputs, batch)}, outputs, batch)
+        self.offer_logits(outputs, batch)
+        return {"loss": self._risk_of(outputs, batch)}
 
     def training_logits(self, batch: Batch) -> Tensor:
         return self.head(self.phi(batch.x, batch.domains), batch.domains)

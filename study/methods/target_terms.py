@@ -57,12 +57,9 @@ class TargetTermSettings(TrainingSettings):
 class OptionalTargetTerms(TargetTermSettings):
     """For a method whose own loss lacks the terms. They are added while `alpha_1` is above 0."""
 
-    def adds_target_terms(self) -> bool:
-        return not self.own_keys() and self.alpha_1 > 0
-
     def shared(self) -> str:
         """The terms can change what a batch holds, so runs with and without them never stack."""
-        return f"{super().shared()} {self.adds_target_terms()}"
+        return f"{super().shared()} {adds_target_terms(self)}"
 
     @model_validator(mode="after")
     def _refuse_terms_beside_own_keys(self) -> Self:
@@ -84,17 +81,22 @@ class OptionalTargetTerms(TargetTermSettings):
         return not cls.own_keys() and bool(given.keys() & KEYS)
 
     def declines_target_terms(self, shape: DataShape) -> str | None:
-        if self.adds_target_terms() and not (shape.has_target and shape.task == "classes"):
+        if adds_target_terms(self) and not (shape.has_target and shape.task == "classes"):
             return "its alpha_1 needs classes and a target"
         return None
 
 
-class TargetTerms:
-    """The terms for one stack.
+def adds_target_terms(settings: object) -> bool:
+    """Whether the engine is to add the terms to the loss of a method with these settings."""
+    return (
+        isinstance(settings, OptionalTargetTerms)
+        and not settings.own_keys()
+        and settings.alpha_1 > 0
+    )
 
-    Attributes:
-        added: Whether this step's loss has them already. The engine resets it.
-    """
+
+class TargetTerms:
+    """The terms for one stack."""
 
     def __init__(self, settings: TargetTermSettings, stack: Stack) -> None:
         self._settings = settings
@@ -103,11 +105,9 @@ class TargetTerms:
             stack.per_run(name) if stack.uses(name) else None
             for name in ("class_balance", "neighbours")
         )
-        self.added = False
 
     def add(self, terms: dict[str, Tensor], logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Adds them to `terms["loss"]`. `logits` is (runs, target rows, classes)."""
-        self.added = True
         by_row, threshold = entropy(logits), self._settings.entropy_threshold
         if threshold is None:
             term = by_row.mean(1)

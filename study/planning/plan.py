@@ -98,6 +98,11 @@ class _Planner:
     def _note_cautions(self, label: str, grid: Grid, found: Configuration) -> None:
         settings, shape = found.component.settings, found.data.shape
         self._warnings += [f"{label}: {each}" for each in found.method.cautions(settings, shape)]
+        if name := found.cost.unstacked:
+            self._warnings.append(
+                f"{label}: {name} has no first dimension for the runs, so they train one at a "
+                "time. A network made by study.plugins.mlp would stack."
+            )
         idle = found.method.idle(settings, shape)
         idle |= settings.idle() if isinstance(settings, TrainingSettings) else {}
         for name in grid.axes:

@@ -86,13 +86,16 @@ class _Checker:
 
     def stacked(self) -> str:
         self._needs_stack()
-        weights = {
-            n: v * 0.5
-            for n, v in self._settings
-            if n in self._settings.marked(Mark.PER_RUN) and type(v) is float
-        }
-        other = replace(self._job(1), settings=self._settings.model_copy(update=weights))
-        remedy = "Reduce within each run alone, and read per-run settings from stack.per_run."
+        settings = self._settings
+        for name in sorted(settings.marked(Mark.PER_RUN)):
+            if type(value := getattr(settings, name)) is float:
+                changed = settings.model_copy(update={name: 0.5 * value or 0.5})
+                settings = changed if changed.shared() == settings.shared() else settings
+        other = replace(self._job(1), settings=settings)
+        remedy = (
+            "Reduce within each run alone, read per-run settings from stack.per_run, and draw "
+            "random numbers from stack.noise."
+        )
         return _differs(self._train([self._job(0), other])[1], self._train([other])[0], remedy)
 
     def isolated(self) -> str:

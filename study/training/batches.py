@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,7 +74,8 @@ class Sampler:
     """Draws each step's rows with replacement, the same number from a domain in every step."""
 
     def __init__(self, rows: StackedRows, model: Method) -> None:
-        stack, settings = model.stack, model.settings
+        stack = model.stack
+        settings: Any = stack.members[0].settings
         self._rows, self._stack, self._settings = rows, stack, settings
         self._front = model.front
         sizes = batch_sizes(stack.shape, settings.batch_size, model.batches_hold_target(settings))

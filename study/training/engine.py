@@ -13,13 +13,14 @@ from study.core.events import Checkpoint, Event, Metrics, Outcome, Snapshot
 from study.core.records import GENERATOR, Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.core.snapshots import Start, start_of
-from study.methods.base import CPU, Member, Method, Stack, may_stack
+from study.methods.base import CPU, Member, Method, Stack, may_stack, without_run_dimension
 from study.training.backends import BackendName, make_backend
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator
 from study.training.finetuning import FineTuned
 from study.training.ledger import Ledger
 from study.training.loop import Loop
+from study.training.per_run import shared_settings
 from study.training.repeatable import repeatable
 from study.training.snapshots import restore, take_snapshot
 from study.training.weights import HostWeights
@@ -77,7 +78,7 @@ def train_stack(
     ledgers = [Ledger(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)]
 
     with repeatable(device), stack.global_seed(), ExitStack() as exits:
-        model = prepared(method(settings, stack), data)
+        model = prepared(method(shared_settings([job.settings for job in jobs]), stack), data)
         if isinstance(model.front, FineTuned):
             exits.enter_context(closing(model.front))
         rows = StackedRows([each.train for each in data], stack, model.front)
@@ -133,6 +134,11 @@ def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
 
 def prepared(model: Method, data: Sequence[Dataset]) -> Method:
     """The model on its device, with any backbone, and ready for its first step."""
+    if model.stack.size > 1 and (name := without_run_dimension(model)):
+        raise ValueError(
+            f"{name} has no first dimension for the {model.stack.size} runs of the stack, so the "
+            "method cannot stack. Make it with study.plugins.mlp, or return False from stackable."
+        )
     if images := data[0].images:
         model.front = FineTuned(images, model)
     model.to(model.stack.device, model.stack.dtype)

@@ -65,12 +65,16 @@ class Evaluator:
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
         """The evaluation of each member. One whose outputs are not finite is left out."""
         model = self._model
+        modes = {module: module.training for module in model.modules()}
         model.eval()
         with model.stack.noise.detour(self._seeds):
             warnings = self._finish(sorted(alive))
             validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
             test = self._outputs(self._test, model.encode, model.predict)
         model.train()
+        # A method may keep a part, such as a teacher, in evaluation mode.
+        for module, training in modes.items():
+            module.training = training
         finite = (validation.finite() & test.finite()).tolist()
         evaluations: dict[int, Evaluation] = {}
         for group in self._groups:

@@ -51,6 +51,8 @@ def checked_phases(model: Method, optimizers: Mapping[str, Optimizer]) -> dict[s
             f"No phase updates the group {min(idle)}. Name it in one, or freeze its parameters "
             "with requires_grad_(False)."
         )
+    if not phases:
+        raise ValueError("update_phases gives no phase.")
     return phases
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 
@@ -15,13 +16,20 @@ class OwnOptimizers:
 
     def __init__(self, model: nn.Module, runs: int) -> None:
         self._runs = runs
-        held = (value for module in model.modules() for value in vars(module).values())
+        held = [value for module in model.modules() for value in vars(module).values()]
         optimizers = dict.fromkeys(value for value in held if isinstance(value, Optimizer))
+        self._schedulers = [value for value in held if isinstance(value, LRScheduler)]
+        self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self._pairs = [(own, parameter) for own in optimizers for parameter in _stepped_by(own)]
         self.parameters = [parameter for _, parameter in self._pairs]
 
     def state(self, run: int) -> dict[str, Tensor]:
-        return {
+        """The moments, each group's learning rate, and how far each scheduler has got."""
+        if not self._pairs:
+            return {}
+        rates = torch.tensor([float(group["lr"]) for group in self._groups], dtype=torch.float64)
+        epochs = torch.tensor([scheduler.last_epoch for scheduler in self._schedulers])
+        return {"rates": rates, "epochs": epochs} | {
             f"{i} {name}": (value[run : run + 1] if self._is_stacked(value) else value).clone()
             for i, (optimizer, parameter) in enumerate(self._pairs)
             for name, value in optimizer.state.get(parameter, {}).items()
@@ -29,7 +37,13 @@ class OwnOptimizers:
         }
 
     def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
-        for key, value in states[0].items():
+        if not (moments := dict(states[0])):
+            return
+        for group, rate in zip(self._groups, moments.pop("rates").tolist(), strict=True):
+            group["lr"] = rate
+        for scheduler, epoch in zip(self._schedulers, moments.pop("epochs").tolist(), strict=True):
+            scheduler.last_epoch = epoch
+        for key, value in moments.items():
             position, _, name = key.partition(" ")
             optimizer, parameter = self._pairs[int(position)]
             if self._is_stacked(value):

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.core.events import Metrics
-from study.methods.base import Batch, Method
-from study.methods.phases import Phase
+from study.methods.base import Method
+from study.methods.phases import MAIN, Phase
+from study.methods.target_terms import adds_target_terms
+from study.training.added_terms import AddedTerms
 from study.training.batches import Sampler, StackedRows
 from study.training.groups import checked_phases, make_optimizers
 from study.training.own_optimizers import OwnOptimizers
@@ -32,15 +34,18 @@ class Step:
         self.sampler = Sampler(rows, model)
         self.optimizers = make_optimizers(model)
         self.own_optimizers = OwnOptimizers(model, stack.size)
-        self._phases = checked_phases(model, self.optimizers)
+        phases = checked_phases(model, self.optimizers)
+        self._updates = [pair for pair in phases.items() for _ in range(pair[1].repeats)]
         left_out = set(map(id, self.own_optimizers.parameters))
         self.parameters = {
             group: [None if id(p) in left_out else p for p in optimizer.parameters]
             for group, optimizer in self.optimizers.items()
         }
-        self._turns = Counter(
-            group for phase in self._phases.values() for group in [*phase.groups] * phase.repeats
-        )
+        self._turns = Counter(group for _, phase in self._updates for group in phase.groups)
+        has_terms = adds_target_terms(stack.members[0].settings)
+        self._added_terms = AddedTerms(model) if has_terms else None
+        of_main = (i for i, (_, phase) in enumerate(self._updates) if MAIN in phase.groups)
+        self._update_with_added_terms = next(of_main, 0)
         self._ones = torch.ones(stack.size, device=stack.device, dtype=stack.dtype)
         self._sums: dict[tuple[str, ...], Tensor] = {}
 
@@ -50,19 +55,21 @@ class Step:
         model.stack.noise.start_step(self.counter)
         batch = self.sampler.draw(self.counter, done)
         recorded: dict[str, Tensor] = {}
-        is_fresh = True
-        for position, (name, phase) in enumerate(self._phases.items(), 1):
-            is_last = position == len(self._phases)
-            for _ in range(phase.repeats):
-                batch = batch if is_fresh else self.sampler.refreshed(batch)
-                terms = self._terms(phase, batch, is_last)
-                self._update(terms["loss"], phase.groups, turns)
-                is_fresh = False
+        for position, (name, phase) in enumerate(self._updates):
+            batch = self.sampler.refreshed(batch) if position else batch
+            terms, updated = phase.loss(batch), self._updated_by(phase)
+            if not isinstance(terms, Mapping) or "loss" not in terms:
+                raise ValueError('A loss returns a dict, with what is minimised under "loss".')
+            if self._added_terms and position == self._update_with_added_terms:
+                terms = self._added_terms.add(terms, batch, updated)
+            model.offered_logits.clear()
+            self._update(terms["loss"], phase.groups, updated, turns)
             recorded |= terms
-            if not is_last:
+            if name != self._updates[-1][0]:
                 recorded[f"{name}_loss"] = recorded.pop("loss")
         with torch.no_grad():
             model.end_of_step(batch)
+            model.offered_logits.clear()
             self._add_up(recorded)
             self.counter += 1
 
@@ -84,24 +91,18 @@ class Step:
             if finite[member]
         }
 
-    def _terms(self, phase: Phase, batch: Batch, is_last: bool) -> dict[str, Tensor]:
-        """The phase's loss terms. The last phase gets the target terms if no loss took them."""
-        terms, optional = phase.loss(batch), self.model.optional_target_terms
-        if not isinstance(terms, Mapping) or "loss" not in terms:
-            raise ValueError('A loss returns a dict, with what is minimised under "loss".')
-        if optional and is_last:
-            if not optional.added:
-                if (logits := self.model.training_logits(batch)) is None:
-                    raise ValueError("alpha_1 needs a method that predicts classes.")
-                terms = self.model.with_target_terms(terms, logits, batch)
-            optional.added = False
-        return terms
+    def _updated_by(self, phase: Phase) -> list[nn.Parameter]:
+        parameters = (parameter for group in phase.groups for parameter in self.parameters[group])
+        return [p for p in parameters if p is not None and p.requires_grad]
 
-    def _update(self, losses: Tensor, groups: Sequence[str], turns: dict[str, int]) -> None:
+    def _update(
+        self,
+        losses: Tensor,
+        groups: Sequence[str],
+        wanted: list[nn.Parameter],
+        turns: dict[str, int],
+    ) -> None:
         """Descends each run's loss. Their sum leaves a run's gradient as it would be alone."""
-        wanted = [
-            p for g in groups for p in self.parameters[g] if p is not None and p.requires_grad
-        ]
         if not wanted:
             return
         found = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)

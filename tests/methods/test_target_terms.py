@@ -1,13 +1,15 @@
 """Entropy, class balance and neighbours, in every classifier."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from engine_support import job, loop_of, scores
+from engine_support import job, loop_of, scores, train
 from method_cases import DIGITS, LABELLED, NARROW, TASKS
 from study.core.errors import SettingError
 from study.nn.losses import disagreement
-from study.plugins import Adapter, AdapterSettings, builtin
+from study.plugins import Adapter, AdapterSettings, Phase, builtin
 
 DATA = LABELLED.build({}, 0)
 TERMS = {"alpha_1": 0.5, "class_balance": 2, "neighbours": 3}
@@ -76,3 +78,28 @@ def test_a_plugin_with_its_own_key_of_that_name_gets_none_of_them():
     torch.testing.assert_close(first_step(Own)[0], first_step(Plugin)[0])
     with pytest.raises(SettingError, match="has its own alpha_1"):
         job(Own, DATA, class_balance=1)
+
+
+def test_a_plugin_with_the_terms_is_the_control_to_its_running_statistics():
+    given = NARROW | TERMS | {"batch_norm": "per_domain", "optimizer": "sgd"}
+    (plugin,), (control,) = (train(kind, [job(kind, DATA, **given)]) for kind in (Plugin, "erm"))
+    assert plugin.selected["last"] == pytest.approx(control.selected["last"], rel=1e-3)
+
+
+def test_with_phases_they_go_once_into_the_first_update_of_the_main_group():
+    class Phased(builtin("dan")):
+        def update_phases(self):
+            zero = Phase(lambda batch: {"loss": 0 * self.loss(batch)["loss"]})
+            return {"first": zero, "second": replace(zero, repeats=2)}
+
+    terms = first_step(Phased, **TERMS)[0]
+    assert (terms["first_loss"], terms["loss"]) == (pytest.approx(0.5 * terms["entropy"]), 0)
+
+
+def test_terms_that_would_train_nothing_are_refused():
+    class Detached(builtin("mcd")):
+        def predict(self, x, domains):
+            return super().predict(x, domains).detach()
+
+    with pytest.raises(ValueError, match="alpha_1 would train nothing"):
+        first_step(Detached, **TERMS)

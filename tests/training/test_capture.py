@@ -57,7 +57,7 @@ def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given)
     assert few == many
 
 
-def walk_backward(output, inputs, allow_unused):
+def walk_backward(output, inputs, **options):
     """torch.autograd.grad, node by node. Its own engine asks the driver about a GPU's streams."""
     waiting, unvisited = Counter(), [output.grad_fn]
     while unvisited:

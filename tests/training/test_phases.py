@@ -272,3 +272,31 @@ def test_phases_and_a_second_view_go_through_a_fine_tuned_backbone(tmp_path):
     (eager,), (replayed,) = (train(Viewing, jobs, backend=b) for b in ("eager", "graph"))
     assert eager.selected["last"]["apart"] > 0
     torch.testing.assert_close(last_weights(replayed), last_weights(eager))
+
+
+def test_a_part_in_evaluation_mode_stays_so_through_a_checkpoint():
+    modes = []
+
+    class Frozen(Remembering):
+        def prepare(self, run, rows):
+            self.teacher.eval()
+
+        def end_of_step(self, batch):
+            modes.append((self.encoder.training, self.teacher.training))
+
+    train(Frozen, [job(Frozen, DATA, **PLAIN)])
+    assert modes == [(True, False)] * 12
+
+
+def test_an_own_scheduler_resumes():
+    class Scheduled(OwnAdam):
+        def __init__(self, settings, stack):
+            super().__init__(settings, stack)
+            self.scheduler = torch.optim.lr_scheduler.StepLR(self.adam, 4)
+
+        def end_of_step(self, batch):
+            self.scheduler.step()
+
+    jobs = [job(Scheduled, DATA, **PLAIN)]
+    (whole,) = train(Scheduled, jobs, dtype=torch.float64)
+    torch.testing.assert_close(last_weights(resumed(Scheduled, jobs)), last_weights(whole))
