@@ -111,16 +111,17 @@ class Outbox:
         messages = (_message(body) for (body,) in self._query("SELECT body FROM messages"))
         return {message.run_id for message in messages if message.status.is_result}
 
-    def mark_delivered(self, last: Entry) -> None:
-        """Notes that MLflow has the attempt up to `last`, and forgets an attempt that has ended."""
-        attempt = last.message.attempt
+    def mark_delivered(self, *entries: Entry) -> None:
+        """Notes that MLflow has each attempt up to its entry, and forgets those that have ended."""
         with self._transaction() as database:
-            if last.message.status == Status.RUNNING:
-                update = "UPDATE messages SET delivered = 1 WHERE attempt = ? AND id <= ?"
-                database.execute(update, (attempt, last.id))
-            else:
-                database.execute("DELETE FROM messages WHERE attempt = ?", (attempt,))
-                database.execute("DELETE FROM files WHERE attempt = ?", (attempt,))
+            for entry in entries:
+                attempt = entry.message.attempt
+                if entry.message.status == Status.RUNNING:
+                    update = "UPDATE messages SET delivered = 1 WHERE attempt = ? AND id <= ?"
+                    database.execute(update, (attempt, entry.id))
+                else:
+                    database.execute("DELETE FROM messages WHERE attempt = ?", (attempt,))
+                    database.execute("DELETE FROM files WHERE attempt = ?", (attempt,))
 
     def _query(self, query: str, *values: str) -> list[Any]:
         with self._transaction() as database:

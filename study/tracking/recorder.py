@@ -16,7 +16,7 @@ from study.core.runs import Run
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.tracking import messages
-from study.tracking.outbox import Outbox
+from study.tracking.outbox import Entry, Outbox
 from study.tracking.writer import ABANDONED, Writer
 from study_analysis.store import store_errors
 
@@ -24,6 +24,8 @@ _DELIVERY_SECONDS = 2.0
 _CURVE_SECONDS = 30.0
 """Between two deliveries for a run that is training. Each takes CPU time from the trials."""
 _PATIENCE_SECONDS = 120.0
+_MOST_UNMARKED = 32
+"""Deliveries that share one commit to the outbox. After a crash they are harmlessly made again."""
 _KEPT = "Results that it lacks are safe in the outbox; run the study again to deliver them."
 
 
@@ -78,7 +80,20 @@ class Recorder:
         with self._outbox.taking_manifest() as manifest:
             if manifest:
                 self.writer.write_manifest(manifest)
-        training = {each.id: each for each in self._open.copy().values()} if stop else {}
+        delivered: list[Entry] = []
+        try:
+            for attempt in self._due_attempts(stop):
+                entries = self._outbox.entries(attempt)
+                self.writer.write(entries, self._outbox.files(attempt))
+                delivered.append(entries[-1])
+                if len(delivered) == _MOST_UNMARKED:
+                    self._outbox.mark_delivered(*delivered)
+                    delivered.clear()
+        finally:
+            self._outbox.mark_delivered(*delivered)
+
+    def _due_attempts(self, stop: threading.Event | None) -> Iterator[str]:
+        training = {attempt.id: attempt for attempt in self._open.copy().values()} if stop else {}
         for attempt in self._outbox.undelivered():
             if stop and stop.is_set():
                 return
@@ -86,9 +101,7 @@ class Recorder:
                 if time.monotonic() < training[attempt].due:
                     continue
                 training[attempt].due = time.monotonic() + _CURVE_SECONDS
-            entries = self._outbox.entries(attempt)
-            self.writer.write(entries, self._outbox.files(attempt))
-            self._outbox.mark_delivered(entries[-1])
+            yield attempt
 
     def abandon(self) -> None:
         """Ends every attempt in the outbox that has not ended. None may still be training."""

@@ -1,14 +1,18 @@
 """Writes to one study's MLflow experiment. Doing any write twice does no harm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from study.core.records import Manifest, Status, Tag
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
+from study.tracking.direct import DirectRuns
 from study.tracking.outbox import Entry, Message
 from study_analysis.store import Record, Store, read_manifest
 
@@ -30,6 +34,7 @@ class Writer:
     def __init__(self, workspace: Workspace, name: str) -> None:
         store = self._store = Store(workspace, create=True)
         self._client = store.client
+        self._direct = DirectRuns.at(workspace.tracking_uri)
         experiment = store.experiment(name)
         if experiment is None:
             is_local = workspace.tracking_uri.startswith("sqlite:")
@@ -89,20 +94,45 @@ class Writer:
             self._client.delete_run(self._mlflow_ids[earlier])
             del states[earlier], self._mlflow_ids[earlier]
 
+        if self._write_directly(mlflow_id, messages, files):
+            states[first.attempt] = last.status
+            return
         self._client.log_batch(
             mlflow_id,
             [
-                Metric(*pair, each.time, each.step)
-                for each in messages
-                for pair in each.metrics.items()
+                Metric(*pair, message.time, message.step)
+                for message in messages
+                for pair in message.metrics.items()
             ],
-            [Param(*pair) for each in messages for pair in each.params.items()],
-            [RunTag(*pair) for each in messages for pair in each.tags.items()],
+            [Param(*pair) for message in messages for pair in message.params.items()],
+            [RunTag(*pair) for message in messages for pair in message.tags.items()],
             synchronous=True,
         )
         if last.status != Status.RUNNING:
-            self._upload(mlflow_id, files)
+            if files:
+                with _folder_of(files) as folder:
+                    self._client.log_artifacts(mlflow_id, folder)
             self._end(first.run_id, first.attempt, last.status, last.time)
+
+    def _write_directly(
+        self, mlflow_id: str, messages: Sequence[Message], files: Mapping[str, bytes]
+    ) -> bool:
+        """The fast way into a SQLite store. Returns False if the client must do the work."""
+        direct = self._direct
+        if not (direct and messages and direct.accepts(messages)):
+            return False
+        artifact_uri = direct.artifact_uri(mlflow_id)
+        if not (artifact_uri and artifact_uri.startswith("file:")):
+            return False
+        *earlier, last = messages
+        if last.status != Status.RUNNING:
+            # The files go first, so a run that has ended always has them.
+            if files:
+                with _folder_of(files) as folder:
+                    get_artifact_repository(artifact_uri).log_artifacts(folder)
+            last = replace(last, tags=last.tags | {Tag.STATUS.value: last.status.value})
+        direct.write(mlflow_id, [*earlier, last], _MLFLOW_STATUS.get(last.status))
+        return True
 
     def _create(self, first: Message) -> None:
         found: list[Run] = []
@@ -117,14 +147,6 @@ class Writer:
         self._in_doubt.remove(first.attempt)
         self._mlflow_ids[first.attempt] = run.info.run_id
         self._states[first.run_id][first.attempt] = Status.RUNNING
-
-    def _upload(self, mlflow_id: str, files: Mapping[str, bytes]) -> None:
-        if files:
-            with TemporaryDirectory() as folder:
-                for name, content in files.items():
-                    Path(folder, name).parent.mkdir(exist_ok=True)
-                    Path(folder, name).write_bytes(content)
-                self._client.log_artifacts(mlflow_id, folder)
 
     def _end(self, run_id: str, attempt: str, status: Status, time: int | None) -> None:
         self._client.set_tag(self._mlflow_ids[attempt], Tag.STATUS, status.value)
@@ -142,6 +164,16 @@ def describe(workspace: Workspace, name: str, markdown: str) -> None:
             else markdown[:_NOTE_CHARACTERS].rpartition("\n")[0]
         )
         store.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", text)
+
+
+@contextmanager
+def _folder_of(files: Mapping[str, bytes]) -> Iterator[str]:
+    """A temporary folder that holds the files, since MLflow uploads only from disk."""
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        yield folder
 
 
 def _has_result(states: Mapping[str, Status]) -> bool:

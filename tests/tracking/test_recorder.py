@@ -1,13 +1,19 @@
+import math
+import re
+import shutil
 import sqlite3
 import threading
 from contextlib import closing
 
 import pytest
+from mlflow import MlflowClient
 
 from record_support import finished, planned, record
 from run_support import client, mlflow_runs
 from study.core.errors import InputError, StoreError
 from study.core.events import Checkpoint
+from study.core.workspace import Workspace
+from study.tracking.direct import DirectRuns
 from study.tracking.outbox import Outbox
 from study.tracking.recorder import Recorder, recording
 from study.tracking.writer import Writer
@@ -97,3 +103,62 @@ def test_an_outbox_from_a_later_release_is_refused(workspace, doomed):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         Outbox(workspace.folder("s")).results()
+
+
+def stored_rows(folder):
+    """Everything that the store holds about its one run, but for the run's random ids."""
+    queries = [
+        "SELECT name, status, start_time, end_time, lifecycle_stage FROM runs",
+        "SELECT key, value, timestamp, step, is_nan FROM metrics",
+        "SELECT key, value, timestamp, step, is_nan FROM latest_metrics",
+        "SELECT key, value FROM params",
+        "SELECT key, value FROM tags",
+    ]
+    with closing(sqlite3.connect(folder / "mlflow.db")) as database:
+        rows = [sorted(database.execute(query)) for query in queries]
+    (artifacts,) = folder.glob("s/artifacts/*/artifacts")
+    files = (path for path in artifacts.rglob("*") if path.is_file())
+    return rows, {path.relative_to(artifacts): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("odd_metrics", [{}, {"loss": math.nan, "gap": math.inf}, {"a:b": 1.0}])
+def test_plain_sql_stores_what_mlflows_client_does(
+    tmp_path, workspace, plan, doomed, monkeypatch, odd_metrics
+):
+    events = [Checkpoint(0, 5, {"target_accuracy": 0.9} | odd_metrics), *finished(0.5, 0.7)]
+    record(doomed, plan.runs[0].run, events)
+    shutil.copy(workspace.root / "mlflow.db", tmp_path / "mlflow.db")
+    outbox = Outbox(workspace.folder("s"))
+    (attempt,) = outbox.attempts()
+    entries, files = outbox.entries(attempt), outbox.files(attempt)
+    assert DirectRuns.at(workspace.tracking_uri)
+    assert DirectRuns.accepts([entry.message for entry in entries]) == (not odd_metrics)
+
+    def deliver_twice(folder):
+        writer = Writer(Workspace.at(folder), "s")
+        writer.write(entries[:3], {})
+        writer.write(entries, files)
+        return stored_rows(folder)
+
+    direct = deliver_twice(workspace.root)
+    monkeypatch.setattr(DirectRuns, "at", lambda tracking_uri: None)
+    (tmp_path / "s" / "artifacts").mkdir(parents=True)
+    assert direct == deliver_twice(tmp_path)
+
+
+def test_a_store_with_other_columns_is_left_to_the_client(workspace):
+    with closing(sqlite3.connect(workspace.root / "mlflow.db")) as database:
+        database.execute("ALTER TABLE metrics ADD COLUMN unit TEXT")
+    assert DirectRuns.at(workspace.tracking_uri) is None
+
+
+@pytest.mark.slow
+def test_a_new_store_has_the_schema_that_mlflow_gives_one(tmp_path, workspace):
+    def schema(path):
+        with closing(sqlite3.connect(path)) as database:
+            rows = database.execute("SELECT name, sql FROM sqlite_master")
+            # The order of a table's constraints differs from one migration to the next.
+            return {name: sorted(re.findall(r"\w+", sql or "")) for name, sql in rows}
+
+    MlflowClient(f"sqlite:///{tmp_path}/plain.db")
+    assert schema(workspace.root / "mlflow.db") == schema(tmp_path / "plain.db")
