@@ -2,8 +2,10 @@
 
 import json
 import re
+import sqlite3
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +84,8 @@ class Store:
         # Processes that create a SQLite store at the same time corrupt each other's schema.
         lock = workspace.root / "mlflow.lock"
         with FileLock(lock) if create or lock.exists() else nullcontext():
+            if create and workspace.is_new:
+                _create_database(workspace.root / "mlflow.db")
             self.client = MlflowClient(self._uri)
 
     def experiment(self, name: str) -> Experiment | None:
@@ -160,6 +164,21 @@ class Store:
         return ((*run, tags) for run, tags in runs.items())
 
 
+def _create_database(path: Path) -> None:
+    """Makes an empty MLflow database, whole or not at all.
+
+    MLflow's migrations commit hundreds of times, so they run in memory and not on the disk.
+    """
+    in_memory = f"file:{uuid.uuid4().hex}?vfs=memdb&cache=shared"
+    partial = path.with_name(f"{path.name}.partial")
+    partial.unlink(missing_ok=True)
+    with closing(sqlite3.connect(in_memory, uri=True)) as source:
+        MlflowClient(f"sqlite:///{in_memory}&uri=true")
+        with closing(sqlite3.connect(partial)) as copy:
+            source.backup(copy)
+    partial.replace(path)
+
+
 @dataclass(frozen=True)
 class Recorded:
     """A study as it was last run, and the record of each run that its experiment holds, by id."""
@@ -233,6 +252,6 @@ def store_errors(advice: str = "") -> Iterator[None]:
     """Turns the store's failures into one line that holds no password."""
     try:
         yield
-    except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
+    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
         reason = re.sub(r"(?<=://)[^/\s]*@", "", str(error).strip().partition("\n")[0])
         raise StoreError(f"MLflow cannot be used: {reason[:400]} {advice}".strip()) from None
