@@ -20,6 +20,9 @@ from study.launch.environment import (
 )
 from study.planning.stacks import Allocation
 
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""Ray would start a worker for each core at once. Tune starts its own, and uses none of them."""
+
 
 @contextmanager
 def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -42,6 +45,8 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
                 with (
                     interruptible(),
                     environment(home | worker_variables(allocation.cpus)),
+                    environment(_NO_SPARE_WORKERS),
+                    _without_unused_services(),
                     meanwhile(work),
                 ):
                     ray.init(
@@ -55,3 +60,24 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
                 yield
             finally:
                 shut_down_ray()
+
+
+@contextmanager
+def _without_unused_services() -> Iterator[None]:
+    """Keeps `ray.init` from starting three processes that a study does not use.
+
+    They are the autoscaler, the forwarder of logs, and the dashboard's server, which starts even
+    without a dashboard, to gather usage statistics. Each imports Ray anew, and `ray.init` has no
+    switch for them. If a release of Ray renames one of these methods, that process just starts.
+    """
+    from ray._private.node import Node
+
+    names = ("start_monitor", "start_log_monitor", "start_api_server")
+    methods = {name: getattr(Node, name) for name in names if hasattr(Node, name)}
+    for name in methods:
+        setattr(Node, name, lambda *arguments, **options: None)
+    try:
+        yield
+    finally:
+        for name, method in methods.items():
+            setattr(Node, name, method)
