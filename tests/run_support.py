@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,7 @@ def wait_for(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return value
 
 
@@ -60,6 +61,16 @@ def environment(**changes):
     return {name: value for name, value in (os.environ | changes).items() if value is not None}
 
 
+def fresh(**changes):
+    """An environment in which every process starts anew, and none is forked by the warm server."""
+    return environment(WARM_SERVER=None, **changes)
+
+
+def python_path(folder):
+    """A value for `PYTHONPATH` that puts `folder` first."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def needs(condition, reason):
     """Skips a test that cannot run here. In CI every test must."""
     if not condition:
@@ -75,7 +86,15 @@ def needs_isolation():
 
 
 def descendants(process):
-    return psutil.Process(process.pid).children(recursive=True)
+    """The processes under this one. A fork of the warm server counts as its stand-in's child."""
+    found = []
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(process.pid)
+        found += parent.children()
+        link = Path(os.environ.get("WARM_SERVER", os.devnull), str(parent.pid))
+        if link.exists():
+            found.append(psutil.Process(int(link.read_text())))
+    return found + [below for child in found for below in descendants(child)]
 
 
 def are_gone(processes):

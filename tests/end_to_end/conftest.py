@@ -1,20 +1,25 @@
-"""A study that can be stopped at a chosen step, and what must hold after any disturbance."""
+"""A warm start for the command, and a study that can be stopped at a chosen step."""
 
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
 from record_support import run_here
-from run_support import mlflow_runs, start, wait_for
+from run_support import environment, mlflow_runs, python_path, start, wait_for
 from study import api
 from study.core.workspace import Workspace
+from study.launch.environment import DRIVER
 from study.planning.plan import make_plan
 
+HERE = Path(__file__).parent
 STUDY = """
 seeds: 2
 save_seconds: 0
@@ -35,7 +40,7 @@ class Scene:
         for seed, name in enumerate("ab"):
             x = np.random.default_rng(seed).normal(size=(90, 3)) + np.eye(3)[y]
             np.savez(folder / "data" / name, x=x, y=y)
-        shutil.copy(Path(__file__).parents[1] / "troubles.py", folder)
+        shutil.copy(HERE.parent / "troubles.py", folder)
         (folder / "s.yaml").write_text(STUDY)
 
     def start_held(self, step, *flags):
@@ -69,6 +74,41 @@ class Scene:
         assert list(runs.run_id) == list(expected.run_id)
         for metric in ("loss", "validation_loss", "target_accuracy"):
             np.testing.assert_allclose(runs[metric], expected[metric], rtol=1e-4)
+
+
+@pytest.fixture(scope="session")
+def warm_server():
+    """The folder in which `warm_server.py` listens."""
+    # What the product sets before it imports Ray.
+    switches = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    with (
+        TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [sys.executable, "-u", HERE / "warm_server.py", folder],
+            stdin=subprocess.PIPE,
+            env=environment(**DRIVER | switches),
+        ) as server,
+    ):
+        wait_for(lambda: Path(folder, "socket").exists() or server.poll() is not None)
+        yield folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _warm_start(warm_server, tmp_path_factory):
+    """The command and Ray's workers are forks of the warm server, unless a test asks for `fresh`.
+
+    They share a cache folder, so the C kernels are compiled once.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WARM_SERVER", warm_server)
+        patch.setenv("PYTHONPATH", python_path(HERE / "warm_hook"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_cache():
+    """Overrides the fixture that gives each test an empty cache folder."""
 
 
 @pytest.fixture(scope="session")

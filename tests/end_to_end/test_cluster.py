@@ -15,7 +15,7 @@ import pytest
 
 import study as package
 from image_support import BACKBONE, make_images, make_weights
-from run_support import client, descendants, mlflow_runs, needs_isolation, study, wait_for
+from run_support import client, descendants, fresh, mlflow_runs, needs_isolation, study, wait_for
 
 pytestmark = pytest.mark.ray
 HEAD, WORKER = "10.99.0.1", "10.99.0.2"
@@ -41,9 +41,9 @@ class Cluster:
         ]:
             subprocess.run([*prefix, "ip", *line.split()], check=True)
 
-    def start_head(self):
+    def start_head(self, takes_jobs=False):
         flags = ["--head", f"--node-ip-address={HEAD}", "--port=6399", "--num-cpus=1"]
-        flags.append("--dashboard-agent-listen-port=6398")
+        flags += ["--dashboard-agent-listen-port=6398", f"--include-dashboard={takes_jobs}"]
         self._start([RAY, "start", *flags, f"--temp-dir={self.scratch}", *SMALL])
 
     def start_worker(self):
@@ -57,7 +57,8 @@ class Cluster:
             "--num-gpus=1",
         ]
         apart = [*self.inside, "unshare", "--mount", "sh", "-c", f'{hide}exec "$@"', "sh"]
-        return self._start([*apart, RAY, "start", *flags, *SMALL])
+        # A fork of the warm server would not be in this node's namespaces.
+        return self._start([*apart, RAY, "start", *flags, *SMALL], fresh())
 
     def lose(self, node):
         for process in [psutil.Process(node.pid), *descendants(node)]:
@@ -74,9 +75,9 @@ class Cluster:
         self.holder.kill()
         self.holder.wait()
 
-    def _start(self, command):
+    def _start(self, command, env=None):
         node = subprocess.Popen(
-            command, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            command, cwd="/", env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
         self.nodes.append(node)
         lines = []
@@ -93,11 +94,10 @@ def cluster(scene, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    (cache := Path(os.environ["XDG_CACHE_HOME"])).mkdir()
+    (cache := Path(os.environ["XDG_CACHE_HOME"])).mkdir(exist_ok=True)
     with TemporaryDirectory() as scratch:
         cluster = Cluster(scratch, [scene.folder, cache, Path(package.__file__).parent])
         try:
-            cluster.start_head()
             yield cluster
         finally:
             cluster.close()
@@ -109,6 +109,7 @@ def nodes_used(folder, name):
 
 
 def test_a_node_that_joins_gets_work_and_may_be_lost(scene, cluster, undisturbed):
+    cluster.start_head()
     driver = scene.start_held(45, *ON_CLUSTER, "--set", "resources.gpus=0")
     worker = cluster.start_worker()
     wait_for(lambda: len(scene.starts()) == 4 and WORKER in nodes_used(scene.folder, "s"))
@@ -136,6 +137,7 @@ def test_a_node_that_joins_gets_work_and_may_be_lost(scene, cluster, undisturbed
 
 
 def test_requests_tokens_and_a_submitted_job_that_fine_tunes(scene, cluster, monkeypatch):
+    cluster.start_head(takes_jobs=True)
     cluster.start_worker()
     run = ("run", "s.yaml", *ON_CLUSTER)
     too_big = study(scene.folder, *run, "--set", "resources.cpus=3", expect=2).stderr

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -43,12 +44,19 @@ def wait_until_saved(scene):
     wait_for(lambda: len(list(folder.glob("s/checkpoints/*.safetensors"))) == 2)
 
 
+def is_ray_agent(process):
+    with suppress(psutil.NoSuchProcess):
+        return "".join(process.cmdline()).strip().endswith("Agent")
+    return False
+
+
 @pytest.fixture(autouse=True)
 def _two_slots():
     needs(len(os.sched_getaffinity(0)) > 1, "two cores")
 
 
 def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
+    lingering = []
     for (name, stop), step in zip(SIGNALS.items(), (25, 45, 65), strict=True):
         driver = scene.start_held(step)
         wait_until_saved(scene)
@@ -56,9 +64,12 @@ def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
             with pytest.raises(api.StoreError, match="another process"):
                 api.run(scene.folder / "s.yaml", dir=scene.folder / "studies")
         processes = descendants(driver)
+        if name == "SIGKILL":
+            # Ray's agents then try for a minute to report the death, so they are checked last.
+            lingering = [process for process in processes if is_ray_agent(process)]
         stop(driver)
         output = driver.communicate(timeout=90)[0]
-        wait_for(partial(are_gone, processes))
+        wait_for(partial(are_gone, set(processes) - set(lingering)))
         if name != "SIGKILL":
             assert (driver.returncode, "Stopped." in output) == (1, True), output
             assert "Traceback" not in output
@@ -68,6 +79,7 @@ def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
     assert "To train: 2 runs" in study(scene.folder, *AGAIN).stdout
     scene.assert_whole(client(scene.folder), undisturbed)
     assert len(scene.starts()) == 4
+    wait_for(partial(are_gone, lingering))
 
 
 def test_a_killed_worker(scene, undisturbed):

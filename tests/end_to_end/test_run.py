@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from run_support import client, environment, mlflow_runs, needs_isolation, read_report, study
+from run_support import client, fresh, mlflow_runs, needs_isolation, python_path, read_report, study
 
 pytestmark = pytest.mark.ray
 STUDY = """
@@ -35,7 +35,7 @@ def test_a_study_becomes_runs_and_tables_and_then_trains_only_what_is_missing(fo
     assert "6 runs, 0 done already" in study(folder, "plan", "small.yaml").stdout
     assert not (folder / "studies").exists()
 
-    result = study(folder, "run", "small.yaml")
+    result = study(folder, "run", "small.yaml", env=fresh(XDG_CACHE_HOME=str(folder / "cache")))
     assert "Target accuracy" in result.stdout
     assert not result.stderr
     runs, store = read_report(folder, "small", "runs.csv"), client(folder)
@@ -62,8 +62,12 @@ def test_nothing_but_loopback_is_contacted(folder):
     (home := folder / "home").mkdir()
     switches = [name for name in os.environ if name.startswith(("RAY_", "MLFLOW_", "DO_NOT_"))]
     hidden = dict.fromkeys([*switches, "CI", "PYTEST_CURRENT_TEST"])
-    hooked = {"HOME": str(home), "PYTHONPATH": str(QUIET_HOOK), "CONTACTS": str(folder / "log")}
-    study(folder, "run", "small.yaml", "--no-figures", env=environment(**hidden, **hooked))
+    hooked = {
+        "HOME": str(home),
+        "PYTHONPATH": python_path(QUIET_HOOK),
+        "CONTACTS": str(folder / "log"),
+    }
+    study(folder, "run", "small.yaml", "--no-figures", env=fresh(**hidden, **hooked))
     lines = set((folder / "log").read_text().splitlines())
     assert {line for line in lines if not line.startswith("watching")} == set()
     assert len(lines) > 3
