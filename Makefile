@@ -3,12 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test lint install
+# The tests start many processes, and each would otherwise compile this package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: quickstart test test-quick lint install
 quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# Every test that is marked neither `ray` nor `slow`.
+test-quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not ray and not slow' --ignore tests/end_to_end
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

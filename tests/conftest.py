@@ -1,4 +1,9 @@
 import os
+
+# Before NumPy loads: with a test on every core, a library's extra threads only wait in a spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+import gc
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,11 +18,34 @@ from study.core.workspace import Workspace
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# The libraries make millions of objects, which the collector would look through again and again.
+gc.set_threshold(50_000)
 quiet_mlflow()
 
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("MPLCONFIGDIR", str(Path(tempfile.gettempdir()) / "study-tests-matplotlib"))
 DATA = Path(os.environ.get("STUDY_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+SLOW_TESTS = {
+    "test_a_nan_neighbour_changes_nothing",
+    "test_a_paused_run_goes_on_in_another_stack_as_it_would_have",
+    "test_evaluating_more_often_changes_no_weight",
+    "test_every_vector_width_in_single_precision_on_two_threads",
+    "test_fine_tuning_trains_the_backbone_and_resumes_exactly",
+    "test_published_backbones_tell_dogs_from_houses",
+    "test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice",
+    "test_the_kernels_train_as_pytorch_does",
+}
+"""These count as marked `slow`."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The long tests, which start Ray, go first. The short ones then even out the workers' load."""
+    items.sort(key=lambda item: item.get_closest_marker("ray") is None)
+    for item in items:
+        if item.originalname in SLOW_TESTS:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -57,6 +57,7 @@ def test_a_baseline_with_axes_is_named_with_them(place):
     assert "minus iMSDA, n_s 2, alpha_2 0.0001" in (report.folder / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_every_table_names_its_backbone(tmp_path, workspace):
     make_images(tmp_path / "images")
     make_weights(tmp_path / "w.safetensors")
@@ -134,6 +135,7 @@ def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, wo
     assert not report.complete
 
 
+@pytest.mark.slow
 def test_labels_stay_text_and_the_latex_compiles(tmp_path, place):
     report = api.report("s", **place)
     assert r"=1+1 \| \<b\>\[x\]\*" in (report.folder / "report.md").read_text()
@@ -159,6 +161,7 @@ def test_labels_stay_text_and_the_latex_compiles(tmp_path, place):
     assert result.returncode == 0, result.stdout[-2000:]
 
 
+@pytest.mark.slow
 def test_seed_agreement_picks_one_checkpoint_for_all_seeds(tmp_path, workspace):
     text = "data: {kind: rotated_digits, seed: 0}\nmethods: {M: {kind: erm, steps: 80, width: 16}}"
     run_here(planned(tmp_path, text), workspace)
@@ -167,6 +170,7 @@ def test_seed_agreement_picks_one_checkpoint_for_all_seeds(tmp_path, workspace):
     assert 0.3 < runs.seed_agreement[0] < 2.4
 
 
+@pytest.mark.slow
 def test_a_report_imports_neither_torch_nor_ray(place):
     script = f"""
 import sys

@@ -35,6 +35,7 @@ def test_the_plain_model_has_the_products_layers(planned):
     assert sorted(theirs) == sorted(matrices)
 
 
+@pytest.mark.slow
 def test_the_plain_loop_learns_and_is_scored(planned):
     settings, data = planned.run.method.settings, data_of(planned)
     torch.manual_seed(0)

@@ -43,6 +43,7 @@ def test_the_budget_is_a_total_and_raising_it_adds_distinct_trials(search, sampl
     assert len(set(values(second))) == 6
 
 
+@pytest.mark.slow
 def test_the_winner_has_the_best_mean_and_is_reported_on_fresh_seeds(tmp_path, workspace, search):
     schedule, _ = search("search.final_seeds=3")
     report = api.report("s", dir=workspace.root)
@@ -57,7 +58,7 @@ def test_the_winner_has_the_best_mean_and_is_reported_on_fresh_seeds(tmp_path, w
     assert (report.folder / "figures" / "search-1.pdf").exists()
 
 
-@pytest.mark.parametrize("pruner", ["median", "halving"])
+@pytest.mark.parametrize("pruner", [pytest.param("median", marks=pytest.mark.slow), "halving"])
 def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
     tmp_path, workspace, search, pruner
 ):
@@ -90,6 +91,7 @@ def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, sea
     assert status.counts == {Status.FINISHED: 4, Status.DIVERGED: 4}
 
 
+@pytest.mark.slow
 def test_tpe_learns_to_keep_away_from_where_runs_diverge(search):
     lr = "methods.ERM.lr={log_uniform: [1e-4, 1e36]}"
     small = ["seeds=1", "methods.ERM.steps=6", "methods.ERM.checkpoints=1"]

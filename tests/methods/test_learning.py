@@ -47,6 +47,7 @@ def test_every_method_with_a_training_loop_has_a_case():
     assert {case[0] for case in CASES.values()} | {"lda", "fastica"} == set(methods.KINDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "data", "given", "metric", "floor"), CASES.values(), ids=CASES)
 def test_the_method_learns(kind, data, given, metric, floor):
     built = data.build({}, 0)

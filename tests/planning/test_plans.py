@@ -81,10 +81,20 @@ def test_every_slot_gets_work_and_no_stack_grows_without_bound(plan):
     assert max(map(len, stacks)) < 200
 
 
+@pytest.fixture(scope="module")
+def schema_validator():
+    """Checking the schema itself is slow, so it is done once."""
+    schema = api.schema()
+    validator_class = jsonschema.validators.validator_for(schema)
+    validator_class.check_schema(schema)
+    return validator_class(schema)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_studies())
-def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path):
+def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path, schema_validator):
     content = YAML().load(bundled_studies()[name])
-    jsonschema.validate(content, api.schema())
+    schema_validator.validate(content)
     overrides = []
     if content["data"]["kind"] == "images":
         weights = make_weights(tmp_path / "w.safetensors")
@@ -95,10 +105,11 @@ def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path):
     assert make_plan(name, overrides).manifest.name == name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [{"kind": "imsda", "alpha2": 1}, {"kind": "erm", "lr": "high"}])
-def test_the_schema_refuses_mistakes(method):
+def test_the_schema_refuses_mistakes(method, schema_validator):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"data": {"kind": "multitask"}, "methods": {"M": method}}, api.schema())
+        schema_validator.validate({"data": {"kind": "multitask"}, "methods": {"M": method}})
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,7 @@ KEYS += [f"data.{key}" for key in ("kind", "target", "sources", "domains", "hold
 KEYS += [f"methods.iMSDA.{key}" for key in ("kind", "n_s", "flow", "epochs", "restarts", "depth")]
 
 
+@pytest.mark.slow
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(KEYS), VALUES)
 def test_any_value_gives_a_plan_or_a_located_message(plan, key, value):

@@ -95,6 +95,7 @@ def test_predict_on_images(tmp_path, workspace, trained, finetune):
     assert f"{BACKBONE} with the weights w.safetensors, {use}" in caption
 
 
+@pytest.mark.slow
 def test_export_repeat_and_their_refusals(tmp_path, trained, command, sites):
     run = trained("{kind: table, path: sites, target: west}")
     command("export", run.run_id, tmp_path / "model")
