@@ -26,26 +26,11 @@ os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("MPLCONFIGDIR", str(Path(tempfile.gettempdir()) / "study-tests-matplotlib"))
 DATA = Path(os.environ.get("STUDY_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
-SLOW_TESTS = {
-    "test_a_nan_neighbour_changes_nothing",
-    "test_a_paused_run_goes_on_in_another_stack_as_it_would_have",
-    "test_evaluating_more_often_changes_no_weight",
-    "test_every_vector_width_in_single_precision_on_two_threads",
-    "test_fine_tuning_trains_the_backbone_and_resumes_exactly",
-    "test_published_backbones_tell_dogs_from_houses",
-    "test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice",
-    "test_the_kernels_train_as_pytorch_does",
-}
-"""These count as marked `slow`."""
-
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The long tests, which start Ray, go first. The short ones then even out the workers' load."""
     items.sort(key=lambda item: item.get_closest_marker("ray") is None)
-    for item in items:
-        if item.originalname in SLOW_TESTS:
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ def cases():
     return {name: (kind, jobs) for name, kind, jobs in gpu_check.cases()}
 
 
+@pytest.mark.slow
 def test_it_imports_neither_ray_nor_mlflow():
     refusing = "import sys; sys.modules.update(ray=None, mlflow=None); import gpu_check, images"
     subprocess.run(
@@ -28,6 +29,7 @@ def test_it_has_every_method_and_passes_a_sound_one(cases, device):
     assert gpu_check.check(*cases["dan"], device)[1] == []
 
 
+@pytest.mark.slow
 def test_it_fails_a_replay_that_goes_wrong(cases, monkeypatch):
     def never_counting(tape):
         for call in tape._calls[:-1]:

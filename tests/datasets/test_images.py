@@ -178,6 +178,7 @@ def test_frozen_features_are_the_backbones_and_are_cached_by_transform(root):
 @pytest.mark.parametrize(
     ("name", "features"), [("timm/resnet18.a1_in1k", 512), ("facebook/dinov2-small", 384)]
 )
+@pytest.mark.slow
 def test_published_backbones_tell_dogs_from_houses(public_data, name, features):
     photos = public_data("pacs") / "PACS" / "photo"
     paths = [path for each in ("dog", "house") for path in sorted((photos / each).iterdir())[:2]]
@@ -200,6 +201,7 @@ def test_torchvision_weights_from_a_file(tmp_path):
             load_backbone(name, tmp_path / "r.pth", 32)
 
 
+@pytest.mark.slow
 def test_fine_tuning_trains_the_backbone_and_resumes_exactly(root, device):
     data = build(kind(root, finetune=True, mixed_precision=False))
     whole = job("imsda", data, steps=30, batch_size=8, checkpoints=2, width=16)

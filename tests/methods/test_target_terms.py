@@ -44,6 +44,7 @@ def test_each_classifier_adds_them_once_to_its_own_loss(kind):
 
 
 @pytest.mark.parametrize("kind", ["erm", "ic_erm", "mcd"])
+@pytest.mark.slow
 def test_they_train_the_model(kind):
     small = {"steps": 40, "width": 32, "classifier_width": 0, "batch_size": 32, "lr": 0.1}
     weak, strong = (scores(kind, DIGITS.build({}, 0), **small, alpha_1=a) for a in (1e-6, 1))

@@ -131,6 +131,7 @@ def test_a_loss_term_equals_pytorchs(name, rows, n, rows_last):
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])
+@pytest.mark.slow
 def test_every_vector_width_in_single_precision_on_two_threads(monkeypatch, width):
     monkeypatch.setenv("CC", f"cc -DBYTES={width}")
     monkeypatch.setattr("study.nn.kernels.library._OPTIMISATION", "-O0")

@@ -13,6 +13,7 @@ from study.planning.plan import make_plan
 HERE = Path(__file__).parent
 
 
+@pytest.mark.slow
 def test_its_plugins_and_snapshots_end_as_they_did_and_repeat_says_which_generator(
     tmp_path, workspace
 ):

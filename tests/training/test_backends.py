@@ -41,6 +41,7 @@ def test_without_kernels_pytorch_is_used(monkeypatch, name, value, said):
     assert [f"cannot be compiled with {value}" in notice for notice in notices] == [True] * said
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_named_and_the_kernels_still_run(tmp_path, monkeypatch):
     needs(shutil.which("cc"), "a C compiler")
     (tmp_path / "file").touch()
@@ -61,6 +62,7 @@ def test_a_study_says_it_once_for_all_its_stacks(tmp_path, workspace, monkeypatc
     assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 2}
 
 
+@pytest.mark.slow
 def test_cuda_is_set_to_repeat_itself_for_a_while():
     def switches():
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

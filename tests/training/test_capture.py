@@ -48,6 +48,7 @@ def test_recorded_once_and_replayed_it_equals_eager(kind, data, given, device):
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given):
     few, many = (
         Counter(name for name, *_ in watched(loop_of(kind, jobs)[0]).operations)
@@ -107,12 +108,14 @@ def on_fake_cuda(kind, jobs, monkeypatch):
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_on_fake_cuda_it_reads_nothing_back_and_has_no_cpu_tensor(kind, data, given, monkeypatch):
     watch = on_fake_cuda(kind, jobs_of(kind, data, given), monkeypatch)
     assert watch.obstacles == []
     assert {"aten.bmm.default", "aten.addcmul_.default"} <= {name for name, *_ in watch.operations}
 
 
+@pytest.mark.slow
 def test_a_stray_cpu_tensor_is_noticed(monkeypatch):
     class Stray(builtin("dan")):
         def loss(self, batch):

@@ -237,13 +237,16 @@ def test_an_unknown_built_in_is_named():
         builtin("iMSDA ")
 
 
+@pytest.mark.slow
 def test_the_docs_critic_and_teacher_pass_every_check():
-    small = [f"methods.{label}.width=8" for label in ("Wasserstein", "Taught DAN")]
+    small = ["data={kind: domain_shift, domains: 3, samples: 200, classes: 3}"]
+    small += [f"methods.{label}.depth=1" for label in ("Wasserstein", "Taught DAN")]
     checks = list(api.check(EXAMPLES / "critic.yaml", small))
     assert len(checks) == 16
     assert [(c.label, c.name, c.problem, c.skipped) for c in checks if c.problem or c.skipped] == []
 
 
+@pytest.mark.slow
 def test_check_finds_a_loss_that_differs_when_it_is_replayed(tmp_path):
     (tmp_path / "late.py").write_text(
         "import itertools\nfrom study.plugins import builtin\n"
@@ -252,12 +255,14 @@ def test_check_finds_a_loss_that_differs_when_it_is_replayed(tmp_path):
         "    def loss(self, batch):\n"
         "        return {'loss': super().loss(batch)['loss'] * (1 + (next(self.steps) > 4))}\n"
     )
-    methods = "{M: {kind: late.py:Late, width: 8}}"
-    (tmp_path / "s.yaml").write_text(f"data: {{kind: rotated_digits}}\nmethods: {methods}")
+    data = "{kind: domain_shift, domains: 3, samples: 200, classes: 3}"
+    methods = "{M: {kind: late.py:Late, depth: 1}}"
+    (tmp_path / "s.yaml").write_text(f"data: {data}\nmethods: {methods}")
     failed = {check.name for check in api.check(tmp_path / "s.yaml") if check.problem}
     assert "a recorded step equals eager PyTorch" in failed
 
 
+@pytest.mark.slow
 def test_phases_and_a_second_view_go_through_a_fine_tuned_backbone(tmp_path):
     class Viewing(Game):
         def loss(self, batch):

@@ -31,6 +31,7 @@ def plan(tmp_path):
     return lambda kind, *changes: planned(tmp_path, STUDY.replace("KIND", kind), *changes)
 
 
+@pytest.mark.slow
 def test_a_per_run_weight_that_is_read_from_the_settings(tmp_path, plan, workspace):
     run_here(plan("FromSettings", "methods.M.weight_decay={grid: [0, 10]}"), workspace)
     losses = api.runs("s", dir=workspace.root).pivot(

@@ -43,6 +43,7 @@ def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_the_kernels_train_as_pytorch_does(kind, data, given):
     needs(load_kernels(torch.float64).functions, "a C compiler")
     jobs = [job(kind, data.build({}, 0), **given)]
@@ -51,6 +52,7 @@ def test_the_kernels_train_as_pytorch_does(kind, data, given):
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_a_nan_neighbour_changes_nothing(kind, data, given, device):
     sound = data.build({}, 0)
     poisoned = replace(sound, train=replace(sound.train, x=sound.train.x * np.nan))
@@ -64,6 +66,7 @@ def test_a_nan_neighbour_changes_nothing(kind, data, given, device):
 
 
 @each_of(CASES)
+@pytest.mark.slow
 def test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice(kind, data, given):
     true = data.build({}, 0)
     order = np.random.default_rng(0).permutation(len(true.test.x))
@@ -83,6 +86,7 @@ def test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice(kind,
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_evaluating_more_often_changes_no_weight(kind, data, given):
     built = data.build({}, 0)
     (rare,), (often,) = (
@@ -98,6 +102,7 @@ def test_runs_of_different_shapes_are_refused():
 
 
 @each_of(TRAINED)
+@pytest.mark.slow
 def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(kind, data, given, device):
     jobs = [job(kind, data.build({}, seed), seed, **given) for seed in range(3)]
     events = list(train_stack(methods.KINDS[kind], jobs, device, torch.float64, Limits(step=1)))
