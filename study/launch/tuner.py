@@ -29,7 +29,8 @@ _RESIZE_SECONDS = 2.0
 
 def tune_stacks(schedule: Schedule, slots: Callable[[], int] | None) -> None:
     """Ray must be running. `slots` counts those of a cluster, whose nodes may come and go."""
-    for name, module in list(sys.modules.items()):
+    # Another thread may be importing, and only the copy of a dict is one step.
+    for name, module in sys.modules.copy().items():
         if name.startswith(FILE_MODULE_PREFIX):
             cloudpickle.register_pickle_by_value(module)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)

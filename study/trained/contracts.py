@@ -1,5 +1,6 @@
 """The rules of stacked training, as checks that any method and kind of data can be put through."""
 
+import math
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -178,4 +179,7 @@ def _differs(first: Outcome, second: Outcome, remedy: str, tolerance: float = 1e
     unequal = [
         name for name in a if not torch.allclose(a[name], b[name], tolerance, tolerance / 100)
     ]
+    losses = (outcome.curve[-1].get("loss", 0) for outcome in (first, second))
+    if not math.isclose(*losses, rel_tol=tolerance, abs_tol=tolerance / 100):
+        unequal.append("The loss")
     return f"{unequal[0]} differs. {remedy}" if unequal else ""

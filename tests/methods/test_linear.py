@@ -120,7 +120,8 @@ class _OwnFloor(FastIca):
 def test_a_subclass_that_fits_one_run_at_a_time_is_called_and_gets_the_same(subclass):
     data = Multitask(latents=3, tasks=3, samples=200, task="classification").build({}, 0)
     kind, given = ("fastica", {}) if subclass is _OwnFloor else ("erm_ica", {"steps": 2})
-    jobs = [job(kind, data, seed, **given) for seed in range(2)]
+    # Where FastICA does not converge, many iterations would magnify rounding.
+    jobs = [job(kind, data, seed, **given, ica_iterations=5) for seed in range(2)]
     own, built_in = (
         list(train_stack(method, jobs, dtype=torch.float64))[-1]
         for method in (subclass, subclass.__base__)
