@@ -37,6 +37,8 @@ from workloads import Workload
 _TOLERANCE = 1e-5
 """Of weights and scores against the CPU's, in double precision."""
 _SHORT = {"steps": 20, "checkpoints": 2, "batch_size": 32}
+_FITTING = {"ica_iterations": 5}
+"""Where FastICA does not converge, many iterations would magnify rounding."""
 _NETWORK = {"width": 16, "depth": 2, "dropout": 0.1}
 _ADAPTING = _NETWORK | {"batch_norm": "per_domain", "neighbours": 1, "class_balance": 1}
 _FLOWS = ("rational_quadratic", "linear_rational", "sigmoidal")
@@ -64,7 +66,7 @@ def cases() -> Iterator[tuple[str, str, list[Job]]]:
     for kind, method in KINDS.items():
         fields = method.Settings.model_fields
         on_tasks = kind in ("erm_ica", "ic_erm", "fastica")
-        wanted = _SHORT | (_NETWORK if on_tasks else _ADAPTING)
+        wanted = _SHORT | _FITTING | (_NETWORK if on_tasks else _ADAPTING)
         given = {name: value for name, value in wanted.items() if name in fields}
         yield kind, kind, _jobs(kind, tasks if on_tasks else labelled, given)
     for flow in _FLOWS:

@@ -52,6 +52,7 @@ def texts(table):
     return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
 
 
+@pytest.mark.slow
 def test_a_baseline_with_axes_is_named_with_them(place):
     report = api.report("s", baseline="iMSDA", figures=False, **place)
     assert "minus iMSDA, n_s 2, alpha_2 0.0001" in (report.folder / "report.md").read_text()

@@ -26,6 +26,7 @@ def plan(tmp_path):
     return lambda kind, *more: planned(tmp_path, STUDY.replace("erm", kind), *more)
 
 
+@pytest.mark.slow
 def test_a_method_that_raises_fails_that_configuration_alone(plan, workspace):
     run_here(plan("troubles.py:Fussy"), workspace)
     status = api.status("s", dir=workspace.root)
@@ -65,6 +66,7 @@ def test_an_edited_method_or_data_file_is_noticed(tmp_path, plan, workspace):
     assert "troubles.py has changed since the last run" in outline.warnings[0]
 
 
+@pytest.mark.slow
 def test_check_finds_each_broken_rule(tmp_path, plan):
     plan("troubles.py:Leaky")
     failed = {each.name for each in api.check(tmp_path / "s.yaml") if each.problem}

@@ -32,6 +32,7 @@ def states(schedule):
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
+@pytest.mark.slow
 def test_the_budget_is_a_total_and_raising_it_adds_distinct_trials(search, sampler):
     first, trained = search(f"search={{trials: 4, sampler: {sampler}}}")
     assert sum(size for size, _ in trained) == 8
@@ -59,6 +60,7 @@ def test_the_winner_has_the_best_mean_and_is_reported_on_fresh_seeds(tmp_path, w
 
 
 @pytest.mark.parametrize("pruner", [pytest.param("median", marks=pytest.mark.slow), "halving"])
+@pytest.mark.slow
 def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
     tmp_path, workspace, search, pruner
 ):

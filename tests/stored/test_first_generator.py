@@ -35,6 +35,7 @@ def test_its_plugins_and_snapshots_end_as_they_did_and_repeat_says_which_generat
         )
 
 
+@pytest.mark.slow
 def test_a_run_that_it_finished_is_repeated_with_its_generator(tmp_path):
     shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
     repetition = api.repeat("4e68a475d56ee2dd", dir=tmp_path / "studies")

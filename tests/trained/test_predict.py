@@ -81,6 +81,7 @@ def test_a_libsvm_file_may_lack_the_first_and_last_features(tmp_path, workspace,
 
 
 @pytest.mark.parametrize("finetune", ["false", "true"])
+@pytest.mark.slow
 def test_predict_on_images(tmp_path, workspace, trained, finetune):
     root, _ = make_images(tmp_path / "i"), make_weights(tmp_path / "w.safetensors")
     backbone = f"backbone: {BACKBONE}, weights: w.safetensors, size: 32, finetune: {finetune}"
@@ -115,6 +116,7 @@ def test_export_repeat_and_their_refusals(tmp_path, trained, command, sites):
     assert "has changed" in command("repeat", run.run_id, "--set", f"data.path={moved}", expect=2)
 
 
+@pytest.mark.slow
 def test_a_target_without_labels_gets_predictions_and_no_accuracy(
     tmp_path, workspace, trained, sites
 ):

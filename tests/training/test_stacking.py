@@ -31,6 +31,7 @@ def test_every_method_has_a_case():
 
 
 @each_of(CASES)
+@pytest.mark.slow
 def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
     per_run = [{"lr": 1e-3 * (1 + i), "weight_decay": 0.01 * i} if given else {} for i in range(3)]
     if kind == "imsda":
