@@ -125,10 +125,11 @@ class _Checker:
 
     def kernels(self) -> str:
         self._needs_loop()
-        if (kernels := load_kernels(torch.float64)).functions is None:
-            raise _NotApplicable("they cannot be compiled here")
+        kernels = load_kernels(torch.float64)
         if kernels.warning:
             warn_once(kernels.warning)
+        if kernels.functions is None:
+            raise _NotApplicable("they cannot be compiled here")
         eager, fused = (self._events(CPU, backend)[-1] for backend in ("eager", "kernels"))
         return _differs(eager, fused, "Train it with STUDY_KERNELS=off.", _BACKEND_TOLERANCE)
 
