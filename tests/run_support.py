@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
-import pytest
 from mlflow import MlflowClient
+
+from skip_support import needs
 
 COMMAND = [sys.executable, "-m", "study"]
 
@@ -69,12 +70,6 @@ def fresh(**changes):
 def python_path(folder):
     """A value for `PYTHONPATH` that puts `folder` first."""
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-
-
-def needs(condition, reason):
-    """Skips a test that cannot run here. In CI every test must."""
-    if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {reason}")
 
 
 def needs_isolation():

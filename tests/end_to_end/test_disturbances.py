@@ -19,11 +19,11 @@ from run_support import (
     descendants,
     environment,
     mlflow_runs,
-    needs,
     needs_isolation,
     study,
     wait_for,
 )
+from skip_support import needs
 from study import api
 from study.core.records import Status
 from study.tracking.outbox import Outbox

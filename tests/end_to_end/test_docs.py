@@ -10,7 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from doc_support import ROOT, TUTORIAL, blocks, call, commands
-from run_support import needs, read_report, start, study
+from run_support import read_report, start, study
+from skip_support import needs
 
 pytestmark = pytest.mark.ray
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import stats
 
-from run_support import needs
+from skip_support import needs
 from study.nn.counter_streams import CounterStreams
 from study.nn.kernels.library import load_kernels, using_kernels
 

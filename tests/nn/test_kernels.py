@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from run_support import needs
+from skip_support import needs
 from study.nn import losses
 from study.nn.domains import Domains
 from study.nn.flows import LinearRational, RationalQuadratic

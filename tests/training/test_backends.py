@@ -9,7 +9,7 @@ import torch
 from engine_support import job, loop_of
 from method_cases import NARROW, SHIFT
 from record_support import planned, run_here
-from run_support import needs
+from skip_support import needs
 from study import api
 from study.core.records import Status
 from study.nn.kernels.library import kernels_for

@@ -8,7 +8,7 @@ import torch
 
 from engine_support import job, last_weights, train
 from method_cases import CASES, SHIFT, TRAINED, each_of
-from run_support import needs
+from skip_support import needs
 from study import methods
 from study.core.data import Latents
 from study.core.events import Outcome, Snapshot
