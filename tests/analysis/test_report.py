@@ -6,7 +6,8 @@ import pytest
 
 from image_support import BACKBONE, make_images, make_weights
 from record_support import finished, planned, record, run_here
-from run_support import needs, read_report
+from run_support import read_report
+from skip_support import needs
 from study import api
 from study.core.errors import InputError
 from study.core.events import Outcome
