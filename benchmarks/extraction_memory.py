@@ -16,7 +16,7 @@ import timm
 from PIL import Image
 from safetensors.torch import save_file
 
-from study.datasets.images import Images
+from study.datasets.images.kind import Images
 
 
 def measure(root: Path) -> None:

@@ -21,7 +21,7 @@ from study.core.records import Tag
 from study.core.tags import packed_tags, unpacked
 from study.core.workspace import Workspace
 from study.planning.plan import make_plan
-from study.tracking.writer import Writer
+from study.store.writer import Writer
 
 STUDY = "seeds: 1\ndata: {kind: rotated_digits}\nmethods: {iMSDA: {kind: imsda, steps: 20}}"
 LARGE = ["seeds=10", "data.target=each", f"methods.iMSDA.n_s={{grid: {list(range(1, 11))}}}"]

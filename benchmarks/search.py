@@ -16,8 +16,8 @@ import torch
 
 from study.core.events import Checkpoint, Outcome, Snapshot
 from study.core.records import Search, Status
-from study.launch.board import Board
-from study.launch.search import CellSearch
+from study.launch.run_states import Board
+from study.launch.search.cell_search import CellSearch
 from study.planning.document import Document
 from study.planning.plan import Plan, plan_document
 from study.training.engine import Job, Limits, train_stack

@@ -11,8 +11,8 @@ import statistics
 
 from study.core.selection import ORACLE, RULES
 from study.core.workspace import Workspace
+from study.store.reader import load_recorded
 from study_analysis.selection import CellResult, cell_results
-from study_analysis.store import load_recorded
 from study_analysis.tables import grouped
 
 LABEL_FREE = ("last", "source_accuracy", "validation_loss", "information", "nuclear_norm")

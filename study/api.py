@@ -22,14 +22,14 @@ from study.planning.bundled import bundled_studies, summary
 if TYPE_CHECKING:
     import pandas as pd
 
-    from study.launch.board import StudyProgress
+    from study.launch.run_states import StudyProgress
     from study.planning.outline import Outline
+    from study.store.reader import Recorded
     from study.trained.contracts import Check
     from study.trained.model import TrainedModel
     from study.trained.runs import Repetition
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
-    from study_analysis.store import Recorded
     from study_analysis.tables import Table
 
 __all__ = [
@@ -135,8 +135,8 @@ def run(
 
     drive(planned, workspace, address, figures, on_start, on_progress)
 
-    from study.tracking.writer import describe
-    from study_analysis.store import store_errors
+    from study.store.reader import store_errors
+    from study.store.writer import describe
 
     result = report(planned.spec.name, figures=figures, dir=dir, tracking_uri=tracking_uri)
     with suppress(StoreError), store_errors():
@@ -164,8 +164,8 @@ def report(
 
     `select` replaces their selection rule. `baseline` is a label, by default the first.
     """
+    from study.store.reader import store_errors
     from study_analysis.report import report_folder, write_report
-    from study_analysis.store import store_errors
 
     studies = _recorded(names, dir, tracking_uri)
     folder = report_folder(Workspace.at(dir, tracking_uri), studies)
@@ -222,7 +222,7 @@ def ui(
     tracking_uri: str | None = None,
 ) -> Iterator[str]:
     """Serves MLflow's UI for the length of the block, and yields a link that opens on the runs."""
-    from study.tracking.server import serving
+    from study.store.server import serving
 
     with serving(Workspace.at(dir, tracking_uri), name, port) as link:
         yield link
@@ -262,7 +262,7 @@ def repeat(
 
 
 def _recorded(names: Names, dir: Folder, tracking_uri: str | None) -> list[Recorded]:
-    from study_analysis.store import load_recorded
+    from study.store.reader import load_recorded
 
     if not names:
         raise InputError("Give the name of a study.")

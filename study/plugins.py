@@ -5,13 +5,14 @@ from typing import Any
 from study.core.data import Dataset, DataShape, Latents, Rows
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings, TrainingSettings, Weight
-from study.datasets.base import DataKind, Domain
+from study.datasets.base import DataKind
+from study.datasets.domain import Domain
 from study.datasets.observed import FileKind
-from study.methods import KINDS
-from study.methods.adapter import Adapter, AdapterSettings
+from study.methods.adaptation.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Method, Stack
-from study.methods.networks import mlp
+from study.methods.parts.networks import mlp
 from study.methods.phases import Group, Phase
+from study.methods.registry import METHODS
 from study.nn.domains import Domains
 
 __all__ = [
@@ -41,6 +42,6 @@ __all__ = [
 
 def builtin(kind: str) -> Any:
     """The class of a built-in method, to subclass. Its settings class is its `Settings`."""
-    if kind not in KINDS:
-        raise ValueError(f"{kind} is not a built-in method. {suggest(kind, KINDS)}")
-    return KINDS[kind]
+    if kind not in METHODS:
+        raise ValueError(f"{kind} is not a built-in method. {suggest(kind, METHODS)}")
+    return METHODS[kind]

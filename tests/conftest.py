@@ -57,7 +57,7 @@ def _no_outside_store(monkeypatch):
 
 @pytest.fixture(scope="session")
 def _empty_store(tmp_path_factory):
-    from study_analysis.store import Store
+    from study.store.reader import Store
 
     workspace = Workspace.at(tmp_path_factory.mktemp("empty"))
     Store(workspace, create=True)

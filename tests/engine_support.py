@@ -3,9 +3,9 @@
 import torch
 from safetensors.torch import load
 
-from study import methods
 from study.core.events import Outcome
 from study.methods.base import CPU, Member, Stack
+from study.methods.registry import METHODS
 from study.planning.kinds import Kind
 from study.planning.method_settings import method_settings
 from study.training.backends import make_backend
@@ -16,7 +16,7 @@ from study.training.loop import Loop
 
 def method_of(kind):
     """`kind` is a built-in method's name, or a class."""
-    return methods.KINDS.get(kind, kind)
+    return METHODS.get(kind, kind)
 
 
 def job(kind, data, seed=0, **given):

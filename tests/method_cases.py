@@ -2,9 +2,9 @@
 
 import pytest
 
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
-from study.datasets.rotated_digits import RotatedDigits
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
+from study.datasets.synthetic.rotated_digits import RotatedDigits
 
 SHIFT = DomainShift(domains=3, samples=200)
 LABELLED = DomainShift(domains=3, samples=200, classes=3)

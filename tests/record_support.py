@@ -5,10 +5,10 @@ import traceback
 from study.core.events import Checkpoint, Failure, Outcome
 from study.core.records import Status
 from study.core.snapshots import Snapshots
-from study.launch.schedule import Schedule
+from study.launch.scheduler import Schedule
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
-from study.tracking.recorder import recording
+from study.store.recorder import recording
 from study.training.engine import Job, Limits, train_stack
 
 

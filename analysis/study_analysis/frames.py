@@ -7,11 +7,11 @@ import pandas as pd
 
 from study.core.records import Tag, flatten, plain
 from study.core.selection import selected
+from study.store.reader import Recorded
 from study_analysis import names
 from study_analysis.selection import CellResult, mean_merit, predictions_of, trial_result
 from study_analysis.stats import Summary
 from study_analysis.status import wanted_runs
-from study_analysis.store import Recorded
 
 _POSITIONS = {"step", "restart"}
 

@@ -10,6 +10,7 @@ import pandas as pd
 from study.core.errors import InputError, StoreError, suggest
 from study.core.selection import ORACLE, RULES
 from study.core.workspace import Workspace
+from study.store.reader import Recorded
 from study_analysis import frames
 from study_analysis.comparisons import from_baseline, oracle_gap
 from study_analysis.document import Document, Section, findings
@@ -20,7 +21,6 @@ from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
 from study_analysis.selection import cell_results
 from study_analysis.status import StudyStatus, study_status
-from study_analysis.store import Recorded
 from study_analysis.tables import Table
 
 _WRITTEN = (

@@ -12,7 +12,8 @@ from study.core.events import Metrics
 from study.core.predictions import PREDICTIONS, Predictions
 from study.core.records import Cell, Search, Status, Trial, run_id
 from study.core.selection import SEED_AGREEMENT, merit, selected
-from study_analysis.store import Record, Recorded
+from study.store.reader import Record, Recorded
+from study_analysis.agreement import shared_information
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,6 @@ def predictions_of(study: Recorded, record: Record) -> Predictions | None:
 
 def _where_seeds_agree(study: Recorded, records: dict[int, Record]) -> dict[int, Metrics]:
     """Where seeds draw their own data, their rows differ, and there is nothing to compare."""
-    from study.metrics.target import shared_information
-
     stored = {seed: each for seed, r in records.items() if (each := predictions_of(study, r))}
     if len(stored) < 2 or len({each.target for each in stored.values()}) > 1:
         return {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from study.core.records import Cell, Search, Status, Trial, run_id, run_name
-from study_analysis.store import Recorded
+from study.store.reader import Recorded
 
 
 @dataclass(frozen=True)

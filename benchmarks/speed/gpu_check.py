@@ -24,10 +24,10 @@ import training
 from study.core.data import Dataset
 from study.core.events import Notice
 from study.core.records import Status
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
-from study.methods import KINDS
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
 from study.methods.base import CPU
+from study.methods.registry import METHODS
 from study.planning.kinds import Kind
 from study.planning.method_settings import method_settings
 from study.training.backends import BackendName
@@ -63,7 +63,7 @@ def cases() -> Iterator[tuple[str, str, list[Job]]]:
     """A name, a method and a stack of three runs: for every built-in method and every flow."""
     labelled = DomainShift(domains=4, samples=400, classes=3).build({}, 0)
     tasks = Multitask(latents=4, tasks=4, samples=400, distribution="uniform").build({}, 0)
-    for kind, method in KINDS.items():
+    for kind, method in METHODS.items():
         fields = method.Settings.model_fields
         on_tasks = kind in ("erm_ica", "ic_erm", "fastica")
         wanted = _SHORT | _FITTING | (_NETWORK if on_tasks else _ADAPTING)
@@ -149,14 +149,14 @@ def time_fine_tuning(device: torch.device, folder: Path) -> None:
 
 
 def _jobs(kind: str, data: Dataset, given: dict[str, Any]) -> list[Job]:
-    settings = method_settings(Kind(kind, KINDS[kind], kind), given, data.shape)
+    settings = method_settings(Kind(kind, METHODS[kind], kind), given, data.shape)
     return [Job(settings, data, seed) for seed in range(3)]
 
 
 def _train(
     kind: str, jobs: list[Job], device: torch.device, dtype: torch.dtype, backend: BackendName
 ) -> Trained:
-    events: list[Any] = list(train_stack(KINDS[kind], jobs, device, dtype, backend=backend))
+    events: list[Any] = list(train_stack(METHODS[kind], jobs, device, dtype, backend=backend))
     values = {}
     for outcome in events[-len(jobs) :]:
         if getattr(outcome, "status", None) != Status.FINISHED:

@@ -18,10 +18,10 @@ from torchvision.transforms import v2
 
 from study.core.data import Dataset
 from study.core.settings import TrainingSettings
-from study.datasets import pictures
-from study.datasets.extraction import extract
-from study.datasets.image_folders import images_under
-from study.launch.environment import environment
+from study.datasets.images.extraction import extract
+from study.datasets.readers import pictures
+from study.datasets.readers.image_folders import images_under
+from study.launch.ray_tune.environment import environment
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan
 from study.training.batches import batch_sizes

@@ -18,8 +18,8 @@ import plain
 from plain_scores import accuracy, fit_head, fit_ica, match, mean_loss, partial_scores
 from study.core.data import Dataset
 from study.core.quiet import quiet_mlflow
-from study.launch.environment import DRIVER, environment
-from study.launch.local import local_ray
+from study.launch.ray_tune.environment import DRIVER, environment
+from study.launch.ray_tune.local import local_ray
 from study.planning.stacks import allocate
 from workloads import HERE, Workload, data_of
 

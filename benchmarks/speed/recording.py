@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from study.core.events import Checkpoint
 from study.core.workspace import Workspace
-from study.tracking.recorder import recording
+from study.store.recorder import recording
 from study.training.engine import Job, train_stack
 from workloads import Workload, data_of
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import plain
-from study.launch.environment import environment, worker_variables
+from study.launch.ray_tune.environment import environment, worker_variables
 from study.methods.base import CPU, Member, Stack
 from study.planning.configurations import PlannedRun
 from study.planning.stacks import allocate, pack

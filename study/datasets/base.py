@@ -1,60 +1,20 @@
 """What a kind of data provides."""
 
-import hashlib
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import PositiveInt
 
-from study.core.data import Array, Dataset, DataShape
+from study.core.data import Dataset, DataShape
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
+from study.datasets.domain import Domain, Files
+from study.datasets.readers.feature_files import read_one
 
 EACH = "each"
-MAX_VALUES = 500_000_000
-"""The most numbers in one data set: 2 GB in single precision."""
-
-
-@dataclass(frozen=True)
-class Domain:
-    """One domain as it was read.
-
-    Attributes:
-        x: (rows, features), with NaN for a missing value.
-        y: (rows,), whole numbers or text. Empty text is a missing label.
-        rows: The rows' names, where they have better ones than their numbers.
-        content: What stands for x in run ids, where x only points to the data.
-        columns: For a table, each feature column's categories, or None for numbers. For a libsvm
-            file, the numbers of the first and the last feature are its keys.
-    """
-
-    x: Array
-    y: Array
-    rows: Sequence[str] = ()
-    content: str = ""
-    columns: Mapping[str, list[str] | None] | None = None
-
-    @cached_property
-    def known(self) -> Array:
-        """Whether each row has a label."""
-        return self.y != "" if self.y.dtype.kind == "U" else np.ones(len(self.y), bool)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        content = hashlib.sha256(str(self.x.shape).encode())
-        content.update(self.content.encode() or np.ascontiguousarray(self.x).data)
-        content.update(repr(self.y.tolist()).encode())
-        return content.hexdigest()
-
-
-Files = Mapping[str, Domain]
-"""What a kind read from disk, by domain."""
 
 
 class DataKind(Settings):
@@ -78,8 +38,6 @@ class DataKind(Settings):
 
     def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
         """Rows for a trained model, before scaling. By default from a file of features."""
-        from study.datasets.feature_files import read_one
-
         return read_one(path, None, ())
 
     def protocol(self) -> str:
@@ -153,38 +111,6 @@ class DomainKind(DataKind):
         used = self.in_use(files)
         identity = super().identity({name: files[name] for name in used if name in files})
         return identity | {"target": None, "sources": used}
-
-
-def check_size(key: str, values: int) -> None:
-    if values > MAX_VALUES:
-        raise SettingError(
-            key, f"makes {values:,} numbers, and the limit is {MAX_VALUES:,}. Use less data."
-        )
-
-
-def domain_files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The folder's files of these kinds, one to a domain, by name without regard to letter case."""
-    if not folder.is_dir():
-        raise SettingError("path", f"is {folder}, which is no folder. Give the domains' folder.")
-    found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir(), key=lambda path: (path.stem.casefold(), path.name)):
-        if path.suffix.lower() not in suffixes or path.name.startswith((".", "~$")):
-            continue
-        if found.setdefault(path.stem, path) != path:
-            problem = f"holds both {found[path.stem].name} and {path.name}. Keep one."
-            raise SettingError("path", problem)
-    if len(found) < 2:
-        raise SettingError(
-            "path",
-            f"is {folder}, which has {len(found)} files ending in {', '.join(suffixes)}. "
-            "It needs one for each of two or more domains.",
-        )
-    return list(found.values())
-
-
-def leaky_relu(x: Array) -> Array:
-    """The nonlinearity of both papers' mixing functions."""
-    return np.where(x > 0, x, 0.2 * x)
 
 
 def find_domain(key: str, given: str, names: list[str]) -> str:

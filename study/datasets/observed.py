@@ -14,7 +14,8 @@ from study.core.data import UNKNOWN, UNSEEN, Array, Dataset, RowNorm, Rows, Scal
 from study.core.errors import SettingError
 from study.core.seeds import generator
 from study.core.settings import Mark
-from study.datasets.base import EACH, Domain, DomainKind, Files
+from study.datasets.base import EACH, DomainKind
+from study.datasets.domain import Domain, Files
 from study.datasets.scaling import Scale, fit_scaling
 
 _LEAST_ROWS = 3

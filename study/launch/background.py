@@ -28,7 +28,7 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
 
 
 def open_store(workspace: Workspace) -> None:
-    from study_analysis.store import Store
+    from study.store.reader import Store
 
     Store(workspace, create=True)
 

@@ -10,9 +10,9 @@ from study.core.errors import InputError
 from study.core.snapshots import Snapshots
 from study.core.workspace import Workspace
 from study.launch.background import import_report, meanwhile, open_store
-from study.launch.board import StudyProgress
-from study.launch.environment import DRIVER, environment, interruptible
-from study.launch.local import local_ray
+from study.launch.ray_tune.environment import DRIVER, environment, interruptible
+from study.launch.ray_tune.local import local_ray
+from study.launch.run_states import StudyProgress
 from study.planning.outline import Outline, outline
 from study.planning.plan import Plan
 from study.planning.stacks import allocate
@@ -36,7 +36,7 @@ def drive(
         exits.enter_context(environment(DRIVER))
         slots, has_ray = None, True
         if address != "local":
-            from study.launch import cluster
+            from study.launch.ray_tune import cluster
 
             allocation = session.enter_context(cluster.joined(address, plan))
             slots = partial(cluster.slots, allocation)
@@ -46,9 +46,9 @@ def drive(
             if has_ray := workspace.is_own and not workspace.folder(plan.spec.name).exists():
                 session.enter_context(local_ray(allocation, partial(open_store, workspace)))
 
-        from study.launch.schedule import Schedule
-        from study.tracking.recorder import recording
-        from study_analysis.store import store_errors
+        from study.launch.scheduler import Schedule
+        from study.store.reader import store_errors
+        from study.store.recorder import recording
 
         recorder = exits.enter_context(recording(workspace, plan.spec.name))
         snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
@@ -68,7 +68,7 @@ def drive(
         if not has_ray:
             session.enter_context(local_ray(allocation))
 
-        from study.launch.tuner import tune_stacks
+        from study.launch.ray_tune.tuner import tune_stacks
 
         with interruptible(), meanwhile(partial(import_report, figures)):
             tune_stacks(schedule, slots)

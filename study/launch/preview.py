@@ -6,8 +6,8 @@ from study.core.workspace import Workspace
 from study.planning.outline import Outline, outline
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, allocate, pack
-from study.tracking.outbox import Outbox
-from study_analysis.store import find_recorded
+from study.store.outbox import Outbox
+from study.store.reader import find_recorded
 
 
 def preview(plan: Plan, workspace: Workspace) -> Outline:

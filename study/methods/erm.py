@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from study.core.data import DataShape, Rows
-from study.methods import networks
 from study.methods.base import Batch, Method, Stack
-from study.methods.linear import Whitening
+from study.methods.parts import networks
+from study.methods.parts.linear import Whitening
 from study.methods.target_terms import OptionalTargetTerms
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss

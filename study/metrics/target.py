@@ -33,12 +33,5 @@ def neighbour_pairs(x: Array) -> Array:
     return np.stack([probes.repeat(count), np.concatenate(nearest)])
 
 
-def shared_information(first: Array, second: Array) -> float:
-    """What two labellings say about each other, in nats beyond chance."""
-    from sklearn.metrics import adjusted_mutual_info_score
-
-    return float(adjusted_mutual_info_score(first, second) * _entropy(np.bincount(first)))
-
-
 def _entropy(weights: Array) -> Array:
     return entr(weights / weights.sum(axis=-1, keepdims=True)).sum(axis=-1)

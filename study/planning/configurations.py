@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from study import methods
 from study.core.data import DataShape
 from study.core.runs import Component, Run
 from study.core.settings import digest
 from study.methods.base import Method
+from study.methods.registry import METHODS
 from study.planning.cost import Cost, estimate
 from study.planning.data_cells import DataCell, DataSource
 from study.planning.kinds import find_kind
@@ -59,7 +59,7 @@ class Configurer:
     ) -> Configuration | Declined:
         with located(self._document, ("methods", label)):
             folder = self._document.folder_of(("methods", label, "kind"))
-            kind = find_kind(values["kind"], methods.KINDS, Method, folder)
+            kind = find_kind(values["kind"], METHODS, Method, folder)
             self.inputs |= kind.inputs
             given = {name: value for name, value in values.items() if name != "kind"}
             settings = method_settings(kind, given, data.shape)

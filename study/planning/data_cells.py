@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study import datasets
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.runs import Component
 from study.core.settings import Mark, digest
-from study.datasets.base import EACH, DataKind, DomainKind, Files
+from study.datasets.base import EACH, DataKind, DomainKind
+from study.datasets.domain import Files
+from study.datasets.registry import DATA_KINDS
 from study.planning.grid import Grid
 from study.planning.kinds import find_kind
 from study.planning.spec import Spec
@@ -84,9 +85,7 @@ class DataSource:
 
     def _open(self, values: dict[str, Any]) -> tuple[Component, DataKind, Files, str]:
         document = self._spec.document
-        kind = find_kind(
-            values["kind"], datasets.KINDS, DataKind, document.folder_of(("data", "kind"))
-        )
+        kind = find_kind(values["kind"], DATA_KINDS, DataKind, document.folder_of(("data", "kind")))
         settings = validate(kind.cls, {k: v for k, v in values.items() if k != "kind"}, kind.name)
         paths = {
             name: _resolved(each, document.folder_of(("data", name))) for name, each in settings

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from study import datasets, methods
 from study.core.records import Published, SearchSettings
 from study.core.selection import RULES
 from study.core.settings import Settings
+from study.datasets.registry import DATA_KINDS
+from study.methods.registry import METHODS
 from study.planning.ranges import KINDS
 from study.planning.spec import Resources, TopLevel
 
@@ -15,9 +16,9 @@ _SWEPT = {"$ref": "#/$defs/swept"}
 
 def study_schema() -> dict[str, Any]:
     top = TopLevel.model_json_schema()
-    method_settings = {name: method.Settings for name, method in methods.KINDS.items()}
+    method_settings = {name: method.Settings for name, method in METHODS.items()}
     top["properties"] |= {
-        "data": _by_kind(datasets.KINDS),
+        "data": _by_kind(DATA_KINDS),
         "methods": {"type": "object", "additionalProperties": _by_kind(method_settings)},
         "select": {"enum": list(RULES)},
         "resources": Resources.model_json_schema(),

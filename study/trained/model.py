@@ -11,14 +11,16 @@ import torch
 from safetensors.torch import load
 from scipy.special import expit, softmax
 
-from study import datasets, methods
 from study.core.data import Array, DataShape, Rows, Scaling
 from study.core.errors import InputError, SettingError
 from study.core.records import check_format
 from study.core.snapshots import snapshot_metadata
 from study.datasets.base import DataKind, find_domain
-from study.datasets.images import Images
+from study.datasets.images.kind import Images
+from study.datasets.registry import DATA_KINDS
+from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
+from study.methods.registry import METHODS
 from study.planning.kinds import find_kind
 from study.training.batches import StackedRows
 from study.training.evaluation import apply
@@ -47,9 +49,9 @@ class TrainedModel:
         if row_norm := self._about["row_norm"]:
             self._scaling = Scaling(row_norm, *(state.pop(f"scaling/{n}").numpy() for n in SCALING))
         try:
-            data, given = _component(config, "data", datasets.KINDS, DataKind)
+            data, given = _component(config, "data", DATA_KINDS, DataKind)
             self._data: DataKind = data(**given)
-            method, given = _component(config, "method", methods.KINDS, Method)
+            method, given = _component(config, "method", METHODS, Method)
             settings = method.Settings(**given)
             stack = Stack([Member(settings, config["seed"])], self._shape)
             with stack.global_seed():
@@ -103,7 +105,7 @@ class TrainedModel:
                 return x, rows
         elif front is not None:
             raise SettingError("data", "must be an image or a folder, for a fine-tuned model.")
-        elif isinstance(data, pd.DataFrame) and isinstance(self._data, datasets.Table):
+        elif isinstance(data, pd.DataFrame) and isinstance(self._data, Table):
             x, rows = self._data.encode(data, self._about["columns"]), ()
         else:
             x, rows = np.array(data, np.float32), ()

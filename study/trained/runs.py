@@ -16,9 +16,9 @@ from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.planning.document import Document
 from study.planning.plan import plan_document
+from study.store.reader import find_run
 from study.trained.model import TrainedModel
 from study.training.engine import Job, train_stack
-from study_analysis.store import find_run
 
 _ROUNDING = 1e-3
 

@@ -8,7 +8,7 @@ import torch
 
 from study.core.data import Array
 from study.core.errors import InputError
-from study.datasets import pictures
+from study.datasets.readers import pictures
 
 _BOUND_VARIABLE = "STUDY_IMAGE_CACHE_GB"
 _DEFAULT_GIGABYTES = 4

@@ -12,7 +12,7 @@ from study import api
 from study.core.errors import InputError
 from study.core.events import Outcome
 from study.core.records import Status
-from study.tracking.recorder import recording
+from study.store.recorder import recording
 
 HOSTILE = "=1+1 | <b>[x]* \\\\input{x} 5% $_#&~^ é 日"
 STUDY = f"""

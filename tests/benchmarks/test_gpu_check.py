@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gpu_check
-from study.methods import KINDS
+from study.methods.registry import METHODS
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def test_it_imports_neither_ray_nor_mlflow():
 
 @pytest.mark.slow
 def test_it_has_every_method_and_passes_a_sound_one(cases, device):
-    assert {kind for kind, _ in cases.values()} == set(KINDS)
+    assert {kind for kind, _ in cases.values()} == set(METHODS)
     assert gpu_check.check(*cases["dan"], device)[1] == []
 
 

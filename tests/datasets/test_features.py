@@ -8,7 +8,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.neighbors import KNeighborsClassifier
 
 from study.core.errors import SettingError
-from study.datasets.features import Features
+from study.datasets.tables.features import Features
 
 X = np.random.default_rng(0).integers(1, 9, size=(30, 5)).astype(float)
 Y = np.arange(30) % 3

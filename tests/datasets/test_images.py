@@ -13,11 +13,11 @@ from engine_support import job, last_weights, train
 from image_support import BACKBONE, make_images, make_weights
 from study.core.errors import SettingError
 from study.core.events import Snapshot
-from study.datasets.image_cache import cached
-from study.datasets.image_lists import read_lists
-from study.datasets.images import Images
-from study.datasets.pictures import pixels
-from study.methods.imsda import Imsda
+from study.datasets.images.cache import cached
+from study.datasets.images.kind import Images
+from study.datasets.readers.image_lists import read_lists
+from study.datasets.readers.pictures import pixels
+from study.methods.generative.imsda import Imsda
 from study.nn.backbones import load_backbone
 from study.training.augmentation import augment
 from study.training.engine import Limits, train_stack

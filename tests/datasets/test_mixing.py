@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from study.core.seeds import generator
-from study.datasets.multitask import _mixing
+from study.datasets.synthetic.multitask import _mixing
 
 
 @pytest.mark.parametrize("d", [2, 5, 16])

@@ -4,9 +4,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import scale
 
 from study.core.errors import SettingError
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
-from study.datasets.rotated_digits import RotatedDigits
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
+from study.datasets.synthetic.rotated_digits import RotatedDigits
 
 
 def by_domain(values, rows):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from study.core.errors import SettingError
-from study.datasets import sheets
-from study.datasets.table import Table
+from study.datasets.readers import sheets
+from study.datasets.tables.table import Table
 
 CLEAN = """\
 Site,Age,Blood pressure,Smoker,Outcome

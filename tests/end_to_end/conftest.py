@@ -16,7 +16,7 @@ from record_support import run_here
 from run_support import environment, mlflow_runs, python_path, start, wait_for
 from study import api
 from study.core.workspace import Workspace
-from study.launch.environment import DRIVER
+from study.launch.ray_tune.environment import DRIVER
 from study.planning.plan import make_plan
 
 HERE = Path(__file__).parent

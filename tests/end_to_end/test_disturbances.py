@@ -26,7 +26,7 @@ from run_support import (
 from skip_support import needs
 from study import api
 from study.core.records import Status
-from study.tracking.outbox import Outbox
+from study.store.outbox import Outbox
 
 pytestmark = pytest.mark.ray
 AGAIN = ("run", "s.yaml", "--no-figures")

@@ -4,11 +4,11 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from engine_support import job, scores, train
-from study import methods
 from study.core.records import Status
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
-from study.datasets.rotated_digits import RotatedDigits
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
+from study.datasets.synthetic.rotated_digits import RotatedDigits
+from study.methods.registry import METHODS
 from study.metrics.correlation import match
 
 SHIFT = DomainShift(domains=7, samples=1000)
@@ -44,7 +44,7 @@ CASES = {
 
 
 def test_every_method_with_a_training_loop_has_a_case():
-    assert {case[0] for case in CASES.values()} | {"lda", "fastica"} == set(methods.KINDS)
+    assert {case[0] for case in CASES.values()} | {"lda", "fastica"} == set(METHODS)
 
 
 @pytest.mark.slow

@@ -10,12 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 import plain_scores
 from engine_support import job
-from study.datasets.multitask import Multitask
-from study.methods.erm_ica import ErmIca
-from study.methods.floors import FastIca
-from study.methods.heads import fit_head
-from study.methods.lbfgs import minimise
-from study.methods.unmixing import fit_ica, fit_pca
+from study.datasets.synthetic.multitask import Multitask
+from study.methods.linear.floors import FastIca
+from study.methods.multitask.erm_ica import ErmIca
+from study.methods.parts.heads import fit_head
+from study.methods.parts.lbfgs import minimise
+from study.methods.parts.unmixing import fit_ica, fit_pca
 from study.training.engine import train_stack
 
 RANDOM = np.random.default_rng(0)

@@ -5,6 +5,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from study.metrics import confidence, target
 from study.metrics.smoothness import smoothness
+from study_analysis.agreement import shared_information
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(400) % 4
@@ -53,7 +54,7 @@ def test_smoothness_is_scikit_learns_adjusted_information(rows, classes):
     labellings = [logits.argmax(1), random.integers(classes, size=rows), lopsided, 0 * lopsided]
     predicted = np.stack([*labellings, np.arange(rows) % classes])
     counted = pairs[:, pairs[0] != pairs[1]]
-    expected = [target.shared_information(*labels[counted]) for labels in predicted]
+    expected = [shared_information(*labels[counted]) for labels in predicted]
     found = smoothness(torch.tensor(predicted), torch.tensor(pairs).expand(5, -1, -1), classes)
     np.testing.assert_allclose(found, expected, atol=1e-9)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from study.methods import unmixing
+from study.methods.parts import unmixing
 from study.nn.kernels.ica import fused_ica
 from study.nn.kernels.library import load_kernels, using_kernels
 

@@ -12,17 +12,18 @@ from torch.overrides import TorchFunctionMode
 
 import plain_scores
 from engine_support import job
-from study import methods
 from study.core.data import UNKNOWN, UNSEEN
-from study.datasets.domain_shift import DomainShift
-from study.datasets.multitask import Multitask
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
 from study.methods.base import CPU, Member, Stack
+from study.methods.registry import METHODS
 from study.metrics import target
 from study.nn.domains import Domains
 from study.training.batches import StackedRows
 from study.training.evaluation import Evaluator, apply
 from study.training.reuse import reusing_outputs
 from study.training.weights import HostWeights
+from study_analysis.agreement import shared_information
 
 LABELLED = DomainShift(domains=3, samples=300, classes=3)
 
@@ -32,7 +33,7 @@ def untrained(kind, datasets, restarts=1, device=CPU):
     settings = job(kind, datasets[0], width=8, depth=1).settings
     members = [Member(settings, seed, i) for seed in range(len(datasets)) for i in range(restarts)]
     stack = Stack(members, datasets[0].shape, device)
-    model = methods.KINDS[kind](settings, stack).to(device)
+    model = METHODS[kind](settings, stack).to(device)
     data = [dataset for dataset in datasets for _ in range(restarts)]
     return model, Evaluator(model, data, StackedRows([dataset.train for dataset in data], stack))
 
@@ -60,7 +61,7 @@ def test_the_scores_on_a_target_are_the_plain_ones(device):
             "information": target.information(p),
             "nuclear_norm": np.linalg.norm(p, "nuc") / np.sqrt(90),
             "variety": entropy(np.bincount(predicted)) / entropy(np.bincount(data.train.y)),
-            "smoothness": target.shared_information(*predicted[pairs[:, pairs[0] != pairs[1]]]),
+            "smoothness": shared_information(*predicted[pairs[:, pairs[0] != pairs[1]]]),
             "target_accuracy": plain_scores.accuracy(logits[y != UNKNOWN], y[y != UNKNOWN]),
         }
         found = evaluations[run].held_out | evaluations[run].truth

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from image_support import make_images
 from study.core.data import FineTuning
 from study.core.errors import InputError
-from study.datasets import pictures
+from study.datasets.readers import pictures
 from study.nn.backbones import Backbone
 from study.nn.domain_norms import DomainNorm
 from study.nn.domains import Domains

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from study.core.settings import TrainingSettings
-from study.datasets.multitask import Multitask
+from study.datasets.synthetic.multitask import Multitask
 from study.training.evaluation import Evaluation
 from study.training.ledger import Ledger
 from study.training.scores import restart_agreement

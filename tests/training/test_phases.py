@@ -12,7 +12,7 @@ from image_support import BACKBONE, make_images, make_weights
 from method_cases import LABELLED, NARROW
 from study import api
 from study.core.events import Snapshot
-from study.datasets.images import Images
+from study.datasets.images.kind import Images
 from study.plugins import Group, Phase, builtin, mlp
 from study.training.engine import Limits, train_stack
 

@@ -9,11 +9,11 @@ import torch
 from engine_support import job, last_weights, train
 from method_cases import CASES, SHIFT, TRAINED, each_of
 from skip_support import needs
-from study import methods
 from study.core.data import Latents
 from study.core.events import Outcome, Snapshot
 from study.core.records import Status
 from study.core.selection import RULES
+from study.methods.registry import METHODS
 from study.nn.kernels.library import load_kernels
 from study.training.engine import Limits, train_stack
 
@@ -27,7 +27,7 @@ def assert_same(first, second, tolerance=1e-8):
 
 
 def test_every_method_has_a_case():
-    assert {kind for kind, _, _ in CASES.values()} == set(methods.KINDS)
+    assert {kind for kind, _, _ in CASES.values()} == set(METHODS)
 
 
 @each_of(CASES)
@@ -106,7 +106,7 @@ def test_runs_of_different_shapes_are_refused():
 @pytest.mark.slow
 def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(kind, data, given, device):
     jobs = [job(kind, data.build({}, seed), seed, **given) for seed in range(3)]
-    events = list(train_stack(methods.KINDS[kind], jobs, device, torch.float64, Limits(step=1)))
+    events = list(train_stack(METHODS[kind], jobs, device, torch.float64, Limits(step=1)))
     assert not any(isinstance(each, Outcome) for each in events)
     snapshots = [each.content for each in events if isinstance(each, Snapshot)]
     resumed = [replace(jobs[i], snapshot=snapshots[i]) for i in (2, 0)]

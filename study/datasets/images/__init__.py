@@ -1,0 +1,1 @@
+"""Image data, used through a frozen or a fine-tuned backbone."""

@@ -1,0 +1,1 @@
+"""Readers of file formats. They know nothing of sources, targets or scaling."""

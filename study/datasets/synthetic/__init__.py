@@ -1,0 +1,1 @@
+"""Kinds of data that are generated, and so need no files."""

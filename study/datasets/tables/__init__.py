@@ -1,0 +1,1 @@
+"""Kinds of data whose files hold rows of features."""

@@ -1,0 +1,83 @@
+"""Starts a Ray of one node that contacts nothing but loopback."""
+
+import logging
+import os
+import secrets
+import site
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from study.core.tasks import announce
+from study.launch.background import meanwhile
+from study.launch.ray_tune.environment import (
+    REAL_HOME,
+    environment,
+    interruptible,
+    shut_down_ray,
+    worker_variables,
+)
+from study.planning.stacks import Allocation
+
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+"""Ray would start a worker for each core at once. Tune starts its own, and uses none of them."""
+
+
+@contextmanager
+def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`work` is done while Ray starts, and must not depend on the home folder."""
+    announce("starting Ray")
+    # Read on import. Without it Ray looks for the node's outside address, and listens on it.
+    os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+
+    with TemporaryDirectory(prefix="study-") as scratch:
+        # At every start Ray asks a cloud's metadata address which provider it is on. It has no
+        # switch for that, but skips it when this file is in its home folder.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        token = Path(scratch, "token")
+        token.write_text(secrets.token_hex(32))
+        # Trials restore the home folder themselves, which costs less than a runtime_env does.
+        home = {"HOME": scratch, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+        with environment({"RAY_AUTH_TOKEN_PATH": str(token)}):
+            try:
+                with (
+                    interruptible(),
+                    environment(home | worker_variables(allocation.cpus)),
+                    environment(_NO_SPARE_WORKERS),
+                    _without_unused_services(),
+                    meanwhile(work),
+                ):
+                    ray.init(
+                        address="local",
+                        num_cpus=allocation.slots * allocation.cpus,
+                        num_gpus=None if allocation.gpus else 0,
+                        include_dashboard=False,
+                        log_to_driver=False,
+                        logging_level=logging.CRITICAL,
+                    )
+                yield
+            finally:
+                shut_down_ray()
+
+
+@contextmanager
+def _without_unused_services() -> Iterator[None]:
+    """Keeps `ray.init` from starting three processes that a study does not use.
+
+    They are the autoscaler, the forwarder of logs, and the dashboard's server, which starts even
+    without a dashboard, to gather usage statistics. Each imports Ray anew, and `ray.init` has no
+    switch for them. If a release of Ray renames one of these methods, that process just starts.
+    """
+    from ray._private.node import Node
+
+    names = ("start_monitor", "start_log_monitor", "start_api_server")
+    methods = {name: getattr(Node, name) for name in names if hasattr(Node, name)}
+    for name in methods:
+        setattr(Node, name, lambda *arguments, **options: None)
+    try:
+        yield
+    finally:
+        for name, method in methods.items():
+            setattr(Node, name, method)

@@ -1,0 +1,1 @@
+"""Domain adaptation methods that align the features of sources and target."""

@@ -1,0 +1,1 @@
+"""Methods that fit a generative model of the inputs: iMSDA and its VAE baselines."""

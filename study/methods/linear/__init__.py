@@ -1,0 +1,1 @@
+"""Linear baselines, which are fitted without a training loop."""

@@ -1,0 +1,1 @@
+"""Methods that identify latents from several supervised tasks."""

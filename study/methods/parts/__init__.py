@@ -1,0 +1,1 @@
+"""Networks and solvers that several methods share."""

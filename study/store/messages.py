@@ -1,0 +1,97 @@
+"""What is recorded about a run when it starts, at each checkpoint, and when it ends."""
+
+import hashlib
+import json
+import platform
+import time
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from study.core.events import Checkpoint, Outcome
+from study.core.predictions import PREDICTIONS
+from study.core.records import FORMAT, Tag, flatten, plain, run_name, weights_path
+from study.core.runs import Run
+from study.core.samples import SAMPLE
+from study.core.selection import LAST, ORACLE, RULES
+from study.core.tags import packed_tags
+from study.store.outbox import Message
+from study.store.sketches import curves_svg, latents_svg
+
+_LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
+_NOTE_CHARACTERS = 4000
+_PARAM_CHARACTERS = 6000
+
+
+def started(attempt: str, run: Run, device: str) -> Message:
+    config: dict[str, Any] = {
+        "data": run.data.described(),
+        "method": run.method.described(),
+        "seed": run.seed,
+    }
+    params = {name: plain(value)[:_PARAM_CHARACTERS] for name, value in flatten(config).items()}
+    config["sources"] = {"data": run.data.source, "method": run.method.source}
+    tags = {
+        "mlflow.runName": run_name(run.label, run.axes, run.seed)[:250],
+        Tag.FORMAT: str(FORMAT),
+        Tag.RUN_ID: run.id,
+        Tag.ATTEMPT: attempt,
+        Tag.LABEL: run.label,
+        Tag.CONFIG: json.dumps(config),
+        Tag.VERSIONS: json.dumps(_versions() | {"device": device}),
+    }
+    return Message(attempt, run.id, _now(), params=params, tags=tags)
+
+
+def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
+    return Message(attempt, run.id, _now(), checkpoint.step, checkpoint.metrics)
+
+
+def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()) -> Message:
+    """The last checkpoint's metrics end the curves. Those of other rules go in a tag, and the most
+    telling of each is also a metric, so that MLflow's UI can sort by it."""
+    metrics = {
+        f"by_{rule}/{name}": values[name]
+        for rule, values in outcome.selected.items()
+        if rule != LAST and (name := RULES[ORACLE].metric(values))
+    }
+    tags = {Tag.NOTE.value: outcome.note[-_NOTE_CHARACTERS:]} if outcome.note else {}
+    if outcome.selected:
+        picks = list(outcome.selected.values())
+        distinct = [each for i, each in enumerate(picks) if each not in picks[:i]]
+        rules = {rule: distinct.index(each) for rule, each in outcome.selected.items()}
+        tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
+        tags[Tag.FILES] = " ".join(files)
+        tags[Tag.GENERATOR] = str(outcome.generator)
+    if outcome.predictions and outcome.predictions.rows:
+        tags[Tag.UNLABELLED] = "true"
+    return Message(attempt, run_id, _now(), 0, metrics, tags=tags, status=outcome.status)
+
+
+def artifacts(outcome: Outcome) -> dict[str, bytes]:
+    """The run's files by their paths in MLflow."""
+    files = {weights_path(step): each for step, each in outcome.weights.items()}
+    if outcome.predictions:
+        files[PREDICTIONS] = outcome.predictions.packed()
+    if outcome.sample:
+        files |= {
+            SAMPLE: outcome.sample.packed(),
+            "figures/latents.svg": latents_svg(outcome.sample),
+        }
+    return files | ({"figures/curves.svg": curves_svg(outcome.curve)} if outcome.curve else {})
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """The libraries' versions, and a hash of this package's code, which may have been edited."""
+    code = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        code.update(path.read_bytes())
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"code": code.hexdigest()[:16], "python": platform.python_version(), **libraries}

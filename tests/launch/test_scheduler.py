@@ -1,0 +1,91 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from record_support import planned, run_here
+from study import api
+from study.core.records import Status
+from study.core.snapshots import Snapshots
+from study.launch.scheduler import Schedule
+from study.planning.stacks import Allocation
+from study.store.recorder import recording
+
+STUDY = """
+seeds: 2
+data: {kind: multitask, latents: 3, tasks: 3, samples: 200}
+methods:
+  M: {kind: erm, steps: 8, checkpoints: 2, width: 8, weight_decay: {grid: [0, 0.1, 1]}}
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "troubles.py", tmp_path)
+    (tmp_path / "s.yaml").touch()
+    return lambda kind, *more: planned(tmp_path, STUDY.replace("erm", kind), *more)
+
+
+@pytest.mark.slow
+def test_a_method_that_raises_fails_that_configuration_alone(plan, workspace):
+    run_here(plan("troubles.py:Fussy"), workspace)
+    status = api.status("s", dir=workspace.root)
+    assert status.counts == {Status.FINISHED: 4, Status.FAILED: 2}
+    (note,) = status.notes
+    assert sorted(note.runs) == [f"M weight_decay=1.0 seed={seed}" for seed in (0, 1)]
+    assert "troubles.py" in note.text
+    assert note.gist == "ValueError: too much decay"
+
+
+def test_a_stack_that_runs_out_of_memory_is_split(plan, workspace):
+    _, trained = run_here(plan("troubles.py:Greedy"), workspace)
+    assert trained[0] == (6, 0)
+    assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 6}
+
+
+def test_retries_after_lost_workers_are_bounded(plan, workspace):
+    sizes = []
+    with recording(workspace, "s") as recorder:
+        few = plan("erm", "methods.M.weight_decay=0", "retries=2")
+        schedule = Schedule(few, Allocation(1, 0, 1), recorder, Snapshots(workspace.root, "cpu"))
+        while stack := schedule.take():
+            sizes.append(len(stack.runs))
+            schedule.close(stack, lost="pre-empted")
+    assert sizes == [2, 2, 1, 1, 1, 1]
+    (note,) = api.status("s", dir=workspace.root).notes
+    assert (note.status, note.text) == (Status.FAILED, "The worker was lost: pre-empted")
+
+
+def test_an_edited_method_or_data_file_is_noticed(tmp_path, plan, workspace):
+    run_here(plan("troubles.py:Greedy"), workspace)
+    assert api.plan(tmp_path / "s.yaml", dir=workspace.root).done == 6
+    with (tmp_path / "troubles.py").open("a") as file:
+        file.write("EDITED = True\n")
+    outline = api.plan(tmp_path / "s.yaml", dir=workspace.root)
+    assert outline.done == 0
+    assert "troubles.py has changed since the last run" in outline.warnings[0]
+
+
+@pytest.mark.slow
+def test_check_finds_each_broken_rule(tmp_path, plan):
+    plan("troubles.py:Leaky")
+    failed = {each.name for each in api.check(tmp_path / "s.yaml") if each.problem}
+    assert failed == {
+        "stacked equals alone",
+        "a NaN neighbour changes nothing",
+        "a resumed run ends as it would have",
+    }
+
+
+def test_a_time_budget_pauses_at_a_checkpoint_and_the_next_start_goes_on(
+    plan, workspace, monkeypatch
+):
+    budgets = iter([60, 1e-9])
+    with monkeypatch.context() as patch:
+        # Time remains when the stack is taken, and runs out while it trains.
+        patch.setattr(Schedule, "seconds_left", property(lambda self: next(budgets, 0)))
+        assert run_here(plan("erm", "max_minutes=1"), workspace)[1] == [(6, 4)]
+    assert api.status("s", dir=workspace.root).counts == {Status.KILLED: 6}
+    assert not run_here(plan("erm", "max_minutes=1e-12"), workspace)[1]
+    assert run_here(plan("erm"), workspace)[1] == [(6, 4)]
+    assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 6}
