@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would otherwise compile this package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-quick gpu-check lint install
+.PHONY: quickstart test test-quick test-mlflow gpu-check lint docs install
 quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
@@ -16,6 +16,22 @@ test: .venv/installed-dev
 # Every test that is marked neither `ray` nor `slow`.
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not ray and not slow' --ignore tests/end_to_end
+
+# The store's tests, with the oldest and the newest MLflow that pyproject.toml allows.
+MLFLOWS := .venv/mlflow-oldest .venv/mlflow-newest
+test-mlflow: $(MLFLOWS)
+	for mlflow in $(MLFLOWS); do \
+	  PYTHONPATH=$(CURDIR)/$$mlflow $(BIN)/pytest --numprocesses 2 tests/store || exit 1; \
+	done
+
+.venv/mlflow-oldest: VERSION := ==$(shell sed -n 's/.*"mlflow>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+.venv/mlflow-newest: VERSION := $(shell sed -n 's/.*"mlflow\(>=.*\)",/\1/p' pyproject.toml)
+$(MLFLOWS): pyproject.toml | .venv/installed-dev
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ 'mlflow$(VERSION)'
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 # It installs nothing, and takes the Python in .venv if there is one.
 gpu-check:

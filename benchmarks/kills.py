@@ -73,7 +73,9 @@ def main() -> None:
         runs = client.search_runs([client.get_experiment_by_name("s").experiment_id])
         assert [run.info.status for run in runs] == ["FINISHED"] * 4 * seeds
         for run in runs:
-            steps = sorted(each.step for each in client.get_metric_history(run.info.run_id, "loss"))
+            steps = sorted(
+                point.step for point in client.get_metric_history(run.info.run_id, "loss")
+            )
             assert steps == list(range(60, 601, 60)), steps
         print(f"All {len(runs)} runs are there once, with the results of an undisturbed study.")
 

@@ -43,8 +43,8 @@ def copy_run(database: sqlite3.Connection, first: str, run_id: str, tags: dict[s
         query = f"INSERT INTO {table} SELECT {values} FROM {table} WHERE run_uuid = :first"
         database.execute(query, {"new": new, "first": first})
     selected = unpacked(tags, Tag.SELECTED)
-    for each in selected["checkpoints"]:
-        each["target_accuracy"] += random.gauss(0, 0.02)
+    for metrics in selected["checkpoints"]:
+        metrics["target_accuracy"] += random.gauss(0, 0.02)
     for key, value in ({Tag.RUN_ID: run_id} | packed_tags(Tag.SELECTED, selected)).items():
         database.execute(
             "UPDATE tags SET value = ? WHERE run_uuid = ? AND key = ?", (value, new, key)
@@ -59,8 +59,8 @@ def main() -> None:
         Writer(Workspace.at(scratch), "s").write_manifest(plan.manifest)
         with closing(sqlite3.connect(Path(scratch, "mlflow.db"))) as database, database:
             tags = dict(database.execute("SELECT key, value FROM tags WHERE run_uuid = ?", [first]))
-            for each in plan.runs:
-                copy_run(database, first, each.run.id, tags)
+            for planned in plan.runs:
+                copy_run(database, first, planned.run.id, tags)
         started = time.monotonic()
         subprocess.run([sys.executable, "-c", REPORT, scratch], check=True)
         print(f"{time.monotonic() - started:.1f} s, with imports and figures")

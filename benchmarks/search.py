@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 from study.core.events import Checkpoint, Outcome, Snapshot
-from study.core.records import Search, Status
-from study.launch.run_states import Board
+from study.core.records import Status
+from study.launch.run_states import RunStates
 from study.launch.search.cell_search import CellSearch
 from study.planning.document import Document
 from study.planning.plan import Plan, plan_document
@@ -47,23 +47,23 @@ def plan(folder: str, sampler: str, pruner: str, repeat: int) -> Plan:
 def losses(planned: Plan, budget: int) -> Iterator[tuple[int, float]]:
     """The steps spent so far, and the validation loss of each trial that finishes."""
     spec, (space,) = planned.spec, planned.spaces
-    board, spent, snapshots = Board({}, lambda run, metric: {}), 0, {}
-    search = CellSearch(space, spec.search, spec.select, spec.seeds, Search(), board)
+    states, spent, snapshots = RunStates({}, lambda run, metric: {}), 0, {}
+    search = CellSearch(space, planned.manifest, states)
     data = space.first.data.settings.build(space.first.data.files, spec.seeds[0])
-    while spent < budget and (search.left or search.in_flight):
-        if not search.in_flight:
-            search.ask(1, 1)
-        for each, until in search.review().train:
-            run = each.run
+    while spent < budget and (search.trials_left or search.trials_in_progress):
+        if not search.trials_in_progress:
+            search.suggest(1, 1)
+        for request, until in search.review().train:
+            run = request.run
             job = Job(run.method.settings, data, run.seed, snapshots.pop(run.id, None))
-            for event in train_stack(each.configuration.method, [job], limits=Limits(until)):
-                if isinstance(event, Checkpoint) and event.step not in board.curves[run.id]:
-                    board.curves[run.id][event.step] = event.metrics
+            for event in train_stack(request.configuration.method, [job], limits=Limits(until)):
+                if isinstance(event, Checkpoint) and event.step not in states.curves[run.id]:
+                    states.curves[run.id][event.step] = event.metrics
                     spent += STEPS // 9
                 elif isinstance(event, Snapshot):
                     snapshots[run.id] = event.content
                 elif isinstance(event, Outcome):
-                    board.end(run.id, event.status, event.selected)
+                    states.end(run.id, event)
                     if event.status == Status.FINISHED:
                         yield spent, event.selected["validation_loss"]["validation_loss"]
 
@@ -78,15 +78,17 @@ def main() -> None:
     print("| steps |", " | ".join(map(str, budgets)), "|")
     for name, (sampler, pruner) in SEARCHES.items():
         plans = (plan(options.folder, sampler, pruner, i) for i in range(options.repeats))
-        found = [list(losses(each, budgets[-1])) for each in plans]
+        repeats = [list(losses(planned, budgets[-1])) for planned in plans]
         best = (
             [
-                min((loss for spent, loss in each if spent <= most), default=math.nan)
-                for each in found
+                min((loss for spent, loss in repeat if spent <= most), default=math.nan)
+                for repeat in repeats
             ]
             for most in budgets
         )
-        row = (f"{statistics.fmean(each):.3f} ± {statistics.stdev(each):.3f}" for each in best)
+        row = (
+            f"{statistics.fmean(column):.3f} ± {statistics.stdev(column):.3f}" for column in best
+        )
         print(f"| {name} |", " | ".join(row), "|", flush=True)
 
 

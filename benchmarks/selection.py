@@ -11,7 +11,7 @@ import statistics
 
 from study.core.selection import ORACLE, RULES
 from study.core.workspace import Workspace
-from study.store.reader import load_recorded
+from study.store.reader import load_study
 from study_analysis.selection import CellResult, cell_results
 from study_analysis.tables import grouped
 
@@ -25,13 +25,15 @@ def accuracy(cell: CellResult) -> float:
 
 def gaps(cells: list[CellResult], oracle: list[CellResult], rule: str) -> str:
     def score(cell: CellResult) -> float:
-        return statistics.fmean(RULES[rule].merit(each) or 0 for each in cell.by_seed.values())
+        return statistics.fmean(
+            RULES[rule].merit(metrics) or 0 for metrics in cell.by_seed.values()
+        )
 
     checkpoints = statistics.fmean(map(accuracy, oracle)) - statistics.fmean(map(accuracy, cells))
     if rule == "last":
         return f"{checkpoints:.1f}"
     targets = zip(
-        *(grouped(each, ["data.target"]).values() for each in (cells, oracle)), strict=True
+        *(grouped(results, ["data.target"]).values() for results in (cells, oracle)), strict=True
     )
     missed = [max(map(accuracy, best)) - accuracy(max(own, key=score)) for own, best in targets]
     return f"{checkpoints:.1f} / {statistics.fmean(missed):.1f}"
@@ -42,7 +44,7 @@ def main() -> None:
     parser.add_argument("studies", nargs="+")
     parser.add_argument("--dir", default="studies")
     options = parser.parse_args()
-    studies = [load_recorded(Workspace.at(options.dir), name) for name in options.studies]
+    studies = [load_study(Workspace.at(options.dir), name) for name in options.studies]
     print("| rule |", " | ".join(options.studies), "|")
     for rule in LABEL_FREE:
         row = [gaps(cell_results(s, rule), cell_results(s, ORACLE), rule) for s in studies]

@@ -22,9 +22,9 @@ from study.planning.bundled import bundled_studies, summary
 if TYPE_CHECKING:
     import pandas as pd
 
-    from study.launch.run_states import StudyProgress
+    from study.launch.progress import StudyProgress
     from study.planning.outline import Outline
-    from study.store.reader import Recorded
+    from study.store.reader import StoredStudy
     from study.trained.contracts import Check
     from study.trained.model import TrainedModel
     from study.trained.runs import Repetition
@@ -59,7 +59,7 @@ Names = str | Sequence[str]
 
 @contextmanager
 def progress(listener: Callable[[TaskProgress], None]) -> Iterator[None]:
-    """Within the block, `listener` hears of long jobs such as extracting features."""
+    """Within the block, `listener` gets the progress of long jobs such as extracting features."""
     with listening(listener):
         yield
 
@@ -88,7 +88,7 @@ def new(path: str | Path) -> None:
 
 
 def check(study: str | Path, overrides: Sequence[str] = ()) -> Iterator[Check]:
-    """Puts each of a study's methods, and its data, through the rules of stacked training."""
+    """Tests whether a study's methods and data keep the rules of stacked training."""
     from study.planning.plan import make_plan
     from study.trained.contracts import check_plan
 
@@ -107,9 +107,10 @@ def plan(
 
     workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
 
-    from study.launch.preview import preview
+    from study.planning.outline import preview
+    from study.store.reader import load_history
 
-    return preview(planned, workspace)
+    return preview(planned, *load_history(workspace, planned.spec.name))
 
 
 def run(
@@ -131,16 +132,16 @@ def run(
 
     workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
 
-    from study.launch.driver import drive
+    from study.launch.driver import run_plan
 
-    drive(planned, workspace, address, figures, on_start, on_progress)
+    run_plan(planned, workspace, address, figures, on_start, on_progress)
 
-    from study.store.reader import store_errors
-    from study.store.writer import describe
+    from study.store.errors import store_errors
+    from study.store.writer import set_description
 
     result = report(planned.spec.name, figures=figures, dir=dir, tracking_uri=tracking_uri)
     with suppress(StoreError), store_errors():
-        describe(workspace, planned.spec.name, result.description)
+        set_description(workspace, planned.spec.name, result.description)
     return result
 
 
@@ -148,7 +149,7 @@ def status(name: str, *, dir: Folder = DEFAULT_DIR, tracking_uri: str | None = N
     """Counts a study's runs by state, with the reason for each failure."""
     from study_analysis.status import study_status
 
-    return study_status(*_recorded(name, dir, tracking_uri))
+    return study_status(*_load_studies(name, dir, tracking_uri))
 
 
 def report(
@@ -164,13 +165,14 @@ def report(
 
     `select` replaces their selection rule. `baseline` is a label, by default the first.
     """
-    from study.store.reader import store_errors
+    from study.launch.search.importance import parameter_importances
+    from study.store.errors import store_errors
     from study_analysis.report import report_folder, write_report
 
-    studies = _recorded(names, dir, tracking_uri)
+    studies = _load_studies(names, dir, tracking_uri)
     folder = report_folder(Workspace.at(dir, tracking_uri), studies)
     with store_errors():
-        return write_report(studies, folder, select, baseline, figures)
+        return write_report(studies, folder, select, baseline, figures, parameter_importances)
 
 
 def table(
@@ -185,10 +187,10 @@ def table(
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Table:
-    """Any table of results. `write` also saves it in the report's folder as `tables/custom.*`."""
+    """Makes one table. With `write`, it is saved in the report's folder as `tables/custom.*`."""
     from study_analysis.report import report_folder, table_files, tabulator, write_files
 
-    studies = _recorded(names, dir, tracking_uri)
+    studies = _load_studies(names, dir, tracking_uri)
     result = tabulator(studies, select).custom(rows, columns, metric, where or {})
     if write:
         write_files(
@@ -204,11 +206,11 @@ def runs(
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> pd.DataFrame:
-    """What runs.csv holds, without writing a report."""
+    """Returns the rows of runs.csv, without writing a report."""
     from study_analysis.frames import runs_frame
     from study_analysis.report import tabulator
 
-    studies = _recorded(names, dir, tracking_uri)
+    studies = _load_studies(names, dir, tracking_uri)
     chosen = tabulator(studies, select)
     return runs_frame(studies, chosen.results, chosen.rule).infer_objects()
 
@@ -222,7 +224,7 @@ def ui(
     tracking_uri: str | None = None,
 ) -> Iterator[str]:
     """Serves MLflow's UI for the length of the block, and yields a link that opens on the runs."""
-    from study.store.server import serving
+    from study.store.ui import serving
 
     with serving(Workspace.at(dir, tracking_uri), name, port) as link:
         yield link
@@ -261,13 +263,13 @@ def repeat(
     return repeat_run(Workspace.at(dir, tracking_uri), run_id, overrides)
 
 
-def _recorded(names: Names, dir: Folder, tracking_uri: str | None) -> list[Recorded]:
-    from study.store.reader import load_recorded
+def _load_studies(names: Names, dir: Folder, tracking_uri: str | None) -> list[StoredStudy]:
+    from study.store.reader import load_study
 
     if not names:
         raise InputError("Give the name of a study.")
     workspace = Workspace.at(dir, tracking_uri)
     return [
-        load_recorded(workspace, n)
-        for n in dict.fromkeys([names] if isinstance(names, str) else names)
+        load_study(workspace, name)
+        for name in dict.fromkeys([names] if isinstance(names, str) else names)
     ]

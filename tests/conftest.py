@@ -57,10 +57,10 @@ def _no_outside_store(monkeypatch):
 
 @pytest.fixture(scope="session")
 def _empty_store(tmp_path_factory):
-    from study.store.reader import Store
+    from study.store.client import Store
 
     workspace = Workspace.at(tmp_path_factory.mktemp("empty"))
-    Store(workspace, create=True)
+    Store.create(workspace)
     return workspace.root / "mlflow.db"
 
 

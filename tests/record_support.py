@@ -5,7 +5,7 @@ import traceback
 from study.core.events import Checkpoint, Failure, Outcome
 from study.core.records import Status
 from study.core.snapshots import Snapshots
-from study.launch.scheduler import Schedule
+from study.launch.scheduler import Scheduler
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
 from study.store.recorder import recording
@@ -34,30 +34,30 @@ def record(recorder, run, events):
 
 
 def run_here(plan, workspace, slots=1):
-    """Follows the real schedule with the real engine and store, a stack at a time, without Ray.
+    """Follows the real scheduler with the real engine and store, a stack at a time, without Ray.
 
-    Returns the schedule, and each stack's size with the steps that it spanned.
+    Returns the scheduler, and each stack's size with the steps that it spanned.
     """
     trained = []
     with recording(workspace, plan.spec.name) as recorder:
         snapshots = Snapshots(workspace.folder(plan.spec.name), "cpu")
-        schedule = Schedule(plan, Allocation(1, 0, slots), recorder, snapshots)
-        while stack := schedule.take():
-            jobs = [_job(each, snapshots) for each in stack.runs]
+        scheduler = Scheduler(plan, Allocation(1, 0, slots), recorder, snapshots)
+        while stack := scheduler.next_stack():
+            jobs = [_job(run, snapshots) for run in stack.runs]
             start, limits = (
                 snapshots.step(stack.runs[0].run.id),
-                Limits(stack.until, schedule.seconds_left),
+                Limits(stack.until, scheduler.budget.seconds_left),
             )
             try:
                 events = list(train_stack(stack.runs[0].configuration.method, jobs, limits=limits))
             except Exception:
                 events = [Failure(traceback.format_exc())]
-            steps = [each.step for each in events if isinstance(each, Checkpoint)]
+            steps = [event.step for event in events if isinstance(event, Checkpoint)]
             trained.append((len(jobs), max(steps, default=start) - start))
-            schedule.hear(stack, events, "cpu")
-            schedule.close(stack)
-        assert schedule.finished
-    return schedule, trained
+            scheduler.handle_events(stack, events, "cpu")
+            scheduler.close_stack(stack)
+        assert scheduler.finished
+    return scheduler, trained
 
 
 def _job(planned, snapshots):

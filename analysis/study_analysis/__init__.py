@@ -1,5 +1,1 @@
-"""From MLflow to tables and reports. Imports neither torch nor Ray."""
-
-from study.core.quiet import quiet_mlflow
-
-quiet_mlflow()
+"""Turns a study's records into tables, figures and reports. It imports neither torch nor Ray."""

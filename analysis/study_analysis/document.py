@@ -1,8 +1,13 @@
 """What a report says, before it is put into a format."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from study_analysis.tables import Table
+
+Importances = Callable[[Sequence[Mapping[str, Any]], Sequence[float]], dict[str, float]]
+"""Maps a search's settings and objectives, by trial, to the importance of each setting."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from study.core.records import Tag, flatten, plain
+from study.core.remaining import required_runs
 from study.core.selection import selected
-from study.store.reader import Recorded
+from study.store.reader import StoredStudy
 from study_analysis import names
 from study_analysis.selection import CellResult, mean_merit, predictions_of, trial_result
 from study_analysis.stats import Summary
-from study_analysis.status import wanted_runs
 
 _POSITIONS = {"step", "restart"}
 
@@ -23,7 +23,7 @@ def axes_of(results: Sequence[CellResult]) -> list[str]:
 
 
 def runs_frame(
-    studies: Sequence[Recorded], results: Sequence[CellResult], rule: str
+    studies: Sequence[StoredStudy], results: Sequence[CellResult], rule: str
 ) -> pd.DataFrame:
     """A row for each run of each cell that has been started. The metrics are those of `rule`."""
     reported = {
@@ -31,7 +31,7 @@ def runs_frame(
     }
     rows = []
     for study in studies:
-        for cell, _, _, run_id in wanted_runs(study):
+        for cell, _, _, run_id, _ in required_runs(study.manifest, study.records):
             if record := study.records.get(run_id):
                 rows.append(
                     {"run_id": run_id, "status": record.status.value, "label": cell.label}

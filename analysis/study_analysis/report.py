@@ -10,10 +10,10 @@ import pandas as pd
 from study.core.errors import InputError, StoreError, suggest
 from study.core.selection import ORACLE, RULES
 from study.core.workspace import Workspace
-from study.store.reader import Recorded
+from study.store.reader import StoredStudy
 from study_analysis import frames
 from study_analysis.comparisons import from_baseline, oracle_gap
-from study_analysis.document import Document, Section, findings
+from study_analysis.document import Document, Importances, Section, findings
 from study_analysis.formats.html import report_html
 from study_analysis.formats.latex import table_latex
 from study_analysis.formats.markdown import report_markdown
@@ -51,7 +51,7 @@ class Report:
         return all(status.complete for status in self.statuses)
 
 
-def tabulator(studies: Sequence[Recorded], select: str | None) -> Tabulator:
+def tabulator(studies: Sequence[StoredStudy], select: str | None) -> Tabulator:
     """`select` replaces the studies' own selection rule."""
     own = {study.manifest.select for study in studies}
     if select is None and len(own) > 1:
@@ -63,11 +63,12 @@ def tabulator(studies: Sequence[Recorded], select: str | None) -> Tabulator:
 
 
 def write_report(
-    studies: Sequence[Recorded],
+    studies: Sequence[StoredStudy],
     folder: Path,
     select: str | None,
     baseline: str | None,
     figures: bool,
+    importances: Importances,
 ) -> Report:
     chosen, oracle = tabulator(studies, select), tabulator(studies, ORACLE)
     labels = dict.fromkeys(each.cell.label for each in chosen.results)
@@ -79,7 +80,7 @@ def write_report(
     if figures:
         from study_analysis.figures import make_pictures
 
-        sections.insert(1, Section("Figures", pictures=make_pictures(chosen, trials)))
+        sections.insert(1, Section("Figures", pictures=make_pictures(chosen, trials, importances)))
     headline = sections[0].tables
     document = Document(
         title=" and ".join(status.name for status in statuses),
@@ -113,7 +114,7 @@ def write_report(
     )
 
 
-def report_folder(workspace: Workspace, studies: Sequence[Recorded]) -> Path:
+def report_folder(workspace: Workspace, studies: Sequence[StoredStudy]) -> Path:
     return workspace.folder("+".join(study.manifest.name for study in studies)[:200]) / "report"
 
 
@@ -134,7 +135,7 @@ def write_files(folder: Path, files: dict[str, str | bytes], replacing: Sequence
 
 
 def _sections(
-    chosen: Tabulator, oracle: Tabulator, studies: Sequence[Recorded], baseline: str | None
+    chosen: Tabulator, oracle: Tabulator, studies: Sequence[StoredStudy], baseline: str | None
 ) -> list[Section]:
     published = [each for study in studies for each in study.manifest.published]
     metrics = chosen.headline()
@@ -171,6 +172,6 @@ def _summary(status: StudyStatus) -> str:
     return text
 
 
-def _notes(study: Recorded, status: StudyStatus) -> list[str]:
+def _notes(study: StoredStudy, status: StudyStatus) -> list[str]:
     notes = [f"{len(n.runs)} {n.status} (such as {n.runs[0]}): {n.gist}" for n in status.notes]
     return study.manifest.warnings + notes

@@ -13,12 +13,12 @@ from workloads import Workload, data_of
 
 def recording_rates(workload: Workload) -> tuple[float, float]:
     """Runs and metrics a second. Each run is given the events of one that really trained."""
-    first, runs = workload.plan.runs[0], [each.run for each in workload.plan.runs]
+    first, runs = workload.plan.runs[0], [planned.run for planned in workload.plan.runs]
     job = Job(first.run.method.settings, data_of(first), first.run.seed)
     events = [
-        each for each in train_stack(first.configuration.method, [job]) if hasattr(each, "run")
+        event for event in train_stack(first.configuration.method, [job]) if hasattr(event, "run")
     ]
-    metrics = sum(len(each.metrics) for each in events if isinstance(each, Checkpoint))
+    metrics = sum(len(event.metrics) for event in events if isinstance(event, Checkpoint))
     with TemporaryDirectory() as folder:
         with recording(Workspace.at(folder), workload.name) as recorder:
             start = time.perf_counter()

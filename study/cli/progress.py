@@ -15,7 +15,7 @@ from study.cli.display import console, show_outline
 
 if TYPE_CHECKING:
     from study.core.tasks import TaskProgress
-    from study.launch.run_states import StudyProgress
+    from study.launch.progress import StudyProgress
     from study.planning.outline import Outline
 
 _LOG_SECONDS = 10.0

@@ -16,6 +16,8 @@ GENERATOR = 2
 
 
 class Status(StrEnum):
+    """The state of a run. A missing run has no record."""
+
     FINISHED = "finished"
     DIVERGED = "diverged"
     PRUNED = "pruned"
@@ -26,11 +28,18 @@ class Status(StrEnum):
 
     @property
     def is_result(self) -> bool:
-        """Whether the run is done for good. A pruned one is done only for its search."""
+        """Whether the run has a final result, and so is never trained again."""
         return self in (Status.FINISHED, Status.DIVERGED)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the run has a result or was pruned. A search needs no more of it."""
+        return self.is_result or self == Status.PRUNED
 
 
 class Tag(StrEnum):
+    """The keys of the MLflow tags."""
+
     FORMAT = "study.format"
     RUN_ID = "study.run_id"
     ATTEMPT = "study.attempt"
@@ -66,7 +75,16 @@ class Cell(BaseModel, frozen=True):
 
 
 class SearchSettings(Settings):
-    """`trials` is a total for each cell. The winner trains again on `final_seeds` fresh seeds."""
+    """How Optuna searches the settings that are given as ranges.
+
+    Attributes:
+        trials: The total number of configurations to try in each cell. Raising it adds new ones.
+        sampler: How configurations are suggested. TPE depends on the order in which trials end.
+        pruner: How poor trials are stopped early. `median` compares them at checkpoints 1, 2, 4
+            and so on, and `halving` at 1, 3, 9 and so on.
+        final_seeds: The winner trains again on this many new seeds, and the tables report those.
+        seed: The sampler's seed.
+    """
 
     trials: PositiveInt = 20
     sampler: Literal["tpe", "random", "qmc"] = "tpe"
@@ -83,7 +101,12 @@ class Trial(BaseModel, frozen=True):
 
 
 class Search(BaseModel, frozen=True):
-    """`winner` is a trial's `config_id`, set once the budget or the space is used up."""
+    """The trials of one cell's search.
+
+    Attributes:
+        closed: Whether the budget or the search space is used up, and every trial has ended.
+        winner: The best trial's `config_id`. It is for other tools; `search_winner` computes it.
+    """
 
     trials: list[Trial] = []
     closed: bool = False
@@ -91,7 +114,14 @@ class Search(BaseModel, frozen=True):
 
 
 class Published(Settings):
-    """Someone else's figures, by column of the table, in the units that the table prints."""
+    """Figures from a paper, which are quoted under the main table.
+
+    Attributes:
+        label: The name of the row.
+        source: Where the figures come from. The caption cites it.
+        metric: The metric that the figures are values of.
+        values: The figures by column, in the units that the table prints.
+    """
 
     label: str
     source: str
@@ -103,8 +133,8 @@ class Manifest(BaseModel, frozen=True):
     """The study as it was last run, from which a report knows the runs that belong in it.
 
     Attributes:
-        searches: Also those that no cell has now, so that going back to one repeats nothing.
-        inputs: A hash of each data path and user's file, by which a change is pointed out.
+        searches: By search id. Earlier searches stay, so that returning to one repeats nothing.
+        inputs: A hash of each data path and user's file, so that a change can be reported.
     """
 
     name: str
@@ -120,7 +150,7 @@ class Manifest(BaseModel, frozen=True):
 
     @property
     def final_seeds(self) -> list[int]:
-        """The seeds that follow the study's own."""
+        """The seeds on which each search's winner trains again. They follow the study's own."""
         first = max(self.seeds) + 1
         return list(range(first, first + (self.search.final_seeds if self.search else 0)))
 
@@ -130,8 +160,27 @@ class Manifest(BaseModel, frozen=True):
             return self.searches.get(cell.search_id, Search()).trials[: self.search.trials]
         return [Trial(values={}, config_id=cell.config_id)] if cell.config_id else []
 
+    def trials_left(self, search_id: str) -> int:
+        """How many more trials the search may suggest."""
+        search = self.searches.get(search_id, Search())
+        if search.closed or self.search is None:
+            return 0
+        return max(0, self.search.trials - len(search.trials))
+
+    def continuing(self, earlier: "Manifest | None") -> "Manifest":
+        """This manifest with the searches of an earlier one. New search settings reopen them."""
+        if earlier is None:
+            return self
+        unchanged = {cell.search_id for cell in earlier.cells if earlier.search == self.search}
+        searches = {
+            search_id: search if search_id in unchanged else Search(trials=search.trials)
+            for search_id, search in earlier.searches.items()
+        }
+        return self.model_copy(update={"searches": searches})
+
 
 def run_id(config_id: str, seed: int) -> str:
+    """The id of the run that trains this configuration with this seed."""
     return digest([config_id, seed])
 
 
@@ -140,6 +189,7 @@ def weights_path(step: int) -> str:
 
 
 def check_format(version: int, what: str) -> None:
+    """Refuses records that a later release wrote. `what` names them in the message."""
     if version > FORMAT:
         raise InputError(
             f"{what} has format {version}, and this release reads up to {FORMAT}. "
@@ -160,9 +210,9 @@ def plain(value: Any) -> str:
 
 
 def cell_name(label: str, axes: dict[str, Any]) -> str:
-    """What sets a cell apart in its study, as in `iMSDA n_s=4`."""
-    place = [f"{name.partition('.')[2]}={plain(value)}" for name, value in axes.items()]
-    return " ".join([label, *place])
+    """A cell's label and axis values, as in `iMSDA n_s=4`."""
+    settings = [f"{name.partition('.')[2]}={plain(value)}" for name, value in axes.items()]
+    return " ".join([label, *settings])
 
 
 def run_name(label: str, axes: dict[str, Any], seed: int) -> str:

@@ -14,7 +14,13 @@ COLLAPSED = 0.5
 
 @dataclass(frozen=True)
 class Rule:
-    """Picks the checkpoint with the best of the first of `metrics` that the run has."""
+    """A selection rule, which picks the checkpoint with the best value of a metric.
+
+    Attributes:
+        metrics: The rule uses the first of these that the run has.
+        sign: 1 if a higher value is better, and -1 if a lower one is.
+        reads_truth: Whether the metric is computed from target labels or true latents.
+    """
 
     metrics: tuple[str, ...]
     description: str
@@ -22,11 +28,12 @@ class Rule:
     reads_truth: bool = False
 
     def merit(self, metrics: Mapping[str, float]) -> float | None:
-        """Higher is better. None when the rule does not apply to the run."""
+        """The rule's metric with the sign that makes higher better, or None if it is absent."""
         name = self.metric(metrics)
         return self.sign * metrics[name] if name else None
 
     def metric(self, metrics: Mapping[str, float]) -> str | None:
+        """The name of the metric that the rule uses for this run."""
         return next((name for name in self.metrics if name in metrics), None)
 
 
@@ -68,10 +75,11 @@ def selected(by_rule: Mapping[str, dict[str, float]], rule: str) -> dict[str, fl
 
 
 def objective(rule: str, metrics: Mapping[str, float]) -> Rule:
-    """What compares configurations under a rule: its own score, or else a label-free one."""
+    """The rule that compares a search's trials: `rule` if it applies, or else a label-free one."""
     candidates = (RULES[name] for name in (rule, DEFAULT, "validation_loss") if name != LAST)
-    return next((each for each in candidates if each.metric(metrics)), RULES[LAST])
+    return next((candidate for candidate in candidates if candidate.metric(metrics)), RULES[LAST])
 
 
 def merit(rule: str, metrics: Mapping[str, float]) -> float:
+    """A run's value of the search objective. Higher is better."""
     return objective(rule, metrics).merit(metrics) or 0.0

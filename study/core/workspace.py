@@ -1,4 +1,4 @@
-"""Where a study keeps things."""
+"""The folder and the MLflow store that studies are kept in."""
 
 import os
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ class Workspace:
 
     @classmethod
     def at(cls, folder: str | Path, tracking_uri: str | None = None) -> "Workspace":
+        """Checks the values of `--dir` and `--tracking-uri`, and fills in the default store."""
         root = Path(folder).expanduser().resolve()
         if any(path.is_file() for path in (root, *root.parents)):
             raise InputError(f"--dir {folder} is a file or lies under one. Give a folder.")
@@ -30,15 +31,11 @@ class Workspace:
 
     @property
     def is_own(self) -> bool:
-        """Whether the store is the database in the folder."""
+        """Whether the store is the default one, a SQLite file in `root`."""
         return self.tracking_uri == _sqlite_uri(self.root)
 
-    @property
-    def is_new(self) -> bool:
-        """Whether the store is the folder's own and does not exist yet."""
-        return self.is_own and not (self.root / "mlflow.db").exists()
-
     def folder(self, study: str) -> Path:
+        """The folder for one study's outbox, snapshots, artifacts and report."""
         return self.root / study
 
 

@@ -1,6 +1,11 @@
-"""The only user of Ray and Optuna. Ray reads some of its switches when it is imported."""
+"""Runs a plan: decides what trains next, and trains it. It is the only user of Ray and Optuna.
+
+`driver` sets everything up. `scheduler` chooses the stacks, with `search` for tuned cells, and
+`ray_tune` trains them.
+"""
 
 import os
 
-# Under `uv run`, Ray would upload the working folder and start its workers through uv.
+# Ray reads this on import. Under `uv run` it would otherwise upload the working folder, and start
+# its workers through uv.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

@@ -9,10 +9,10 @@ from study.core.workspace import Workspace
 
 
 @contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+def in_background(work: Callable[[], object]) -> Iterator[None]:
     """Does `work` in a thread, and waits for it at the end of the block.
 
-    It only prepares what is needed later, and whoever needs that then reports what is wrong.
+    Errors are ignored: `work` only prepares something, and its later use raises them again.
     """
 
     def attempt() -> None:
@@ -27,13 +27,15 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
         thread.join()
 
 
-def open_store(workspace: Workspace) -> None:
-    from study.store.reader import Store
+def create_store(workspace: Workspace) -> None:
+    """Imports MLflow and makes its database."""
+    from study.store.client import Store
 
-    Store(workspace, create=True)
+    Store.create(workspace)
 
 
 def import_report(figures: bool) -> None:
+    """Imports the modules that the report will need."""
     importlib.import_module("study_analysis.report")
     if figures:
         for name in ("study_analysis.figures", "matplotlib.backends.backend_pdf"):

@@ -1,60 +1,51 @@
-"""What is known of each run while a study goes on."""
+"""The status and metrics of each run while a study trains."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from study.core.events import Metrics
+from study.core.events import Metrics, Outcome
 from study.core.records import Status
+from study.core.trials import Results, RunResult
 
 
 @dataclass(frozen=True)
-class StudyProgress:
-    """Of the runs being trained: the estimated share of the work done, and how many have ended."""
+class _Result:
+    """An outcome without its weights, which would otherwise stay in memory."""
 
-    fraction: float
-    ended: dict[Status, int]
+    status: Status
+    selected: Mapping[str, Metrics]
 
 
-class Board:
-    """By run id.
+class RunStates:
+    """What the driver knows about each run, by run id.
 
     Attributes:
-        ended: The status, and the metrics by selection rule.
-        active: The runs that are training or waiting to.
-        curves: The metrics by step, of the runs that a pruner may judge.
+        results: The runs that have ended, now or in an earlier start of the study.
+        active: The runs that are training or queued.
+        curves: The metrics by step of the runs trained since this start, if a pruner needs them.
     """
 
     def __init__(
-        self,
-        ended: Mapping[str, tuple[Status, Mapping[str, Metrics]]],
-        stored_curve: Callable[[str, str], dict[int, float]],
+        self, stored: Results, stored_curve: Callable[[str, str], dict[int, float]]
     ) -> None:
-        self.ended = dict(ended)
+        self.results: dict[str, RunResult] = dict(stored)
         self.active: set[str] = set()
         self.curves: dict[str, dict[int, Metrics]] = defaultdict(dict)
         self._stored_curve = stored_curve
-        self._counts: Counter[Status] = Counter()
-        self._done: dict[str, float] = {}
-        self._work = 0.0
 
-    def status(self, run_id: str) -> Status:
-        return self.ended[run_id][0] if run_id in self.ended else Status.MISSING
+    def activate(self, run_id: str) -> None:
+        """Notes that a run is queued. If it had been pruned, it no longer counts as ended."""
+        self.results.pop(run_id, None)
+        self.active.add(run_id)
 
-    def end(self, run_id: str, status: Status, selected: Mapping[str, Metrics]) -> None:
-        self.ended[run_id] = (status, selected)
+    def end(self, run_id: str, outcome: Outcome) -> None:
+        self.results[run_id] = _Result(outcome.status, outcome.selected)
         self.active.discard(run_id)
-        self._counts[status] += 1
 
     def curve(self, run_id: str, metric: str) -> dict[int, float]:
+        """A run's values of one metric by step, from memory or else from the store."""
         if run_id not in self.curves:
             return self._stored_curve(run_id, metric)
-        return {step: each[metric] for step, each in self.curves[run_id].items() if metric in each}
-
-    def advance(self, run_id: str, work: float) -> None:
-        """Notes that `work` of the run has been done."""
-        self._work += work - self._done.get(run_id, 0)
-        self._done[run_id] = work
-
-    def progress(self, total: float) -> StudyProgress:
-        return StudyProgress(min(1.0, self._work / max(total, 1)), dict(self._counts))
+        curve = self.curves[run_id]
+        return {step: metrics[metric] for step, metrics in curve.items() if metric in metrics}

@@ -1,19 +1,23 @@
 """What a study holds, and what running it now would train."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from study.core.errors import InputError
 from study.core.records import Cell, Manifest
+from study.core.remaining import Remaining, remaining
+from study.core.trials import Results
 from study.planning.configurations import PlannedRun
 from study.planning.plan import Plan
-from study.planning.stacks import Allocation
+from study.planning.stacks import Allocation, allocate, pack
 
 
 @dataclass(frozen=True)
 class Outline:
-    """`runs` counts each search at its full budget.
+    """A summary of a study, and of the work that is left.
 
     Attributes:
+        runs: The number of runs, with each unfinished search at its full budget.
         trials: Each tuned cell's budget.
         stacks: The number of runs in each stack that waits. Searches add theirs as they go.
         slots: How many stacks train at once.
@@ -31,17 +35,31 @@ class Outline:
     warnings: list[str]
 
 
+def preview(plan: Plan, earlier: Manifest | None, results: Results) -> Outline:
+    """What running the plan on this machine would train, given what is stored of earlier runs."""
+    resources, unmet_resources = plan.spec.resources, []
+    try:
+        allocation = allocate(plan.spec)
+    except InputError as error:
+        # This is only a warning, since the study may be meant for a cluster.
+        allocation = Allocation(resources.cpus, resources.gpus or 0, 1)
+        unmet_resources.append(str(error))
+    left = remaining(plan.manifest.continuing(earlier), results)
+    to_train = left.to_train
+    stacks = pack((planned for planned in plan.runs if planned.run.id in to_train), allocation)
+    summary = outline(plan, allocation, stacks, left, earlier)
+    return replace(summary, warnings=summary.warnings + unmet_resources)
+
+
 def outline(
     plan: Plan,
     allocation: Allocation,
     stacks: Sequence[Sequence[PlannedRun]],
-    left: int,
+    left: Remaining,
     earlier: Manifest | None,
 ) -> Outline:
-    manifest, search = plan.manifest, plan.spec.search
-    runs = len(plan.runs) + len(plan.spaces) * (
-        search.trials * len(manifest.seeds) + search.final_seeds
-    )
+    """Summarises a plan, and warns of inputs that have changed since the `earlier` manifest."""
+    manifest, runs = plan.manifest, sum(left.counts().values())
     before = earlier.inputs if earlier else {}
     changed = [
         f"what is read from {path} has changed since the last run. Earlier results are not used."
@@ -52,9 +70,9 @@ def outline(
         name=manifest.name,
         cells=manifest.cells,
         seeds=len(manifest.seeds),
-        trials=search.trials,
+        trials=plan.spec.search.trials,
         runs=runs,
-        done=runs - left,
+        done=runs - left.run_count,
         stacks=[len(stack) for stack in stacks],
         slots=allocation.slots,
         device="GPU" if allocation.gpus else "CPU",

@@ -26,6 +26,7 @@ _PARAM_CHARACTERS = 6000
 
 
 def started(attempt: str, run: Run, device: str) -> Message:
+    """The message that opens an attempt, with the run's settings and the code's versions."""
     config: dict[str, Any] = {
         "data": run.data.described(),
         "method": run.method.described(),
@@ -46,12 +47,16 @@ def started(attempt: str, run: Run, device: str) -> Message:
 
 
 def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
+    """The message that adds one point to each of a run's curves."""
     return Message(attempt, run.id, _now(), checkpoint.step, checkpoint.metrics)
 
 
 def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()) -> Message:
-    """The last checkpoint's metrics end the curves. Those of other rules go in a tag, and the most
-    telling of each is also a metric, so that MLflow's UI can sort by it."""
+    """The message that closes an attempt.
+
+    The metrics of each rule's checkpoint go in a tag. Its target accuracy or MCC is also logged as
+    a metric, so that MLflow's UI can sort by it.
+    """
     metrics = {
         f"by_{rule}/{name}": values[name]
         for rule, values in outcome.selected.items()
@@ -60,8 +65,8 @@ def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()
     tags = {Tag.NOTE.value: outcome.note[-_NOTE_CHARACTERS:]} if outcome.note else {}
     if outcome.selected:
         picks = list(outcome.selected.values())
-        distinct = [each for i, each in enumerate(picks) if each not in picks[:i]]
-        rules = {rule: distinct.index(each) for rule, each in outcome.selected.items()}
+        distinct = [pick for i, pick in enumerate(picks) if pick not in picks[:i]]
+        rules = {rule: distinct.index(pick) for rule, pick in outcome.selected.items()}
         tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
         tags[Tag.FILES] = " ".join(files)
         tags[Tag.GENERATOR] = str(outcome.generator)
@@ -72,7 +77,7 @@ def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()
 
 def artifacts(outcome: Outcome) -> dict[str, bytes]:
     """The run's files by their paths in MLflow."""
-    files = {weights_path(step): each for step, each in outcome.weights.items()}
+    files = {weights_path(step): weights for step, weights in outcome.weights.items()}
     if outcome.predictions:
         files[PREDICTIONS] = outcome.predictions.packed()
     if outcome.sample:

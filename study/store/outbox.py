@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from study.core.errors import StoreError
-from study.core.records import FORMAT, Manifest, Status, check_format
+from study.core.records import FORMAT, Manifest, Status, Tag, check_format
+from study.store.run_record import RunRecord
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -30,7 +31,7 @@ class Message:
     """What to add to the MLflow run of one attempt at a run.
 
     Attributes:
-        time: Milliseconds since the epoch. It stamps the metrics, so a second delivery adds none.
+        time: Milliseconds since the epoch. Metrics carry it, so delivering twice adds none.
     """
 
     attempt: str
@@ -45,13 +46,19 @@ class Message:
 
 @dataclass(frozen=True)
 class Entry:
+    """A message in the outbox, and whether MLflow has it already."""
+
     id: int
     delivered: bool
     message: Message
 
 
 class Outbox:
-    """An attempt's messages stay until its last one is delivered, so any store can get them all."""
+    """A SQLite queue of messages and files, in the study's folder.
+
+    An attempt's messages all stay until its last one is delivered. If the study then goes on with
+    another store, that store still gets the whole run.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "outbox.db"
@@ -64,7 +71,9 @@ class Outbox:
         self, messages: Sequence[Message], files: Sequence[tuple[str, str, bytes]] = ()
     ) -> None:
         """Stores messages, and files as (attempt, name, content), all or none."""
-        rows = [(each.attempt, each.run_id, json.dumps(vars(each))) for each in messages]
+        rows = [
+            (message.attempt, message.run_id, json.dumps(vars(message))) for message in messages
+        ]
         with self._transaction() as database:
             database.executemany("INSERT INTO files VALUES (?, ?, ?)", files)
             database.executemany(
@@ -80,7 +89,7 @@ class Outbox:
 
     @contextmanager
     def taking_manifest(self) -> Iterator[Manifest | None]:
-        """The manifest that waits, if any. It is forgotten if the block ends well."""
+        """Yields the waiting manifest, if any, and removes it unless the block raises."""
         rows = self._query("SELECT id, body FROM manifests")
         yield Manifest.model_validate_json(rows[0][1]) if rows else None
         with self._transaction() as database:
@@ -92,6 +101,7 @@ class Outbox:
         return [attempt for (attempt,) in self._query(query)]
 
     def undelivered(self) -> list[str]:
+        """The attempts that have messages which MLflow lacks, oldest first."""
         query = "SELECT attempt FROM messages WHERE NOT delivered GROUP BY attempt ORDER BY MIN(id)"
         return [attempt for (attempt,) in self._query(query)]
 
@@ -104,15 +114,23 @@ class Outbox:
     def files(self, attempt: str) -> dict[str, bytes]:
         return dict(self._query("SELECT name, content FROM files WHERE attempt = ?", attempt))
 
-    def results(self) -> set[str]:
-        """The ids of the runs whose results are here and not yet in MLflow."""
-        if not self._path.exists() or not self._query("SELECT 1 FROM sqlite_master"):
-            return set()
-        messages = (_message(body) for (body,) in self._query("SELECT body FROM messages"))
-        return {message.run_id for message in messages if message.status.is_result}
+    def waiting_manifest(self) -> Manifest | None:
+        """The manifest that has not reached MLflow, if there is one."""
+        rows = self._query("SELECT body FROM manifests") if self._exists() else []
+        return Manifest.model_validate_json(rows[0][0]) if rows else None
+
+    def ended_runs(self) -> list[RunRecord]:
+        """The attempts that have ended and not reached MLflow. They have no MLflow id yet."""
+        records = []
+        for attempt in self.attempts() if self._exists() else ():
+            messages = [entry.message for entry in self.entries(attempt)]
+            if (status := messages[-1].status) != Status.RUNNING:
+                tags = {key: value for message in messages for key, value in message.tags.items()}
+                records.append(RunRecord("", False, tags | {Tag.STATUS.value: status.value}))
+        return records
 
     def mark_delivered(self, *entries: Entry) -> None:
-        """Notes that MLflow has each attempt up to its entry, and forgets those that have ended."""
+        """Notes that MLflow has each attempt up to its entry, and removes those that ended."""
         with self._transaction() as database:
             for entry in entries:
                 attempt = entry.message.attempt
@@ -122,6 +140,9 @@ class Outbox:
                 else:
                     database.execute("DELETE FROM messages WHERE attempt = ?", (attempt,))
                     database.execute("DELETE FROM files WHERE attempt = ?", (attempt,))
+
+    def _exists(self) -> bool:
+        return self._path.exists() and bool(self._query("SELECT 1 FROM sqlite_master"))
 
     def _query(self, query: str, *values: str) -> list[Any]:
         with self._transaction() as database:

@@ -1,4 +1,4 @@
-"""Takes events from the trials, and gets them to MLflow without ever holding training up."""
+"""Records the trials' events in MLflow, without ever making training wait for it."""
 
 import threading
 import time
@@ -16,28 +16,32 @@ from study.core.runs import Run
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store import messages
+from study.store.errors import store_errors
 from study.store.outbox import Entry, Outbox
-from study.store.reader import store_errors
 from study.store.writer import ABANDONED, Writer
 
 _DELIVERY_SECONDS = 2.0
 _CURVE_SECONDS = 30.0
-"""Between two deliveries for a run that is training. Each takes CPU time from the trials."""
+"""The time between deliveries for a run that is training. Each takes CPU time from trials."""
 _PATIENCE_SECONDS = 120.0
-_MOST_UNMARKED = 32
-"""Deliveries that share one commit to the outbox. After a crash they are harmlessly made again."""
-_KEPT = "Results that it lacks are safe in the outbox; run the study again to deliver them."
+_DELIVERIES_PER_COMMIT = 32
+"""After a crash, up to this many deliveries are made again, which does no harm."""
+_OUTBOX_ADVICE = (
+    "Results that it lacks are safe in the outbox; run the study again to deliver them."
+)
 
 
 @dataclass
 class _Attempt:
+    """An open attempt, its last recorded step, and the time of its next delivery."""
+
     id: str
     step: int = -1
     due: float = 0.0
 
 
 class Recorder:
-    """Everything goes to the outbox first. A thread delivers from there."""
+    """Writes everything to the outbox first. A background thread delivers it from there."""
 
     def __init__(self, outbox: Outbox, writer: Writer) -> None:
         self._outbox = outbox
@@ -48,13 +52,15 @@ class Recorder:
         self._outbox.set_manifest(manifest)
 
     def start(self, runs: Sequence[Run], device: str) -> None:
-        """A run that is open already, as after a pause or a lost worker, goes on in its attempt."""
+        """Opens an attempt for each run. After a pause or a lost worker, a run keeps its own."""
         new = {
             run.id: (_Attempt(uuid.uuid4().hex), run) for run in runs if run.id not in self._open
         }
         if not new:
             return
-        self._outbox.add([messages.started(each.id, run, device) for each, run in new.values()])
+        self._outbox.add(
+            [messages.started(attempt.id, run, device) for attempt, run in new.values()]
+        )
         self._open |= {run_id: attempt for run_id, (attempt, _) in new.items()}
 
     def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
@@ -76,7 +82,10 @@ class Recorder:
             self._outbox.add(batch, files)
 
     def deliver(self, stop: threading.Event | None = None) -> None:
-        """With `stop` it is a round in the background, in which runs that are training may wait."""
+        """Sends what is in the outbox to MLflow.
+
+        The background thread passes `stop`. Runs that are still training are then sent less often.
+        """
         with self._outbox.taking_manifest() as manifest:
             if manifest:
                 self.writer.write_manifest(manifest)
@@ -86,7 +95,7 @@ class Recorder:
                 entries = self._outbox.entries(attempt)
                 self.writer.write(entries, self._outbox.files(attempt))
                 delivered.append(entries[-1])
-                if len(delivered) == _MOST_UNMARKED:
+                if len(delivered) == _DELIVERIES_PER_COMMIT:
                     self._outbox.mark_delivered(*delivered)
                     delivered.clear()
         finally:
@@ -104,11 +113,13 @@ class Recorder:
             yield attempt
 
     def abandon(self) -> None:
-        """Ends every attempt in the outbox that has not ended. None may still be training."""
+        """Marks every open attempt in the outbox as killed. Call it only when nothing trains."""
         last = [self._outbox.entries(attempt)[-1].message for attempt in self._outbox.attempts()]
         killed = Outcome(0, Status.KILLED, note=ABANDONED)
-        open_ones = [each for each in last if each.status == Status.RUNNING]
-        self._outbox.add([messages.ended(each.attempt, each.run_id, killed) for each in open_ones])
+        unended = [message for message in last if message.status == Status.RUNNING]
+        self._outbox.add(
+            [messages.ended(message.attempt, message.run_id, killed) for message in unended]
+        )
 
     def finish(self, patience: float) -> None:
         """Delivers what is left, and waits up to `patience` seconds for a store that is down."""
@@ -116,7 +127,7 @@ class Recorder:
         deadline = time.monotonic() + patience
         while True:
             try:
-                with store_errors(_KEPT):
+                with store_errors(_OUTBOX_ADVICE):
                     return self.deliver()
             except StoreError:
                 if time.monotonic() > deadline:
@@ -126,6 +137,7 @@ class Recorder:
 
     @contextmanager
     def delivering(self) -> Iterator[None]:
+        """Delivers in a background thread for the length of the block."""
         stop = threading.Event()
 
         def keep_delivering() -> None:
@@ -145,7 +157,7 @@ class Recorder:
 
 @contextmanager
 def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
-    """Locks the study, repairs what a dead driver left, and at the end delivers everything."""
+    """Locks the study, repairs what a crashed driver left, and at the end delivers everything."""
     folder = workspace.folder(name)
     with ExitStack() as exits:
         try:
@@ -170,7 +182,7 @@ def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
             with recorder.delivering():
                 yield recorder
         except BaseException:
-            # What stopped the study says more than what the store then lacks.
+            # The error that stopped the study matters more than a failed delivery.
             with suppress(StoreError):
                 recorder.finish(patience=0)
             raise

@@ -1,26 +1,41 @@
-"""Writes to a run in MLflow's SQLite database with plain SQL.
+"""All access to MLflow's database that does not go through MLflow's API.
 
-MLflow's client makes an object of every value, and commits five times to end a run. This writes
-the same rows in one transaction. It declines anything unusual, which then goes through the client.
+The API is slow for thousands of runs: it makes an object of every value, and commits five times to
+end a run. `SqliteTables` reads and writes the same rows with plain SQL. It is used only if the
+tables have the columns that are known here, and its callers otherwise use the API.
+`make test-mlflow` tests this file with the oldest and the newest supported MLflow.
 """
 
 import math
 import re
 import sqlite3
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
+from pathlib import Path
 
-from sqlalchemy import make_url
+import sqlalchemy
+from mlflow import MlflowClient
 
 from study.store.outbox import Message
 
-_COLUMNS = {
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_WRITTEN_COLUMNS = {
     "metrics": {"run_uuid", "key", "value", "timestamp", "step", "is_nan"},
     "latest_metrics": {"run_uuid", "key", "value", "timestamp", "step", "is_nan"},
     "params": {"run_uuid", "key", "value"},
     "tags": {"run_uuid", "key", "value"},
 }
+"""The tables that get new rows. They must have exactly these columns."""
+_USED_COLUMNS = {
+    "experiments": {"experiment_id", "artifact_location"},
+    "runs": {
+        *("run_uuid", "experiment_id", "status", "lifecycle_stage"),
+        *("start_time", "end_time", "artifact_uri"),
+    },
+}
+"""The tables whose rows are only read or updated. They may have more columns."""
 _METRIC_ROW = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
 _ADD_METRIC = f"INSERT INTO metrics {_METRIC_ROW} ON CONFLICT DO NOTHING"
 _SET_LATEST = f"""
@@ -35,31 +50,95 @@ ON CONFLICT (key, run_uuid) DO UPDATE SET value = excluded.value
 """
 _FIND_RUN = "SELECT artifact_uri FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
 _END_RUN = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?"
+_READ_TAGS = """
+SELECT runs.run_uuid, runs.status, tags.key, tags.value FROM runs
+JOIN tags ON tags.run_uuid = runs.run_uuid
+WHERE runs.experiment_id = ? AND runs.lifecycle_stage = 'active' ORDER BY runs.start_time
+"""
+_MOVE_EXPERIMENT = "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :id"
+_MOVE_RUNS = """
+UPDATE runs SET artifact_uri = REPLACE(artifact_uri, :old, :new) WHERE experiment_id = :id
+"""
 _KEY_CHARACTERS, _VALUE_CHARACTERS = 250, 6000
 _BUSY_SECONDS = 20
 
+TaggedRun = tuple[str, str, dict[str, str]]
+"""An MLflow run's id, status and tags."""
 
-class DirectRuns:
-    """The runs of one SQLite store. Its methods raise `sqlite3.Error`."""
 
-    def __init__(self, path: str) -> None:
+def sqlite_file(tracking_uri: str) -> Path | None:
+    """The database file, if the URI is that of a SQLite file with no options."""
+    if not tracking_uri.startswith("sqlite:"):
+        return None
+    url = sqlalchemy.make_url(tracking_uri)
+    if url.query or not url.database or url.database == ":memory:":
+        return None
+    return Path(url.database)
+
+
+def is_blank_database(tracking_uri: str) -> bool:
+    """Whether the URI names a database that lacks MLflow's tables, or a file that does not exist.
+
+    The API cannot tell, because its client creates the tables when it connects.
+    """
+    if not tracking_uri.startswith(_DATABASES):
+        return False
+    if (path := sqlite_file(tracking_uri)) and not path.exists():
+        return True
+    engine = sqlalchemy.create_engine(tracking_uri, poolclass=sqlalchemy.NullPool)
+    return not sqlalchemy.inspect(engine).has_table("experiments")
+
+
+def create_sqlite_file(path: Path) -> None:
+    """Makes an empty MLflow database, which appears whole or not at all.
+
+    MLflow's migrations commit hundreds of times, so they run in memory and not on the disk.
+    """
+    in_memory = f"file:{uuid.uuid4().hex}?vfs=memdb&cache=shared"
+    partial = path.with_name(f"{path.name}.partial")
+    partial.unlink(missing_ok=True)
+    with closing(sqlite3.connect(in_memory, uri=True)) as source:
+        MlflowClient(f"sqlite:///{in_memory}&uri=true")
+        with closing(sqlite3.connect(partial)) as copy:
+            source.backup(copy)
+    partial.replace(path)
+
+
+class SqliteTables:
+    """MLflow's tables in one SQLite file. Its methods raise `sqlite3.Error`."""
+
+    def __init__(self, path: Path) -> None:
         self._path = path
 
     @classmethod
-    def at(cls, tracking_uri: str) -> "DirectRuns | None":
-        """None unless the store is a SQLite file whose tables have the columns known here."""
-        if not tracking_uri.startswith("sqlite:"):
+    def open(cls, tracking_uri: str) -> "SqliteTables | None":
+        """Returns None unless the store is a SQLite file whose tables have the known columns."""
+        if (path := sqlite_file(tracking_uri)) is None:
             return None
-        url = make_url(tracking_uri)
-        if url.query or not url.database or url.database == ":memory:":
-            return None
-        runs = cls(url.database)
-        with runs._connect() as database:
+        tables = cls(path)
+        with tables._connect() as database:
             columns = {
                 table: {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
-                for table in _COLUMNS
+                for table in _WRITTEN_COLUMNS | _USED_COLUMNS
             }
-        return runs if columns == _COLUMNS else None
+        is_known = all(columns[table] == names for table, names in _WRITTEN_COLUMNS.items())
+        is_known &= all(columns[table] >= names for table, names in _USED_COLUMNS.items())
+        return tables if is_known else None
+
+    def tagged_runs(self, experiment_id: str) -> Iterator[TaggedRun]:
+        """The experiment's runs that have not been deleted, oldest first."""
+        tags_by_run: dict[tuple[str, str], dict[str, str]] = {}
+        with self._connect() as database:
+            for mlflow_id, status, key, value in database.execute(_READ_TAGS, [int(experiment_id)]):
+                tags_by_run.setdefault((mlflow_id, status), {})[key] = value
+        return ((*run, tags) for run, tags in tags_by_run.items())
+
+    def move_artifacts(self, experiment_id: str, old_uri: str, new_uri: str) -> None:
+        """Changes where an experiment and its runs keep their files, which the API cannot do."""
+        values = {"id": int(experiment_id), "old": old_uri, "new": new_uri}
+        with self._connect() as database, database:
+            database.execute(_MOVE_EXPERIMENT, values)
+            database.execute(_MOVE_RUNS, values)
 
     @staticmethod
     def accepts(messages: Sequence[Message]) -> bool:
@@ -75,13 +154,13 @@ class DirectRuns:
         )
 
     def artifact_uri(self, mlflow_id: str) -> str | None:
-        """Where the run's files go. None if the run has been deleted."""
+        """Where the run's files go, or None if the run has been deleted."""
         with self._connect() as database:
             row = database.execute(_FIND_RUN, [mlflow_id]).fetchone()
         return row[0] if row else None
 
     def write(self, mlflow_id: str, messages: Sequence[Message], mlflow_status: str | None) -> None:
-        """Adds the messages, all or none. With a status, the run ends at the last one's time."""
+        """Adds the messages in one transaction. With a status, it also ends the run."""
         metrics = [
             (mlflow_id, name, value, message.time, message.step)
             for message in messages

@@ -1,4 +1,4 @@
-"""Writes to one study's MLflow experiment. Doing any write twice does no harm."""
+"""Writes to one study's MLflow experiment. Every write can safely be repeated."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from study.core.records import Manifest, Status, Tag
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
+from study.store.client import Store, manifest_of
 from study.store.outbox import Entry, Message
-from study.store.reader import Record, Store, read_manifest
-from study.store.sql import DirectRuns
+from study.store.run_record import RunRecord
 
 _MLFLOW_STATUS = {
     Status.FINISHED: "FINISHED",
@@ -28,41 +28,49 @@ ABANDONED = "The study stopped while this run was training."
 
 
 class Writer:
-    """Each attempt at a run is one MLflow run. A new attempt deletes those that did not finish,
-    because their curves would otherwise mask its own."""
+    """Writes a study's manifest and runs to its experiment, which it creates if necessary.
+
+    Each attempt at a run is one MLflow run. A new attempt deletes the earlier ones that did not
+    finish, because MLflow would otherwise show their curves as the latest.
+
+    Attributes:
+        done: By run id, the runs that had a result or were pruned at the last `refresh`.
+    """
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        store = self._store = Store(workspace, create=True)
+        store = self._store = Store.create(workspace)
         self._client = store.client
-        self._direct = DirectRuns.at(workspace.tracking_uri)
-        experiment = store.experiment(name)
-        if experiment is None:
-            is_local = workspace.tracking_uri.startswith("sqlite:")
-            artifacts = (workspace.folder(name) / "artifacts").as_uri() if is_local else None
-            self._experiment = self._client.create_experiment(name, artifacts)
-        else:
+        if experiment := store.experiment(name):
+            update_artifact_paths(store, experiment)
             self._experiment = experiment.experiment_id
+        else:
+            is_local = workspace.tracking_uri.startswith("sqlite:")
+            artifacts = store.artifact_folder(name).as_uri() if is_local else None
+            self._experiment = self._client.create_experiment(name, artifacts)
         self._mlflow_ids: dict[str, str] = {}
         self._states: dict[str, dict[str, Status]] = {}
-        self._in_doubt: set[str] = set()
-        self.ended: dict[str, Record] = {}
+        self._maybe_created: set[str] = set()
+        self.done: dict[str, RunRecord] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        """Reads what the store holds. `ended` gets the runs that have a result or were pruned."""
+        """Reads the status of every run from the store."""
         for record in self._store.records(self._experiment):
             self._mlflow_ids[record.attempt] = record.mlflow_run_id
             self._states.setdefault(record.run_id, {})[record.attempt] = record.status
-            if record.status.is_result or record.status == Status.PRUNED:
-                self.ended[record.run_id] = record
+            if record.status.is_done:
+                self.done[record.run_id] = record
 
     def manifest(self) -> Manifest | None:
-        return read_manifest(self._client.get_experiment(self._experiment).tags)
+        """The study as it was last run."""
+        return manifest_of(self._client.get_experiment(self._experiment))
 
     def curve(self, run_id: str, metric: str) -> dict[int, float]:
-        return self._store.curve(self.ended[run_id], metric)
+        """The stored values of one metric by step, for a run in `done`."""
+        return self._store.curve(self.done[run_id], metric)
 
     def write_manifest(self, manifest: Manifest) -> None:
+        """Replaces the manifest in the experiment's tags."""
         tags = packed_tags(Tag.MANIFEST, manifest.model_dump(mode="json"))
         before = self._client.get_experiment(self._experiment).tags
         for key, value in tags.items():
@@ -72,9 +80,9 @@ class Writer:
                 self._client.delete_experiment_tag(self._experiment, key)
 
     def close_abandoned(self) -> None:
-        """Ends the runs that a dead driver left open."""
+        """Marks the runs that a crashed driver left open as killed."""
         for run_id, states in self._states.items():
-            for attempt in [each for each in states if states[each] == Status.RUNNING]:
+            for attempt in [attempt for attempt in states if states[attempt] == Status.RUNNING]:
                 self._client.set_tag(self._mlflow_ids[attempt], Tag.NOTE, ABANDONED)
                 self._end(run_id, attempt, Status.KILLED, None)
 
@@ -94,7 +102,7 @@ class Writer:
             self._client.delete_run(self._mlflow_ids[earlier])
             del states[earlier], self._mlflow_ids[earlier]
 
-        if self._write_directly(mlflow_id, messages, files):
+        if self._write_with_sql(mlflow_id, messages, files):
             states[first.attempt] = last.status
             return
         self._client.log_batch(
@@ -114,14 +122,14 @@ class Writer:
                     self._client.log_artifacts(mlflow_id, folder)
             self._end(first.run_id, first.attempt, last.status, last.time)
 
-    def _write_directly(
+    def _write_with_sql(
         self, mlflow_id: str, messages: Sequence[Message], files: Mapping[str, bytes]
     ) -> bool:
-        """The fast way into a SQLite store. Returns False if the client must do the work."""
-        direct = self._direct
-        if not (direct and messages and direct.accepts(messages)):
+        """Writes to a SQLite store quickly. Returns False if the API must be used instead."""
+        tables = self._store.tables
+        if not (tables and messages and tables.accepts(messages)):
             return False
-        artifact_uri = direct.artifact_uri(mlflow_id)
+        artifact_uri = tables.artifact_uri(mlflow_id)
         if not (artifact_uri and artifact_uri.startswith("file:")):
             return False
         *earlier, last = messages
@@ -131,20 +139,22 @@ class Writer:
                 with _folder_of(files) as folder:
                     get_artifact_repository(artifact_uri).log_artifacts(folder)
             last = replace(last, tags=last.tags | {Tag.STATUS.value: last.status.value})
-        direct.write(mlflow_id, [*earlier, last], _MLFLOW_STATUS.get(last.status))
+        tables.write(mlflow_id, [*earlier, last], _MLFLOW_STATUS.get(last.status))
         return True
 
     def _create(self, first: Message) -> None:
-        found: list[Run] = []
-        if first.attempt in self._in_doubt:
+        existing: list[Run] = []
+        if first.attempt in self._maybe_created:
             # The store may have made the run although its answer never came.
             query = f"tags.`{Tag.ATTEMPT}` = '{first.attempt}'"
-            found = self._client.search_runs([self._experiment], query)
-        self._in_doubt.add(first.attempt)
+            existing = self._client.search_runs([self._experiment], query)
+        self._maybe_created.add(first.attempt)
         run = (
-            found[0] if found else self._client.create_run(self._experiment, first.time, first.tags)
+            existing[0]
+            if existing
+            else self._client.create_run(self._experiment, first.time, first.tags)
         )
-        self._in_doubt.remove(first.attempt)
+        self._maybe_created.remove(first.attempt)
         self._mlflow_ids[first.attempt] = run.info.run_id
         self._states[first.run_id][first.attempt] = Status.RUNNING
 
@@ -154,7 +164,19 @@ class Writer:
         self._states[run_id][attempt] = status
 
 
-def describe(workspace: Workspace, name: str, markdown: str) -> None:
+def update_artifact_paths(store: Store, experiment: Experiment) -> None:
+    """Tells MLflow where a study's files are now, if `--dir` was moved or copied.
+
+    MLflow stores absolute paths. Readers do not need this, but new runs and MLflow's UI do.
+    """
+    folder = store.artifact_folder(experiment.name)
+    if store.tables and folder.is_dir() and experiment.artifact_location != folder.as_uri():
+        store.tables.move_artifacts(
+            experiment.experiment_id, experiment.artifact_location, folder.as_uri()
+        )
+
+
+def set_description(workspace: Workspace, name: str, markdown: str) -> None:
     """Sets the text at the top of the experiment's page."""
     store = Store(workspace)
     if experiment := store.experiment(name):

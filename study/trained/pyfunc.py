@@ -1,30 +1,28 @@
-"""A trained run as an MLflow model. It holds JSON and safetensors, and no pickle."""
+"""Exports a trained run as an MLflow model, which holds JSON and safetensors and no pickle.
+
+Exported models name this module as their loader, so it must keep its path.
+"""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import mlflow.pyfunc
 import pandas as pd
 
 from study.core.errors import InputError
+from study.store.models import save_model
 from study.trained.model import TrainedModel
 
 
 def export_model(model: TrainedModel, folder: Path) -> None:
+    """Writes the model to a folder that is new or empty."""
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Give a new or an empty folder.")
-    with TemporaryDirectory() as scratch:
-        (run := Path(scratch, "run")).mkdir()
-        (run / "config.json").write_text(json.dumps(model.config))
-        (run / "weights.safetensors").write_bytes(model.weights)
-        requirements = [f"latent-study>={version('latent-study')}"]
-        mlflow.pyfunc.save_model(str(folder), __name__, str(run), pip_requirements=requirements)
+    files = {"config.json": json.dumps(model.config).encode(), "weights.safetensors": model.weights}
+    save_model(folder, __name__, files)
 
 
-class _Served:
+class _PyfuncModel:
     def __init__(self, model: TrainedModel) -> None:
         self._model = model
 
@@ -32,7 +30,7 @@ class _Served:
         return self._model.predict(data)
 
 
-def _load_pyfunc(path: str) -> _Served:
-    """What `mlflow.pyfunc.load_model` calls."""
+def _load_pyfunc(path: str) -> _PyfuncModel:
+    """Loads an exported model. `mlflow.pyfunc.load_model` calls this."""
     config = json.loads(Path(path, "config.json").read_text())
-    return _Served(TrainedModel(config, Path(path, "weights.safetensors").read_bytes()))
+    return _PyfuncModel(TrainedModel(config, Path(path, "weights.safetensors").read_bytes()))

@@ -16,7 +16,7 @@ from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.planning.document import Document
 from study.planning.plan import plan_document
-from study.store.reader import find_run
+from study.store.reader import load_run
 from study.trained.model import TrainedModel
 from study.training.engine import Job, train_stack
 
@@ -28,7 +28,7 @@ class Repetition:
     """A run's metrics at its last checkpoint: as recorded, and as trained again.
 
     Attributes:
-        notes: What bears on the comparison, such as another device or an older random generator.
+        notes: Reasons why they may differ, such as another device or an older random generator.
     """
 
     recorded: Metrics
@@ -37,7 +37,7 @@ class Repetition:
 
     @property
     def agrees(self) -> bool:
-        """To a thousandth of each value, or of 1 for a smaller one."""
+        """Whether every metric is repeated to 0.001, relative to its size if that is over 1."""
         return all(
             abs(self.repeated.get(name, float("inf")) - value) <= _ROUNDING * max(1, abs(value))
             for name, value in self.recorded.items()
@@ -45,25 +45,25 @@ class Repetition:
 
 
 def load_model(workspace: Workspace, run_id: str, select: str | None) -> TrainedModel:
-    study = find_run(workspace, run_id)
-    (record,) = study.records.values()
+    """Loads the checkpoint that the rule `select`, or else the study's rule, picks."""
+    study, record = load_run(workspace, run_id)
     rule = select or study.manifest.select
-    stored = [name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT]
-    if rule not in stored:
+    rules_with_weights = [
+        name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT
+    ]
+    if rule not in rules_with_weights:
         raise InputError(
-            f"No weights are kept for the rule {rule}. Give --select. {suggest('', stored)}"
+            f"No weights are kept for the rule {rule}. Give --select. {suggest('', rules_with_weights)}"
         )
-    weights = study.store.artifact(
-        record, weights_path(int(selected(record.selected, rule)["step"]))
-    )
+    weights = study.artifact(record, weights_path(int(selected(record.selected, rule)["step"])))
     if weights is None:
         raise InputError(f"The run {run_id} has no weights in MLflow.")
     return TrainedModel(record.config, weights)
 
 
 def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:
-    """Trains in this process, with the run's own generator and kind of device. Records nothing."""
-    (record,) = find_run(workspace, run_id).records.values()
+    """Trains a run again in this process, with its own generator and kind of device."""
+    _, record = load_run(workspace, run_id)
     config = record.config
     data, method = (
         config[block] | {"kind": config["sources"][block] or config[block]["kind"]}
@@ -93,8 +93,8 @@ def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> R
         elif isinstance(event, Outcome):
             repeated = event.selected.get(LAST, {})
     notes = []
-    if trained_on != (here := torch.cuda.get_device_name() if use_gpu else "cpu"):
-        notes.append(f"The run was trained on {trained_on}, and is repeated on {here}.")
+    if trained_on != (device := torch.cuda.get_device_name() if use_gpu else "cpu"):
+        notes.append(f"The run was trained on {trained_on}, and is repeated on {device}.")
     if generator != GENERATOR:
         notes.append(
             "The run was drawn by the older random generator, and is repeated with that one. "

@@ -185,7 +185,7 @@ def test_an_outage_of_an_mlflow_server_on_postgres(tmp_path, scene, undisturbed,
         driver = scene.start_held(45, "--tracking-uri", uri)
         wait_for(lambda: len(mlflow_runs(MlflowClient(uri), "s")) == 4)
     scene.release()
-    wait_for(lambda: len(Outbox(scene.folder / "studies" / "s").results()) >= 2)
+    wait_for(lambda: len(Outbox(scene.folder / "studies" / "s").ended_runs()) >= 2)
     refused = study(scene.folder, "status", "s", "--tracking-uri", uri, expect=1).stderr
     with serving(command, port, env=lean):
         output = driver.communicate(timeout=120)[0]

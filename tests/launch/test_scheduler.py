@@ -7,7 +7,8 @@ from record_support import planned, run_here
 from study import api
 from study.core.records import Status
 from study.core.snapshots import Snapshots
-from study.launch.scheduler import Schedule
+from study.launch.budget import TimeBudget
+from study.launch.scheduler import Scheduler
 from study.planning.stacks import Allocation
 from study.store.recorder import recording
 
@@ -47,10 +48,10 @@ def test_retries_after_lost_workers_are_bounded(plan, workspace):
     sizes = []
     with recording(workspace, "s") as recorder:
         few = plan("erm", "methods.M.weight_decay=0", "retries=2")
-        schedule = Schedule(few, Allocation(1, 0, 1), recorder, Snapshots(workspace.root, "cpu"))
-        while stack := schedule.take():
+        scheduler = Scheduler(few, Allocation(1, 0, 1), recorder, Snapshots(workspace.root, "cpu"))
+        while stack := scheduler.next_stack():
             sizes.append(len(stack.runs))
-            schedule.close(stack, lost="pre-empted")
+            scheduler.close_stack(stack, error="pre-empted")
     assert sizes == [2, 2, 1, 1, 1, 1]
     (note,) = api.status("s", dir=workspace.root).notes
     assert (note.status, note.text) == (Status.FAILED, "The worker was lost: pre-empted")
@@ -69,7 +70,7 @@ def test_an_edited_method_or_data_file_is_noticed(tmp_path, plan, workspace):
 @pytest.mark.slow
 def test_check_finds_each_broken_rule(tmp_path, plan):
     plan("troubles.py:Leaky")
-    failed = {each.name for each in api.check(tmp_path / "s.yaml") if each.problem}
+    failed = {check.name for check in api.check(tmp_path / "s.yaml") if check.problem}
     assert failed == {
         "stacked equals alone",
         "a NaN neighbour changes nothing",
@@ -83,7 +84,7 @@ def test_a_time_budget_pauses_at_a_checkpoint_and_the_next_start_goes_on(
     budgets = iter([60, 1e-9])
     with monkeypatch.context() as patch:
         # Time remains when the stack is taken, and runs out while it trains.
-        patch.setattr(Schedule, "seconds_left", property(lambda self: next(budgets, 0)))
+        patch.setattr(TimeBudget, "seconds_left", property(lambda self: next(budgets, 0)))
         assert run_here(plan("erm", "max_minutes=1"), workspace)[1] == [(6, 4)]
     assert api.status("s", dir=workspace.root).counts == {Status.KILLED: 6}
     assert not run_here(plan("erm", "max_minutes=1e-12"), workspace)[1]

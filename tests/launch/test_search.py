@@ -1,4 +1,6 @@
+import math
 from collections import Counter
+from typing import get_args
 
 import pytest
 from optuna.trial import TrialState
@@ -6,7 +8,9 @@ from optuna.trial import TrialState
 from record_support import planned, run_here
 from run_support import client, mlflow_runs, read_report
 from study import api
-from study.core.records import Status
+from study.core.records import SearchSettings, Status
+from study.launch.search.importance import parameter_importances
+from study.launch.search.pruners import PRUNERS
 
 STUDY = """
 seeds: 2
@@ -23,12 +27,15 @@ def search(tmp_path, workspace):
     return lambda *overrides: run_here(planned(tmp_path, STUDY, *overrides), workspace)
 
 
-def values(schedule):
-    return [tuple(trial.values.values()) for trial in schedule.searches[0].record().trials]
+def values(scheduler):
+    return [
+        tuple(trial.values.values())
+        for trial in scheduler.searches.cell_searches[0].record().trials
+    ]
 
 
-def states(schedule):
-    return Counter(trial.state for trial in schedule.searches[0].study.trials)
+def states(scheduler):
+    return Counter(trial.state for trial in scheduler.searches.cell_searches[0].study.trials)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
@@ -46,10 +53,10 @@ def test_the_budget_is_a_total_and_raising_it_adds_distinct_trials(search, sampl
 
 @pytest.mark.slow
 def test_the_winner_has_the_best_mean_and_is_reported_on_fresh_seeds(tmp_path, workspace, search):
-    schedule, _ = search("search.final_seeds=3")
+    scheduler, _ = search("search.final_seeds=3")
     report = api.report("s", dir=workspace.root)
     tried = report.runs[report.runs.seed < 2].groupby("method.lr").validation_loss.mean()
-    assert -schedule.searches[0].study.best_value == pytest.approx(tried.min())
+    assert -scheduler.searches.cell_searches[0].study.best_value == pytest.approx(tried.min())
     fresh = report.runs[report.runs.seed >= 2]
     assert (list(fresh.seed), set(fresh["method.lr"])) == ([2, 3, 4], {tried.idxmin()})
     cell = report.results.query("selection == 'validation_loss' and metric == 'mcc'").iloc[0]
@@ -65,8 +72,8 @@ def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
     tmp_path, workspace, search, pruner
 ):
     overrides = ["search.trials=12", f"search.pruner={pruner}"]
-    schedule, trained = search(*overrides)
-    pruned = states(schedule)[TrialState.PRUNED]
+    scheduler, trained = search(*overrides)
+    pruned = states(scheduler)[TrialState.PRUNED]
     assert pruned > 0
     assert sum(size * steps for size, steps in trained) <= 2 * (12 * 18 - pruned * 6)
     runs = api.runs("s", dir=workspace.root)
@@ -76,19 +83,20 @@ def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
     assert not list(workspace.folder("s").glob("checkpoints/*"))
 
     again, trained = search(*overrides)
-    assert (trained, states(again)) == ([], states(schedule))
+    assert (trained, states(again)) == ([], states(scheduler))
     lr = runs[runs.status == "pruned"]["method.lr"].iloc[0]
     assert search(f"methods.ERM.lr={lr}", "search=null")[1] == [(2, 18)]
     assert len(mlflow_runs(client(tmp_path), "s")) == 24
 
 
 def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, search):
-    schedule, _ = search(
+    scheduler, _ = search(
         "methods.ERM.lr={choice: [1e30, 1e-3]}", "data.distribution={choice: [binary, uniform]}"
     )
-    assert len(values(schedule)) == 4
-    assert states(schedule)[TrialState.COMPLETE] == 2
-    assert schedule.searches[0].winner()[1]["method.lr"] == 1e-3
+    assert len(values(scheduler)) == 4
+    assert states(scheduler)[TrialState.COMPLETE] == 2
+    (record,) = scheduler.searches.manifest.searches.values()
+    assert [t.values["method.lr"] for t in record.trials if t.config_id == record.winner] == [1e-3]
     status = api.status("s", dir=workspace.root)
     assert status.counts == {Status.FINISHED: 4, Status.DIVERGED: 4}
 
@@ -97,8 +105,41 @@ def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, sea
 def test_tpe_learns_to_keep_away_from_where_runs_diverge(search):
     lr = "methods.ERM.lr={log_uniform: [1e-4, 1e36]}"
     small = ["seeds=1", "methods.ERM.steps=6", "methods.ERM.checkpoints=1"]
-    schedule, _ = search(lr, *small, "search.trials=24")
-    trials = schedule.searches[0].study.trials
-    diverged = [each.state == TrialState.PRUNED for each in trials if each.state != TrialState.FAIL]
+    scheduler, _ = search(lr, *small, "search.trials=24")
+    trials = scheduler.searches.cell_searches[0].study.trials
+    diverged = [
+        trial.state == TrialState.PRUNED for trial in trials if trial.state != TrialState.FAIL
+    ]
     assert len(diverged) == 24
     assert sum(diverged[:12]) > 6 > sum(diverged[12:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["methods.ERM.lr={choice: [1e30, 1e-3]}"],
+        ["methods.ERM.lr={choice: [1e30, 1e31]}", "search.final_seeds=2"],
+        ["search={trials: 4, pruner: median, final_seeds: 1}"],
+    ],
+)
+def test_plan_run_and_status_agree_that_nothing_is_left(tmp_path, workspace, search, overrides):
+    search(*overrides)
+    outline = api.plan(tmp_path / "s.yaml", overrides, dir=workspace.root)
+    status = api.status("s", dir=workspace.root)
+    assert status.complete
+    assert outline.done == outline.runs == sum(status.counts.values())
+    again, trained = search(*overrides)
+    assert (trained, again.outline.done, again.outline.runs) == ([], outline.done, outline.runs)
+
+
+def test_every_pruner_that_a_study_file_may_name_exists():
+    assert set(get_args(SearchSettings.model_fields["pruner"].annotation)) == set(PRUNERS)
+
+
+def test_importance_goes_to_the_setting_that_moves_the_objective():
+    trials = [{"lr": 10.0**-i, "sizes": [j], "same": 1} for i in range(6) for j in range(3)]
+    importances = parameter_importances(trials, [math.log(trial["lr"]) for trial in trials])
+    assert importances["lr"] > 0.9
+    assert set(importances) == {"lr", "sizes", "same"}
+    assert parameter_importances(trials, [1.0] * len(trials)) == {}

@@ -15,7 +15,7 @@ from study.core.events import Checkpoint
 from study.core.workspace import Workspace
 from study.store.outbox import Outbox
 from study.store.recorder import Recorder, recording
-from study.store.sql import DirectRuns
+from study.store.sql import SqliteTables
 from study.store.writer import Writer
 
 
@@ -45,9 +45,9 @@ def test_a_result_that_reached_only_the_outbox_is_not_trained_again(
 ):
     run = plan.runs[0].run
     record(doomed, run, finished(0.5))
-    assert Outbox(workspace.folder("s")).results() == {run.id}
+    assert [ended.run_id for ended in Outbox(workspace.folder("s")).ended_runs()] == [run.id]
     with recording(workspace, "s") as recorder:
-        assert set(recorder.writer.ended) == {run.id}
+        assert set(recorder.writer.done) == {run.id}
     recorded, steps = only_run(tmp_path)
     assert (recorded.info.status, steps) == ("FINISHED", [10, 20])
     assert recorded.data.params["method.kind"] == "erm"
@@ -83,7 +83,7 @@ def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doome
     record(doomed, run, [Checkpoint(0, 99, {"target_accuracy": 0.1})])
     doomed.deliver()
     with recording(workspace, "s") as recorder:
-        assert not recorder.writer.ended
+        assert not recorder.writer.done
         record(recorder, run, finished(0.5))
     recorded, steps = only_run(tmp_path)
     assert (recorded.data.metrics["target_accuracy"], steps) == (0.5, [10, 20])
@@ -102,7 +102,7 @@ def test_an_outbox_from_a_later_release_is_refused(workspace, doomed):
     with closing(sqlite3.connect(workspace.folder("s") / "outbox.db")) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
-        Outbox(workspace.folder("s")).results()
+        Outbox(workspace.folder("s")).ended_runs()
 
 
 def stored_rows(folder):
@@ -131,8 +131,8 @@ def test_plain_sql_stores_what_mlflows_client_does(
     outbox = Outbox(workspace.folder("s"))
     (attempt,) = outbox.attempts()
     entries, files = outbox.entries(attempt), outbox.files(attempt)
-    assert DirectRuns.at(workspace.tracking_uri)
-    assert DirectRuns.accepts([entry.message for entry in entries]) == (not odd_metrics)
+    assert SqliteTables.open(workspace.tracking_uri)
+    assert SqliteTables.accepts([entry.message for entry in entries]) == (not odd_metrics)
 
     def deliver_twice(folder):
         writer = Writer(Workspace.at(folder), "s")
@@ -141,7 +141,7 @@ def test_plain_sql_stores_what_mlflows_client_does(
         return stored_rows(folder)
 
     direct = deliver_twice(workspace.root)
-    monkeypatch.setattr(DirectRuns, "at", lambda tracking_uri: None)
+    monkeypatch.setattr(SqliteTables, "open", lambda tracking_uri: None)
     (tmp_path / "s" / "artifacts").mkdir(parents=True)
     assert direct == deliver_twice(tmp_path)
 
@@ -149,7 +149,7 @@ def test_plain_sql_stores_what_mlflows_client_does(
 def test_a_store_with_other_columns_is_left_to_the_client(workspace):
     with closing(sqlite3.connect(workspace.root / "mlflow.db")) as database:
         database.execute("ALTER TABLE metrics ADD COLUMN unit TEXT")
-    assert DirectRuns.at(workspace.tracking_uri) is None
+    assert SqliteTables.open(workspace.tracking_uri) is None
 
 
 @pytest.mark.slow

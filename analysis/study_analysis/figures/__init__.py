@@ -2,13 +2,15 @@
 
 import pandas as pd
 
-from study_analysis.document import Picture
+from study_analysis.document import Importances, Picture
 from study_analysis.figures import ablations, latents, selection
 from study_analysis.figures.style import styled
 from study_analysis.layouts import Tabulator
 
 
-def make_pictures(tabulator: Tabulator, trials: pd.DataFrame) -> list[Picture]:
+def make_pictures(
+    tabulator: Tabulator, trials: pd.DataFrame, importances: Importances
+) -> list[Picture]:
     if not tabulator.scores():
         return []
     with styled():
@@ -18,5 +20,5 @@ def make_pictures(tabulator: Tabulator, trials: pd.DataFrame) -> list[Picture]:
             *latents.latent_pictures(tabulator),
             *selection.curves(tabulator),
             *selection.scores_against_accuracy(tabulator),
-            *selection.searches(tabulator, trials),
+            *selection.searches(tabulator, trials, importances),
         ]

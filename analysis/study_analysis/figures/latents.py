@@ -26,7 +26,7 @@ def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
     first, *others = grouped(finished, ["label"]).values()
     for *_, last in [first, *others[1 - _MOST_METHODS :]]:
         seed, record = next(iter(last.records.items()))
-        if content := last.study.store.artifact(record, SAMPLE):
+        if content := last.study.artifact(record, SAMPLE):
             samples[last.cell.label] = (
                 run_name("", last.cell.axes, seed).strip(),
                 Sample.unpack(content),

@@ -9,7 +9,7 @@ from study.core.colours import COLOURS
 from study.core.records import cell_name
 from study.core.selection import LAST, objective
 from study_analysis import names
-from study_analysis.document import Picture
+from study_analysis.document import Importances, Picture
 from study_analysis.figures.style import legend, look, panels, picture, symbol
 from study_analysis.layouts import Tabulator
 from study_analysis.tables import grouped
@@ -83,7 +83,9 @@ def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
     yield picture(figure, "selection-scores", caption)
 
 
-def searches(tabulator: Tabulator, trials: pd.DataFrame) -> Iterator[Picture]:
+def searches(
+    tabulator: Tabulator, trials: pd.DataFrame, importances: Importances
+) -> Iterator[Picture]:
     parts = list(trials.groupby("cell")) if len(trials) else []
     for number, (position, part) in enumerate(parts[:_MOST_SEARCHES], 1):
         result, done = tabulator.results[position], part[part.objective.notna()]
@@ -111,7 +113,9 @@ def searches(tabulator: Tabulator, trials: pd.DataFrame) -> Iterator[Picture]:
                 gid="pruned or diverged",
             )
         history.set(xlabel="trial", ylabel=str(rule.metric(metrics)).replace("_", " "))
-        shares = _importances(done[list(result.tuned)], values).sort_values()
+        shares = pd.Series(
+            importances(done[list(result.tuned)].to_dict("records"), list(values))
+        ).sort_values()
         importance.barh(
             [symbol(names.short(key)) for key in shares.index], shares, 0.6, color=COLOURS[0]
         )
@@ -119,15 +123,7 @@ def searches(tabulator: Tabulator, trials: pd.DataFrame) -> Iterator[Picture]:
         legend(figure, [history])
         name = cell_name(result.cell.label, result.cell.axes)
         caption = (
-            f"The search of {name}. Importance is each setting's share of the variance that a "
-            f"random forest explains among the {len(done)} finished trials."
+            f"The search of {name}. Importance is each setting's share of the objective's variance "
+            f"over the {len(done)} finished trials, by Optuna's fANOVA."
         )
         yield picture(figure, f"search-{number}", caption)
-
-
-def _importances(settings: pd.DataFrame, values: pd.Series) -> pd.Series:
-    from sklearn.ensemble import RandomForestRegressor
-
-    ranks = settings.infer_objects().apply(lambda column: pd.factorize(column, sort=True)[0])
-    forest = RandomForestRegressor(64, random_state=0).fit(ranks, values)
-    return pd.Series(forest.feature_importances_, settings.columns)

@@ -26,7 +26,7 @@ from study.planning.stacks import Allocation, smallest_gpu
 def joined(address: str, plan: Plan) -> Iterator[Allocation]:
     """Connects, sends this package and the user's to the nodes, and fits `resources` to them."""
     _check_address(address)
-    modules = [str(each) for each in _packages(plan)]
+    modules = [str(path) for path in _packages(plan)]
     variables = worker_variables(plan.spec.resources.cpus)
     try:
         try:
@@ -48,6 +48,7 @@ def joined(address: str, plan: Plan) -> Iterator[Allocation]:
 
 
 def slots(allocation: Allocation) -> int:
+    """How many stacks the cluster's live nodes can train at once."""
     return sum(allocation.fitting(*_size(node["Resources"])) for node in _nodes())
 
 
@@ -68,18 +69,20 @@ def _check_address(address: str) -> None:
 
 
 def _packages(plan: Plan) -> set[Path]:
-    """This package, and the user's modules that are not installed. Single files go by value."""
+    """This package, and the user's modules that are not installed. Single files are pickled."""
     configurations = [*(run.configuration for run in plan.runs), *(s.first for s in plan.spaces)]
-    classes = {cls for each in configurations for cls in (each.method, type(each.data.settings))}
-    found = {Path(__file__).parents[2]}
+    classes = {
+        cls for config in configurations for cls in (config.method, type(config.data.settings))
+    }
+    packages = {Path(__file__).parents[2]}
     for name in {cls.__module__.partition(".")[0] for cls in classes}:
         module = sys.modules[name]
         path = Path(next(iter(getattr(module, "__path__", ())), None) or str(module.__file__))
         if not name.startswith(FILE_MODULE_PREFIX) and not path.is_relative_to(
             sysconfig.get_path("purelib")
         ):
-            found.add(path)
-    return found
+            packages.add(path)
+    return packages
 
 
 def _allocate(spec: Spec) -> Allocation:
@@ -105,14 +108,14 @@ def _allocate(spec: Spec) -> Allocation:
 
 
 def _gpu_bytes(spec: Spec, node: dict[str, Any]) -> int:
-    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     probe: Any = ray.remote(num_cpus=0, max_calls=1)(smallest_gpu)
-    memory: int = ray.get(probe.options(scheduling_strategy=there).remote())
+    memory: int = ray.get(probe.options(scheduling_strategy=on_node).remote())
     if not memory:
         raise spec.document.error(
             ("resources", "gpus"),
             f"cannot be met: the node {node['NodeManagerAddress']} declares a GPU, but PyTorch "
-            "sees none there. Mend the node, or set it to 0 to train on the CPU.",
+            "sees none there. Repair the node, or set it to 0 to train on the CPU.",
         )
     return memory
 

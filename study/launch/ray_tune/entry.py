@@ -1,4 +1,4 @@
-"""Where a trial begins in its worker, before any large library is imported."""
+"""The function that Tune calls in a worker. It runs before any large library is imported."""
 
 import gc
 import os
@@ -7,13 +7,14 @@ from typing import Any
 from study.launch.ray_tune.environment import REAL_HOME
 
 
-def enter_trial(config: dict[str, Any], depot: Any) -> None:
+def enter_trial(config: dict[str, Any], job_server: Any) -> None:
+    """Restores the worker's home folder, imports the training code, and runs the trial."""
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ.pop(REAL_HOME)
-    before = gc.get_threshold()
-    # The collector would look through the libraries' objects again and again as they are made.
+    threshold = gc.get_threshold()
+    # During imports, the garbage collector would scan the libraries' objects again and again.
     gc.set_threshold(50_000)
     from study.launch.ray_tune.trial import run_trial
 
-    gc.set_threshold(*before)
-    run_trial(config, depot)
+    gc.set_threshold(*threshold)
+    run_trial(config, job_server)

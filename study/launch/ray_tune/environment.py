@@ -21,13 +21,17 @@ DRIVER = {
 
 
 def worker_variables(cpus: int) -> dict[str, str]:
+    """The environment variables for a worker that has this many cores."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cpus))
     # glibc would hand each step's activations back to the system and fault them in again.
     return threads | {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def shut_down_ray() -> None:
-    """If another thread collects one of Ray's references meanwhile, Ray ends the process."""
+    """Shuts Ray down with the garbage collector off.
+
+    Ray ends the whole process if another thread frees an object reference during its shutdown.
+    """
     import ray
 
     was_enabled = gc.isenabled()
@@ -41,6 +45,7 @@ def shut_down_ray() -> None:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -55,11 +60,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGINT and SIGTERM raise `KeyboardInterrupt`. Afterwards, Ray's handlers are undone."""
+    """Makes SIGINT and SIGTERM raise `KeyboardInterrupt`, and then restores the old handlers."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     for number in before:
         signal.signal(number, signal.default_int_handler)
     try:

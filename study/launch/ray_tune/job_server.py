@@ -1,24 +1,28 @@
-"""An actor beside the driver, from which trials fetch their orders and any images they lack."""
+"""A Ray actor on the driver's node, from which trials fetch their jobs and any missing images."""
 
 from pathlib import Path
 from typing import Any
 
 
-class Depot:
-    """Tune keeps each trial's configuration for good, so orders, which hold weights, go here."""
+class JobServer:
+    """Holds each stack's job while it trains.
+
+    A job can hold weights, and Tune never frees a trial's configuration, so that cannot carry it.
+    """
 
     def __init__(self) -> None:
-        self._orders: dict[int, list[Any]] = {}
+        self._jobs: dict[int, list[Any]] = {}
 
-    def put(self, number: int, order: list[Any]) -> None:
-        """`order` holds a reference, and the list keeps Ray from fetching it here."""
-        self._orders[number] = order
+    def put(self, number: int, job: list[Any]) -> None:
+        """Stores an object reference to a job. It is in a list so that Ray does not fetch it."""
+        self._jobs[number] = job
 
     def get(self, number: int) -> list[Any] | None:
-        return self._orders.get(number)
+        return self._jobs.get(number)
 
     def drop(self, number: int) -> None:
-        del self._orders[number]
+        del self._jobs[number]
 
-    def read(self, paths: list[str]) -> list[bytes]:
+    def read_files(self, paths: list[str]) -> list[bytes]:
+        """The contents of files on the driver's node."""
         return [Path(path).read_bytes() for path in paths]

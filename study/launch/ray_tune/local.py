@@ -1,4 +1,4 @@
-"""Starts a Ray of one node that contacts nothing but loopback."""
+"""Starts Ray on this machine, so that it contacts no address but loopback."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from study.core.tasks import announce
-from study.launch.background import meanwhile
+from study.launch.background import in_background
 from study.launch.ray_tune.environment import (
     REAL_HOME,
     environment,
@@ -26,7 +26,10 @@ _NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_fir
 
 @contextmanager
 def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """`work` is done while Ray starts, and must not depend on the home folder."""
+    """Runs Ray on this machine for the length of the block.
+
+    `work` is done in a thread while Ray starts, and must not depend on the home folder.
+    """
     announce("starting Ray")
     # Read on import. Without it Ray looks for the node's outside address, and listens on it.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
@@ -47,7 +50,7 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
                     environment(home | worker_variables(allocation.cpus)),
                     environment(_NO_SPARE_WORKERS),
                     _without_unused_services(),
-                    meanwhile(work),
+                    in_background(work),
                 ):
                     ray.init(
                         address="local",

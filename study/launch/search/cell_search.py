@@ -3,242 +3,182 @@
 import math
 import statistics
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import optuna
-from optuna import distributions, pruners, samplers
 from optuna.trial import TrialState
 
 from study.core.errors import InputError
-from study.core.records import Search, SearchSettings, Status, Trial
-from study.core.seeds import derive
-from study.core.selection import merit, objective, selected
-from study.core.settings import TrainingSettings
-from study.launch.run_states import Board
+from study.core.records import Manifest, Search, Status, Trial
+from study.core.selection import objective, selected
+from study.core.trials import selected_metrics, trial_objective, trial_status
+from study.launch.run_states import RunStates
+from study.launch.search import pruners, samplers
+from study.launch.stack_queue import TrainingRequest
 from study.planning.configurations import Configuration, PlannedRun
-from study.planning.ranges import Range
 from study.planning.spaces import Space
 
-_TRIES = 200
-"""Suggestions in a row that may be repeats before the space counts as used up."""
-_STARTUP = 8
-_SPACING = {"median": 2, "halving": 3}
+_MOST_REPEATS = 200
+"""After this many suggestions in a row that are not new, the search space counts as used up."""
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
 @dataclass
-class _Open:
-    """`rungs` holds the steps at which the pruner has yet to judge the trial, by checkpoint."""
+class _OpenTrial:
+    """A trial whose result Optuna has not been told.
 
-    trial: optuna.Trial
+    Attributes:
+        rungs: The steps at which the pruner has yet to compare it, by checkpoint number.
+    """
+
+    trial: Trial
+    optuna_trial: optuna.Trial
     runs: list[PlannedRun]
     rungs: dict[int, int]
 
 
 @dataclass
 class Decisions:
-    """Runs to train, each up to a step, and paused runs to end."""
+    """The runs to train next, and the paused runs to prune."""
 
-    train: list[tuple[PlannedRun, float]] = field(default_factory=list)
+    train: list[TrainingRequest] = field(default_factory=list)
     prune: list[PlannedRun] = field(default_factory=list)
 
 
 class CellSearch:
-    def __init__(
-        self,
-        space: Space,
-        settings: SearchSettings,
-        select: str,
-        seeds: Sequence[int],
-        earlier: Search,
-        board: Board,
-    ) -> None:
+    """Suggests trials for one tuned cell. A trial trains one configuration on all the seeds."""
+
+    def __init__(self, space: Space, manifest: Manifest, states: RunStates) -> None:
+        assert manifest.search
         self.space = space
-        self._settings = settings
-        self._select = select
-        self._seeds = seeds
-        self._board = board
-        self._distributions = {name: _distribution(each) for name, each in space.ranges.items()}
-        self.study = optuna.create_study(direction="maximize", pruner=_pruner(settings.pruner))
-        self._trials = list(earlier.trials)
-        self._configurations: dict[int, tuple[Configuration, dict[str, Any]]] = {}
-        self._open: list[_Open] = []
-        self._exhausted = False
-        for trial in earlier.trials[: settings.trials]:
-            params = {name: _param(space.ranges[name], each) for name, each in trial.values.items()}
-            self.study.enqueue_trial(params)
-            found = space.configure(trial.values)
-            assert isinstance(found, Configuration)
-            self._add(self.study.ask(self._distributions), found, trial.values)
+        self._settings, self._rule, self._seeds = manifest.search, manifest.select, manifest.seeds
+        self._states = states
+        self._distributions = {
+            name: samplers.distribution_of(tuned) for name, tuned in space.ranges.items()
+        }
+        pruner = pruners.PRUNERS[self._settings.pruner].make()
+        self.study = optuna.create_study(direction="maximize", pruner=pruner)
+        self._trials = list(manifest.searches.get(space.id, Search()).trials)
+        self._open: list[_OpenTrial] = []
+        self.trials_left = manifest.trials_left(space.id)
+        for trial in self._trials[: self._settings.trials]:
+            values = trial.values.items()
+            self.study.enqueue_trial(
+                {name: samplers.param_of(space.ranges[name], value) for name, value in values}
+            )
+            self._open_trial(trial, self.study.ask(self._distributions))
 
     @property
-    def left(self) -> int:
-        """The trials that are yet to be asked for."""
-        return 0 if self._exhausted else max(0, self._settings.trials - len(self._trials))
-
-    @property
-    def in_flight(self) -> int:
+    def trials_in_progress(self) -> int:
         return len(self._open)
 
-    def record(self) -> Search:
-        winner = self.winner()
-        closed = not self.left and not self._open
-        return Search(trials=self._trials, closed=closed, winner=winner[0].id if winner else "")
+    def record(self, winner: str = "") -> Search:
+        """The search as the manifest stores it."""
+        closed = not self.trials_left and not self._open
+        return Search(trials=self._trials, closed=closed, winner=winner)
 
-    def winner(self) -> tuple[Configuration, dict[str, Any]] | None:
-        if self.left or self._open or not self.study.get_trials(False, [TrialState.COMPLETE]):
-            return None
-        return self._configurations[self.study.best_trial.number]
+    def runs_of(self, trial: Trial, seeds: Iterable[int]) -> list[PlannedRun]:
+        """The runs that train a trial's configuration on these seeds."""
+        configuration = self.space.configure(trial.values)
+        assert isinstance(configuration, Configuration)
+        return configuration.runs(seeds, self.space.label, self.space.axes | trial.values)
 
-    def ask(self, most: int, slots: int) -> None:
-        """Opens up to `most` trials. TPE gets few at a time, as it learns only from ended ones."""
-        total = self._settings.trials
-        share = total / 4 if self._settings.sampler == "tpe" else total
-        for _ in range(min(self.left, most, math.ceil(share / slots))):
-            if not self._ask_one():
-                self._exhausted = True
+    def suggest(self, most: int, slots: int) -> None:
+        """Opens up to `most` new trials, for one of the `slots` that this search may use."""
+        for _ in range(min(self.trials_left, most, samplers.trials_at_once(self._settings, slots))):
+            if not self._suggest_one():
+                self.trials_left = 0
                 return
+            self.trials_left -= 1
 
     def review(self) -> Decisions:
-        """Tells Optuna of each trial whose runs have all ended or paused."""
-        decisions = Decisions()
-        idle = [t for t in self._open if not any(r.run.id in self._board.active for r in t.runs)]
-        # Best first, so that of the trials that arrive together the others are judged against it.
-        for each in sorted(idle, key=self._standing, reverse=True):
-            paused = [run for run in each.runs if run.run.id not in self._board.ended]
-            state = self._state(each)
+        """Decides on each trial whose runs have all ended or paused, and tells Optuna."""
+        decisions, states = Decisions(), self._states
+        idle = [t for t in self._open if not any(r.run.id in states.active for r in t.runs)]
+        # The best goes first, so that trials which reach a rung together are compared with it.
+        for trial in sorted(idle, key=self._rung_priority, reverse=True):
+            paused = [planned for planned in trial.runs if planned.run.id not in states.results]
+            state = self._optuna_state(trial)
             if state is None:
-                until = min(each.rungs.values(), default=math.inf)
-                decisions.train += [(run, until) for run in paused]
+                until = min(trial.rungs.values(), default=math.inf)
+                decisions.train += [TrainingRequest(planned, until) for planned in paused]
                 continue
-            value = self._value(each) if state == TrialState.COMPLETE else None
-            self.study.tell(each.trial, value, state)
-            self._open.remove(each)
-            decisions.prune += [run for run in paused if run.run.id in self._board.curves]
+            value = self._objective(trial.trial) if state == TrialState.COMPLETE else None
+            self.study.tell(trial.optuna_trial, value, state)
+            self._open.remove(trial)
+            # A failed trial is tried again at the next start, so its other runs stay paused.
+            if state != TrialState.FAIL:
+                decisions.prune += [run for run in paused if run.run.id in states.curves]
         return decisions
 
-    def _state(self, each: _Open) -> TrialState | None:
-        """None while the trial is to train on."""
-        states = {self._board.status(run.run.id) for run in each.runs}
-        if Status.FAILED in states:
+    def _optuna_state(self, trial: _OpenTrial) -> TrialState | None:
+        """How the trial has ended, or None if it is to train on."""
+        status = trial_status(self._states.results, trial.trial, self._seeds)
+        if status == Status.FAILED:
             return TrialState.FAIL
-        if Status.DIVERGED in states:
-            # TPE ranks a pruned trial last and keeps away from it, but never sees a failed one.
+        if status == Status.DIVERGED:
+            # TPE ranks a pruned trial last and keeps away from it, but ignores a failed one.
             return TrialState.PRUNED
-        stop = False
-        while each.rungs and (value := self._at_rung(each)) is not None:
-            checkpoint = min(each.rungs)
-            del each.rungs[checkpoint]
-            each.trial.report(value, checkpoint)
-            stop = each.trial.should_prune()
-        if states == {Status.FINISHED}:
+        should_prune = False
+        while trial.rungs and (value := self._value_at_next_rung(trial)) is not None:
+            checkpoint = min(trial.rungs)
+            del trial.rungs[checkpoint]
+            trial.optuna_trial.report(value, checkpoint)
+            should_prune = trial.optuna_trial.should_prune()
+        if status == Status.FINISHED:
             return TrialState.COMPLETE
-        return TrialState.PRUNED if stop or Status.PRUNED in states else None
+        return TrialState.PRUNED if should_prune or status == Status.PRUNED else None
 
-    def _standing(self, each: _Open) -> float:
-        value = self._at_rung(each) if each.rungs else None
+    def _rung_priority(self, trial: _OpenTrial) -> float:
+        value = self._value_at_next_rung(trial) if trial.rungs else None
         return -math.inf if value is None else value
 
-    def _at_rung(self, each: _Open) -> float | None:
-        """The mean merit over all seeds at the next rung, if they have all reached it."""
-        step, values = min(each.rungs.values()), []
-        for run_id in (run.run.id for run in each.runs):
-            if curve := self._board.curves.get(run_id):
+    def _value_at_next_rung(self, trial: _OpenTrial) -> float | None:
+        """The mean objective over the seeds at the next rung, if they have all reached it."""
+        step, values = min(trial.rungs.values()), []
+        for run_id in (planned.run.id for planned in trial.runs):
+            if curve := self._states.curves.get(run_id):
                 metrics = next(iter(curve.values()))
-            elif run_id in self._board.ended:
-                metrics = selected(self._board.ended[run_id][1], self._select)
+            elif run_id in self._states.results:
+                metrics = selected(self._states.results[run_id].selected, self._rule)
             else:
                 return None
-            rule = objective(self._select, metrics)
-            value = self._board.curve(run_id, rule.metric(metrics) or "step").get(step)
+            rule = objective(self._rule, metrics)
+            value = self._states.curve(run_id, rule.metric(metrics) or "step").get(step)
             if value is None:
                 return None
             values.append(rule.sign * value)
         return statistics.fmean(values)
 
-    def _value(self, each: _Open) -> float:
-        picks = (selected(self._board.ended[run.run.id][1], self._select) for run in each.runs)
-        return statistics.fmean(merit(self._select, metrics) for metrics in picks)
+    def _objective(self, trial: Trial) -> float:
+        by_seed = selected_metrics(self._states.results, trial, self._seeds, self._rule)
+        return trial_objective(by_seed, self._rule)
 
-    def _ask_one(self) -> bool:
-        """A suggestion that repeats a configuration, or that the method refuses, is not counted."""
+    def _suggest_one(self) -> bool:
+        """Opens a trial that is new and that the method accepts. Returns False if there is none."""
         known, number = {trial.config_id for trial in self._trials}, len(self._trials)
-        for attempt in range(_TRIES + number):
-            self.study.sampler = self._sampler(number, attempt)
-            trial = self.study.ask(self._distributions)
-            values = {name: _value(self.space.ranges[name], p) for name, p in trial.params.items()}
+        for attempt in range(_MOST_REPEATS + number):
+            self.study.sampler = samplers.make_sampler(self._settings, number, attempt)
+            optuna_trial = self.study.ask(self._distributions)
+            values = {
+                name: samplers.value_of(self.space.ranges[name], param)
+                for name, param in optuna_trial.params.items()
+            }
             try:
-                found = self.space.configure(values)
+                configuration = self.space.configure(values)
             except InputError:
-                found = None
-            if isinstance(found, Configuration) and found.id not in known:
-                self._trials.append(Trial(values=values, config_id=found.id))
-                self._add(trial, found, values)
+                configuration = None
+            if isinstance(configuration, Configuration) and configuration.id not in known:
+                self._trials.append(Trial(values=values, config_id=configuration.id))
+                self._open_trial(self._trials[-1], optuna_trial)
                 return True
-            self.study.tell(trial, state=TrialState.FAIL)
+            self.study.tell(optuna_trial, state=TrialState.FAIL)
         return False
 
-    def _sampler(self, number: int, attempt: int) -> samplers.BaseSampler:
-        """Seeded by the trial's number, so a restart neither repeats nor shifts suggestions."""
-        seed = derive(self._settings.seed, f"trial {number}", attempt)
-        random = samplers.RandomSampler(seed)
-        if self._settings.sampler == "qmc" and attempt < number + 10:
-            return samplers.QMCSampler(
-                scramble=True,
-                seed=derive(self._settings.seed, "sequence"),
-                independent_sampler=random,
-                warn_independent_sampling=False,
-            )
-        if self._settings.sampler == "tpe" and attempt < 5:
-            return samplers.TPESampler(
-                n_startup_trials=_STARTUP, multivariate=True, constant_liar=True, seed=seed
-            )
-        return random
-
-    def _add(self, trial: optuna.Trial, found: Configuration, values: dict[str, Any]) -> None:
-        self._configurations[trial.number] = (found, values)
-        runs = found.runs(self._seeds, self.space.label, self.space.axes | values)
-        self._open.append(_Open(trial, runs, _rungs(found, self._settings.pruner)))
-
-
-def _rungs(found: Configuration, pruner: str) -> dict[int, int]:
-    """Checkpoints 1, 2, 4... or 1, 3, 9..., while a stop would still save a third of the steps."""
-    settings = found.component.settings
-    if pruner == "none" or not isinstance(settings, TrainingSettings):
-        return {}
-    steps = settings.checkpoint_steps()
-    counts = (_SPACING[pruner] ** power for power in range(10))
-    return {count: steps[count - 1] for count in counts if 3 * count <= 2 * len(steps)}
-
-
-def _pruner(name: str) -> pruners.BasePruner:
-    if name == "median":
-        return pruners.MedianPruner(n_startup_trials=2)
-    if name == "halving":
-        return pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=_SPACING[name])
-    return pruners.NopPruner()
-
-
-def _distribution(each: Range) -> distributions.BaseDistribution:
-    """A choice goes by its position, since Optuna takes no list or mapping as one."""
-    if each.kind == "choice":
-        return distributions.CategoricalDistribution(range(len(each.values)))
-    low, high = each.values
-    if each.kind == "int":
-        return distributions.IntDistribution(low, high)
-    return distributions.FloatDistribution(low, high, log=each.kind == "log_uniform")
-
-
-def _value(each: Range, param: Any) -> Any:
-    """Four digits, which a person can copy into a study file and get the same run."""
-    if each.kind.endswith("uniform"):
-        return min(max(float(f"{param:.4g}"), each.values[0]), each.values[1])
-    return each.values[param] if each.kind == "choice" else param
-
-
-def _param(each: Range, value: Any) -> Any:
-    return each.values.index(value) if each.kind == "choice" else value
+    def _open_trial(self, trial: Trial, optuna_trial: optuna.Trial) -> None:
+        runs = self.runs_of(trial, self._seeds)
+        rungs = pruners.rungs(self._settings.pruner, runs[0].run.method.settings)
+        self._open.append(_OpenTrial(trial, optuna_trial, runs, rungs))

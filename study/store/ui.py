@@ -1,4 +1,4 @@
-"""MLflow's UI, served leanly on loopback."""
+"""Serves MLflow's UI on loopback, with one worker."""
 
 import os
 import signal
@@ -13,7 +13,10 @@ from urllib.parse import urlsplit
 
 from study.core.errors import InputError, StoreError
 from study.core.workspace import Workspace
-from study.store.reader import Store, store_errors, unknown_study
+from study.store.client import Store
+from study.store.errors import store_errors
+from study.store.reader import unknown_study
+from study.store.writer import update_artifact_paths
 
 _HOST = "127.0.0.1"
 
@@ -22,20 +25,19 @@ _HOST = "127.0.0.1"
 def serving(workspace: Workspace, name: str | None, port: int) -> Iterator[str]:
     """Yields a link that opens on the runs of the study, or of the latest one.
 
-    A store that is a server already needs no other. Port 0 is any free one.
+    No server is started if the store is an MLflow server already. Port 0 means any free port.
     """
     with store_errors():
-        studies = [] if workspace.is_new else Store(workspace).studies()
-    matching = [each for each in studies if name in (None, each.name)]
-    if not matching:
-        raise unknown_study(workspace, name or "anything")
-    experiment = max(matching, key=lambda each: each.creation_time or 0).experiment_id
-    with store_errors():
-        store = Store(workspace)
-        for each in studies:
-            store.follow_move(each)
+        store = Store.open(workspace)
+        experiments = store.study_experiments() if store else []
+        matching = [experiment for experiment in experiments if name in (None, experiment.name)]
+        if not store or not matching:
+            raise unknown_study(workspace, name or "anything")
+        for experiment in experiments:
+            update_artifact_paths(store, experiment)
+    newest = max(matching, key=lambda experiment: experiment.creation_time or 0)
     # Without this the UI opens on a page for language models, which shows no runs.
-    page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    page = f"/#/experiments/{newest.experiment_id}/runs?workflowType=machine_learning"
     address = urlsplit(workspace.tracking_uri)
     if address.scheme in ("http", "https"):
         root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
@@ -73,7 +75,7 @@ def _server(workspace: Workspace, port: int) -> Iterator[None]:
             command, env=os.environ | settings, stdout=log, stderr=log, process_group=0
         )
         try:
-            while not _answers(port):
+            while not _is_listening(port):
                 if server.poll() is not None:
                     log.seek(0)
                     reason = log.read().strip().rpartition("\n")[2]
@@ -86,6 +88,6 @@ def _server(workspace: Workspace, port: int) -> Iterator[None]:
             server.wait()
 
 
-def _answers(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((_HOST, port)) == 0

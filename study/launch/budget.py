@@ -1,0 +1,15 @@
+"""The time limit of one start of a study."""
+
+import math
+import time
+
+
+class TimeBudget:
+    """Counts down from `max_minutes`. With None, it never runs out."""
+
+    def __init__(self, max_minutes: float | None) -> None:
+        self._deadline = time.monotonic() + 60 * (max_minutes or math.inf)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()

@@ -1,0 +1,125 @@
+"""A connection to MLflow, with the queries that readers and the writer share."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+
+from study.core.errors import InputError
+from study.core.records import Manifest, Tag, check_format
+from study.core.tags import unpacked
+from study.core.workspace import Workspace
+from study.store.errors import store_errors
+from study.store.run_record import RunRecord
+from study.store.sql import (
+    SqliteTables,
+    TaggedRun,
+    create_sqlite_file,
+    is_blank_database,
+    sqlite_file,
+)
+
+_RUNS_PER_PAGE = 1000
+
+
+class Store:
+    """An MLflow store. Only `create` writes to it.
+
+    Attributes:
+        tables: Fast access to a SQLite store, or None if everything must go through `client`.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.client = MlflowClient(workspace.tracking_uri)
+        self.tables = SqliteTables.open(workspace.tracking_uri)
+
+    @classmethod
+    def open(cls, workspace: Workspace) -> "Store | None":
+        """Connects to the store, or returns None if it does not exist yet."""
+        return None if is_blank_database(workspace.tracking_uri) else cls(workspace)
+
+    @classmethod
+    def create(cls, workspace: Workspace) -> "Store":
+        """Connects to the store, and first makes its database if there is none."""
+        # Processes that create a SQLite store at the same time corrupt each other's schema.
+        with FileLock(workspace.root / "mlflow.lock"):
+            if (path := sqlite_file(workspace.tracking_uri)) and not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                create_sqlite_file(path)
+            return cls(workspace)
+
+    def experiment(self, name: str) -> Experiment | None:
+        """The experiment of the study with this name, if there is one."""
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is not None and experiment.lifecycle_stage == "deleted":
+            raise InputError(
+                f"The MLflow experiment {name} was deleted, and its name cannot be used again. "
+                f"Restore it with `mlflow experiments restore -x {experiment.experiment_id}`, or "
+                "give the study another name."
+            )
+        return experiment
+
+    def study_experiments(self) -> list[Experiment]:
+        """The experiments that hold a study."""
+        return list(self.client.search_experiments(filter_string=f"tags.`{Tag.MANIFEST}` != ''"))
+
+    def records(self, experiment_id: str, query: str = "") -> Iterator[RunRecord]:
+        """The runs that this package recorded, oldest first. `query` is an MLflow filter."""
+        if self.tables and not query:
+            runs = self.tables.tagged_runs(experiment_id)
+        else:
+            runs = self._search_runs(experiment_id, query)
+        return (
+            RunRecord(mlflow_id, status == "RUNNING", tags)
+            for mlflow_id, status, tags in runs
+            if Tag.RUN_ID in tags
+        )
+
+    def curve(self, record: RunRecord, metric: str) -> dict[int, float]:
+        """A run's values of one metric, by step."""
+        points = self.client.get_metric_history(record.mlflow_run_id, metric)
+        return dict(sorted((point.step, point.value) for point in points))
+
+    def artifact(self, study: str, record: RunRecord, path: str) -> bytes | None:
+        """The content of one of a run's files, or None if the run has no such file."""
+        if path not in record.tags.get(Tag.FILES, "").split():
+            return None
+        with store_errors():
+            # MLflow stores absolute paths, which are out of date if `--dir` was moved or copied.
+            local = self.artifact_folder(study) / record.mlflow_run_id / "artifacts" / path
+            if local.is_file():
+                return local.read_bytes()
+            with TemporaryDirectory() as folder:
+                download = self.client.download_artifacts(record.mlflow_run_id, path, folder)
+                return Path(download).read_bytes()
+
+    def artifact_folder(self, study: str) -> Path:
+        """The folder for a study's files, if the store is a SQLite file."""
+        return self.workspace.folder(study) / "artifacts"
+
+    def _search_runs(self, experiment_id: str, query: str) -> Iterator[TaggedRun]:
+        token = None
+        while True:
+            page = self.client.search_runs(
+                [experiment_id],
+                query,
+                max_results=_RUNS_PER_PAGE,
+                order_by=["start_time ASC"],
+                page_token=token,
+            )
+            yield from ((run.info.run_id, run.info.status, run.data.tags) for run in page)
+            if not (token := page.token):
+                return
+
+
+def manifest_of(experiment: Experiment) -> Manifest | None:
+    """The study as it was last run, or None if the experiment holds no study."""
+    if Tag.MANIFEST not in experiment.tags:
+        return None
+    content = unpacked(experiment.tags, Tag.MANIFEST)
+    check_format(content["format"], f"The study {content['name']}")
+    return Manifest.model_validate(content)

@@ -1,0 +1,54 @@
+"""What the store holds about one attempt at a run."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from study.core.records import Status, Tag, check_format
+from study.core.tags import unpacked
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """One MLflow run, read from its tags.
+
+    Attributes:
+        is_open: Whether MLflow still shows the run as running.
+    """
+
+    mlflow_run_id: str
+    is_open: bool
+    tags: dict[str, str]
+
+    def __post_init__(self) -> None:
+        check_format(int(self.tags[Tag.FORMAT]), f"The MLflow run {self.mlflow_run_id}")
+
+    @property
+    def run_id(self) -> str:
+        return self.tags[Tag.RUN_ID]
+
+    @property
+    def attempt(self) -> str:
+        return self.tags[Tag.ATTEMPT]
+
+    @property
+    def note(self) -> str:
+        return self.tags.get(Tag.NOTE, "")
+
+    @cached_property
+    def status(self) -> Status:
+        return Status.RUNNING if self.is_open else Status(self.tags.get(Tag.STATUS, Status.KILLED))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.tags[Tag.CONFIG])
+        return config
+
+    @cached_property
+    def selected(self) -> dict[str, dict[str, float]]:
+        """For each selection rule, the metrics of the checkpoint that it picks."""
+        if self.status != Status.FINISHED:
+            return {}
+        stored = unpacked(self.tags, Tag.SELECTED)
+        return {rule: stored["checkpoints"][i] for rule, i in stored["rules"].items()}
