@@ -12,7 +12,8 @@ from study.methods.generative.beta_vae import BetaVae
 from study.methods.generative.imsda import Imsda
 from study.methods.generative.imsda_exact import ImsdaExact
 from study.methods.generative.ivae import Ivae
-from study.methods.linear.floors import FastIca, Lda
+from study.methods.linear.fastica import FastIca
+from study.methods.linear.lda import Lda
 from study.methods.multitask.erm_ica import ErmIca, ErmPca
 from study.methods.multitask.ic_erm import IcErm
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import plain_scores
 from engine_support import job
 from study.datasets.synthetic.multitask import Multitask
-from study.methods.linear.floors import FastIca
+from study.methods.linear.fastica import FastIca
 from study.methods.multitask.erm_ica import ErmIca
 from study.methods.parts.heads import fit_head
 from study.methods.parts.lbfgs import minimise
