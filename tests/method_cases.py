@@ -1,4 +1,4 @@
-"""Every built-in method, in small forms that take its different paths."""
+"""Small configurations of every built-in method, which together cover its code paths."""
 
 import pytest
 
@@ -49,4 +49,5 @@ TRAINED = {name: case for name, case in CASES.items() if case[2]}
 
 
 def each_of(cases):
+    """Parametrise a test with the `kind`, `data` and `given` settings of every case."""
     return pytest.mark.parametrize(("kind", "data", "given"), cases.values(), ids=cases)

@@ -1,4 +1,4 @@
-"""What a method provides, and what the engine gives it."""
+"""The `Method` base class, which every built-in method and every plugin implements."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -17,17 +17,20 @@ __all__ = ["CPU", "Batch", "Member", "Method", "Stack"]
 
 
 class Method(nn.Module):
-    """A model and its loss. The engine owns the loop.
+    """A model and its loss function. The training engine runs the loop.
 
-    Every parameter and buffer of a stackable method has the runs as its first dimension. A method
-    that is not stackable may hold ordinary modules; its inputs have a first dimension of one.
+    A stackable method trains several runs at once, so each of its parameters and buffers has the
+    runs as its first dimension. A method that is not stackable may hold ordinary PyTorch modules.
+    The first dimension of its inputs then has size one.
 
     Attributes:
-        Settings: The method's settings. With `TrainingSettings` it has a training loop.
-        uses_target: Whether the target's rows, without labels, are in its batches.
-        first_order: It has no effect. A loss may take any derivative.
-        changing: How many of the last latents are z_s, for a method that says so.
-        front: A fine-tuned backbone. The engine sets it, and passes the images through it.
+        Settings: The method's settings class. If it is a subclass of `TrainingSettings`, the method
+            has a training loop.
+        uses_target: Whether the batches include the target's rows, without their labels.
+        first_order: This flag has no effect. A loss may take derivatives of any order.
+        changing: How many of the last latents are z_s, or None if the method does not say.
+        front: The backbone when images are fine-tuned. The engine sets it, and passes the images
+            through it before the method sees them.
     """
 
     Settings: ClassVar[type[Settings]]
@@ -36,7 +39,10 @@ class Method(nn.Module):
     changing: int | None = None
 
     def __init__(self, settings: Any, stack: Stack) -> None:
-        """`settings` holds the shared values; per-run ones come from `stack.per_run`."""
+        """Build the model for a stack of runs.
+
+        `settings` holds the values that all runs share. Read the others with `stack.per_run`.
+        """
         super().__init__()
         self.settings = settings
         self.stack = stack
@@ -45,97 +51,110 @@ class Method(nn.Module):
 
     @property
     def domains_seen(self) -> int:
-        """How many domains, counted from the first, training may see."""
+        """The number of domains that training may use, counted from the first."""
         return self.stack.shape.domains if self.uses_target else self.stack.shape.sources
 
     @classmethod
     def batches_hold_target(cls, settings: Any) -> bool:
-        """Whether the target's rows are in the batches, for the method or for the target terms."""
+        """Return whether batches include target rows, for the method or for the target terms."""
         return cls.uses_target or adds_target_terms(settings)
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        """Values that suit the data, for the settings that are not among those `given`."""
+        """Return default settings that suit the data.
+
+        `given` holds the settings that the user wrote. They take precedence over the defaults.
+        """
         return {}
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
-        """Why the method does not apply to this data, if it does not."""
+        """Return the reason why the method does not apply to this data, or None if it applies."""
         return None
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
+        """Return whether several runs with these settings can train as one model."""
         return False
 
     @classmethod
     def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
-        """The settings that can have no effect on this data, each with the reason."""
+        """Return the settings that have no effect on this data, each with the reason."""
         return {}
 
     @classmethod
     def cautions(cls, settings: Any, shape: DataShape) -> list[str]:
-        """Where these settings lie outside the method's theory."""
+        """Return a warning for each assumption of the method's theory that does not hold."""
         return []
 
     def prepare(self, run: int, rows: Rows) -> None:
-        """The step before training, for one run, on its training rows."""
+        """Do any set-up that one run needs before training, given its training rows."""
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """`loss`, which is minimised, and any terms to record; each of shape (runs,)."""
+        """Return the loss to minimise under the key `loss`, and any other terms to record.
+
+        Every value has the shape (runs,).
+        """
         raise NotImplementedError
 
     def parameter_groups(self) -> dict[str, Group]:
-        """The parameters that have optimisers of their own. The rest are the group `main`."""
+        """Return the parameter groups that have their own optimisers, by name.
+
+        All other parameters form the group `main`.
+        """
         return {}
 
     def update_phases(self) -> dict[str, Phase]:
-        """The updates that make one step, in order. By default all groups descend `loss`.
+        """Return the updates of one training step, in order.
+
+        By default there is one update, in which all groups minimise `loss`.
 
         The last phase's loss is recorded as `loss`, and an earlier one's as `NAME_loss`.
         """
         return {MAIN: Phase(self.loss, (MAIN, *self.parameter_groups()))}
 
     def end_of_step(self, batch: Batch) -> None:
-        """Updates state such as a moving average or a memory bank. No gradient is recorded.
+        """Update state such as a moving average or a memory bank, without gradients.
 
         Keep that state in buffers or frozen parameters, and change them in place.
         """
 
     def offer_logits(self, logits: Tensor, batch: Batch) -> None:
-        """A loss may pass on the whole batch's logits, to save the target terms a forward pass."""
+        """Pass on the whole batch's logits, so the target terms need no second forward pass."""
         self.offered_logits.append((batch, logits))
 
     def training_logits(self, batch: Batch) -> Tensor | None:
-        """The logits through which the target terms train the model, (runs, rows, classes)."""
+        """Return the logits (runs, rows, classes) on which the target terms are computed."""
         return self.predict(batch.x, batch.domains)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
-        """The estimated latents, (runs, rows, n)."""
+        """Return the estimated latents (runs, rows, n) of x (runs, rows, features)."""
         raise NotImplementedError
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
-        """Logits or regression outputs, (runs, rows, outputs), if the method predicts labels."""
+        """Return logits or regression outputs (runs, rows, outputs), or None without labels."""
         return None
 
     def elbo(self, x: Tensor, domains: Domains) -> Tensor | None:
-        """Each row's evidence lower bound, (runs, rows), if the method has one."""
+        """Return each row's evidence lower bound (runs, rows), or None if there is none."""
         return None
 
     def represent(self, x: Tensor, domains: Domains) -> Tensor | None:
-        """What `finish` is fitted to, (runs, rows, n). None for a method without that step."""
+        """Return the representation (runs, rows, n) for `finish`, or None to skip that step."""
         return None
 
     def finish(self, run: int, representation: Array, rows: Rows) -> str | None:
-        """The step after training, for one run, on its training rows. It may return a warning.
+        """Fit a post-processing step, such as ICA, to one run's training rows.
 
-        It is called before each evaluation, and must not change how training goes on.
+        It is called before each evaluation, and must not affect later training. It may return a
+        warning.
         """
         return None
 
     def finish_stack(
         self, runs: Sequence[int], representations: Tensor, rows: Sequence[Rows]
     ) -> list[str | None]:
-        """`finish` for several runs at once, with the warning of each.
+        """Do the work of `finish` for several runs, and return each run's warning or None.
 
         `representations` is (len(runs), rows, n), on the stack's device, and is finite.
         """
@@ -144,16 +163,19 @@ class Method(nn.Module):
 
 
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:
-    """A fine-tuned backbone is an ordinary module, and so trains alone whatever the method."""
+    """Return whether runs of this method can train together on this data.
+
+    A fine-tuned backbone is an ordinary module, so its run trains alone whatever the method.
+    """
     return method.stackable(settings) and not shape.finetune
 
 
 def without_run_dimension(model: Method) -> str | None:
-    """The name of a parameter or stored buffer whose first dimension is not the stack's size."""
+    """Return the name of a parameter or buffer that lacks the run dimension, or None."""
     state = model.state_dict().items()
     return next((name for name, values in state if values.shape[:1] != (model.stack.size,)), None)
 
 
 def needs_domains(shape: DataShape) -> str | None:
-    """The reason with which a method that compares domains declines data that has one."""
+    """Return a reason to decline data that has only one domain, or None if it has more."""
     return "it needs two or more domains" if shape.domains < 2 else None

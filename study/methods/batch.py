@@ -13,14 +13,14 @@ from study.nn.domains import Domains
 
 @dataclass(frozen=True)
 class View:
-    """The rows of some of a batch's domains.
+    """The rows of a batch that belong to some of its domains.
 
     Attributes:
-        x: (runs, rows, features).
-        domains: What a layer needs beside `x`.
-        y: The rows' labels. None for the target, and where the data has none.
-        ids: (runs, rows), as in `Batch.ids`.
-        span: Where the rows lie in the batch.
+        x: The inputs, (runs, rows, features).
+        domains: Which rows belong to which domain. Layers take it as their second argument.
+        y: The labels. It is None for the target, and for data without labels.
+        ids: Each row's index in the training set, (runs, rows). See `Batch.ids`.
+        span: The position of these rows in the batch.
     """
 
     x: Tensor
@@ -30,13 +30,13 @@ class View:
     span: slice
 
     def of(self, values: Tensor) -> Tensor:
-        """These rows' part of what was computed for the whole batch, (runs, rows, ...)."""
+        """Select these rows from values (runs, rows, ...) computed for the whole batch."""
         return values[:, self.span]
 
 
 @dataclass(frozen=True)
 class Draw:
-    """What the engine knows of a batch beyond its rows. `Batch` explains each part."""
+    """The sampler's information about a batch, which `Batch` exposes through its properties."""
 
     shape: DataShape
     ids: Tensor
@@ -47,13 +47,16 @@ class Draw:
 
 @dataclass(frozen=True)
 class Batch:
-    """One training step's rows: the sources', then the target's if the method uses it.
+    """The rows of one training step: first the sources', then the target's if they are used.
 
     Attributes:
-        x: (runs, rows, features).
-        y: The labels of the first `labelled` rows, or None where the data has none.
+        x: The inputs, (runs, rows, features).
+        domains: Which rows belong to which domain. Layers take it as their second argument.
+        y: The labels of the first `labelled` rows, or None for data without labels.
+        labelled: The number of rows, from the first, that have labels.
         step: The number of steps before this one, as a Python number. A loss that reads it, or
             calls `ramp`, is slower on a GPU than one that uses `counter`, `progress` or `warm_up`.
+        draw: The sampler's information about the batch. The engine sets it.
     """
 
     x: Tensor
@@ -65,7 +68,7 @@ class Batch:
 
     @property
     def ids(self) -> Tensor:
-        """(runs, rows): each row's position among the `sum(stack.shape.train)` training rows."""
+        """Each row's index among the `sum(stack.shape.train)` training rows, (runs, rows)."""
         return self._draw.ids
 
     @cached_property
@@ -74,7 +77,7 @@ class Batch:
         return self._view(0, self._draw.shape.sources)
 
     def source(self, index: int) -> View:
-        """The rows of one source, counted from 0."""
+        """Return the rows of one source. The first source has the index 0."""
         count = self._draw.shape.sources
         if not 0 <= index < count:
             raise IndexError(f"There are {count} sources, counted from 0, and none is {index}.")
@@ -91,7 +94,7 @@ class Batch:
         return self._view(shape.sources, shape.domains)
 
     def augmented(self, noise: float = 0.1) -> Tensor:
-        """Another random view of the same rows, shaped like `x`. Each call draws a new one.
+        """Return a random augmentation of `x`, with the same shape. Each call draws a new one.
 
         Images that are augmented for fine-tuning get a new crop. Any other x gets Gaussian noise,
         of `noise` times each feature's standard deviation in the batch.
@@ -105,21 +108,24 @@ class Batch:
 
     @property
     def progress(self) -> Tensor:
-        """The share of the steps that is done: 0 at the first, and nearly 1 at the last."""
+        """The fraction of training that is done: 0 at the first step, and nearly 1 at the last."""
         return self.counter.to(self.x.dtype) / self._draw.steps
 
     def warm_up(self, steps: float) -> Tensor:
-        """A factor that rises from 0 to 1 over the first `steps` steps."""
+        """Return a factor that rises linearly from 0 to 1 over the first `steps` steps."""
         return ((self.counter + 1).to(self.x.dtype) / (steps + 1)).clamp(max=1)
 
     def ramp(self, steps: float) -> float:
-        """`warm_up` as a Python number."""
+        """Return the value of `warm_up` as a Python number."""
         return min(1.0, (self.step + 1) / (steps + 1))
 
     @property
     def _draw(self) -> Draw:
         if self.draw is None:
-            raise ValueError("This batch was made by hand. Use dataclasses.replace(batch, ...).")
+            raise ValueError(
+                "This batch was made by hand, so it lacks the sampler's information. "
+                "To change a batch, use dataclasses.replace(batch, ...)."
+            )
         return self.draw
 
     def _view(self, first: int, stop: int) -> View:

@@ -1,4 +1,4 @@
-"""How a method with several optimisers says what each step does."""
+"""Parameter groups and update phases, for methods that use several optimisers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,17 +9,22 @@ from torch import Tensor, nn
 from study.methods.batch import Batch
 
 MAIN = "main"
-"""The group of every parameter that no other group names, with any fine-tuned backbone."""
+"""The group of all parameters that are in no other group, including a fine-tuned backbone."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that have an optimiser of their own. A value of None is the run's setting.
+    """A group of parameters that has its own optimiser.
+
+    An option that is None takes the value of the run's setting with the same name.
 
     Attributes:
-        parts: Modules or parameters of the method.
-        lr: One number, or one for each run as from `stack.per_run`. So is `weight_decay`.
-        betas: The decay of AdamW's two moments. The first is also SGD's Nesterov momentum.
+        parts: The modules or parameters in the group.
+        optimizer: The kind of optimiser.
+        lr: The learning rate: one number, or one for each run as `stack.per_run` returns.
+        weight_decay: The weight decay, in the same form as `lr`.
+        schedule: The learning rate schedule.
+        betas: The decay rates of AdamW's two moments. The first is also SGD's Nesterov momentum.
     """
 
     parts: Sequence[nn.Module | nn.Parameter]
@@ -32,12 +37,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Phase:
-    """One update: `loss` is computed on the step's batch, and `groups` descend it.
+    """One update in a training step: compute a loss on the batch, then step some optimisers.
 
     Attributes:
-        loss: Like `Method.loss`.
-        groups: The names of the groups that it updates. The others stay as they are.
-        repeats: How many such updates follow each other, on the same batch.
+        loss: A function with the same signature as `Method.loss`.
+        groups: The names of the parameter groups to update. The others do not change.
+        repeats: How many times the update is made in a row, on the same batch.
     """
 
     loss: Callable[[Batch], dict[str, Tensor]]

@@ -19,28 +19,33 @@ CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Member:
-    """One slice of a stack: a run, or one restart of a run."""
+    """One model in a stack: a run, or one restart of a run."""
 
     settings: Settings
     seed: int
     restart: int = 0
 
     def seed_for(self, purpose: str) -> int:
+        """Return this member's seed for one purpose, such as "weights" or "noise"."""
         return derive(self.seed, purpose, self.restart)
 
     @property
     def key(self) -> int:
-        """What the counter-based generator draws this member's batches and noise from."""
+        """The key from which the counter-based generator draws this member's batches and noise."""
         return int(generator(self.seed, "key", self.restart).integers(2**63))
 
 
 class Stack:
-    """The members that one model trains, and their random streams.
+    """The runs that one model trains together, with their random streams.
 
     Attributes:
-        weights: For initial weights. It draws on the CPU, so that every device starts alike.
-        noise: For sampling and dropout.
-        generator: The version of the generator behind `noise` and the batches.
+        members: The runs and restarts, in the order of the run dimension.
+        size: The number of members, which is the size of the run dimension.
+        shape: The sizes of the data, which all members share.
+        weights: The random streams for initial weights. They draw on the CPU, so that every device
+            starts from the same weights.
+        noise: The random streams for sampling and dropout.
+        generator: The version of the random generator that draws `noise` and the batches.
     """
 
     def __init__(
@@ -57,32 +62,36 @@ class Stack:
         self.dtype = dtype
         self.generator = generator
         self.size = len(members)
-        self.weights = SequentialStreams([m.seed_for("weights") for m in members], CPU, dtype)
+        self.weights = SequentialStreams(
+            [member.seed_for("weights") for member in members], CPU, dtype
+        )
         self._per_run: dict[str, Tensor] = {}
         self.noise: Streams
         if generator == 1:
-            self.noise = SequentialStreams([m.seed_for("noise") for m in members], device, dtype)
+            self.noise = SequentialStreams(
+                [member.seed_for("noise") for member in members], device, dtype
+            )
         else:
             self.noise = CounterStreams([member.key for member in members], device, dtype)
 
     def per_run(self, name: str) -> Tensor:
-        """The values of a setting that is marked per-run, (runs,)."""
+        """Return each run's value of a per-run setting, as a tensor of shape (runs,)."""
         if name not in self._per_run:
             values = [getattr(member.settings, name) for member in self.members]
             self._per_run[name] = torch.tensor(values, device=self.device, dtype=self.dtype)
         return self._per_run[name].clone()
 
     def uses(self, name: str) -> bool:
-        """Whether any run has a weight other than 0, so that its term is worth computing."""
+        """Return whether this weight is nonzero in any run, so that its term must be computed."""
         return any(getattr(member.settings, name) for member in self.members)
 
     @contextmanager
     def global_seed(self) -> Iterator[None]:
-        """Seeds torch's own generator for a while, for ordinary modules in a stack of one."""
+        """Seed PyTorch's global generator inside the block, for ordinary modules in one run."""
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.members[0].seed_for("torch"))
             yield
 
     def __deepcopy__(self, memo: object) -> "Stack":
-        """A copy of a model, such as a teacher, belongs to the same stack."""
+        """Return the same stack, so that a copy of a model, such as a teacher, shares it."""
         return self

@@ -1,4 +1,4 @@
-"""Loss terms on the predictions for the target, which any classifier can take.
+"""The target terms: losses on the unlabelled target's predictions, for any classifier.
 
 alpha_1 × (entropy − class_balance × entropy of the mean prediction + neighbours × disagreement)
 """
@@ -18,20 +18,27 @@ from study.methods.stack import Stack
 from study.nn.losses import disagreement, entropy
 
 ALPHA_1 = 0.1
-"""The weight in iMSDA's paper."""
-WITHIN_ALPHA_1 = ("class_balance", "entropy_threshold", "neighbours", "entropy_ramp")
-KEYS = ("alpha_1", *WITHIN_ALPHA_1)
+"""The weight of the entropy term in the iMSDA paper."""
+NEED_ALPHA_1 = ("class_balance", "entropy_threshold", "neighbours", "entropy_ramp")
+KEYS = ("alpha_1", *NEED_ALPHA_1)
 
 
 class TargetTermSettings(TrainingSettings):
-    """The weights of the target terms.
+    """Settings of the loss terms that act on the predictions for the unlabelled target.
+
+    The loss gains alpha_1 × (entropy − class_balance × entropy of the mean prediction + neighbours
+    × disagreement).
 
     Attributes:
-        alpha_1: Weighs the entropy of the target's predictions, and the two terms below with it.
-        class_balance: Rewards the entropy of the mean prediction.
-        neighbours: Penalises near target rows that get different classes.
-        entropy_threshold: Entropy is minimised only on the rows that are under it.
-        entropy_ramp: The share of the steps over which alpha_1 rises from 0.
+        alpha_1: The weight of all three terms. It is 0 by default, or 0.1 when another of these
+            settings is given.
+        class_balance: The weight of a reward for using every class: the entropy of the mean
+            prediction. It hurts when the classes are imbalanced.
+        neighbours: The weight of a penalty on target rows whose two nearest rows in the batch are
+            predicted to have another class.
+        entropy_threshold: If it is set, entropy is minimised only on the rows whose entropy is
+            below this number of nats.
+        entropy_ramp: The fraction of the steps over which `alpha_1` rises from 0.
     """
 
     alpha_1: Weight = 0.0
@@ -41,53 +48,64 @@ class TargetTermSettings(TrainingSettings):
     entropy_ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     def idle(self) -> dict[str, str]:
-        unused = WITHIN_ALPHA_1 if not self.own_keys() and self.alpha_1 == 0 else ()
+        """Return the settings that have no effect, including those that need `alpha_1`."""
+        unused = NEED_ALPHA_1 if not self.own_keys() and self.alpha_1 == 0 else ()
         return super().idle() | dict.fromkeys(unused, "while alpha_1 is 0")
 
     @classmethod
     @cache
     def own_keys(cls) -> frozenset[str]:
-        """The keys that a user's settings define again, with a meaning of their own."""
-        users = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
+        """Return the target-term keys that a plugin's settings redefine for another purpose."""
+        plugin_classes = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
         return frozenset(KEYS).intersection(
-            key for base in users for key in inspect.get_annotations(base)
+            key for base in plugin_classes for key in inspect.get_annotations(base)
         )
 
 
 class OptionalTargetTerms(TargetTermSettings):
-    """For a method whose own loss lacks the terms. They are added while `alpha_1` is above 0."""
+    """Settings of a method whose loss does not include the target terms.
+
+    The engine adds the terms to the loss when `alpha_1` is above 0.
+    """
 
     def shared(self) -> str:
-        """The terms can change what a batch holds, so runs with and without them never stack."""
+        """Return the settings that the runs of a stack must share, as text.
+
+        The terms can change what a batch holds, so runs with and without them never share a stack.
+        """
         return f"{super().shared()} {adds_target_terms(self)}"
 
     @model_validator(mode="after")
-    def _refuse_terms_beside_own_keys(self) -> Self:
-        own = self.own_keys()
-        for key in KEYS if own else ():
-            if key not in own and getattr(self, key):
-                raise SettingError(key, f"cannot be used, as the method has its own {min(own)}.")
+    def _refuse_terms_with_redefined_keys(self) -> Self:
+        redefined = self.own_keys()
+        for key in KEYS if redefined else ():
+            if key not in redefined and getattr(self, key):
+                raise SettingError(
+                    key, f"cannot be used, as the method has its own {min(redefined)}."
+                )
         return self
 
     @model_validator(mode="before")
     @classmethod
-    def _weigh_as_imsda_does(cls, given: Any) -> Any:
-        """With iMSDA's `alpha_1` as the default, the other keys mean the same in every method."""
-        is_asked = isinstance(given, dict) and cls.asks_for_target_terms(given)
-        return {"alpha_1": ALPHA_1} | given if is_asked else given
+    def _default_alpha_1(cls, values: Any) -> Any:
+        """Default to iMSDA's `alpha_1`, so that the other keys mean the same in every method."""
+        is_requested = isinstance(values, dict) and cls.asks_for_target_terms(values)
+        return {"alpha_1": ALPHA_1} | values if is_requested else values
 
     @classmethod
     def asks_for_target_terms(cls, given: dict[str, Any]) -> bool:
+        """Return whether the values that the user wrote include a target-term setting."""
         return not cls.own_keys() and bool(given.keys() & KEYS)
 
     def declines_target_terms(self, shape: DataShape) -> str | None:
+        """Return the reason why the target terms cannot be used on this data, or None."""
         if adds_target_terms(self) and not (shape.has_target and shape.task == "classes"):
             return "its alpha_1 needs classes and a target"
         return None
 
 
 def adds_target_terms(settings: object) -> bool:
-    """Whether the engine is to add the terms to the loss of a method with these settings."""
+    """Return whether the engine must add the target terms to the loss for these settings."""
     return (
         isinstance(settings, OptionalTargetTerms)
         and not settings.own_keys()
@@ -96,7 +114,7 @@ def adds_target_terms(settings: object) -> bool:
 
 
 class TargetTerms:
-    """The terms for one stack."""
+    """Computes the target terms for the runs of one stack."""
 
     def __init__(self, settings: TargetTermSettings, stack: Stack) -> None:
         self._settings = settings
@@ -107,16 +125,19 @@ class TargetTerms:
         )
 
     def add(self, terms: dict[str, Tensor], logits: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Adds them to `terms["loss"]`. `logits` is (runs, target rows, classes)."""
-        by_row, threshold = entropy(logits), self._settings.entropy_threshold
+        """Return `terms` with the target terms added to `loss`, and recorded as `entropy`.
+
+        `logits` is (runs, target rows, classes).
+        """
+        row_entropy, threshold = entropy(logits), self._settings.entropy_threshold
         if threshold is None:
-            term = by_row.mean(1)
+            term = row_entropy.mean(1)
         else:
-            counted = by_row < threshold
-            term = (by_row * counted).sum(1) / counted.sum(1).clamp(min=1)
+            is_confident = row_entropy < threshold
+            term = (row_entropy * is_confident).sum(1) / is_confident.sum(1).clamp(min=1)
         if self._class_balance is not None:
-            overall = entropy(logits.log_softmax(2).logsumexp(1, keepdim=True))[:, 0]
-            term = term - self._class_balance * overall
+            marginal_entropy = entropy(logits.log_softmax(2).logsumexp(1, keepdim=True))[:, 0]
+            term = term - self._class_balance * marginal_entropy
         if self._neighbours is not None:
             term = term + self._neighbours * disagreement(logits, batch.x[:, batch.labelled :])
         weight = self.alpha_1

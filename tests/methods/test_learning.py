@@ -1,4 +1,4 @@
-"""Each method beats the same model untrained, and a floor that an untrained one does not reach."""
+"""After training, each method passes a threshold that the untrained model does not reach."""
 
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -48,21 +48,23 @@ def test_every_method_with_a_training_loop_has_a_case():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "data", "given", "metric", "floor"), CASES.values(), ids=CASES)
-def test_the_method_learns(kind, data, given, metric, floor):
+@pytest.mark.parametrize(
+    ("kind", "data", "settings", "metric", "threshold"), CASES.values(), ids=CASES
+)
+def test_the_method_learns(kind, data, settings, metric, threshold):
     built = data.build({}, 0)
-    untrained = scores(kind, built, **given | {"steps": 1, "lr": 1e-9})[metric]
-    assert scores(kind, built, **given)[metric] > floor > untrained
+    untrained = scores(kind, built, **settings | {"steps": 1, "lr": 1e-9})[metric]
+    assert scores(kind, built, **settings)[metric] > threshold > untrained
 
 
-def test_the_lda_floor_is_scikit_learns():
+def test_lda_matches_scikit_learn():
     data = SHIFT.build({}, 0)
     fitted = LinearDiscriminantAnalysis(n_components=2).fit(data.train.x, data.train.domain)
     expected = match(data.latents.z[:, 2:], fitted.transform(data.test.x), ranks=True).mcc
     assert scores("lda", data)["mcc"] == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_fastica_floor_unmixes_and_says_when_it_did_not_converge():
+def test_fastica_unmixes_and_says_when_it_did_not_converge():
     data = TASKS.build({}, 0)
     (full,), (cut,) = (train("fastica", [job("fastica", data, ica_iterations=n)]) for n in (200, 1))
     assert full.selected["last"]["mcc"] > cut.selected["last"]["mcc"] + 0.05

@@ -1,4 +1,4 @@
-"""The batched linear fits give scikit-learn's results, whatever the other runs are."""
+"""The batched linear fits match scikit-learn, and no run's fit depends on the other runs."""
 
 import numpy as np
 import pytest
@@ -33,18 +33,18 @@ LABELS = {"regression": SIGNAL + BINARY, "binary": BINARY, "classes": CLASSES}
 
 
 @pytest.mark.parametrize("sharpness", [1.0, 2.0])
-def test_the_unmixing_is_that_of_scikit_learns_own_contrast(sharpness, device):
+def test_fastica_matches_scikit_learn(sharpness, device):
     x = torch.tensor(X, device=device)
     unmix, warnings = fit_ica(x, [3, 4, 5, 6], 200, sharpness)
     assert warnings == [None] * 4
-    for run, found in enumerate(unmix(x).cpu()):
+    for run, actual in enumerate(unmix(x).cpu()):
         rank = 3 if run == 1 else 4
         ica = FastICA(whiten=False, fun_args={"alpha": sharpness}, random_state=3 + run)
         expected = ica.fit_transform(
             PCA(rank, whiten=True, svd_solver="full").fit_transform(X[run])
         )
-        np.testing.assert_allclose(found[:, :rank], expected, atol=1e-6 if run == 3 else 1e-8)
-        assert not found[:, rank:].any()
+        np.testing.assert_allclose(actual[:, :rank], expected, atol=1e-6 if run == 3 else 1e-8)
+        assert not actual[:, rank:].any()
 
 
 def test_each_run_gets_its_own_warning():
@@ -58,24 +58,24 @@ def test_each_run_gets_its_own_warning():
     assert not unmix(x)[1].any()
 
 
-def test_the_principal_components_are_scikit_learns():
+def test_pca_matches_scikit_learn():
     expected = [PCA(svd_solver="full").fit_transform(x) for x in X]
     np.testing.assert_allclose(fit_pca(torch.tensor(X))(torch.tensor(X)), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("task", LABELS)
-def test_the_heads_are_scikit_learns(task, dtype, monkeypatch, device):
+def test_the_heads_match_scikit_learn(task, dtype, monkeypatch, device):
     """scikit-learn is asked for the exact minimum, since by default it stops further from it."""
     exact = {"tol": 1e-10, "solver": "newton-cholesky"}
     monkeypatch.setattr(
         "sklearn.linear_model.LogisticRegression", lambda **_: LogisticRegression(**exact)
     )
     x, y = torch.tensor(X, device=device), torch.tensor(LABELS[task], device=device)
-    for run, found in enumerate(fit_head(x, y, task, 4, dtype)(x).cpu()):
+    for run, actual in enumerate(fit_head(x, y, task, 4, dtype)(x).cpu()):
         expected = plain_scores.fit_head(X[run], LABELS[task][run], task, 4)(X[run])
         tolerance = 1e-8 if task == "regression" else 0.02
-        np.testing.assert_allclose(found, expected, atol=tolerance, rtol=tolerance / 10)
+        np.testing.assert_allclose(actual, expected, atol=tolerance, rtol=tolerance / 10)
 
 
 @pytest.mark.parametrize("task", LABELS)
@@ -99,32 +99,36 @@ def test_a_step_that_goes_too_far_is_taken_back():
     assert minimise(objective, start, 1e-8, 200).abs().max() < 1e-7
 
 
-class _OwnFinish(ErmIca):
+class _OverridesFinish(ErmIca):
     def finish(self, run, representation, rows):
         super().finish(run, representation, rows)
         return f"run {run}"
 
 
-class _OwnUnmix(ErmIca):
+class _OverridesUnmix(ErmIca):
     def unmix(self, run, representation):
         return super().unmix(run, representation)[0], f"run {run}"
 
 
-class _OwnFloor(FastIca):
+class _FastIcaOverridesFinish(FastIca):
     def finish(self, run, representation, rows):
         super().finish(run, representation, rows)
         return f"run {run}"
 
 
-@pytest.mark.parametrize("subclass", [_OwnFinish, _OwnUnmix, _OwnFloor])
+@pytest.mark.parametrize("subclass", [_OverridesFinish, _OverridesUnmix, _FastIcaOverridesFinish])
 def test_a_subclass_that_fits_one_run_at_a_time_is_called_and_gets_the_same(subclass):
     data = Multitask(latents=3, tasks=3, samples=200, task="classification").build({}, 0)
-    kind, given = ("fastica", {}) if subclass is _OwnFloor else ("erm_ica", {"steps": 2})
+    kind, settings = (
+        ("fastica", {}) if subclass is _FastIcaOverridesFinish else ("erm_ica", {"steps": 2})
+    )
     # Where FastICA does not converge, many iterations would magnify rounding.
-    jobs = [job(kind, data, seed, **given, ica_iterations=5) for seed in range(2)]
-    own, built_in = (
+    jobs = [job(kind, data, seed, **settings, ica_iterations=5) for seed in range(2)]
+    overridden, built_in = (
         list(train_stack(method, jobs, dtype=torch.float64))[-1]
         for method in (subclass, subclass.__base__)
     )
-    assert own.note == "run 1"
-    torch.testing.assert_close(*(load(run.weights[max(run.weights)]) for run in (own, built_in)))
+    assert overridden.note == "run 1"
+    torch.testing.assert_close(
+        *(load(run.weights[max(run.weights)]) for run in (overridden, built_in))
+    )

@@ -1,4 +1,4 @@
-"""Entropy, class balance and neighbours, in every classifier."""
+"""Every classifier can take the entropy, class balance and neighbour terms."""
 
 from dataclasses import replace
 
@@ -20,9 +20,9 @@ class Plugin(Adapter):
         return {"loss": self.cross_entropy(self.predict(batch.x, batch.domains), batch)}
 
 
-def first_step(kind, **given):
-    """The first step's terms, and the target's rows and logits before it."""
-    loop, _ = loop_of(kind, [job(kind, DATA, **NARROW | given)])
+def first_step(kind, **overrides):
+    """Return the first step's loss terms, and the target's rows and logits before the update."""
+    loop, _ = loop_of(kind, [job(kind, DATA, **NARROW | overrides)])
     step = loop.step
     step.model.stack.noise.start_step(step.counter)
     batch = step.sampler.draw(step.counter, 0)
@@ -45,9 +45,11 @@ def test_each_classifier_adds_them_once_to_its_own_loss(kind):
 
 @pytest.mark.parametrize("kind", ["erm", "ic_erm", "mcd"])
 @pytest.mark.slow
-def test_they_train_the_model(kind):
+def test_the_terms_train_the_model(kind):
     small = {"steps": 40, "width": 32, "classifier_width": 0, "batch_size": 32, "lr": 0.1}
-    weak, strong = (scores(kind, DIGITS.build({}, 0), **small, alpha_1=a) for a in (1e-6, 1))
+    weak, strong = (
+        scores(kind, DIGITS.build({}, 0), **small, alpha_1=weight) for weight in (1e-6, 1)
+    )
     assert strong["entropy"] < 0.9 * weak["entropy"]
 
 
@@ -81,9 +83,11 @@ def test_a_plugin_with_its_own_key_of_that_name_gets_none_of_them():
         job(Own, DATA, class_balance=1)
 
 
-def test_a_plugin_with_the_terms_is_the_control_to_its_running_statistics():
-    given = NARROW | TERMS | {"batch_norm": "per_domain", "optimizer": "sgd"}
-    (plugin,), (control,) = (train(kind, [job(kind, DATA, **given)]) for kind in (Plugin, "erm"))
+def test_a_plugin_with_the_terms_matches_erm_including_batch_norm_statistics():
+    overrides = NARROW | TERMS | {"batch_norm": "per_domain", "optimizer": "sgd"}
+    (plugin,), (control,) = (
+        train(kind, [job(kind, DATA, **overrides)]) for kind in (Plugin, "erm")
+    )
     assert plugin.selected["last"] == pytest.approx(control.selected["last"], rel=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""What the domain adaptation baselines share: iMSDA's encoder, batch norm and budget."""
+"""The base class of the domain adaptation baselines."""
 
 from typing import Any, ClassVar
 
@@ -14,14 +14,30 @@ from study.nn.losses import prediction_loss
 
 
 class AdapterSettings(networks.NetworkSettings, OptionalTargetTerms):
-    """`alignment` weighs the method's own term."""
+    """Settings of the domain adaptation baselines, such as `dann`, `dan` and `mcd`.
+
+    Attributes:
+        latents: The size of the encoder's output. The default is 64 on real data, and the size of x
+            on synthetic data.
+        alignment: The weight of the method's alignment term. The weight rises from 0 to this value
+            early in training.
+    """
 
     latents: networks.Width
     alignment: Weight
 
 
 class Adapter(Method):
-    """An encoder and a classifier, trained on labelled sources and an unlabelled target."""
+    """An encoder and a classifier, trained on labelled sources and an unlabelled target.
+
+    A subclass defines `loss`. The networks, batch norm and training budget are those of iMSDA, so
+    that comparisons are fair. A batch has equally many source and target rows.
+
+    Attributes:
+        encoder: Maps x (runs, rows, features) to z (runs, rows, latents).
+        classifier: Maps z to logits (runs, rows, classes).
+        own_defaults: The default values of the settings that are specific to the subclass.
+    """
 
     Settings: ClassVar[type[AdapterSettings]] = AdapterSettings
     uses_target = True
@@ -34,29 +50,40 @@ class Adapter(Method):
         self.alignment = stack.per_run("alignment")
 
     def weight(self, batch: Batch) -> Tensor:
-        """`alignment`, rising from 0 as in Ganin et al. (2016), since early features are noise."""
+        """Return the alignment weight (runs,) at this step: alignment × tanh(5 × progress).
+
+        It rises from 0 as in Ganin et al. (2016), because the features are noise at the start.
+        """
         progress = batch.counter.to(self.alignment.dtype) / self.settings.steps
         return self.alignment * (5 * progress).tanh()
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Return the mean cross-entropy (runs,) on the batch's labelled rows."""
         assert batch.y is not None
         return prediction_loss(logits[:, : batch.labelled], batch.y, "classes").mean(1)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return the encoder's features, (runs, rows, latents)."""
         return self.encoder(x, domains)
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return the classifier's logits, (runs, rows, classes)."""
         return self.classifier(self.encoder(x, domains), domains)
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        shared = {"latents": networks.latents(shape)} | networks.ADAPTING.get(shape.family, {})
-        return networks.RECIPES[shape.family] | shared | cls.own_defaults
+        """Return the shared network defaults for this data, updated with `own_defaults`."""
+        shared = {"latents": networks.latents(shape)} | networks.ADAPTATION_DEFAULTS.get(
+            shape.family, {}
+        )
+        return networks.DEFAULTS_BY_FAMILY[shape.family] | shared | cls.own_defaults
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
+        """Decline data that has no target domain."""
         return None if shape.has_target else "it needs labelled sources and a target"
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
+        """Return True. Override this if a subclass holds ordinary PyTorch modules."""
         return True

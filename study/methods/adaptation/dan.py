@@ -1,4 +1,4 @@
-"""DAN (Long et al., 2015)."""
+"""The Deep Adaptation Network (DAN)."""
 
 from torch import Tensor
 
@@ -8,9 +8,21 @@ from study.nn.alignment import mmd
 
 
 class Dan(Adapter):
-    """loss = cross-entropy + alignment × MMD²(the pooled sources' features, the target's)"""
+    """DAN aligns source and target features by their maximum mean discrepancy (MMD).
+
+    Long, Cao, Wang and Jordan, "Learning Transferable Features with Deep Adaptation Networks", ICML
+    2015.
+
+        loss = cross-entropy + alignment × MMD²(z of the pooled sources, z of the target)
+
+    z is (runs, rows, latents), with the sources in the first half of the rows.
+
+    Unlike the paper, this aligns one layer only, gives its five Gaussian kernels fixed weights, and
+    estimates MMD² from all pairs of rows.
+    """
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss, the cross-entropy and MMD², each of shape (runs,)."""
         z = self.encoder(batch.x, batch.domains)
         logits = self.classifier(z, batch.domains)
         self.offer_logits(logits, batch)

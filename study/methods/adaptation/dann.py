@@ -1,4 +1,4 @@
-"""DANN (Ganin et al., 2016), and DANN with batch spectral penalisation (Chen et al., 2019)."""
+"""The domain-adversarial neural network (DANN), with and without a spectral penalty."""
 
 from typing import Any, ClassVar
 
@@ -13,9 +13,16 @@ from study.nn.alignment import reverse_gradient, top_singular_square
 
 
 class Dann(Adapter):
-    """A discriminator tells the pooled sources from the target, and the encoder works against it.
+    """DANN trains the encoder to fool a discriminator that separates sources from target.
 
-    loss = cross-entropy + the discriminator's loss, whose gradient the encoder gets reversed
+    Ganin et al., "Domain-Adversarial Training of Neural Networks", JMLR 2016.
+
+        loss = cross-entropy + the logistic loss of the discriminator D(z)
+
+    The gradient that reaches the encoder from D is multiplied by −alignment. z is (runs, rows,
+    latents), with the sources in the first half of the rows, and D(z) is (runs, rows, 1).
+
+    Unlike the paper, this pools several sources, and D always has one hidden layer.
     """
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
@@ -23,9 +30,11 @@ class Dann(Adapter):
         self.discriminator = networks.mlp([settings.latents, settings.width, 1], settings, stack)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Encode the batch, and return the loss and its terms."""
         return self.terms(self.encoder(batch.x, batch.domains), batch)
 
     def terms(self, z: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss and its terms, each (runs,), from the batch's features z."""
         logits = self.classifier(z, batch.domains)
         self.offer_logits(logits, batch)
         cross_entropy = self.cross_entropy(logits, batch)
@@ -36,11 +45,27 @@ class Dann(Adapter):
 
 
 class DannBspSettings(AdapterSettings):
+    """Settings of `dann_bsp`, which is DANN with batch spectral penalisation.
+
+    Attributes:
+        spectral: The weight of the penalty on the largest singular values of the features. The
+            default, 1e-4, is the paper's, and is too strong for frozen features.
+    """
+
     spectral: Weight
 
 
 class DannBsp(Dann):
-    """loss = DANN's + spectral × (σ₁² of the sources' features + σ₁² of the target's)"""
+    """DANN with batch spectral penalisation (BSP), which keeps the features discriminative.
+
+    Chen, Wang, Long and Wang, "Transferability vs. Discriminability: Batch Spectral Penalization
+    for Adversarial Domain Adaptation", ICML 2019.
+
+        loss = DANN's loss + spectral × (σ₁²(z of the sources) + σ₁²(z of the target))
+
+    σ₁ is the largest singular value of each run's half of z (runs, rows, latents). The penalty is
+    the paper's. See `Dann` for the departures of DANN itself.
+    """
 
     Settings = DannBspSettings
     own_defaults: ClassVar[dict[str, Any]] = Dann.own_defaults | {"spectral": 1e-4}
@@ -50,6 +75,7 @@ class DannBsp(Dann):
         self.spectral = stack.per_run("spectral")
 
     def terms(self, z: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Return DANN's terms, with the spectral penalty added to the loss."""
         terms = super().terms(z, batch)
         source, target = z.chunk(2, dim=1)
         penalty = top_singular_square(source) + top_singular_square(target)

@@ -1,4 +1,4 @@
-"""Moment matching for multi-source domain adaptation (Peng et al., 2019), in its β form."""
+"""Moment matching for multi-source domain adaptation (M³SDA), in its β variant."""
 
 from typing import Any, ClassVar
 
@@ -15,15 +15,27 @@ from study.nn.domains import Domains
 
 
 class M3sdaSettings(AdapterSettings):
-    """`moments` weighs the moment distance, and `alignment` the classifiers' discrepancy."""
+    """Settings of `m3sda`, in which `alignment` weighs the classifiers' discrepancy.
+
+    Attributes:
+        moments: The weight of the distance between the first two moments of the domains' features.
+    """
 
     moments: Weight
 
 
 class M3sda(Adapter):
-    """Each source has a pair of classifiers, which play MCD's game on the target.
+    """M³SDA-β matches the domains' moments, and trains two MCD classifiers for each source.
 
-    loss = cross-entropies + moments × moment distance − alignment × discrepancy
+    Peng et al., "Moment Matching for Multi-Source Domain Adaptation", ICCV 2019.
+
+        loss = both cross-entropies + moments × moment distance − alignment × discrepancy
+
+    The discrepancy is that of `Mcd`, averaged over the pairs of classifiers. Each domain's features
+    are (runs, rows, latents), and each classifier's logits are (runs, rows, classes).
+
+    Unlike the paper, this makes one update with a reversed gradient instead of three in turn, and
+    predicts with an unweighted mean of the classifiers.
     """
 
     Settings = M3sdaSettings
@@ -39,24 +51,32 @@ class M3sda(Adapter):
         self.moments = stack.per_run("moments")
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss, cross-entropy, moment distance and discrepancy, each (runs,)."""
         domains = batch.domains
         *sources, target = self.encoder(batch.x, domains).split(domains.sizes, dim=1)
-        sides = self.heads[0::2], self.heads[1::2]
+        head_sets = self.heads[0::2], self.heads[1::2]
         first, second = (
             self.cross_entropy(
-                torch.cat([f(z, domains) for f, z in zip(side, sources, strict=True)], 1), batch
+                torch.cat([head(z, domains) for head, z in zip(heads, sources, strict=True)], 1),
+                batch,
             )
-            for side in sides
+            for heads in head_sets
         )
-        pairs = zip(*sides, strict=True)
-        apart = torch.stack([discrepancy(pair, target, domains) for pair in pairs]).mean(0)
+        pairs = zip(*head_sets, strict=True)
+        mean_discrepancy = torch.stack([discrepancy(pair, target, domains) for pair in pairs]).mean(
+            0
+        )
         distance = moment_distance(sources, target)
         return {
             "cross_entropy": (first + second) / 2,
             "moment_distance": distance,
-            "discrepancy": apart,
-            "loss": first + second + self.moments * distance - self.weight(batch) * apart,
+            "discrepancy": mean_discrepancy,
+            "loss": first
+            + second
+            + self.moments * distance
+            - self.weight(batch) * mean_discrepancy,
         }
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return logits for the mean of all classifiers' probabilities."""
         return vote(self.heads, self.encoder(x, domains), domains)

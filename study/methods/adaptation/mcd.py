@@ -1,4 +1,4 @@
-"""Maximum classifier discrepancy (Saito et al., 2018)."""
+"""Maximum classifier discrepancy (MCD)."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -14,9 +14,17 @@ from study.nn.domains import Domains
 
 
 class Mcd(Adapter):
-    """Two classifiers disagree on the target as much as they can, and the encoder undoes that.
+    """MCD trains two classifiers to disagree on the target, and the encoder to make them agree.
 
-    loss = both cross-entropies − alignment × mean |p₁ − p₂|, reversed for the encoder
+    Saito, Watanabe, Ushiku and Harada, "Maximum Classifier Discrepancy for Unsupervised Domain
+    Adaptation", CVPR 2018.
+
+        loss = both cross-entropies − alignment × mean |p₁ − p₂|
+
+    p₁ and p₂ are the classifiers' probabilities on the target, (runs, target rows, classes). The
+    encoder receives the gradient of the last term with its sign reversed.
+
+    Unlike the paper, this pools several sources, and makes one update instead of three in turn.
     """
 
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 5.0}
@@ -26,23 +34,26 @@ class Mcd(Adapter):
         self.rival = networks.classifier(settings, stack, settings.latents)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss, the mean cross-entropy and the discrepancy, each (runs,)."""
         source, target = self.encoder(batch.x, batch.domains).chunk(2, dim=1)
         pair = (self.classifier, self.rival)
         first, second = (self.cross_entropy(head(source, batch.domains), batch) for head in pair)
-        apart = discrepancy(pair, target, batch.domains)
-        loss = first + second - self.weight(batch) * apart
-        return {"cross_entropy": (first + second) / 2, "discrepancy": apart, "loss": loss}
+        disagreement = discrepancy(pair, target, batch.domains)
+        loss = first + second - self.weight(batch) * disagreement
+        return {"cross_entropy": (first + second) / 2, "discrepancy": disagreement, "loss": loss}
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return logits for the mean of the two classifiers' probabilities."""
         return vote((self.classifier, self.rival), self.encoder(x, domains), domains)
 
 
 def discrepancy(pair: Sequence[nn.Module], target: Tensor, domains: Domains) -> Tensor:
+    """Return mean |p₁ − p₂| (runs,) of two classifiers, reversing the gradient to `target`."""
     reversed_target = reverse_gradient(target, 1.0)
     first, second = (head(reversed_target, domains).softmax(2) for head in pair)
     return (first - second).abs().mean((1, 2))
 
 
 def vote(heads: Sequence[nn.Module], z: Tensor, domains: Domains) -> Tensor:
-    """Logits of the heads' mean probabilities."""
+    """Return logits (runs, rows, classes) whose softmax is the mean of the heads' probabilities."""
     return torch.stack([head(z, domains).log_softmax(2) for head in heads]).logsumexp(0)

@@ -1,4 +1,4 @@
-"""The flow per domain that both forms of iMSDA put on z_s, and what the theory asks of it."""
+"""The per-domain normalising flow on z_s, which `imsda` and `imsda_exact` share."""
 
 from typing import Annotated, Any
 
@@ -15,11 +15,23 @@ from study.nn.domains import Domains
 from study.nn.layers import join
 
 _SPLINES = {"rational_quadratic": flows.RationalQuadratic, "linear_rational": flows.LinearRational}
-STACKED = ("affine", *_SPLINES, "sigmoidal")
+STACKABLE_FLOWS = ("affine", *_SPLINES, "sigmoidal")
 
 
 class FlowSettings(Settings):
-    """`flow` is a stacked flow's name, or an nflows transform that is given `flow_args`."""
+    """Settings of the monotonic flow that maps each domain's z_s to a shared z̃_s.
+
+    Attributes:
+        n_s: The number of latents that the model assumes to change with the domain.
+        flow: The kind of flow: `affine` (the default), `rational_quadratic`, `linear_rational` or
+            `sigmoidal`. It can also be a component-wise nflows transform, written as
+            `package.module:Class`. Such runs train one at a time.
+        flow_bins: The number of bins of a `rational_quadratic` or `linear_rational` spline.
+        flow_bound: The spline covers the interval from −`flow_bound` to `flow_bound`.
+        flow_embedding: The size of a domain embedding from which the `sigmoidal` flow's weights are
+            computed. With 0, each domain has its own weights.
+        flow_args: The keyword arguments of an nflows transform.
+    """
 
     n_s: Width
     flow: str
@@ -31,17 +43,21 @@ class FlowSettings(Settings):
     @field_validator("flow")
     @classmethod
     def _known_flow(cls, flow: str) -> str:
-        if flow not in STACKED and ":" not in flow:
-            raise ValueError(f"is no flow, nor a package.module:Class. {suggest(flow, STACKED)}")
+        if flow not in STACKABLE_FLOWS and ":" not in flow:
+            hint = suggest(flow, STACKABLE_FLOWS)
+            raise ValueError(f"must be a built-in flow or a package.module:Class. {hint}")
         return flow
 
     def idle_flow_settings(self) -> dict[str, str]:
+        """Return the settings that the chosen flow ignores, each with the reason."""
         idle = [] if self.flow in _SPLINES else ["flow_bins", "flow_bound"]
         idle += ["flow_embedding"] * (self.flow != "sigmoidal")
-        return dict.fromkeys(idle + ["flow_args"] * (self.flow in STACKED), "with this flow")
+        return dict.fromkeys(
+            idle + ["flow_args"] * (self.flow in STACKABLE_FLOWS), "with this flow"
+        )
 
     def theory_cautions(self, shape: DataShape) -> list[str]:
-        """Theorem 4.1, for the n_s that the model assumes."""
+        """Warn if there are fewer than the 2 n_s + 1 domains that iMSDA's Theorem 4.1 needs."""
         if shape.domains > 2 * self.n_s:
             return []
         return [
@@ -51,7 +67,7 @@ class FlowSettings(Settings):
 
 
 class DomainFlow(nn.Module):
-    """(z_c, z_s) ↦ (z_c, z̃_s), and the log-determinant of each row."""
+    """Applies each domain's flow to z_s, the last `n_s` latents, and leaves z_c unchanged."""
 
     def __init__(self, settings: FlowSettings, stack: Stack) -> None:
         super().__init__()
@@ -69,6 +85,7 @@ class DomainFlow(nn.Module):
             self.flow = flows.NflowsFlow(settings.flow, settings.flow_args, *size)
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Return (z_c, z̃_s) as (runs, rows, n), and the log-determinants as (runs, rows)."""
         z_c, z_s = z.split([z.shape[2] - self.n_s, self.n_s], dim=2)
         z_tilde, log_det = self.flow(z_s, domains)
         return join(z_c, z_tilde), log_det

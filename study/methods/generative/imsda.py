@@ -1,4 +1,4 @@
-"""iMSDA: Kong et al., Partial Identifiability for Domain Adaptation (ICML 2022), section 5."""
+"""iMSDA: identifiable multi-source domain adaptation."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from study.core.data import DataShape
 from study.core.settings import Weight
 from study.methods.base import Batch, Stack, needs_domains
-from study.methods.generative.domain_flow import STACKED, DomainFlow, FlowSettings
+from study.methods.generative.domain_flow import STACKABLE_FLOWS, DomainFlow, FlowSettings
 from study.methods.generative.vae import Vae, VaeSettings
 from study.methods.parts import networks
 from study.methods.target_terms import ALPHA_1, KEYS, TargetTerms, TargetTermSettings
@@ -18,10 +18,20 @@ from study.nn.losses import prediction_loss
 
 
 class ImsdaSettings(FlowSettings, VaeSettings, TargetTermSettings):
-    """The settings with defaults are additions to the paper's loss, and are off by default.
+    """Settings of `imsda`, a VAE whose latents split into an invariant and a changing part.
+
+    The settings that are not in the paper's loss, such as `capacity`, are off by default.
 
     Attributes:
-        capacity: KL becomes |KL − C|, where C rises from 0 to this over `capacity_steps`.
+        n_c: The number of latents that are the same in every domain. By default n_c + n_s is 64 on
+            real data, and the size of x on synthetic data.
+        alpha_1: The weight of the entropy of the target's predictions, and of the other target
+            terms. The default is 0.1.
+        alpha_2: The weight of the VAE loss beside the cross-entropy. The default is 5e-5 on real
+            data, and 1 on synthetic data. It has no effect without labels.
+        capacity: If it is above 0, the KL term becomes |KL − C|, where C rises from 0 to this
+            value, as in the authors' code.
+        capacity_steps: The number of steps over which C rises to `capacity`.
     """
 
     n_c: networks.Width
@@ -32,14 +42,21 @@ class ImsdaSettings(FlowSettings, VaeSettings, TargetTermSettings):
 
 
 class Imsda(Vae):
-    """A VAE whose latents split into an invariant z_c and a changing z_s.
+    """iMSDA is a VAE whose latents split into an invariant z_c and a changing z_s.
+
+    Kong et al., "Partial Identifiability for Domain Adaptation", ICML 2022, section 5.
 
     A flow per domain maps z_s to z̃_s. (z_c, z̃_s) is matched to N(0, I) and feeds the classifier.
 
         loss = cross-entropy on the sources + alpha_1 × entropy on the target
                + alpha_2 × (½ ‖x − x̂‖² + beta × KL)
 
-    Without labels the loss is the last bracket alone.
+    Without labels the loss is the last bracket alone. x and x̂ are (runs, rows, features), z =
+    (z_c, z_s) is (runs, rows, n_c + n_s), and the logits are (runs, rows, classes).
+
+    The default flow is affine, where the paper uses a spline or a sigmoidal flow. On synthetic data
+    the default beta is 0.005 instead of 0.1. On real data each domain has its own batch norm
+    statistics, as in the authors' code.
     """
 
     Settings = ImsdaSettings
@@ -56,9 +73,11 @@ class Imsda(Vae):
         self.capacity = stack.per_run("capacity") if stack.uses("capacity") else None
 
     def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Map (z_c, z_s) to (z_c, z̃_s) with each row's flow, and return the log-determinant."""
         return self.flow.forward(z, domains)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss and its terms, each of shape (runs,)."""
         sample = self.sample(batch.x, batch.domains)
         terms = self.vae_terms(sample)
         if self.capacity is not None:
@@ -74,31 +93,39 @@ class Imsda(Vae):
         return self.target_terms.add(terms, target, batch)
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
+        """Return the logits for the posterior mean, or None if the data has no labels."""
         if self.classifier is None:
             return None
         return self.classifier(self.standardise(self.encode(x, domains), domains)[0], domains)
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        own: dict[str, Any] = {"flow": "affine", "alpha_1": ALPHA_1, "alpha_2": 1.0}
-        own["n_s"] = min(2, max(1, shape.features - 1))
+        """Return the paper's weights on real data, and tuned ones on synthetic data."""
+        defaults: dict[str, Any] = {"flow": "affine", "alpha_1": ALPHA_1, "alpha_2": 1.0}
+        defaults["n_s"] = min(2, max(1, shape.features - 1))
         if shape.family == "features":
-            own |= {"n_s": 4, "alpha_2": 5e-5} | networks.ADAPTING["features"]
+            defaults |= {"n_s": 4, "alpha_2": 5e-5} | networks.ADAPTATION_DEFAULTS["features"]
         # Unless n_c is given too, a sweep of n_s moves the split and keeps the total.
-        n_s, total = str(given.get("n_s", own["n_s"])).removesuffix(".0"), networks.latents(shape)
-        own["n_c"] = max(1, total - int(n_s)) if n_s.isdecimal() else 1
-        return super().defaults(shape, given) | own
+        n_s, total = (
+            str(given.get("n_s", defaults["n_s"])).removesuffix(".0"),
+            networks.latents(shape),
+        )
+        defaults["n_c"] = max(1, total - int(n_s)) if n_s.isdecimal() else 1
+        return super().defaults(shape, given) | defaults
 
     @classmethod
     def declines(cls, settings: ImsdaSettings, shape: DataShape) -> str | None:
+        """Decline data that has only one domain."""
         return needs_domains(shape)
 
     @classmethod
     def stackable(cls, settings: ImsdaSettings) -> bool:
-        return settings.flow in STACKED
+        """Return True for the built-in flows. An nflows transform has no run dimension."""
+        return settings.flow in STACKABLE_FLOWS
 
     @classmethod
     def idle(cls, settings: ImsdaSettings, shape: DataShape) -> dict[str, str]:
+        """Return the settings that the flow, a lack of labels or `alpha_2: 0` makes unused."""
         idle = settings.idle_flow_settings()
         if shape.task == "none":
             return idle | dict.fromkeys(("alpha_2", "classifier_width", *KEYS), "without labels")
@@ -106,4 +133,5 @@ class Imsda(Vae):
 
     @classmethod
     def cautions(cls, settings: ImsdaSettings, shape: DataShape) -> list[str]:
+        """Warn if there are too few domains to identify z_s."""
         return settings.theory_cautions(shape)

@@ -10,21 +10,31 @@ from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import TrainingSettings
 from study.methods.base import Batch, Method, Stack, needs_domains
-from study.methods.generative.domain_flow import STACKED, DomainFlow, FlowSettings
+from study.methods.generative.domain_flow import STACKABLE_FLOWS, DomainFlow, FlowSettings
 from study.nn.domains import Domains
 from study.nn.invertible import InvertibleMLP
 
 
 class ImsdaExactSettings(FlowSettings, TrainingSettings):
+    """Settings of `imsda_exact`, which fits iMSDA's generative model by exact likelihood.
+
+    Attributes:
+        depth: The number of nonlinear layers in the invertible encoder. The default is 4.
+    """
+
     depth: Annotated[int, Field(ge=0, le=64)]
 
 
 class ImsdaExact(Method):
-    """The encoder z = g⁻¹(x) is invertible, as the theory assumes g to be, so there is no decoder.
+    """iMSDA's generative model, fitted by maximum likelihood with an invertible encoder.
 
-        log p(x | u) = log N((z_c, z̃_s); 0, I) + log |det ∂z̃_s/∂z_s| + log |det ∂z/∂x|
+    The model is from Kong et al., "Partial Identifiability for Domain Adaptation", ICML 2022. The
+    estimator is not: the paper fits a VAE. Here the encoder z = g⁻¹(x) is invertible, as the theory
+    assumes g to be, so there is no decoder. For a row of domain u,
 
-    z has as many components as x, and labels are not used.
+        loss = −log N((z_c, z̃_s); 0, I) − log |det ∂z̃_s/∂z_s| − log |det ∂z/∂x|
+
+    which is −log p(x | u). x and z are both (runs, rows, features). Labels are not used.
     """
 
     Settings = ImsdaExactSettings
@@ -39,13 +49,15 @@ class ImsdaExact(Method):
         self.flow = DomainFlow(settings, stack)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the mean negative log-likelihood, (runs,)."""
         return {"loss": -self.elbo(batch.x, batch.domains).mean(1)}
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return z = g⁻¹(x), before the flow."""
         return self.encoder.forward(x)[0]
 
     def elbo(self, x: Tensor, domains: Domains) -> Tensor:
-        """The bound is tight: this is log p(x | u)."""
+        """Return log p(x | u), (runs, rows). It is exact, and not only a lower bound."""
         z, encoder_log_det = self.encoder.forward(x)
         standard, flow_log_det = self.flow.forward(z, domains)
         log_prior = -0.5 * (standard.square() + math.log(2 * math.pi)).sum(2)
@@ -53,23 +65,28 @@ class ImsdaExact(Method):
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the default training budget, encoder depth and flow."""
         budget = {"steps": 4000, "batch_size": 128, "lr": 0.02, "schedule": "cosine", "clip": 5.0}
         return budget | {"depth": 4, "n_s": min(2, shape.features), "flow": "affine"}
 
     @classmethod
     def declines(cls, settings: ImsdaExactSettings, shape: DataShape) -> str | None:
+        """Decline real data, and data with only one domain."""
         if shape.family == "features":
-            return "real features need not fill their space, and then have no likelihood"
+            return "real features may lie on a lower-dimensional manifold, and then have no density"
         return needs_domains(shape)
 
     @classmethod
     def stackable(cls, settings: ImsdaExactSettings) -> bool:
-        return settings.flow in STACKED
+        """Return True for the built-in flows. An nflows transform has no run dimension."""
+        return settings.flow in STACKABLE_FLOWS
 
     @classmethod
     def idle(cls, settings: ImsdaExactSettings, shape: DataShape) -> dict[str, str]:
+        """Return the settings that the chosen flow ignores."""
         return settings.idle_flow_settings()
 
     @classmethod
     def cautions(cls, settings: ImsdaExactSettings, shape: DataShape) -> list[str]:
+        """Warn if there are too few domains to identify z_s."""
         return settings.theory_cautions(shape)

@@ -1,4 +1,4 @@
-"""The variational autoencoder under iMSDA, beta-VAE and iVAE."""
+"""The variational autoencoder (VAE) that iMSDA, beta-VAE and iVAE are built on."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -15,12 +15,25 @@ from study.nn.losses import half_square, posterior_draw
 
 
 class VaeSettings(networks.NetworkSettings):
+    """Settings that all variational autoencoders share.
+
+    Attributes:
+        beta: The weight of the KL term beside the reconstruction error. The default is 1 on real
+            data, and 0.005 on synthetic data.
+    """
+
     beta: Weight
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One draw from the posterior, mapped to where the prior is N(0, I), and each row's terms."""
+    """One sample from the posterior for each row, with the row's loss terms.
+
+    Attributes:
+        standard: The sample after `Vae.standardise`, (runs, rows, latents).
+        reconstruction: ½ ‖x − x̂‖², (runs, rows).
+        kl: A one-sample estimate of the KL divergence from the prior, (runs, rows).
+    """
 
     standard: Tensor
     reconstruction: Tensor
@@ -28,12 +41,19 @@ class Sample:
 
 
 class Vae(Method):
-    """loss = ½ ‖x − x̂‖² + beta × KL. A subclass says what the prior is."""
+    """A VAE with a Gaussian posterior. A subclass defines the prior through `standardise`.
+
+    Kingma and Welling, "Auto-Encoding Variational Bayes", ICLR 2014, with a weight on the KL term:
+
+        loss = ½ ‖x − x̂‖² + beta × KL(q(z | x) ‖ p(z))
+
+    x and x̂ are (runs, rows, features), and z is (runs, rows, latents).
+    """
 
     uses_target = True
 
     def __init__(self, settings: VaeSettings, stack: Stack, latents: int, context: int = 0) -> None:
-        """`context` counts the inputs that `posterior` gives the encoder beside x."""
+        """Build the networks. `context` is the number of encoder inputs in addition to x."""
         super().__init__(settings, stack)
         self.encoder = networks.encoder(settings, stack, 2 * latents, context=context)
         self.decoder = networks.decoder(settings, stack, latents)
@@ -41,23 +61,26 @@ class Vae(Method):
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        return networks.RECIPES[shape.family] | {
+        """Return the shared network defaults, and a beta that suits the data."""
+        return networks.DEFAULTS_BY_FAMILY[shape.family] | {
             "beta": 1.0 if shape.family == "features" else 5e-3
         }
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
+        """Return True: all layers have a run dimension."""
         return True
 
     @abstractmethod
     def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor | float]:
-        """The map that takes the prior to N(0, I), and its log-determinant."""
+        """Transform z so that its prior becomes N(0, I), and return the log-determinant too."""
 
     def posterior(self, x: Tensor, domains: Domains) -> tuple[Tensor, ...]:
-        """The mean and the log variance of q(z | x)."""
+        """Return the mean and the log variance of q(z | x), each (runs, rows, latents)."""
         return tuple(self.encoder(x, domains).chunk(2, dim=2))
 
     def sample(self, x: Tensor, domains: Domains) -> Sample:
+        """Draw one z for each row, and compute the row's reconstruction error and KL term."""
         mean, log_var = self.posterior(x, domains)
         z, log_q = posterior_draw(mean, log_var, self.stack.noise.normal(*mean.mT.shape[1:]).mT)
         standard, log_det = self.standardise(z, domains)
@@ -66,15 +89,19 @@ class Vae(Method):
         return Sample(standard, half_square(self.decoder(z, domains), x), kl)
 
     def vae_terms(self, sample: Sample) -> dict[str, Tensor]:
+        """Average a sample's terms over the rows, and combine them into the loss."""
         terms = {"reconstruction": sample.reconstruction.mean(1), "kl": sample.kl.mean(1)}
         return terms | {"loss": terms["reconstruction"] + self.beta * terms["kl"]}
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss, the reconstruction error and the KL term, each (runs,)."""
         return self.vae_terms(self.sample(batch.x, batch.domains))
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return the posterior mean."""
         return self.posterior(x, domains)[0]
 
     def elbo(self, x: Tensor, domains: Domains) -> Tensor:
+        """Return a one-sample estimate of each row's ELBO, with the KL term weighted by beta."""
         sample = self.sample(x, domains)
         return -(sample.reconstruction + self.beta[:, None] * sample.kl)

@@ -1,4 +1,4 @@
-"""IC-ERM (Ahuja et al., 2022), with its independence constraint as a penalty."""
+"""Independence-constrained ERM (IC-ERM), with the constraint turned into a penalty."""
 
 from typing import Annotated, Any, Literal
 
@@ -14,7 +14,7 @@ from study.nn.domains import Domains
 from study.nn.independence import hsic, marginal_mismatch, mutual_information
 
 _PENALTIES = {"hsic": hsic, "mutual_information": mutual_information}
-_MULTITASK_RECIPE = {
+_MULTITASK_DEFAULTS = {
     "whiten": True,
     "batch_norm": "none",
     "activate_latents": False,
@@ -29,7 +29,18 @@ _MULTITASK_RECIPE = {
 
 
 class IcErmSettings(ErmSettings):
-    """`iid` is the single-task form. The penalty rises from 0 over the share `ramp` of steps."""
+    """Settings of `ic_erm`, which is ERM with a penalty on dependence between the latents.
+
+    Attributes:
+        independence: The weight of the dependence penalty.
+        penalty: How dependence is measured. `hsic` tests pairs of latents with a kernel.
+            `mutual_information` uses a log-determinant and negentropy, and is valid only if the
+            labels already determine the representation up to a linear map.
+        iid: Whether to use the paper's form for a single task: the head sums the latents, and
+            differences between their distributions are penalised too. It is on by default when
+            there is one task.
+        ramp: The fraction of the steps over which the penalty's weight rises from 0.
+    """
 
     independence: Weight
     penalty: Literal["hsic", "mutual_information"]
@@ -38,9 +49,17 @@ class IcErmSettings(ErmSettings):
 
 
 class IcErm(Erm):
-    """loss = R(Θ ∘ Φ) + independence × dependence(Φ).
+    """IC-ERM minimises the risk while it keeps the representation's components independent.
 
-    In the single-task form Θ sums the components, and their marginals are pressed to be equal too.
+    Ahuja, Mahajan, Syrgkanis and Mitliagkas, "Towards Efficient Representation Identification in
+    Supervised Learning", CLeaR 2022.
+
+        loss = mean ℓ(Θ(Φ(x)), y) + independence × dependence(Φ(x))
+
+    Φ(x) is (runs, rows, latents). In the form for a single task, Θ sums the components, and the
+    penalty also pushes their marginal distributions to be equal.
+
+    The paper states independence as a hard constraint. The penalties here are this project's.
     """
 
     Settings = IcErmSettings
@@ -49,9 +68,10 @@ class IcErm(Erm):
         super().__init__(settings, stack)
         self.independence = stack.per_run("independence")
         if settings.iid:
-            self.head = _Sum(stack.size)
+            self.head = _SumHead(stack.size)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the loss, the risk and the dependence penalty, each of shape (runs,)."""
         representation = self.phi(batch.x, batch.domains)
         risk = self.risk(representation, batch)
         penalty = _PENALTIES[self.settings.penalty](representation)
@@ -62,29 +82,32 @@ class IcErm(Erm):
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
-        own = {"penalty": "hsic", "independence": 0.1, "ramp": 0.5, "iid": shape.outputs == 1}
+        """Return ERM's defaults, with a penalty and weight that suit the tasks."""
+        defaults = {"penalty": "hsic", "independence": 0.1, "ramp": 0.5, "iid": shape.outputs == 1}
         if shape.family == "multitask":
-            own |= _MULTITASK_RECIPE
+            defaults |= _MULTITASK_DEFAULTS
             if shape.outputs == 1:
-                own |= {"independence": 1.0, "lr": 0.1}
+                defaults |= {"independence": 1.0, "lr": 0.1}
             else:
                 weight = 1.0 if shape.task == "regression" else 0.01
-                own |= {"penalty": "mutual_information", "independence": weight}
-        return super().defaults(shape, given) | own
+                defaults |= {"penalty": "mutual_information", "independence": weight}
+        return super().defaults(shape, given) | defaults
 
     @classmethod
     def declines(cls, settings: IcErmSettings, shape: DataShape) -> str | None:
+        """Decline `iid` with several tasks, and any data that ERM declines."""
         if settings.iid and shape.outputs > 1:
             return "its iid form is for a single task"
         return super().declines(settings, shape)
 
     @classmethod
     def cautions(cls, settings: IcErmSettings, shape: DataShape) -> list[str]:
+        """Warn if there are fewer tasks than latents, except in the form for a single task."""
         return [] if settings.iid else too_few_tasks(shape)
 
 
-class _Sum(nn.Module):
-    """The head of all ones. One scale and shift for all components keeps them i.i.d."""
+class _SumHead(nn.Module):
+    """A head that sums the components. They share one scale and shift, so they stay i.i.d."""
 
     def __init__(self, runs: int) -> None:
         super().__init__()
@@ -92,4 +115,5 @@ class _Sum(nn.Module):
         self.shift = nn.Parameter(torch.zeros(runs, 1, 1))
 
     def forward(self, z: Tensor, domains: Domains) -> Tensor:
+        """Map z (runs, rows, n) to one output, (runs, rows, 1)."""
         return self.scale * z.sum(2, keepdim=True) + self.shift

@@ -12,7 +12,12 @@ from study.core.data import Array
 
 @dataclass(frozen=True)
 class Affine:
-    """x ↦ x Wᵀ + b for several runs. W is (runs, outputs, inputs), and b (runs, 1, outputs)."""
+    """The map x ↦ x Wᵀ + b for several runs.
+
+    Attributes:
+        weight: W, (runs, outputs, inputs).
+        bias: b, (runs, 1, outputs).
+    """
 
     weight: Tensor
     bias: Tensor
@@ -21,13 +26,13 @@ class Affine:
         return torch.baddbmm(self.bias, x.to(self.weight.dtype), self.weight.mT)
 
     @classmethod
-    def about(cls, mean: Tensor, weight: Tensor) -> "Affine":
-        """x ↦ (x − mean) Wᵀ, with a mean of shape (runs, 1, inputs)."""
+    def centred(cls, mean: Tensor, weight: Tensor) -> "Affine":
+        """Return the map x ↦ (x − mean) Wᵀ, for a mean of shape (runs, 1, inputs)."""
         return cls(weight, -mean @ weight.mT)
 
 
 class FittedMap(nn.Module):
-    """x ↦ x Wᵀ + b for each run, set from outside and not by gradients."""
+    """A linear layer for each run, whose weights are assigned instead of trained."""
 
     weight: Tensor
     bias: Tensor
@@ -38,16 +43,17 @@ class FittedMap(nn.Module):
         self.register_buffer("bias", torch.zeros(runs, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map x (runs, rows, inputs) to x Wᵀ + b, (runs, rows, outputs)."""
         return torch.baddbmm(self.bias, x, self.weight.mT)
 
     def assign(self, runs: Sequence[int], fitted: Affine) -> None:
-        """Sets the maps of these runs, in place."""
+        """Set the maps of these runs, in place."""
         index = torch.tensor(runs, device=self.weight.device)
         self.weight.index_copy_(0, index, fitted.weight.to(self.weight))
         self.bias.index_copy_(0, index, fitted.bias.to(self.bias))
 
     def copy(self, run: int, transform: Callable[[Array], Array]) -> None:
-        """Makes one run's map equal to an affine function. Outputs that it lacks are zero."""
+        """Set one run's map to an affine function. Any outputs that the function lacks are 0."""
         inputs = self.weight.shape[2]
         values = torch.from_numpy(transform(np.eye(inputs + 1, inputs)))
         values = nn.functional.pad(values, (0, self.weight.shape[1] - values.shape[1]))
@@ -56,9 +62,10 @@ class FittedMap(nn.Module):
 
 
 class Whitening(nn.Module):
-    """Centres and decorrelates values, to a mean variance of one. `undo` is the inverse.
+    """Centres and decorrelates values, and scales them to a mean variance of one.
 
-    `ridge` is added to the variances as a share of their mean, so that noise is not blown up.
+    `do` applies the transform, and `undo` is its inverse. `ridge` times the mean variance is added
+    to every variance, so that noise is not amplified.
     """
 
     def __init__(self, runs: int, features: int, ridge: float) -> None:
@@ -68,11 +75,12 @@ class Whitening(nn.Module):
         self.undo = FittedMap(runs, features, features)
 
     def fit(self, run: int, values: Array) -> None:
+        """Fit one run's transform to values of shape (rows, features)."""
         if not np.isfinite(values).all() or not np.ptp(values, axis=0).any():
-            return  # The run then diverges or learns nothing, and its stack-mates go on.
+            return  # The run then diverges or learns nothing, and the other runs continue.
         mean = values.mean(axis=0, dtype=np.float64)
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
-        padded = variances + self.ridge * variances.mean()
-        scales = np.sqrt(padded * np.mean(variances / padded))
+        regularised = variances + self.ridge * variances.mean()
+        scales = np.sqrt(regularised * np.mean(variances / regularised))
         self.do.copy(run, lambda x: (x - mean) @ axes / scales)
         self.undo.copy(run, lambda x: (x * scales) @ axes.T + mean)

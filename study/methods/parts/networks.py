@@ -15,7 +15,20 @@ Width = Annotated[int, Field(ge=1, le=16_384)]
 
 
 class NetworkSettings(TrainingSettings):
-    """`depth` counts hidden layers. A `classifier_width` of 0 makes the classifier linear."""
+    """Settings of the encoder, decoder and classifier. The defaults depend on the kind of data.
+
+    Attributes:
+        width: The number of units in each hidden layer of the encoder, and of a decoder.
+        depth: The number of hidden layers in the encoder, and in a decoder.
+        slope: The negative slope of the leaky ReLU. With 0 it is a plain ReLU.
+        dropout: The dropout probability after each hidden layer of the encoder.
+        batch_norm: The encoder's batch normalisation: `none`, `pooled` over all domains, or
+            `per_domain`, in which each domain has its own statistics.
+        classifier_width: The number of units in the classifier's hidden layer. With 0 the
+            classifier is linear.
+        init: The scale of the initial weights: `torch` for that of PyTorch's linear layer, or
+            `kaiming` for He initialisation.
+    """
 
     width: Width
     depth: Annotated[int, Field(ge=0, le=64)]
@@ -26,7 +39,7 @@ class NetworkSettings(TrainingSettings):
     init: Literal["torch", "kaiming"] = "torch"
 
 
-RECIPES: Mapping[Family, dict[str, Any]] = {
+DEFAULTS_BY_FAMILY: Mapping[Family, dict[str, Any]] = {
     "domain_shift": {
         "steps": 10_000,
         "batch_size": 128,
@@ -66,12 +79,12 @@ RECIPES: Mapping[Family, dict[str, Any]] = {
         "classifier_width": 256,
     },
 }
-ADAPTING: Mapping[Family, dict[str, Any]] = {"features": {"batch_norm": "per_domain"}}
-"""What every method that adapts to a target adds to the recipe."""
+ADAPTATION_DEFAULTS: Mapping[Family, dict[str, Any]] = {"features": {"batch_norm": "per_domain"}}
+"""The defaults that change for every method that adapts to a target."""
 
 
 def latents(shape: DataShape) -> int:
-    """The default size of a representation: that of x on synthetic data, and 64 on real data."""
+    """Return the default number of latents: 64 on real data, and otherwise the size of x."""
     return 64 if shape.family == "features" else shape.features
 
 
@@ -83,6 +96,13 @@ def encoder(
     context: int = 0,
     activate_last: bool = False,
 ) -> MLP:
+    """Build the encoder, an MLP with the batch norm and dropout that the settings ask for.
+
+    Args:
+        outputs: The size of its output.
+        context: The number of its inputs in addition to x.
+        activate_last: Whether batch norm and the activation also follow the last layer.
+    """
     sizes = [stack.shape.features + context, *[settings.width] * settings.depth, outputs]
     groups = {"none": 0, "pooled": 1, "per_domain": stack.shape.domains}[settings.batch_norm]
     extras = {"dropout": settings.dropout, "groups": groups, "activate_last": activate_last}
@@ -90,17 +110,19 @@ def encoder(
 
 
 def decoder(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
+    """Build an MLP from the latents to x, with the encoder's width and depth."""
     sizes = [latents, *[settings.width] * settings.depth, stack.shape.features]
     return mlp(sizes, settings, stack)
 
 
 def classifier(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
+    """Build the head from the latents to the outputs, with at most one hidden layer."""
     hidden = [settings.classifier_width] if settings.classifier_width else []
     return mlp([latents, *hidden, stack.shape.outputs], settings, stack)
 
 
 def mlp(sizes: list[int], settings: NetworkSettings, stack: Stack, **extras: Any) -> MLP:
-    """A stacked network through `sizes`, called as `network(x, domains)`.
+    """Build an MLP for each run, with these layer sizes. Call it as `network(x, domains)`.
 
     It has the leaky ReLU and the initial weights of `settings`, and no batch norm or dropout.
     """

@@ -10,20 +10,20 @@ from torch import Tensor
 from study.methods.parts.linear import Affine
 from study.nn.kernels.ica import fused_ica
 
-_LEAST_VARIANCE = 1e-12
-"""As a share of the largest. In a direction with less, x is constant to single precision."""
+_MIN_VARIANCE_RATIO = 1e-12
+"""Below this fraction of the largest variance, a direction is constant in single precision."""
 _TOLERANCE = 1e-4
-"""FastICA has converged when no component's cosine with its last value is further from ±1."""
+"""FastICA stops when each component's cosine with its previous value is this close to ±1."""
 
 
 @dataclass(frozen=True)
 class PrincipalAxes:
-    """The mean and the covariance of each run's rows, in double precision.
+    """The mean and the eigendecomposed covariance of each run's rows, in double precision.
 
     Attributes:
-        mean: (runs, 1, n).
-        axes: (runs, n, n). Each row is an axis, and its largest entry is positive.
-        variances: (runs, n), along the axes and in falling order.
+        mean: The mean, (runs, 1, n).
+        axes: The principal axes as rows, (runs, n, n). The largest entry of each is positive.
+        variances: The variances along the axes in descending order, (runs, n).
     """
 
     mean: Tensor
@@ -32,8 +32,8 @@ class PrincipalAxes:
 
     @classmethod
     def of(cls, x: Tensor) -> "PrincipalAxes":
-        """x is (runs, rows, n)."""
-        # After the first row is taken off, a constant column is exactly zero whatever the rounding.
+        """Compute the principal axes of x (runs, rows, n)."""
+        # Subtracting the first row makes a constant column exactly zero, whatever the rounding.
         first = x[:, :1].double()
         centred = x - first
         shift = centred.mean(1, keepdim=True)
@@ -48,18 +48,18 @@ class PrincipalAxes:
     @property
     def varies(self) -> Tensor:
         """Whether x varies along each axis, (runs, n)."""
-        return self.variances > _LEAST_VARIANCE * self.variances[:, :1]
+        return self.variances > _MIN_VARIANCE_RATIO * self.variances[:, :1]
 
     def whitening(self) -> Affine:
-        """The map to uncorrelated components of variance 1. Where x does not vary they are 0."""
+        """Return the map to uncorrelated components of variance 1, or 0 where x is constant."""
         scales = torch.where(self.varies, self.variances.rsqrt(), 0)
-        return Affine.about(self.mean, scales[:, :, None] * self.axes)
+        return Affine.centred(self.mean, scales[:, :, None] * self.axes)
 
 
 def fit_pca(x: Tensor) -> Affine:
-    """The map from x (runs, rows, n) to its principal components."""
+    """Return the map from x (runs, rows, n) to its principal components."""
     principal = PrincipalAxes.of(x)
-    return Affine.about(principal.mean, principal.axes)
+    return Affine.centred(principal.mean, principal.axes)
 
 
 def fit_ica(
@@ -69,13 +69,13 @@ def fit_ica(
     sharpness: float = 1.0,
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Affine, list[str | None]]:
-    """FastICA's unmixing of x (runs, rows, n), and a warning for each run that did not converge.
+    """Fit FastICA to x (runs, rows, n), and return the unmixing map and each run's warning.
 
     Directions in which x is constant cannot be whitened. They become the last outputs, and are 0.
 
     Args:
         seeds: Each run's seed for the starting point.
-        sharpness: a in the contrast log cosh(a y).
+        sharpness: The constant a in the contrast log cosh(a y).
         dtype: The precision of the passes over the rows. Single precision is much faster.
     """
     principal = PrincipalAxes.of(x)
@@ -83,40 +83,42 @@ def fit_ica(
     start = np.tile(np.eye(n), (len(x), 1, 1))
     for matrix, seed, rank in zip(start, seeds, ranks, strict=True):
         matrix[:rank, :rank] = np.random.RandomState(seed).normal(size=(rank, rank))
-    white, first = whitening(x).to(dtype), _orthogonal(torch.from_numpy(start).to(x.device))
-    fused = fused_ica(white, first, ranks, iterations, sharpness, _TOLERANCE)
-    rotation, converged = fused or _rotate(white.mT.contiguous(), first, iterations, sharpness)
+    whitened, initial = whitening(x).to(dtype), _orthogonal(torch.from_numpy(start).to(x.device))
+    fused = fused_ica(whitened, initial, ranks, iterations, sharpness, _TOLERANCE)
+    rotation, converged = fused or _rotate(whitened.mT.contiguous(), initial, iterations, sharpness)
     weight = (rotation * principal.varies[:, :, None]) @ whitening.weight
 
     warnings: list[str | None] = []
-    for rank, is_done in zip(ranks, converged, strict=True):
+    for rank, has_converged in zip(ranks, converged, strict=True):
         if rank == 0:
             warnings.append("FastICA was given a constant representation.")
-        elif not is_done:
+        elif not has_converged:
             warnings.append(f"FastICA did not converge in {iterations} iterations.")
         else:
             warnings.append(None)
-    return Affine.about(principal.mean, weight), warnings
+    return Affine.centred(principal.mean, weight), warnings
 
 
 def _rotate(
-    white: Tensor, start: Tensor, iterations: int, sharpness: float
+    whitened: Tensor, start: Tensor, iterations: int, sharpness: float
 ) -> tuple[Tensor, list[bool]]:
-    """The rotation W (runs, n, n) of white x (runs, n, rows), and whether each run converged.
+    """Return the rotation W (runs, n, n) of whitened x (runs, n, rows), and which runs converged.
 
     It repeats W ← E[g(W x) xᵀ] − diag(E[g′(W x)]) W with g(y) = tanh(a y), and makes W orthogonal
     each time (Hyvärinen, 1999). A run that has converged keeps its W.
     """
-    runs, _, rows = white.shape
+    runs, _, rows = whitened.shape
     rotation = start
-    converged = white.new_zeros(runs, 1, 1, dtype=torch.bool)
-    half = torch.empty_like(white)
+    converged = whitened.new_zeros(runs, 1, 1, dtype=torch.bool)
+    half_tanh = torch.empty_like(whitened)
     for _ in range(iterations):
         # Half of tanh(y) is sigmoid(2 y) − ½, which is several times faster on a CPU.
-        torch.bmm((2 * sharpness * rotation).to(white.dtype), white, out=half).sigmoid_().sub_(0.5)
-        squares = torch.linalg.vector_norm(half, dim=2, keepdim=True).square_()
+        torch.bmm(
+            (2 * sharpness * rotation).to(whitened.dtype), whitened, out=half_tanh
+        ).sigmoid_().sub_(0.5)
+        squares = torch.linalg.vector_norm(half_tanh, dim=2, keepdim=True).square_()
         slopes = squares.mul_(-2 * sharpness).add_(sharpness * rows / 2)
-        updated = _orthogonal(torch.addcmul(half @ white.mT, slopes, rotation, value=-1))
+        updated = _orthogonal(torch.addcmul(half_tanh @ whitened.mT, slopes, rotation, value=-1))
         cosines = (updated * rotation).sum(2, keepdim=True).abs_()
         rotation = torch.where(converged, rotation, updated)
         converged |= cosines.amin(1, keepdim=True) > 1 - _TOLERANCE
@@ -126,7 +128,7 @@ def _rotate(
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """(W Wᵀ)^−½ W, the orthogonal matrix that is nearest to W."""
+    """Return (W Wᵀ)^−½ W, the orthogonal matrix that is nearest to W."""
     squares, vectors = torch.linalg.eigh((matrix @ matrix.mT).nan_to_num_(0, 0, 0))
     scales = squares.clamp_(min=torch.finfo(squares.dtype).tiny).rsqrt_()
     return (vectors * scales[:, None]) @ (vectors.mT @ matrix)
