@@ -10,7 +10,7 @@ BACKBONE = "timm/test_resnet"
 
 
 def make_images(root, domains=("clean", "grainy", "noisy")):
-    """The class is the colour, and the domain is the amount of noise."""
+    """Write images whose colour is the class, and whose amount of noise is the domain."""
     random = np.random.default_rng(0)
     for noise, domain in enumerate(domains, 1):
         for channel, name in enumerate(["fire engine", "leaf"]):
@@ -22,6 +22,7 @@ def make_images(root, domains=("clean", "grainy", "noisy")):
 
 
 def make_weights(path, seed=0):
+    """Save random weights for `BACKBONE` at `path`, and return the path."""
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         save_file(timm.create_model(BACKBONE.removeprefix("timm/")).state_dict(), path)

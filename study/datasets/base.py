@@ -1,4 +1,4 @@
-"""What a kind of data provides."""
+"""The base classes of all kinds of data."""
 
 import re
 from abc import abstractmethod
@@ -18,62 +18,81 @@ EACH = "each"
 
 
 class DataKind(Settings):
-    """The settings of a kind of data, and how they become a run's data."""
+    """The settings of a kind of data, with the code that turns them into a run's data set."""
 
     def read(self) -> Files:
-        """Reads from disk, once, on the driver. It may use only settings marked `LOCATION`."""
+        """Read the data from disk. This happens once, on the driver.
+
+        It may use only the settings that are marked `LOCATION`.
+        """
         return {}
 
     def gather(self, files: Files, use_gpu: bool) -> Files:
-        """What `build` is given. Slow work that only training needs is done here, on the driver."""
+        """Return the input of `build`, after any slow preparation that only training needs.
+
+        It runs on the driver. Extracting image features is an example.
+        """
         return files
 
     @abstractmethod
     def build(self, files: Files, seed: int) -> Dataset:
-        """One run's data. Its shape must not depend on the seed."""
+        """Return the data set of one run. Its shape must not depend on the seed."""
 
     def shape(self, files: Files, seed: int) -> DataShape:
-        """The shape of `build`'s result, from the files as they were read."""
+        """Return the shape of the data set, given the result of `read`."""
         return self.build(files, seed).shape
 
     def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
-        """Rows for a trained model, before scaling. By default from a file of features."""
+        """Read unscaled rows for a trained model to predict, by default from a feature file."""
         return read_one(path, None, ())
 
     def protocol(self) -> str:
-        """What a table's caption must say about how the inputs were made."""
+        """Return the text that a table's caption must include about how the inputs were made."""
         return ""
 
     def identity(self, files: Files) -> dict[str, Any]:
-        """All that decides the data, for run ids: settings and content, but no location."""
+        """Return what goes into run ids: the settings and the content, but not the location."""
         content = {name: domain.fingerprint for name, domain in files.items()}
         return self.essentials() | {"content": content}
 
     def cautions(self, files: Files) -> list[str]:
-        """Where these settings lie outside the theory."""
+        """Return warnings about the data, such as an assumption of the theory that it breaks."""
         return []
 
 
 class DomainKind(DataKind):
-    """Data in named domains, of which one may be the target."""
+    """Data that is divided into named domains, one of which may be the target.
+
+    Attributes:
+        target: The target domain, given by its name or by a word that only its name contains, in
+            any letter case. `each` makes every domain the target in turn. The default is the last
+            domain.
+        sources: The source domains: a list of names, or a number to take the first few. The default
+            is all domains except the target.
+    """
 
     target: str | None = None
     sources: PositiveInt | tuple[str, ...] | None = None
 
     @abstractmethod
     def names(self, files: Files) -> list[str]:
-        """All the domains, in order."""
+        """Return the names of all domains, in order."""
 
     @property
     def labelled(self) -> bool:
+        """Whether the data has labels. Data without labels has no target."""
         return True
 
     def unlabelled(self, files: Files) -> list[str]:
-        """The domains that cannot be sources."""
+        """Return the domains that have no labels, and so cannot be sources."""
         return []
 
     def targets(self, files: Files) -> list[str]:
-        """What `each` stands for: the domains without labels, or else all but listed sources."""
+        """Return the domains that `target: each` stands for.
+
+        These are the domains without labels. If there are none, they are all domains that are not
+        listed under `sources`.
+        """
         names = self.names(files)
         listed = self.sources if isinstance(self.sources, tuple) else ()
         sources = [find_domain("sources", name, names) for name in listed]
@@ -82,44 +101,53 @@ class DomainKind(DataKind):
         return self.unlabelled(files) or [name for name in names if name not in sources]
 
     def in_use(self, files: Files) -> list[str]:
-        """The sources in their order, then the target if the data has labels."""
+        """Return the names of the sources in order, followed by the target if there is one."""
         names = self.names(files)
         if not self.labelled and self.target is not None:
             raise SettingError("target", "needs labels. Set classes, or remove target.")
         target = [find_domain("target", self.target or names[-1], names)] if self.labelled else []
         unlabelled = self.unlabelled(files)
-        others = [name for name in names if name not in target + unlabelled]
-        if not others:
+        candidates = [name for name in names if name not in target + unlabelled]
+        if not candidates:
             raise SettingError("target", "leaves no domain with labels to be a source. Add one.")
         if not isinstance(self.sources, tuple):
-            if self.sources and self.sources > len(others):
+            if self.sources and self.sources > len(candidates):
                 raise SettingError(
-                    "sources", f"is {self.sources}, but the data offers {len(others)}. Use fewer."
+                    "sources",
+                    f"is {self.sources}, but the data offers {len(candidates)}. Use fewer.",
                 )
-            return others[: self.sources] + target
+            return candidates[: self.sources] + target
         listed = [find_domain("sources", name, names) for name in self.sources]
         if not listed or len(set(listed)) < len(listed):
             raise SettingError("sources", "must list one or more domains, each once.")
         if target and target[0] in listed:
             raise SettingError("sources", f"includes the target, {target[0]}. Remove it.")
-        if blank := [name for name in listed if name in unlabelled]:
-            raise SettingError("sources", f"includes {blank[0]}, which has no labels. Remove it.")
-        return [name for name in others if name in listed] + target
+        if without_labels := [name for name in listed if name in unlabelled]:
+            raise SettingError(
+                "sources", f"includes {without_labels[0]}, which has no labels. Remove it."
+            )
+        return [name for name in candidates if name in listed] + target
 
     def identity(self, files: Files) -> dict[str, Any]:
+        """Return what goes into run ids, counting only the domains that are in use."""
         # However the domains were spelled, the same ones in the same roles are the same data.
         used = self.in_use(files)
         identity = super().identity({name: files[name] for name in used if name in files})
         return identity | {"target": None, "sources": used}
 
 
-def find_domain(key: str, given: str, names: list[str]) -> str:
-    """The domain with this name, or the only one with this word in it, in any letter case."""
-    if given in names:
-        return given
-    wanted = given.casefold()
+def find_domain(key: str, written: str, names: list[str]) -> str:
+    """Return the domain that the user means: by its name, or by a word that only its name has.
+
+    Letter case is ignored. `key` is the setting that an error message names.
+    """
+    if written in names:
+        return written
+    wanted = written.casefold()
     words = {name: (name.casefold(), *re.split(r"[\W_]+", name.casefold())) for name in names}
     matches = [name for name in names if wanted in words[name]]
     if len(matches) != 1:
-        raise SettingError(key, f"names {given}, which is no domain. {suggest(given, names)}")
+        raise SettingError(
+            key, f"names {written}, which is not a domain. {suggest(written, names)}"
+        )
     return matches[0]

@@ -11,20 +11,20 @@ from study.core.data import Array
 from study.core.errors import SettingError
 
 MAX_VALUES = 500_000_000
-"""The most numbers in one data set: 2 GB in single precision."""
+"""The largest number of values in one data set, which is 2 GB in single precision."""
 
 
 @dataclass(frozen=True)
 class Domain:
-    """One domain as it was read.
+    """The rows of one domain as they were read, before any scaling.
 
     Attributes:
-        x: (rows, features), with NaN for a missing value.
-        y: (rows,), whole numbers or text. Empty text is a missing label.
-        rows: The rows' names, where they have better ones than their numbers.
-        content: What stands for x in run ids, where x only points to the data.
-        columns: For a table, each feature column's categories, or None for numbers. For a libsvm
-            file, the numbers of the first and the last feature are its keys.
+        x: The features, (rows, features), with NaN for a missing value.
+        y: The labels, (rows,), as whole numbers or text. Empty text is a missing label.
+        rows: Optional names of the rows, such as file names. By default the rows are numbered.
+        content: Text that replaces x in run ids, for when x only holds indices of the real data.
+        columns: For a table, each feature column's categories, or None for a numeric column. For a
+            libsvm file, the keys are the indices of the first and the last feature.
     """
 
     x: Array
@@ -35,11 +35,12 @@ class Domain:
 
     @cached_property
     def known(self) -> Array:
-        """Whether each row has a label."""
+        """A mask that is True for each row that has a label."""
         return self.y != "" if self.y.dtype.kind == "U" else np.ones(len(self.y), bool)
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the features and labels, for run ids."""
         content = hashlib.sha256(str(self.x.shape).encode())
         content.update(self.content.encode() or np.ascontiguousarray(self.x).data)
         content.update(repr(self.y.tolist()).encode())
@@ -47,10 +48,11 @@ class Domain:
 
 
 Files = Mapping[str, Domain]
-"""What a kind read from disk, by domain."""
+"""The domains that a kind of data has read from disk, by name."""
 
 
 def check_size(key: str, values: int) -> None:
+    """Raise an error about the setting `key` if this many values exceed `MAX_VALUES`."""
     if values > MAX_VALUES:
         raise SettingError(
             key, f"makes {values:,} numbers, and the limit is {MAX_VALUES:,}. Use less data."

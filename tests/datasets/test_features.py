@@ -1,3 +1,5 @@
+"""The `features` kind reads every supported format, and names the file that is faulty."""
+
 from itertools import permutations
 
 import numpy as np
@@ -21,8 +23,8 @@ WRITERS = {
 }
 
 
-def build(folder, **given):
-    kind = Features(path=folder, **{"target": "b"} | given)
+def build(folder, **overrides):
+    kind = Features(path=folder, **{"target": "b"} | overrides)
     return kind.build(kind.read(), 0)
 
 
@@ -36,10 +38,13 @@ def folder(tmp_path):
 def test_surf_features_give_the_published_nearest_neighbour_figures(public_data):
     path = public_data("office_caltech10_surf")
     kind = Features(path=path, row_norm="l1", scale="per_domain", target="webcam")
-    domains = {name.split("_")[0]: each for name, each in kind.prepared(kind.read(), 0)[0].items()}
+    domains = {
+        name.split("_")[0]: domain for name, domain in kind.prepared(kind.read(), 0)[0].items()
+    }
     accuracy = {
-        (a, b): 100 * KNeighborsClassifier(1).fit(source.x, source.y).score(target.x, target.y)
-        for (a, source), (b, target) in permutations(domains.items(), 2)
+        (source_name, target_name): 100
+        * KNeighborsClassifier(1).fit(source.x, source.y).score(target.x, target.y)
+        for (source_name, source), (target_name, target) in permutations(domains.items(), 2)
     }
     assert accuracy["Caltech10", "amazon"] == pytest.approx(23.7, abs=0.05)
     assert accuracy["dslr", "webcam"] == pytest.approx(63.4, abs=0.05)

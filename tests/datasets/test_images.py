@@ -1,3 +1,5 @@
+"""The `images` kind: folders and lists, decoding, the feature cache, and fine-tuning."""
+
 import io
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -29,13 +31,13 @@ def root(tmp_path):
     return make_images(tmp_path / "images")
 
 
-def kind(root, **given):
+def kind(root, **overrides):
     small = {"backbone": BACKBONE, "weights": root.parent / "w.safetensors", "size": 32}
-    return Images(**{"path": root, "target": "noisy"} | small | given)
+    return Images(**{"path": root, "target": "noisy"} | small | overrides)
 
 
-def identity(root, **given):
-    settings = kind(root, **given)
+def identity(root, **overrides):
+    settings = kind(root, **overrides)
     return settings.identity(settings.read())
 
 
@@ -48,7 +50,8 @@ def write_lists(root, prefix="", first=0, end="\n", separator="/"):
     for domain in root.iterdir():
         paths = [path.relative_to(root) for path in sorted(domain.rglob("*.png"))]
         lines = [
-            f"{prefix}{separator.join(p.parts)} {first + (p.parts[1] != 'leaf')}" for p in paths
+            f"{prefix}{separator.join(path.parts)} {first + (path.parts[1] != 'leaf')}"
+            for path in paths
         ]
         (lists / f"{domain.name}.txt").write_bytes(end.join([*lines, lines[0], ""]).encode())
     return lists
@@ -161,7 +164,7 @@ def test_an_interrupted_or_concurrent_extraction_computes_each_image_once():
         results = list(
             threads.map(lambda _: list(cached("recipe", "", digests, compute)), range(3))
         )
-    assert results == [[each.encode() for each in digests]] * 3
+    assert results == [[digest.encode() for digest in digests]] * 3
     assert sorted(computed) == list(range(100))
 
 
@@ -181,13 +184,13 @@ def test_frozen_features_are_the_backbones_and_are_cached_by_transform(root):
 @pytest.mark.slow
 def test_published_backbones_tell_dogs_from_houses(public_data, name, features):
     photos = public_data("pacs") / "PACS" / "photo"
-    paths = [path for each in ("dog", "house") for path in sorted((photos / each).iterdir())[:2]]
+    paths = [path for label in ("dog", "house") for path in sorted((photos / label).iterdir())[:2]]
     images = torch.tensor(np.stack([pixels(path.read_bytes(), 224) for path in paths]))
     with torch.no_grad():
         values = load_backbone(name, None, 224)(images)
     assert values.shape == (4, features)
-    alike = values.corrcoef()
-    assert (alike[0, 1] + alike[2, 3]) / 2 > alike[:2, 2:].mean() + 0.1
+    similarity = values.corrcoef()
+    assert (similarity[0, 1] + similarity[2, 3]) / 2 > similarity[:2, 2:].mean() + 0.1
 
 
 def test_torchvision_weights_from_a_file(tmp_path):
@@ -204,8 +207,8 @@ def test_torchvision_weights_from_a_file(tmp_path):
 @pytest.mark.slow
 def test_fine_tuning_trains_the_backbone_and_resumes_exactly(root, device):
     data = build(kind(root, finetune=True, mixed_precision=False))
-    whole = job("imsda", data, steps=30, batch_size=8, checkpoints=2, width=16)
-    (outcome,) = train("imsda", [whole], device)
+    uninterrupted = job("imsda", data, steps=30, batch_size=8, checkpoints=2, width=16)
+    (outcome,) = train("imsda", [uninterrupted], device)
     weights = last_weights(outcome)
     assert outcome.selected["last"]["cross_entropy"] < 0.9 * outcome.curve[0]["cross_entropy"]
     first = "network.conv1.0.weight"
@@ -215,9 +218,9 @@ def test_fine_tuning_trains_the_backbone_and_resumes_exactly(root, device):
     means = [weights[f"front.backbone.network.bn1.{domain}.running_mean"] for domain in (0, 2)]
     assert not torch.equal(*means)
 
-    events = train_stack(Imsda, [whole], device, limits=Limits(step=1))
-    (snapshot,) = [each.content for each in events if isinstance(each, Snapshot)]
-    (resumed,) = train("imsda", [replace(whole, snapshot=snapshot)], device)
+    events = train_stack(Imsda, [uninterrupted], device, limits=Limits(step=1))
+    (snapshot,) = [event.content for event in events if isinstance(event, Snapshot)]
+    (resumed,) = train("imsda", [replace(uninterrupted, snapshot=snapshot)], device)
     torch.testing.assert_close(
         last_weights(resumed), weights, atol=1e-3 * (device.type == "cuda"), rtol=0
     )

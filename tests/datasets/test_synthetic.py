@@ -1,3 +1,5 @@
+"""The generated kinds of data follow the distributions that they document."""
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -24,8 +26,8 @@ def test_only_z_s_changes_with_the_domain():
 
 
 def test_spread_draws_the_variance_or_the_standard_deviation():
-    data = [DomainShift(spread=each).build({}, 0) for each in ("std", "variance")]
-    std, root = (by_domain(each.latents.z, each.test)[..., 2:].std(1) for each in data)
+    data = [DomainShift(spread=spread).build({}, 0) for spread in ("std", "variance")]
+    std, root = (by_domain(dataset.latents.z, dataset.test)[..., 2:].std(1) for dataset in data)
     np.testing.assert_allclose(root**2, std, rtol=0.08)
 
 
@@ -37,7 +39,7 @@ def test_more_domains_extend_the_same_problem():
 def test_the_label_is_linear_in_z_c_and_the_standardised_z_s():
     data = DomainShift(domains=5, classes=3).build({}, 0)
     z, y = data.latents.z, data.test.y
-    invariant = np.concatenate([scale(each) for each in by_domain(z, data.test)])
+    invariant = np.concatenate([scale(domain_z) for domain_z in by_domain(z, data.test)])
 
     def fit(x):
         return LogisticRegression(C=100, max_iter=1000).fit(x, y).score(x, y)
@@ -76,7 +78,7 @@ def test_no_digit_is_in_two_domains():
 
 
 @pytest.mark.parametrize(
-    ("given", "used"),
+    ("settings", "used"),
     [
         ({}, ["0", "20", "40", "60"]),
         ({"target": "20"}, ["0", "40", "60", "20"]),
@@ -84,8 +86,8 @@ def test_no_digit_is_in_two_domains():
         ({"sources": ["40", "0"]}, ["0", "40", "60"]),
     ],
 )
-def test_target_and_sources(given, used):
-    assert RotatedDigits(**given).in_use({}) == used
+def test_target_and_sources(settings, used):
+    assert RotatedDigits(**settings).in_use({}) == used
 
 
 @pytest.mark.parametrize("kind", [DomainShift, Multitask])

@@ -1,3 +1,5 @@
+"""The `table` kind reads untidy files correctly, and says where a file is ambiguous."""
+
 import io
 
 import numpy as np
@@ -45,15 +47,15 @@ SAVED = {
 }
 
 
-def read(folder, text, **given):
+def read(folder, text, **overrides):
     (folder / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Table(path=folder / "t.csv", **NAMED | given).read()
+    return Table(path=folder / "t.csv", **NAMED | overrides).read()
 
 
 def assert_clean(domains):
     assert [name.lower() for name in domains] == ["north", "south"]
-    np.testing.assert_array_equal(np.concatenate([each.x for each in domains.values()]), X)
-    labels = np.concatenate([each.y for each in domains.values()]).tolist()
+    np.testing.assert_array_equal(np.concatenate([domain.x for domain in domains.values()]), X)
+    labels = np.concatenate([domain.y for domain in domains.values()]).tolist()
     assert labels == ["ill", "well", "well", "ill", "well", "ill"]
 
 
@@ -134,8 +136,8 @@ def test_no_label_moves_the_inputs(tmp_path):
 def test_the_heart_files_as_they_are(public_data):
     kind = Table(path=public_data("heart_disease"), positive_above=0, target="va")
     files = kind.read()
-    assert [len(each.y) for each in files.values()] == [303, 294, 123, 200]
-    assert [(each.y == "1").sum() for each in files.values()] == [139, 106, 115, 149]
+    assert [len(domain.y) for domain in files.values()] == [303, 294, 123, 200]
+    assert [(domain.y == "1").sum() for domain in files.values()] == [139, 106, 115, 149]
     data = kind.build(files, 0)
     assert (len(data.train.x) + len(data.validation.x), data.shape.features) == (920, 13)
     assert np.isfinite(data.train.x).all()

@@ -1,4 +1,4 @@
-"""What has been computed from each image, kept in the user's cache folder."""
+"""A cache on disk for values that are computed from images, keyed by the image's hash."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
@@ -16,17 +16,23 @@ _SCHEMA = "CREATE TABLE IF NOT EXISTS images (digest TEXT PRIMARY KEY, value BLO
 
 
 def cached(
-    recipe: str,
+    cache_name: str,
     description: str,
     digests: Sequence[str],
     compute: Callable[[Sequence[int]], Sequence[bytes]],
 ) -> Iterator[bytes]:
-    """The value of each image in turn. `compute` gets the positions of some that are not cached.
+    """Yield the value for each image, and compute and store those that are not cached yet.
 
-    Each batch is committed on its own, so an interruption loses one at most. Processes take turns
-    batch by batch, and none computes what another has.
+    Each batch is committed separately, so an interruption loses one batch at most. Concurrent
+    processes take turns batch by batch, and never repeat each other's work.
+
+    Args:
+        cache_name: Identifies the computation. Each name has its own database.
+        description: The text of the progress bar.
+        digests: The hash of each image.
+        compute: Returns the values of the images at the given positions in `digests`.
     """
-    with _database(recipe) as (database, lock):
+    with _database(cache_name) as (database, lock):
 
         def find(position: int) -> bytes | None:
             query = "SELECT value FROM images WHERE digest = ?"
@@ -36,16 +42,18 @@ def cached(
         missing = [i for i in range(len(digests)) if find(i) is None]
         for batch in in_batches(description, missing, _BATCH):
             with lock, database:
-                if still := [i for i in batch if find(i) is None]:
-                    rows = zip((digests[i] for i in still), compute(still), strict=True)
+                if still_missing := [i for i in batch if find(i) is None]:
+                    rows = zip(
+                        (digests[i] for i in still_missing), compute(still_missing), strict=True
+                    )
                     database.executemany("INSERT OR IGNORE INTO images VALUES (?, ?)", rows)
         for position in range(len(digests)):
             yield find(position) or b""
 
 
 @contextmanager
-def _database(recipe: str) -> Iterator[tuple[sqlite3.Connection, FileLock]]:
-    path = user_cache_path("latent-study") / f"images-{_FORMAT}-{recipe}.db"
+def _database(cache_name: str) -> Iterator[tuple[sqlite3.Connection, FileLock]]:
+    path = user_cache_path("latent-study") / f"images-{_FORMAT}-{cache_name}.db"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=600)) as database:

@@ -1,4 +1,4 @@
-"""Features of a frozen backbone, computed once for each image."""
+"""Extracts image features with a frozen backbone, once for each image."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,10 @@ from study.nn.backbones import Backbone
 def extract(
     backbone: Backbone, name: str, paths: Sequence[str], digests: Sequence[str], use_gpu: bool
 ) -> Array:
-    """(images, features). Single precision throughout, so that every device gives the same."""
+    """Return the backbone's features (images, features), from the cache where possible.
+
+    It computes in single precision throughout, so that every device gives the same features.
+    """
     device = torch.device("cuda" if use_gpu else "cpu")
     network = deepcopy(backbone).to(device) if use_gpu else backbone
 
@@ -32,15 +35,15 @@ def extract(
     def compute(positions: Sequence[int]) -> list[bytes]:
         images = torch.from_numpy(np.stack(list(threads.map(load, positions)))).to(device)
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            # A few at a time keeps a CPU's activations in its cache.
+            # On a CPU, small batches keep the activations in the processor's cache.
             values = torch.cat([network(part) for part in images.split(32 if use_gpu else 4)])
         return [row.tobytes() for row in values.cpu().numpy()]
 
-    recipe = digest([name, backbone.fingerprint, backbone.size])
+    cache_name = digest([name, backbone.fingerprint, backbone.size])
     features = np.empty((len(paths), backbone.features), np.float32)
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for i, row in enumerate(
-            cached(recipe, f"extracting features with {name}", digests, compute)
+            cached(cache_name, f"extracting features with {name}", digests, compute)
         ):
             features[i] = np.frombuffer(row, np.float32)
     if use_gpu:

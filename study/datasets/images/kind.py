@@ -1,4 +1,4 @@
-"""Images in class folders or in lists, seen through a frozen or a fine-tuned backbone."""
+"""The `images` kind of data: image files, passed through a frozen or a fine-tuned backbone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,15 +18,15 @@ from study.datasets.images.cache import cached
 from study.datasets.images.extraction import extract
 from study.datasets.observed import FileKind
 from study.datasets.readers import pictures
-from study.datasets.readers.image_folders import Listed, images_under, scan_folders
+from study.datasets.readers.image_folders import ImageFile, images_under, scan_folders
 from study.datasets.readers.image_lists import Lists, read_lists
 from study.nn.backbones import Backbone, load_backbone
 
-_FOR_FINETUNING = {"backbone_lr", "augment", "crop_scale", "mixed_precision"}
+_FINETUNING_SETTINGS = {"backbone_lr", "augment", "crop_scale", "mixed_precision"}
 
 
-class _Album(dict[str, Domain]):
-    """Domains whose x holds positions in `paths` and `digests`."""
+class _ImageIndex(dict[str, Domain]):
+    """Domains whose x holds indices into `paths` and `digests`, instead of features."""
 
     def __init__(self, paths: Sequence[str], digests: Sequence[str]) -> None:
         super().__init__()
@@ -37,7 +37,30 @@ class _Album(dict[str, Domain]):
 
 
 class Images(FileKind):
-    """A domain's images are ordered by content, so that names and layout change no result."""
+    """Images in `domain/class/image` folders or in list files, passed through a backbone.
+
+    Within a domain the images are ordered by their content, so file names and folder layout do not
+    change any result.
+
+    Attributes:
+        lists: Text files of `path label` lines, to use instead of class folders. Give a folder of
+            such files, a pattern such as `splits/*_test_kfold.txt`, a list of files, or a mapping
+            from each domain to its files.
+        backbone: The pretrained network: `torchvision/MODEL`, `timm/MODEL` or the name of a Hugging
+            Face model. It is downloaded on first use.
+        weights: Local weights for the backbone: a safetensors or `.pth` file, or a Hugging Face
+            folder.
+        size: The side, in pixels, of the square to which each image is resized.
+        finetune: Whether to train the backbone together with the method. Such runs train one at a
+            time, and ignore `row_norm` and `scale`. By default the backbone is frozen, and its
+            features are extracted once and cached.
+        backbone_lr: The backbone's learning rate in fine-tuning, as a multiple of the method's
+            `lr`.
+        augment: The augmentation in fine-tuning. `crop_flip` is a random crop and a flip.
+            `crop_flip_colour` also varies the colours. `none` turns it off.
+        crop_scale: The smallest fraction of an image's area that a random crop keeps.
+        mixed_precision: Whether to fine-tune the backbone in bfloat16, if the hardware supports it.
+    """
 
     lists: Annotated[Lists | None, Mark.LOCATION] = None
     backbone: str = "timm/resnet18.a1_in1k"
@@ -50,69 +73,91 @@ class Images(FileKind):
     mixed_precision: bool = True
 
     def read(self) -> Files:
+        """Find, hash and check the images. Each domain's x holds indices, not features yet."""
         if not self.path.is_dir():
             raise SettingError(
-                "path", f"is {self.path}, which is no folder. Give the images' root."
+                "path", f"is {self.path}, which is not a folder. Give the images' root."
             )
         try:
-            found = read_lists(self.path, self.lists) if self.lists else scan_folders(self.path)
+            images_by_domain = (
+                read_lists(self.path, self.lists) if self.lists else scan_folders(self.path)
+            )
         except OSError as error:
             raise SettingError("path", f"cannot be read: {error}.") from error
-        images = [image for domain in found.values() for image in domain]
-        digests = _checked(images)
+        images = [image for domain in images_by_domain.values() for image in domain]
+        digests = _hash_and_check(images)
 
-        album, start = _Album([image.path for image in images], digests), 0
-        for name, domain in found.items():
+        index, start = _ImageIndex([image.path for image in images], digests), 0
+        for name, domain in images_by_domain.items():
             order = sorted(range(start, start := start + len(domain)), key=digests.__getitem__)
-            album[name] = Domain(
+            index[name] = Domain(
                 x=np.array(order)[:, None],
                 y=np.array([images[i].label for i in order]),
                 rows=[str(Path(images[i].path).relative_to(self.path)) for i in order],
                 content="".join(digests[i] for i in order),
             )
-        return album
+        return index
 
     def read_new(self, path: Path, columns: object) -> Domain:
-        """One image, or all under a folder. For a fine-tuned model x holds their positions."""
+        """Read one image, or all images under a folder, for a trained model to predict.
+
+        x holds the images' features or, for a fine-tuned model, their indices.
+        """
         paths = list(images_under(path)) if path.is_dir() else [str(path)]
         if not paths:
             raise SettingError("path", "holds no image.")
-        digests, blank = _checked([Listed(each, "") for each in paths]), np.full(len(paths), "")
+        digests, no_labels = (
+            _hash_and_check([ImageFile(file, "") for file in paths]),
+            np.full(len(paths), ""),
+        )
         if self.finetune:
             return Domain(
-                np.arange(len(paths), dtype=np.float32)[:, None], blank, paths, " ".join(digests)
+                np.arange(len(paths), dtype=np.float32)[:, None],
+                no_labels,
+                paths,
+                " ".join(digests),
             )
         return Domain(
             extract(self._backbone(), self.backbone, paths, digests, cuda.is_available()),
-            blank,
+            no_labels,
             paths,
         )
 
     def fine_tuning(
         self, backbone: Backbone | None, paths: Sequence[str], digests: Sequence[str]
     ) -> FineTuning:
+        """Return what the engine needs to fine-tune the backbone on these images."""
         return FineTuning(
-            backbone or self._backbone(), paths, digests, **self.model_dump(include=_FOR_FINETUNING)
+            backbone or self._backbone(),
+            paths,
+            digests,
+            **self.model_dump(include=_FINETUNING_SETTINGS),
         )
 
     def identity(self, files: Files) -> dict[str, Any]:
-        idle = {"row_norm", "scale"} if self.finetune else _FOR_FINETUNING
-        identity = {key: each for key, each in super().identity(files).items() if key not in idle}
+        """Return what goes into run ids, with the weights' hash and without unused settings."""
+        unused = {"row_norm", "scale"} if self.finetune else _FINETUNING_SETTINGS
+        identity = {
+            key: value for key, value in super().identity(files).items() if key not in unused
+        }
         return identity | {"weights": self._backbone().fingerprint}
 
     def protocol(self) -> str:
+        """Describe the backbone, how it is used, and the image size, for table captions."""
         weights = f" with the weights {self.weights.name}" if self.weights else ""
         use = "fine-tuned" if self.finetune else "frozen"
         return f"{self.backbone}{weights}, {use}, at {self.size} pixels"
 
     def shape(self, files: Files, seed: int) -> DataShape:
+        """Return the shape of the data set, without extracting any features."""
         features = self._backbone().features
         if not self.finetune:
             check_size("path", features * sum(len(files[name].y) for name in self.in_use(files)))
         return replace(super().build(files, seed).shape, features=features, finetune=self.finetune)
 
     def gather(self, files: Files, use_gpu: bool) -> Files:
-        assert isinstance(files, _Album)
+        """Extract the features of the domains in use, or load the backbone for fine-tuning."""
+        assert isinstance(files, _ImageIndex)
         used = frozenset(self.in_use(files))
         key = (self.backbone, self.weights, self.size, self.finetune, used)
         if key not in files.gathered:
@@ -120,55 +165,64 @@ class Images(FileKind):
         return files.gathered[key]
 
     def build(self, files: Files, seed: int) -> Dataset:
+        """Return one run's data set, with the images and backbone if it is fine-tuned."""
         data = super().build(files, seed)
-        if not isinstance(files, _Album) or files.backbone is None:
+        if not isinstance(files, _ImageIndex) or files.backbone is None:
             return data
         return replace(data, images=self.fine_tuning(files.backbone, files.paths, files.digests))
 
     def prepared(self, files: Files, seed: int) -> tuple[dict[str, Domain], Scaling | None]:
-        if isinstance(files, _Album):
+        """Scale extracted features. Image indices are returned unchanged."""
+        if isinstance(files, _ImageIndex):
             return {name: files[name] for name in self.in_use(files)}, None
         return super().prepared(files, seed)
 
-    def _gather(self, album: _Album, used: frozenset[str], use_gpu: bool) -> Files:
+    def _gather(self, index: _ImageIndex, used: frozenset[str], use_gpu: bool) -> Files:
         if self.finetune:
-            gathered = _Album(album.paths, album.digests)
-            gathered.update(album)
+            gathered = _ImageIndex(index.paths, index.digests)
+            gathered.update(index)
             gathered.backbone = self._backbone()
             return gathered
-        names = [name for name in album if name in used]
-        order = np.concatenate([album[name].x[:, 0] for name in names])
-        paths, digests = ([each[i] for i in order] for each in (album.paths, album.digests))
+        names = [name for name in index if name in used]
+        order = np.concatenate([index[name].x[:, 0] for name in names])
+        paths, digests = ([values[i] for i in order] for values in (index.paths, index.digests))
         features = extract(self._backbone(), self.backbone, paths, digests, use_gpu)
-        parts = np.split(features, np.cumsum([len(album[name].y) for name in names])[:-1])
-        return album | {
-            name: replace(album[name], x=x) for name, x in zip(names, parts, strict=True)
+        parts = np.split(features, np.cumsum([len(index[name].y) for name in names])[:-1])
+        return index | {
+            name: replace(index[name], x=x) for name, x in zip(names, parts, strict=True)
         }
 
     def _backbone(self) -> Backbone:
         return load_backbone(self.backbone, self.weights, self.size)
 
 
-def _checked(images: Sequence[Listed]) -> list[str]:
-    """The images' digests. Each that has not been seen before is decoded once."""
+def _hash_and_check(images: Sequence[ImageFile]) -> list[str]:
+    """Return the images' hashes, and check that every image not seen before can be decoded."""
     digests = [
-        pictures.content_digest(_content(image))
+        pictures.content_digest(_read_bytes(image))
         for batch in in_batches("reading images", images, 256)
         for image in batch
     ]
-    list(cached("sound", "checking images", digests, lambda at: [_check(images[i]) for i in at]))
+    list(
+        cached(
+            "sound",
+            "checking images",
+            digests,
+            lambda positions: [_check_decodes(images[i]) for i in positions],
+        )
+    )
     return digests
 
 
-def _content(image: Listed) -> bytes:
+def _read_bytes(image: ImageFile) -> bytes:
     try:
         return Path(image.path).read_bytes()
     except OSError as error:
         raise _unreadable(image, error.strerror) from error
 
 
-def _check(image: Listed) -> bytes:
-    content = _content(image)
+def _check_decodes(image: ImageFile) -> bytes:
+    content = _read_bytes(image)
     try:
         pictures.decode(content)
     except Exception as error:  # A damaged file can raise nearly anything inside a decoder.
@@ -177,7 +231,7 @@ def _check(image: Listed) -> bytes:
     return b""
 
 
-def _unreadable(image: Listed, reason: object) -> SettingError:
+def _unreadable(image: ImageFile, reason: object) -> SettingError:
     line = f" ({image.line})" if image.line else ""
     return SettingError(
         "path", f"holds {image.path}{line}, which cannot be read: {reason}. Replace or remove it."

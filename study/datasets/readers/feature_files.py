@@ -34,61 +34,66 @@ _USUAL_KEYS = {
 def read_arrays(
     path: Path, features_key: str | None, labels_key: str | None, with_labels: bool = True
 ) -> Domain:
-    """Reads a .mat or .npz file. A key of None stands for any of the usual names.
+    """Read one domain from a .mat or .npz file.
 
-    A file with features alone is a domain without labels.
+    If a key is None, the array is looked for under its usual names. A file with only one array is a
+    domain without labels.
     """
     from scipy.io import loadmat
 
-    with _reading(path), path.open("rb") as file:
+    with _reporting_read_errors(path), path.open("rb") as file:
         is_mat = path.suffix.lower() == ".mat"
         arrays = loadmat(file) if is_mat else np.load(file, allow_pickle=False)
-        x = _pick(path, arrays, "features_key", features_key)
+        x = _find_array(path, arrays, "features_key", features_key)
         if not with_labels or len([name for name in arrays if not name.startswith("__")]) == 1:
-            return _domain(path, x, np.full(x.shape[:1], ""))
-        y = _pick(path, arrays, "labels_key", labels_key)
+            return _checked_domain(path, x, np.full(x.shape[:1], ""))
+        y = _find_array(path, arrays, "labels_key", labels_key)
         # MATLAB pads the rows of a character matrix with spaces.
-        return _domain(path, x, np.char.rstrip(y) if is_mat and y.dtype.kind == "U" else y)
+        return _checked_domain(path, x, np.char.rstrip(y) if is_mat and y.dtype.kind == "U" else y)
 
 
-def read_one(path: Path, features_key: str | None, ends: Sequence[int]) -> Domain:
-    """The features of one file, whatever its labels are."""
+def read_one(path: Path, features_key: str | None, feature_range: Sequence[int]) -> Domain:
+    """Read the features of one file for prediction. Its labels are not needed.
+
+    For a libsvm file, `feature_range` is as in `read_libsvm`.
+    """
     if path.suffix.lower() not in SUFFIXES:
         raise SettingError("path", f"should be a file ending in {', '.join(SUFFIXES)}.")
     if path.suffix.lower() in LIBSVM:
-        return read_libsvm([path], ends)[path]
+        return read_libsvm([path], feature_range)[path]
     return read_arrays(path, features_key, None, with_labels=False)
 
 
-def read_libsvm(paths: list[Path], ends: Sequence[int] = ()) -> dict[Path, Domain]:
-    """Reads the files together, since one alone may lack the first or the last feature.
+def read_libsvm(paths: list[Path], feature_range: Sequence[int] = ()) -> dict[Path, Domain]:
+    """Read libsvm files together, because one file may lack the first or the last feature.
 
-    `ends` has the numbers of those two, where they are known from training.
+    `feature_range` holds the indices of those two features, if they are known from training.
     """
     from sklearn.datasets import load_svmlight_file
 
     loaded = {}
     for path in paths:
-        with _reading(path):
+        with _reporting_read_errors(path):
             loaded[path] = load_svmlight_file(path, zero_based=True)
     first = 0 if any((x.indices == 0).any() for x, _ in loaded.values()) else 1
     last = max((x.shape[1] - 1 for x, _ in loaded.values()), default=0)
-    if ends and (first < min(ends) or last > max(ends)):
-        known, other = f"{min(ends)} to {max(ends)}", last if last > max(ends) else first
+    if feature_range and (first < min(feature_range) or last > max(feature_range)):
+        known = f"{min(feature_range)} to {max(feature_range)}"
+        other = last if last > max(feature_range) else first
         raise SettingError("path", f"has a feature {other}, and the model's are {known}.")
-    first, last = (min(ends), max(ends)) if ends else (first, last)
+    first, last = (min(feature_range), max(feature_range)) if feature_range else (first, last)
     check_size("path", (last + 1) * sum(len(y) for _, y in loaded.values()))
     for x, y in loaded.values():
         x.resize((len(y), last + 1))
     columns = dict.fromkeys((str(first), str(last)))
     return {
-        path: replace(_domain(path, x[:, first:], y), columns=columns)
+        path: replace(_checked_domain(path, x[:, first:], y), columns=columns)
         for path, (x, y) in loaded.items()
     }
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reporting_read_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except SettingError:
@@ -101,7 +106,7 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _pick(path: Path, arrays: Mapping[str, Any], setting: str, key: str | None) -> Any:
+def _find_array(path: Path, arrays: Mapping[str, Any], setting: str, key: str | None) -> Any:
     names = [name for name in arrays if not name.startswith("__")]
     matches = [
         name for name in names if (name == key if key else name.lower() in _USUAL_KEYS[setting])
@@ -113,7 +118,7 @@ def _pick(path: Path, arrays: Mapping[str, Any], setting: str, key: str | None) 
     return arrays[matches[0]]
 
 
-def _domain(path: Path, x: Any, y: Array) -> Domain:
+def _checked_domain(path: Path, x: Any, y: Array) -> Domain:
     def refuse(problem: str) -> SettingError:
         return SettingError("path", f"holds {path.name}, {problem}")
 

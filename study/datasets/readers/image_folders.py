@@ -13,8 +13,14 @@ MAX_IMAGES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
-    """One image. `label` is empty where it has none, and `line` says where a list names it."""
+class ImageFile:
+    """One image file and its label.
+
+    Attributes:
+        path: Where the file is.
+        label: The name of its class, or "" if it has none.
+        line: The `file:line` of the list that names the image, or "" if it was found in a folder.
+    """
 
     path: str
     label: str
@@ -22,51 +28,68 @@ class Listed:
 
 
 def class_name(folder: str) -> str:
-    """The same for `Alarm_Clock` and `alarm clock`, and however a system stores accents."""
+    """Normalise a folder's name, so that `Alarm_Clock` and `alarm clock` are one class.
+
+    The result is also independent of how the operating system stores accents.
+    """
     return "_".join(unicodedata.normalize("NFC", folder).casefold().replace("_", " ").split())
 
 
 def check_count(key: str, count: int) -> None:
+    """Raise an error about the setting `key` if there are more than `MAX_IMAGES` images."""
     if count > MAX_IMAGES:
         raise SettingError(key, f"holds over {MAX_IMAGES:,} images, which is the limit. Use fewer.")
 
 
-def scan_folders(root: Path) -> dict[str, list[Listed]]:
-    """A domain whose images lie in no class folders has no labels."""
-    found: dict[str, list[Listed]] = {}
+def scan_folders(root: Path) -> dict[str, list[ImageFile]]:
+    """Return the images of each domain under `root`.
+
+    A domain that has no class folders has no labels.
+    """
+    images_by_domain: dict[str, list[ImageFile]] = {}
     count = 0
-    for domain in _branches(root)[1]:
-        inside, classes = _branches(domain)
-        images = found[domain.name] = []
-        for folder in classes or [inside]:
+    for domain in _image_subfolders(root)[1]:
+        domain_root, classes = _image_subfolders(domain)
+        images = images_by_domain[domain.name] = []
+        for folder in classes or [domain_root]:
             for path in images_under(folder):
-                images.append(Listed(path, class_name(folder.name) if classes else ""))
+                images.append(ImageFile(path, class_name(folder.name) if classes else ""))
                 check_count("path", count := count + 1)
-    if len(found) < 2 or not any(images[0].label for images in found.values()):
+    if len(images_by_domain) < 2 or not any(
+        images[0].label for images in images_by_domain.values()
+    ):
         raise SettingError(
             "path",
             f"is {root}, which holds no two domains with class folders. Lay it out as "
             "domain/class/image, or give lists.",
         )
-    return found
+    return images_by_domain
 
 
-def _branches(folder: Path) -> tuple[Path, list[Path]]:
-    """The sub-folders that hold images, below any lone wrapper such as `kfold` or `images`."""
-    below = [each for each in _visible(folder) if each.is_dir() and next(images_under(each), None)]
-    if len(below) == 1 and (inner := _branches(below[0]))[1]:
+def _image_subfolders(folder: Path) -> tuple[Path, list[Path]]:
+    """Return a folder and its subfolders that hold images.
+
+    A single wrapper folder, such as `kfold` or `images`, is skipped.
+    """
+    subfolders = [
+        path
+        for path in _visible_entries(folder)
+        if path.is_dir() and next(images_under(path), None)
+    ]
+    if len(subfolders) == 1 and (inner := _image_subfolders(subfolders[0]))[1]:
         return inner
-    return folder, [] if [each.name.casefold() for each in below] == ["images"] else below
+    return folder, [] if [path.name.casefold() for path in subfolders] == ["images"] else subfolders
 
 
 def images_under(folder: Path) -> Iterator[str]:
-    for path in _visible(folder):
+    """Yield the paths of all images under a folder, at any depth, sorted by name."""
+    for path in _visible_entries(folder):
         if path.is_dir():
             yield from images_under(path)
         elif path.suffix.lower() in SUFFIXES:
             yield os.fspath(path)
 
 
-def _visible(folder: Path) -> list[Path]:
-    paths = (each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX", "@")))
+def _visible_entries(folder: Path) -> list[Path]:
+    paths = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@")))
     return sorted(paths, key=lambda path: (path.name.casefold(), path.name))

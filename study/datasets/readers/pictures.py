@@ -14,10 +14,12 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
 def content_digest(content: bytes) -> str:
+    """Return the hash that identifies an image file's content."""
     return hashlib.sha256(content).hexdigest()[:32]
 
 
 def read_unchanged(path: str, digest: str) -> bytes:
+    """Return a file's bytes, or raise OSError if they no longer match the hash `digest`."""
     content = Path(path).read_bytes()
     if content_digest(content) != digest:
         raise OSError(f"{path} has changed since the study was planned. Run the study again.")
@@ -25,7 +27,7 @@ def read_unchanged(path: str, digest: str) -> bytes:
 
 
 def decode(content: bytes) -> Image.Image:
-    """The image upright and in RGB, with white behind what is transparent."""
+    """Decode an image as RGB, rotated by its EXIF tag, with transparent parts made white."""
     image = ImageOps.exif_transpose(Image.open(BytesIO(content), formats=_FORMATS))
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey to 255 instead of scaling it.
@@ -37,5 +39,5 @@ def decode(content: bytes) -> Image.Image:
 
 
 def pixels(content: bytes, size: int) -> Array:
-    """The whole image, resized to (size, size, 3), in uint8."""
+    """Decode an image and resize the whole of it to a uint8 array of shape (size, size, 3)."""
     return np.asarray(decode(content).resize((size, size), Image.Resampling.BICUBIC))

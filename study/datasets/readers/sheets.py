@@ -1,4 +1,4 @@
-"""Finds the cells of a table in a CSV, TSV or Parquet file, as people really save them."""
+"""Reads the cells of a CSV, TSV or Parquet table, and copes with titles, totals and padding."""
 
 import csv
 import io
@@ -26,10 +26,14 @@ Line = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Sheet:
-    """`cells` is indexed by line. Without a header its columns are named by number, from 1.
+    """The cells of one table file, before they are parsed into numbers and categories.
 
     Attributes:
-        delimiter: None for Parquet, whose numbers are not text.
+        name: The file's name, for messages.
+        cells: The cells, indexed by line number. Without a header the columns are named "1", "2"
+            and so on.
+        has_header: Whether the file has a row of column names.
+        delimiter: The delimiter, or None for Parquet, whose numbers are not stored as text.
     """
 
     name: str
@@ -39,33 +43,40 @@ class Sheet:
 
 
 def column_name(written: object) -> str:
-    """The same for `Blood Pressure` and `blood_pressure`."""
+    """Normalise a column's name, so that `Blood Pressure` and `blood_pressure` are equal."""
     return "_".join(re.split(r"[\s_]+", str(written).strip().casefold()))
 
 
 def read_sheet(
-    path: Path, named: set[str], header: bool | None, delimiter: str | None, encoding: str
+    path: Path, known_columns: set[str], header: bool | None, delimiter: str | None, encoding: str
 ) -> Sheet:
-    """`named` holds the columns that the study file names, by which a header is known."""
+    """Read a table file. If `header` or `delimiter` is None, it is detected.
+
+    `known_columns` holds the column names that the study file mentions. They help to find the
+    header.
+    """
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path)
         text = path.read_text(encoding).removeprefix("\ufeff")
         if "\0" in text:
             raise UnicodeError("it holds zero bytes, as UTF-16 and binary files do")
-        delimiter = delimiter or max(_DELIMITERS, key=lambda each: _regularity(text, each))
+        delimiter = delimiter or max(
+            _DELIMITERS, key=lambda candidate: _splits_evenly(text, candidate)
+        )
         check_cells(text.count(delimiter))
-        lines = list(_lines(text, delimiter))
+        lines = list(_data_lines(text, delimiter))
     except (UnicodeError, LookupError) as error:
-        problem = f"is {encoding}, and {path.name} cannot be read so: {error}."
+        problem = f"is {encoding}, and {path.name} cannot be decoded with it: {error}."
         remedy = "Save it as CSV UTF-8, or give its encoding, such as cp1252 or utf-16."
         raise SettingError("encoding", f"{problem} {remedy}") from error
     except (OSError, csv.Error, pa.ArrowException) as error:
         raise SettingError("path", f"has {path.name}, which cannot be read: {error}.") from error
-    return _arrange(path.name, lines, named, header, delimiter)
+    return _sheet_from_lines(path.name, lines, known_columns, header, delimiter)
 
 
 def check_cells(count: int) -> None:
+    """Raise an error if there are more than `MAX_CELLS` cells."""
     if count > MAX_CELLS:
         raise SettingError(
             "path",
@@ -83,15 +94,16 @@ def _read_parquet(path: Path) -> Sheet:
 
 
 def from_frame(name: str, frame: pd.DataFrame) -> Sheet:
-    names = _distinct(name, [column_name(each) for each in frame])
+    """Convert a data frame to a sheet, with normalised column names and rows numbered from 1."""
+    names = _check_unique(name, [column_name(column) for column in frame])
     frame = frame.set_axis(names, axis=1).set_axis(frame.index + 1)
     for column in frame.select_dtypes(exclude="number"):
         frame[column] = frame[column].astype("string").fillna("").str.strip()
     return Sheet(name, frame)
 
 
-def _lines(text: str, delimiter: str) -> Iterator[Line]:
-    """The rows that are neither empty nor comments, each with the number of its first line."""
+def _data_lines(text: str, delimiter: str) -> Iterator[Line]:
+    """Yield the rows that are neither empty nor comments, each with its first line's number."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     number = 1
     for row in reader:
@@ -101,27 +113,35 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
         number = reader.line_num + 1
 
 
-def _regularity(text: str, delimiter: str) -> bool:
-    """Whether most of the first rows split into the same number of cells, and more than one."""
-    widths = Counter(len(cells) for _, cells in islice(_lines(text[:4_000_000], delimiter), 200))
+def _splits_evenly(text: str, delimiter: str) -> bool:
+    """Return whether most of the first rows split into the same number of cells, above one."""
+    widths = Counter(
+        len(cells) for _, cells in islice(_data_lines(text[:4_000_000], delimiter), 200)
+    )
     width, rows = widths.most_common(1)[0] if widths else (0, 0)
     return width > 1 and rows > widths.total() / 2
 
 
-def _arrange(
-    name: str, lines: list[Line], named: set[str], header: bool | None, delimiter: str
+def _sheet_from_lines(
+    name: str, lines: list[Line], known_columns: set[str], header: bool | None, delimiter: str
 ) -> Sheet:
+    """Drop any title, row of totals and padding, find the header, and check the rows' widths."""
     width = Counter(len(cells) for _, cells in lines).most_common(1)[0][0] if lines else 0
     if width < 2 or len(lines) < 2:
         raise SettingError(
             "path", f"has {name}, which holds no table. It needs rows of cells, and a delimiter."
         )
-    marked = (i for i, (_, row) in enumerate(lines[:50]) if named & set(map(column_name, row)))
-    titles = (i for i, (_, row) in enumerate(lines) if not _is_title(row, width))
-    start = next(marked, None) if header is not False else None
-    lines = lines[next(titles, 0) if start is None else start :]
-    closing = next(filter(None, lines[-1][1]))
-    if closing.casefold().rstrip(":") in _TOTALS and sum(closing in row for _, row in lines) == 1:
+    header_rows = (
+        i for i, (_, row) in enumerate(lines[:50]) if known_columns & set(map(column_name, row))
+    )
+    non_title_rows = (i for i, (_, row) in enumerate(lines) if not _is_title(row, width))
+    start = next(header_rows, None) if header is not False else None
+    lines = lines[next(non_title_rows, 0) if start is None else start :]
+    last_row_start = next(filter(None, lines[-1][1]))
+    if (
+        last_row_start.casefold().rstrip(":") in _TOTALS
+        and sum(last_row_start in row for _, row in lines) == 1
+    ):
         lines = lines[:-1]
     for number, cells in lines:
         if (len(cells) < width and cells is not lines[0][1]) or any(cells[width:]):
@@ -138,10 +158,10 @@ def _arrange(
     if header:
         # A column with no name is padding, or the row numbers that pandas and R write.
         names = {i: column_name(cell) for i, cell in enumerate(first)}
-        spare = {i for i in names if not names[i] and (i == 0 or not frame[i].any())}
-        spare |= {i for i in names if names[i] == "unnamed:_0"}
-        frame = frame.drop(columns=list(spare))
-        frame.columns = _distinct(name, [names[i] or str(i + 1) for i in frame])
+        unnamed = {i for i in names if not names[i] and (i == 0 or not frame[i].any())}
+        unnamed |= {i for i in names if names[i] == "unnamed:_0"}
+        frame = frame.drop(columns=list(unnamed))
+        frame.columns = _check_unique(name, [names[i] or str(i + 1) for i in frame])
     else:
         used = [i for i in frame if (frame[i] != "").any()]
         frame = frame.loc[:, used[0] : used[-1]]
@@ -156,7 +176,10 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 
 def _is_header(first: list[str], rows: list[list[str]]) -> bool:
-    """A header has text above a column of numbers, or text alone that no column repeats."""
+    """Guess whether `first` is a header, given the rows that follow it.
+
+    A header has text above a column of numbers, or consists of text that no column repeats.
+    """
 
     def is_text(cell: str) -> bool:
         return cell.casefold() not in MISSING and not _NUMBER_LIKE.fullmatch(cell.casefold())
@@ -169,7 +192,7 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool:
     return all(is_text(top) and top not in below for top, below in columns)
 
 
-def _distinct(file: str, names: list[str]) -> list[str]:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise SettingError("path", f"has {file} with two columns named {twice[0]}. Rename one.")
+def _check_unique(file: str, names: list[str]) -> list[str]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SettingError("path", f"has {file} with two columns named {repeated[0]}. Rename one.")
     return names

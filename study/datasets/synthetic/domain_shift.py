@@ -1,4 +1,4 @@
-"""The synthetic process of Kong et al., Partial Identifiability for Domain Adaptation (2022)."""
+"""The `domain_shift` kind of data: the synthetic process of the iMSDA paper."""
 
 from typing import Annotated, Literal
 
@@ -16,11 +16,30 @@ Count = Annotated[int, Field(ge=1, le=1000)]
 
 
 class DomainShift(DomainKind):
-    """z_c, z̃_s ~ N(0, I), z_s = m_u + s_u z̃_s and x = g(z_c, z_s).
+    """Synthetic domains whose latents have an invariant part z_c and a changing part z_s.
 
-    g is `mixing_layers` orthogonal maps with leaky ReLUs between them. The label is the largest of
-    `classes` random projections of (z_c, z̃_s). Each domain has its own random stream, so more
-    domains extend the same problem.
+    The process is from Kong et al., "Partial Identifiability for Domain Adaptation", ICML 2022. In
+    domain u,
+
+        z_c, z̃_s ~ N(0, I),   z_s = m_u + s_u z̃_s,   x = g(z_c, z_s)
+
+    with m_u ~ U(−4, 4). Each domain has its own random stream, so adding domains leaves the
+    existing ones unchanged.
+
+    Attributes:
+        domains: The number of domains. They are named 0, 1, 2 and so on.
+        n_c: The true number of invariant latents.
+        n_s: The true number of changing latents. A method's own `n_s` is the number that it
+            assumes.
+        samples: The number of training rows in each domain. The validation and test sets each have
+            a tenth as many.
+        spread: Which quantity of z_s is drawn from U(0.01, 1): the standard deviation (`std`), as
+            in the authors' code, or the `variance`, as in the paper.
+        mixing_layers: The number of random orthogonal maps in g. There is a leaky ReLU between each
+            two.
+        classes: The number of classes, or 0 for no labels. A row's class is the largest of this
+            many random projections of (z_c, z̃_s).
+        seed: A fixed seed for the data. By default each run's seed draws its data too.
     """
 
     domains: Count = 9
@@ -41,12 +60,15 @@ class DomainShift(DomainKind):
 
     @property
     def labelled(self) -> bool:
+        """Whether the data has labels, which is when `classes` is set."""
         return self.classes > 0
 
     def names(self, files: Files) -> list[str]:
+        """Return the domains' numbers as text, starting from "0"."""
         return [str(domain) for domain in range(self.domains)]
 
     def cautions(self, files: Files) -> list[str]:
+        """Warn if fewer than the 2 n_s + 1 domains that the theory needs are in use."""
         if len(self.in_use(files)) > 2 * self.n_s:
             return []
         return [
@@ -55,6 +77,7 @@ class DomainShift(DomainKind):
         ]
 
     def build(self, files: Files, seed: int) -> Dataset:
+        """Draw the latents, mix them into x, and split the rows into train, validation and test."""
         n = self.n_c + self.n_s
         check_size("samples", self.samples * self.domains * max(n, self.classes))
         seed = seed if self.seed is None else self.seed
@@ -86,7 +109,7 @@ class DomainShift(DomainKind):
             validation=rows(slice(self.samples, -held_out), sources, sources),
             test=rows(test, len(used), len(used)),
             latents=Latents(z[:, test].reshape(-1, n), self.n_s),
-            classes=[str(each) for each in range(self.classes)],
+            classes=[str(label) for label in range(self.classes)],
             domains=used,
         )
 
@@ -97,7 +120,7 @@ class DomainShift(DomainKind):
         return x
 
     def _latents(self, seed: int, domain: int, rows: int) -> tuple[Array, Array]:
-        """(z_c, z_s) and (z_c, z̃_s) of one domain."""
+        """Draw one domain's latents, and return both (z_c, z_s) and (z_c, z̃_s)."""
         random = generator(seed, "domain", domain)
         mean = random.uniform(-4, 4, self.n_s)
         spread = random.uniform(0.01, 1, self.n_s)
@@ -109,6 +132,6 @@ class DomainShift(DomainKind):
 
 
 def _orthogonal(n: int, random: np.random.Generator) -> Array:
-    """Uniform among the orthogonal matrices."""
+    """Draw an n × n matrix uniformly from the orthogonal matrices."""
     q, r = np.linalg.qr(random.normal(size=(n, n)))
     return q * np.sign(r.diagonal())

@@ -1,4 +1,4 @@
-"""What the synthetic mixing functions share."""
+"""The activation that the synthetic mixing functions share."""
 
 import numpy as np
 
@@ -6,5 +6,5 @@ from study.core.data import Array
 
 
 def leaky_relu(x: Array) -> Array:
-    """The nonlinearity of both papers' mixing functions."""
+    """Apply a leaky ReLU of slope 0.2, as the mixing functions of iMSDA and ERM-ICA do."""
     return np.where(x > 0, x, 0.2 * x)

@@ -1,4 +1,4 @@
-"""The synthetic process of Ahuja et al., Towards Efficient Representation Identification (2022)."""
+"""The `multitask` kind of data: the synthetic process of the ERM-ICA paper."""
 
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -20,11 +20,27 @@ _VALUES_AT_ONCE = 2**16
 
 
 class Multitask(DataKind):
-    """z has d i.i.d. components, x = g(z), and k labels depend linearly on z.
+    """Synthetic data with d independent latents z, inputs x = g(z), and k tasks linear in z.
 
-    Regression: y = 50 Γz / √d + N(0, I) with Γ ~ N(0, 1). Classification: y ~ Bernoulli(sigmoid(
-    Γz / √d)) with Γ ~ N(0, 10). More tasks extend the same problem. `weights: ones` puts ones in
-    place of the normal draws, which is the paper's process for a single task.
+    The process is from Ahuja et al., "Towards Efficient Representation Identification in Supervised
+    Learning", CLeaR 2022.
+
+        y = 50 Γz / √d + N(0, I),          Γ ~ N(0, 1)    for regression
+        y ~ Bernoulli(sigmoid(Γz / √d)),   Γ ~ N(0, 10)   for classification
+
+    Adding tasks leaves the existing ones unchanged.
+
+    Attributes:
+        latents: The number of latents d, which is also the size of x.
+        tasks: The number of tasks k.
+        task: The kind of every task: `regression`, or binary `classification`.
+        distribution: The distribution of each latent: `binary` on {0, 1}, `uniform` on [0, 1], or
+            `laplace`.
+        weights: `normal` draws Γ at random. `ones` puts ones in place of the normal draws, which is
+            the paper's process for a single task.
+        samples: The number of training rows, and of test rows. The validation set has a quarter as
+            many.
+        seed: A fixed seed for the data. By default each run's seed draws its data too.
     """
 
     latents: Annotated[int, Field(ge=2, le=256)] = 16
@@ -36,6 +52,7 @@ class Multitask(DataKind):
     seed: Seed | None = None
 
     def build(self, files: Files, seed: int) -> Dataset:
+        """Draw the latents and labels, and split the rows into train, validation and test."""
         ends = np.cumsum([self.samples, self.samples // 4, self.samples])
         check_size("samples", int(ends[-1]) * (self.latents + self.tasks))
         seed = seed if self.seed is None else self.seed
@@ -77,21 +94,21 @@ class Multitask(DataKind):
 
 @lru_cache(maxsize=64)
 def _mixing(seed: int, d: int) -> tuple[Array, ...]:
-    """Two matrices with unit columns, each the best conditioned of many draws from U(−1, 1)."""
+    """Return two matrices with unit columns, each the best conditioned of many U(−1, 1) draws."""
     random = generator(seed, "mixing")
     return _best_conditioned(random, d), _best_conditioned(random, d)
 
 
 def _best_conditioned(random: np.random.Generator, d: int) -> Array:
-    """The first of `_DRAWS` matrices A to have the lowest condition number.
+    """Draw `_DRAWS` matrices A, and return the first that has the lowest condition number.
 
     Most are ruled out without their singular values. If s is at most A's largest one, A can have a
     condition number below c only if AᵀA − (s / c)² I is positive definite, which is quick to test.
     """
     best, lowest = np.eye(d), np.inf
-    at_once = max(1, _VALUES_AT_ONCE // d**2)
-    for start in range(0, _DRAWS, at_once):
-        matrices = random.uniform(-1, 1, (min(at_once, _DRAWS - start), d, d))
+    batch_size = max(1, _VALUES_AT_ONCE // d**2)
+    for start in range(0, _DRAWS, batch_size):
+        matrices = random.uniform(-1, 1, (min(batch_size, _DRAWS - start), d, d))
         matrices /= np.linalg.norm(matrices, axis=1, keepdims=True)
         grams = matrices.mT @ matrices
         # No row of AᵀA is longer than the square of A's largest singular value.

@@ -1,4 +1,4 @@
-"""scikit-learn's bundled digits, turned by one angle per domain."""
+"""The `rotated_digits` kind of data: scikit-learn's digits, with one rotation per domain."""
 
 from functools import cache
 from typing import Annotated, Literal
@@ -14,9 +14,18 @@ from study.datasets.observed import ObservedKind
 
 
 class RotatedDigits(ObservedKind):
-    """The 1,797 images are dealt out among the domains, so that none appears in two.
+    """scikit-learn's 1,797 handwritten digits, rotated by a different angle in each domain.
 
-    The angles are evenly spaced from 0 to `max_angle` degrees and name the domains.
+    The images are divided among the domains at random, so no image is in two domains. Each domain
+    is named after its angle.
+
+    Attributes:
+        domains: The number of domains.
+        max_angle: The largest angle, in degrees. The angles are evenly spaced from 0 to this.
+        scale: How pixels are standardised: `none` (the default here), `pooled` over all domains, or
+            `per_domain`.
+        seed: A fixed seed for dividing the images among the domains. By default each run's seed is
+            used.
     """
 
     domains: Annotated[int, Field(ge=2, le=30)] = 4
@@ -25,18 +34,20 @@ class RotatedDigits(ObservedKind):
     seed: Seed | None = None
 
     def names(self, files: Files) -> list[str]:
+        """Return each domain's angle in whole degrees, as text."""
         return [str(round(angle)) for angle in np.linspace(0, self.max_angle, self.domains)]
 
     def raw(self, files: Files, name: str, seed: int) -> Domain:
+        """Return one domain's share of the images, rotated and flattened."""
         from scipy.ndimage import rotate
 
         images, labels = _digits()
         order = generator(seed if self.seed is None else self.seed, "deal").permutation(len(images))
-        mine = order[self.names(files).index(name) :: self.domains]
-        turned = rotate(
-            images[mine], int(name), axes=(1, 2), reshape=False, order=1, mode="grid-constant"
+        rows = order[self.names(files).index(name) :: self.domains]
+        rotated = rotate(
+            images[rows], int(name), axes=(1, 2), reshape=False, order=1, mode="grid-constant"
         )
-        return Domain(turned.reshape(len(mine), -1), labels[mine])
+        return Domain(rotated.reshape(len(rows), -1), labels[rows])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""A folder with one file of feature vectors per domain."""
+"""The `features` kind of data: a folder with one file of feature vectors per domain."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,15 +19,26 @@ from study.datasets.readers.feature_files import (
 
 
 class Features(FileKind):
-    """Domains are named after their files, and ordered by name without regard to letter case."""
+    """Precomputed features, in a folder with one `.mat`, `.npz` or libsvm file per domain.
+
+    Domains are named after their files, and sorted by name without regard to letter case.
+
+    Attributes:
+        features_key: The name of the feature array in `.mat` and `.npz` files. By default a usual
+            name is looked for, such as `fts`, `features` or `x`.
+        labels_key: The name of the label array in `.mat` and `.npz` files. By default a usual name
+            is looked for, such as `labels`, `gnd` or `y`.
+    """
 
     features_key: Annotated[str | None, Mark.LOCATION] = None
     labels_key: Annotated[str | None, Mark.LOCATION] = None
 
     def read_new(self, path: Path, columns: Mapping[str, object] | None) -> Domain:
-        return read_one(path, self.features_key, [int(each) for each in columns or ()])
+        """Read one feature file for a trained model to predict."""
+        return read_one(path, self.features_key, [int(index) for index in columns or ()])
 
     def read(self) -> Files:
+        """Read every domain, and check that all have the same features and type of label."""
         paths = domain_files(self.path, SUFFIXES)
         domains = read_libsvm([path for path in paths if path.suffix.lower() in LIBSVM])
         for path in paths:
