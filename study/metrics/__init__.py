@@ -1,1 +1,4 @@
-"""Scores, as pure functions. Tensors have the runs first, and no run's score reads another run."""
+"""Evaluation metrics, as pure functions.
+
+The first dimension of a tensor is the run, and no run's score depends on another run.
+"""

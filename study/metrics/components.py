@@ -1,4 +1,4 @@
-"""Picks components of estimated latents, and compares restarts. Nothing here reads the truth."""
+"""Selects components of estimated latents and compares restarts, without the true latents."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -12,22 +12,23 @@ from study.metrics.correlation import best_matching, correlations, unit_series
 
 
 def take_components(z: Tensor, components: Tensor) -> Tensor:
-    """Each run's own `components` (runs, k) of z (runs, rows, n): (runs, rows, k)."""
+    """Select each run's `components` (runs, k) from z (runs, rows, n), as (runs, rows, k)."""
     run = torch.arange(len(z), device=z.device)[:, None]
     return z.mT[run, components].mT
 
 
 def other_components(components: Tensor, n: int) -> Tensor:
-    """The numbers below n that are not in `components` (runs, k), in order: (runs, n − k)."""
+    """Return the indices below n that are not in `components` (runs, k), as (runs, n − k)."""
     taken = (components[:, :, None] == torch.arange(n, device=components.device)).sum(1)
     return taken.argsort(dim=1, stable=True)[:, : n - components.shape[1]]
 
 
 def most_changing(z_hat: Tensor, sizes: Sequence[int], count: int) -> Tensor:
-    """The `count` components of z_hat (runs, rows, n) that depend most on the domain.
+    """Return the indices of the `count` components that depend most on the domain.
 
-    `sizes` counts each domain's rows. The measure is log(pooled variance) − mean log(variance
-    within a domain), which is twice the mutual information with the domain if all are Gaussian.
+    z_hat is (runs, rows, n), `sizes` holds each domain's number of rows, and the result is
+    (runs, count). The measure is log(pooled variance) − mean log(variance within a domain), which
+    is twice the mutual information with the domain if all distributions are Gaussian.
     """
     series = z_hat.mT.to(torch.float64, memory_format=torch.contiguous_format)
     domains = series.split([size for size in sizes if size], dim=2)
@@ -36,9 +37,9 @@ def most_changing(z_hat: Tensor, sizes: Sequence[int], count: int) -> Tensor:
 
 
 def restart_correlations(estimates: Tensor, *, ranks: bool) -> Tensor:
-    """The correlations between the restarts' estimates of the same rows' latents.
+    """Return the absolute correlations between the latents that a run's restarts estimate.
 
-    (runs, restarts, rows, n) -> (runs, restarts, n, restarts, n).
+    `estimates` is (runs, restarts, rows, n), and the result is (runs, restarts, n, restarts, n).
     """
     runs, restarts, rows, n = estimates.shape
     series = unit_series(estimates.flatten(0, 1), ranks=ranks).reshape(runs, restarts * n, rows)
@@ -46,9 +47,10 @@ def restart_correlations(estimates: Tensor, *, ranks: bool) -> Tensor:
 
 
 def agreement(tables: Array, restarts: int) -> Array:
-    """For each of the first `restarts` restarts (two or more), its mean MCC with the others.
+    """Return each restart's mean MCC with the other restarts of its run.
 
-    `tables` is one run's `restart_correlations`.
+    `tables` is one run's result from `restart_correlations`. Only the first `restarts` restarts are
+    used, and there must be at least two.
     """
     total = np.zeros(restarts)
     for i, j in combinations(range(restarts), 2):

@@ -1,6 +1,6 @@
-"""Label-free scores of how sure and how varied the predictions on a target are.
+"""Scores of how confident and how diverse the target's predictions are. They need no labels.
 
-Each takes probabilities p (runs, rows, classes), and returns (runs,).
+Each score takes probabilities p (runs, rows, classes), and returns (runs,).
 """
 
 import math
@@ -10,12 +10,12 @@ from torch import Tensor
 
 
 def information(p: Tensor) -> Tensor:
-    """H(mean p) − mean H(p), over log classes: high when confident and varied."""
+    """Return (H(mean p) − mean H(p)) / log(classes), high for confident, diverse predictions."""
     return (entropy(p.mean(1)) - entropy(p).mean(1)) / math.log(p.shape[2])
 
 
 def nuclear_norm(p: Tensor) -> Tensor:
-    """The sum of p's singular values, as a share of the most it can be (Cui et al., 2020)."""
+    """Return the sum of p's singular values, divided by its maximum (Cui et al., 2020)."""
     rows, classes = p.shape[1:]
     gram = p.mT @ p if classes <= rows else p @ p.mT
     # eigvalsh raises on NaN. Such a run gets its NaN back from the trace.
@@ -24,7 +24,9 @@ def nuclear_norm(p: Tensor) -> Tensor:
 
 
 def variety(p: Tensor, source_counts: Tensor) -> Tensor:
-    """The entropy of the predicted classes over that of the sources' labels. Collapse gives 0.
+    """Return the entropy of the predicted classes, divided by that of the sources' labels.
+
+    It is 0 if all rows get the same class.
 
     `source_counts` (runs, classes) counts the source rows of each class.
     """
@@ -33,11 +35,11 @@ def variety(p: Tensor, source_counts: Tensor) -> Tensor:
 
 
 def class_counts(labels: Tensor, classes: int) -> Tensor:
-    """How often each class occurs in `labels` (runs, rows): (runs, classes)."""
+    """Count how often each class occurs in `labels` (runs, rows), as (runs, classes)."""
     return labels.new_zeros(len(labels), classes).scatter_add_(1, labels, torch.ones_like(labels))
 
 
 def entropy(weights: Tensor) -> Tensor:
-    """The entropy in nats of the distribution that is proportional to `weights` (..., classes)."""
+    """Return the entropy in nats of `weights` (..., classes), after normalising them to sum 1."""
     p = weights.double() / weights.sum(-1, keepdim=True)
     return -p.clamp(min=torch.finfo(p.dtype).tiny).log_().mul_(p).sum(-1)

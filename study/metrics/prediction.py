@@ -1,4 +1,7 @@
-"""Scores of predicted labels. Each takes outputs (runs, rows, outputs), and returns (runs,)."""
+"""Scores of predicted labels.
+
+Each takes a model's outputs (runs, rows, outputs) and the labels, and returns (runs,).
+"""
 
 import torch
 from torch import Tensor
@@ -8,22 +11,22 @@ from study.metrics.regression import r2
 
 
 def accuracy(logits: Tensor, y: Tensor) -> Tensor:
-    """The share of the labelled rows whose class y (runs, rows) has the highest logit."""
+    """Return the fraction of labelled rows whose class y (runs, rows) has the highest logit."""
     return (logits.argmax(2) == y).sum(1).double() / (y != UNKNOWN).sum(1)
 
 
 def label_accuracy(logits: Tensor, y: Tensor) -> Tensor:
-    """The accuracy of binary tasks, averaged over the tasks."""
+    """Return the accuracy on binary tasks, averaged over the tasks."""
     return ((logits > 0) == (y > 0.5)).double().mean((1, 2))
 
 
 def label_r2(predicted: Tensor, y: Tensor) -> Tensor:
-    """R² of regression tasks, averaged over the tasks."""
+    """Return R² on regression tasks, averaged over the tasks."""
     return r2(y, predicted).mean(1)
 
 
 def mean_loss(outputs: Tensor, y: Tensor, task: Task) -> Tensor:
-    """Cross-entropy, logistic loss or squared error, as the task has it."""
+    """Return the mean cross-entropy, logistic loss or squared error, depending on the task."""
     outputs = outputs.double()
     if task == "classes":
         return -outputs.mT.log_softmax(1).gather(1, y[:, None]).mean((1, 2))

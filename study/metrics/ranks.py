@@ -1,4 +1,4 @@
-"""The ranks of many series of values at once."""
+"""Ranks many series of values at once, like `scipy.stats.rankdata`."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def mean_ranks(values: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
-    """The ranks of `values` (..., rows) along the rows, from 0. Equal values share their mean rank.
+    """Rank `values` (..., rows) along the rows, from 0. Equal values share their mean rank.
 
     With `sizes`, the rows are consecutive groups of those sizes. Each group is ranked by itself,
     and its ranks start at its first row's position.
@@ -17,7 +17,7 @@ def mean_ranks(values: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
     position = torch.arange(rows, device=values.device)
     parts = position.split(list(sizes or [rows]))
     group = torch.cat([torch.full_like(part, i) for i, part in enumerate(parts)])
-    order = _order(series, group, len(parts))
+    order = _argsort_within_groups(series, group, len(parts))
     ordered = series.gather(1, order)
 
     # A tie is a stretch of equal values. Its mean rank lies halfway between its two ends.
@@ -29,13 +29,13 @@ def mean_ranks(values: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
     return torch.empty_like(ranks).scatter_(1, order, ranks).view(values.shape)
 
 
-def _order(series: Tensor, group: Tensor, groups: int) -> Tensor:
-    """The indices that sort each of `series` (count, rows) by `group` (rows,), then by value."""
+def _argsort_within_groups(series: Tensor, group: Tensor, groups: int) -> Tensor:
+    """Return the indices that sort `series` (count, rows) by `group` (rows,), then by value."""
     if series.dtype != torch.float32:
         order = series.argsort(dim=1)
         return order.gather(1, group[order].argsort(dim=1, stable=True)) if groups > 1 else order
     # PyTorch sorts one long list of integers by radix, several times faster than it sorts floats.
-    # With the other bits of negative numbers flipped, floats have the order of their bits.
+    # Floats sort like their bit patterns, once all but the sign bit of negative ones are flipped.
     bits = series.view(torch.int32)
     value_key = bits ^ ((bits >> 31) & (2**31 - 1))
     index = torch.arange(len(series), device=series.device)[:, None]

@@ -1,4 +1,4 @@
-"""R² by kernel ridge regression: is a block of latents found as a whole?"""
+"""R² of kernel ridge regression, which measures if a block of latents is recovered as a whole."""
 
 import math
 
@@ -13,11 +13,11 @@ _LANDMARKS = 128
 _SEARCH_BLOCK = 128
 """The farthest row is looked for in blocks of this many rows, since `argmax` is slow on a CPU."""
 _GRAM_BLOCK = 32
-"""The rows of a symmetric product that are computed at once."""
+"""The number of rows of a Gram matrix that are computed at once."""
 
 
 def r2(y: Tensor, predicted: Tensor) -> Tensor:
-    """The R² of each column: (runs, rows, n) -> (runs, n).
+    """Return the R² (runs, n) of each column of y (runs, rows, n).
 
     A constant column scores 1 if it is predicted exactly, and else 0.
     """
@@ -28,32 +28,33 @@ def r2(y: Tensor, predicted: Tensor) -> Tensor:
 
 
 def standardised(values: Tensor) -> Tensor:
-    """(runs, rows, n) with mean 0 and variance 1 in each column. A constant column becomes zero."""
+    """Scale each column of (runs, rows, n) to mean 0 and variance 1, or to 0 if it is constant."""
     return unit_series(values, ranks=False).mul_(math.sqrt(values.shape[1])).mT
 
 
 def kernel_r2(inputs: Tensor, targets: Tensor) -> Tensor:
-    """How well each column of `targets` (runs, rows, m) is predicted from `inputs` (runs, rows, n).
+    """Return the R² (runs, m) of predicting `targets` (runs, rows, m) from `inputs`.
 
-    RBF kernel ridge (gamma 1 / n, penalty 1), fitted on the even rows and scored on the odd ones.
-    The kernel is approximated from landmarks (Nyström's method), which makes the cost linear in
-    the rows. `targets` must be `standardised`. The result is (runs, m).
+    `inputs` is (runs, rows, n), and `targets` must come from `standardised`. The model is RBF
+    kernel ridge regression (gamma 1 / n, penalty 1), fitted on the even rows and scored on the odd
+    ones. The kernel is approximated from landmarks (Nyström's method), which makes the cost linear
+    in the number of rows.
     """
     runs, rows, n = inputs.shape
     if n == 0:
         return targets.new_zeros(runs, targets.shape[2])
     x = standardised(inputs).mT
-    # With ‖x‖² and 1 below each row x, a squared distance is one dot product.
+    # Each row x is extended to (x, ‖x‖², 1), so that a squared distance is one dot product.
     squares = x.square().sum(1, keepdim=True)
     extended = [x, squares, torch.ones_like(squares)]
     even, odd = (torch.cat([part[..., start::2] for part in extended], 1) for start in (0, 1))
     count = min(_LANDMARKS * min(n, 4) // 2, even.shape[2])
-    landmarks = _far_apart(even, count)
+    landmarks = _farthest_point_sample(even, count)
     return in_chunks(_ridge_r2, even, odd, landmarks, targets, values_per_run=count * rows // 2)
 
 
 def _ridge_r2(even: Tensor, odd: Tensor, landmarks: Tensor, targets: Tensor) -> Tensor:
-    """`even`, `odd` and `landmarks` are extended rows, (runs, n + 2, rows)."""
+    """Fit on `even` and score on `odd`. Like `landmarks`, both are (runs, n + 2, rows)."""
     # exp(−d / n) is computed as a power of 2, which is twice as fast.
     exponents = _distance_form(landmarks).mT * (-math.log2(math.e) / (even.shape[1] - 2))
     kernel = (exponents @ even).exp2_()
@@ -66,12 +67,12 @@ def _ridge_r2(even: Tensor, odd: Tensor, landmarks: Tensor, targets: Tensor) -> 
 
 
 def _distance_form(extended: Tensor) -> Tensor:
-    """(x, ‖x‖², 1) -> (−2 x, 1, ‖x‖²), whose dot product with (y, ‖y‖², 1) is ‖x − y‖²."""
+    """Map (x, ‖x‖², 1) to (−2 x, 1, ‖x‖²), whose dot product with (y, ‖y‖², 1) is ‖x − y‖²."""
     return torch.cat([-2 * extended[:, :-2], extended[:, -2:].flip(1)], dim=1)
 
 
 def _gram(matrix: Tensor) -> Tensor:
-    """matrix matrixᵀ. It is symmetric, so little more than its lower half is computed."""
+    """Return matrix @ matrixᵀ. It is symmetric, so little more than its lower half is computed."""
     runs, size, _ = matrix.shape
     lower = matrix.new_zeros(runs, size, size)
     for start in range(0, size, _GRAM_BLOCK):
@@ -80,8 +81,8 @@ def _gram(matrix: Tensor) -> Tensor:
     return lower.tril() + lower.tril(-1).mT
 
 
-def _far_apart(extended: Tensor, count: int) -> Tensor:
-    """`count` of the extended rows (runs, n + 2, rows), each the farthest from those before it.
+def _farthest_point_sample(extended: Tensor, count: int) -> Tensor:
+    """Pick `count` extended rows (runs, n + 2, rows), each the farthest from those before it.
 
     The first is the row nearest to the mean.
     """
@@ -91,7 +92,7 @@ def _far_apart(extended: Tensor, count: int) -> Tensor:
     nearest = torch.full_like(padded[:, :1], torch.inf)
     nearest[..., rows:] = -torch.inf
     blocks = nearest.view(-1, _SEARCH_BLOCK)
-    # Rows and blocks are numbered through all the runs.
+    # Rows and blocks are numbered consecutively across all runs.
     run = torch.arange(runs, device=extended.device)
     first_row, first_block = run * padded.shape[2], run * (len(blocks) // runs)
     chosen = [extended[:, -2].argmin(1) + first_row]

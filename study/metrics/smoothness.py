@@ -1,4 +1,4 @@
-"""A label-free score of a target's predictions: do rows with near inputs get the same class?"""
+"""Smoothness, which measures without labels if neighbouring target rows get the same class."""
 
 import math
 
@@ -9,15 +9,18 @@ from study.metrics.confidence import class_counts, entropy
 
 
 def smoothness(predicted: Tensor, pairs: Tensor, classes: int) -> Tensor:
-    """What a row's predicted class says about its neighbours', in nats beyond chance: (runs,).
+    """Return how much a row's predicted class tells about its neighbours', in nats: (runs,).
 
-    It is the adjusted mutual information (Vinh et al., 2010) of the classes at the two ends of a
-    pair, times the entropy at the first end. The neighbours come from the inputs, so training
-    cannot move them, and collapse scores 0.
+    It is the adjusted mutual information (Vinh et al., 2010) between the classes of the first and
+    the second row of each pair, times the entropy of the first. Chance agreement scores 0, and so
+    does predicting one class for all rows. The neighbours are found from the inputs, so training
+    cannot change them.
 
     Args:
-        predicted: (runs, rows), the class of each row.
-        pairs: (runs, 2, pairs), positions of rows. A pair of a row with itself is not counted.
+        predicted: The class of each row, (runs, rows).
+        pairs: The indices of neighbouring rows, (runs, 2, pairs). A pair of a row with itself is
+            not counted.
+        classes: The number of classes.
     """
     first, second = (predicted.gather(1, rows) for rows in pairs.unbind(1))
     cells = torch.where(pairs[:, 0] != pairs[:, 1], first * classes + second, classes**2)
@@ -25,21 +28,24 @@ def smoothness(predicted: Tensor, pairs: Tensor, classes: int) -> Tensor:
     first_counts, second_counts = joint.sum(2), joint.sum(1)
     first_entropy, second_entropy = entropy(first_counts), entropy(second_counts)
     mutual = first_entropy + second_entropy - entropy(joint.flatten(1))
-    chance = _chance_information(first_counts, second_counts, pairs.shape[2])
-    room = (first_entropy + second_entropy) / 2 - chance
-    adjusted = torch.where(room > 1e-9, (mutual - chance) / room, 1)
+    chance = _expected_mutual_information(first_counts, second_counts, pairs.shape[2])
+    normaliser = (first_entropy + second_entropy) / 2 - chance
+    adjusted = torch.where(normaliser > 1e-9, (mutual - chance) / normaliser, 1)
     return torch.where((first_entropy > 0) & (second_entropy > 0), adjusted * first_entropy, 0)
 
 
-def _chance_information(first_counts: Tensor, second_counts: Tensor, most: int) -> Tensor:
-    """The mean mutual information of random labellings with these class counts (runs, classes).
+def _expected_mutual_information(
+    first_counts: Tensor, second_counts: Tensor, max_pairs: int
+) -> Tensor:
+    """Return the mean mutual information of random labellings with these class counts.
 
-    Two classes with a and b of the N items share n of them with a hypergeometric probability, and
-    then add (n / N) log(N n / (a b)). Each n from 1 to b of each second class is one of N slots,
-    so the terms fit a tensor (runs, classes, most), where `most` is at least N.
+    The counts are (runs, classes). Two classes with a and b of the N items share n of them with a
+    hypergeometric probability, and then add (n / N) log(N n / (a b)). Over all second classes, the
+    values of n from 1 to b fill N slots. The terms therefore fit in a tensor of shape
+    (runs, classes, max_pairs), where `max_pairs` is at least N.
     """
     runs, classes = first_counts.shape
-    slot = torch.arange(most, device=first_counts.device).repeat(runs, 1)
+    slot = torch.arange(max_pairs, device=first_counts.device).repeat(runs, 1)
     ends = second_counts.cumsum(1)
     second_class = torch.searchsorted(ends, slot, right=True).clamp_(max=classes - 1)
     a, total = first_counts[:, :, None], ends[:, -1:, None]
@@ -47,7 +53,7 @@ def _chance_information(first_counts: Tensor, second_counts: Tensor, most: int) 
     n = (slot + 1 - (ends - second_counts).gather(1, second_class))[:, None]
 
     # log k! is infinite for a negative k, which gives an impossible n a probability of 0.
-    offset = 2 * most
+    offset = 2 * max_pairs
     table = torch.arange(1 - offset, offset + 2, device=slot.device, dtype=torch.float64)
     table = table.clamp_(min=0).lgamma_()
 
@@ -56,9 +62,13 @@ def _chance_information(first_counts: Tensor, second_counts: Tensor, most: int) 
         index = (k + offset) + added
         return table.index_select(0, index.flatten()).view(index.shape)
 
-    of_first = log_factorial(a) + log_factorial(total - a) - log_factorial(total)
-    of_slot = log_factorial(b) + log_factorial(total - b) - log_factorial(n) - log_factorial(b - n)
-    log_p = (of_first + of_slot).sub_(log_factorial(a, -n)).sub_(log_factorial(total - a, n - b))
+    first_terms = log_factorial(a) + log_factorial(total - a) - log_factorial(total)
+    slot_terms = (
+        log_factorial(b) + log_factorial(total - b) - log_factorial(n) - log_factorial(b - n)
+    )
+    log_p = (
+        (first_terms + slot_terms).sub_(log_factorial(a, -n)).sub_(log_factorial(total - a, n - b))
+    )
     p = log_p.mul_(math.log2(math.e)).exp2_()
     log_ratio = ((total * n).double() / b.clamp(min=1)).log() - a.clamp(min=1).double().log()
     return p.mul_(log_ratio).mul_(n.double() / total).sum((1, 2))

@@ -1,36 +1,36 @@
-"""What is computed about one target's rows on the host. It imports no torch, so reports use it."""
+"""NumPy computations on one target's rows. Reports can use them without importing PyTorch."""
 
 import numpy as np
 from scipy.special import entr
 
 from study.core.data import Array
 
-_PROBES, _NEIGHBOURS = 2000, 5
+_MAX_QUERIES, _NEIGHBOURS = 2000, 5
 _DISTANCES_AT_ONCE = 2**23
 
 
 def information(p: Array) -> float:
-    """H(mean p) − mean H(p), over log classes, for one run's probabilities (rows, classes)."""
+    """Return (H(mean p) − mean H(p)) / log(classes) for probabilities p (rows, classes)."""
     return float((_entropy(p.mean(axis=0)) - _entropy(p).mean()) / np.log(p.shape[1]))
 
 
 def neighbour_pairs(x: Array) -> Array:
-    """(2, pairs): evenly spaced rows, each beside its nearest rows by cosine about the mean.
+    """Pair evenly spaced rows of x with their nearest neighbours, as indices (2, pairs).
 
-    A row is usually among its own nearest. Those pairs stay, so that the number of pairs depends
-    on the number of rows alone.
+    The distance is the cosine distance after centring x. A row is usually among its own neighbours.
+    Those pairs are kept, so that the number of pairs depends only on the number of rows.
     """
     x = x - x.mean(axis=0)
     lengths = np.sqrt(np.einsum("ij,ij->i", x, x))
     x /= np.where(lengths > 0, lengths, 1)[:, None]
-    probes = np.unique(np.linspace(0, len(x) - 1, _PROBES).astype(int))
+    queries = np.unique(np.linspace(0, len(x) - 1, _MAX_QUERIES).astype(int))
     count = min(_NEIGHBOURS + 1, len(x))
     nearest = []
-    at_once = max(1, _DISTANCES_AT_ONCE // len(x))
-    for start in range(0, len(probes), at_once):
-        distances = (1 - x[probes[start : start + at_once]] @ x.T).clip(0, 2)
+    batch_size = max(1, _DISTANCES_AT_ONCE // len(x))
+    for start in range(0, len(queries), batch_size):
+        distances = (1 - x[queries[start : start + batch_size]] @ x.T).clip(0, 2)
         nearest.append(distances.argpartition(count - 1, axis=1)[:, :count].flatten())
-    return np.stack([probes.repeat(count), np.concatenate(nearest)])
+    return np.stack([queries.repeat(count), np.concatenate(nearest)])
 
 
 def _entropy(weights: Array) -> Array:

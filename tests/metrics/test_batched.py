@@ -1,4 +1,4 @@
-"""The batched scores equal the plain ones, which take one run at a time."""
+"""The batched scores equal simple reference versions that take one run at a time."""
 
 import numpy as np
 import pytest
@@ -29,17 +29,19 @@ CHANGING = np.array([[3, 4], [4, 1], [0, 2], [2, 1]])
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("sizes", [None, (4, 0, 1, 5)])
-def test_ranks_are_scipys(dtype, sizes):
+def test_ranks_match_scipy(dtype, sizes):
     values = [[-2, 0.0, -0.0, 3, 3, 3, -1e-30, np.inf, -2, 3], [7] * 10, RANDOM.normal(size=10)]
     starts = np.cumsum([0, *(sizes or [10])])
     parts = np.split(np.array(values), starts[1:], axis=1)
-    expected = np.hstack([rankdata(p, axis=1) - 1 + i for p, i in zip(parts, starts, strict=True)])
-    found = mean_ranks(torch.tensor(np.array(values), dtype=dtype), sizes)
-    np.testing.assert_array_equal(found, expected)
+    expected = np.hstack(
+        [rankdata(part, axis=1) - 1 + i for part, i in zip(parts, starts, strict=True)]
+    )
+    actual = mean_ranks(torch.tensor(np.array(values), dtype=dtype), sizes)
+    np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize("budget", [1, 2**30], ids=["run by run", "all at once"])
-def test_the_scores_of_latents_are_the_plain_ones_beside_a_nan_run(budget, monkeypatch, device):
+def test_latent_scores_match_the_reference_even_beside_a_nan_run(budget, monkeypatch, device):
     monkeypatch.setattr(chunks, "_CPU_VALUES", budget)
     truth = TrueLatents(torch.tensor(Z, device=device), 2, SIZES)
     z_hat, index = torch.tensor(Z_HAT, device=device), torch.tensor(DATA_INDEX, device=device)
@@ -48,12 +50,14 @@ def test_the_scores_of_latents_are_the_plain_ones_beside_a_nan_run(budget, monke
     mcc, best = truth.mcc(z_hat, index), truth.best_split(z_hat, index)
     changing = most_changing(z_hat, SIZES, 2).cpu()
     for run in (1, 2, 3):
-        latents, own = Latents(Z[DATA_INDEX[run]], 2), Z_HAT[run]
-        expected = plain_scores.partial_scores(latents, own, CHANGING[run], DOMAIN)
+        latents, estimates = Latents(Z[DATA_INDEX[run]], 2), Z_HAT[run]
+        expected = plain_scores.partial_scores(latents, estimates, CHANGING[run], DOMAIN)
         assert {name: partial[name][run] for name in partial} == pytest.approx(expected, abs=1e-7)
-        assert mcc[run] == pytest.approx(plain_scores.match(latents.z, own, ranks=False).mcc)
-        np.testing.assert_array_equal(best[run], plain_scores.best_split(latents, own))
-        np.testing.assert_array_equal(changing[run], plain_scores.most_changing(own, DOMAIN, 2))
+        assert mcc[run] == pytest.approx(plain_scores.match(latents.z, estimates, ranks=False).mcc)
+        np.testing.assert_array_equal(best[run], plain_scores.best_split(latents, estimates))
+        np.testing.assert_array_equal(
+            changing[run], plain_scores.most_changing(estimates, DOMAIN, 2)
+        )
 
 
 def test_no_score_reads_a_value_or_leaves_its_device():

@@ -1,4 +1,4 @@
-"""Known answers."""
+"""The metrics give the known answers on perfect, constant, duplicated and noisy latents."""
 
 import numpy as np
 import pytest
@@ -24,16 +24,16 @@ SHIFTED = MEANS + Z * [1, 1, 0.3, 0.3]
 SIZES = [600] * 5
 
 
-def one(values):
-    """A stack of one run."""
+def one_run(values):
+    """Return the values as a tensor with a run dimension of size one."""
     return torch.tensor(np.array(values))[None]
 
 
-TRUTH = TrueLatents(one(SHIFTED), 2, SIZES)
+TRUTH = TrueLatents(one_run(SHIFTED), 2, SIZES)
 
 
 def partial_scores(z_hat):
-    scores = TRUTH.partial_scores(one(z_hat), one(0), one([2, 3]))
+    scores = TRUTH.partial_scores(one_run(z_hat), one_run(0), one_run([2, 3]))
     return {name: values.item() for name, values in scores.items()}
 
 
@@ -67,11 +67,11 @@ def test_only_spearman_forgives_a_monotonic_distortion():
 def test_ranks_with_ties_and_r2_agree_with_the_libraries():
     z, z_hat = Z[:, :2].round(1), (Z + NOISE)[:, :2].round()
     expected = abs(spearmanr(z, z_hat).statistic[:2, 2:])
-    series = (unit_series(one(values), ranks=True) for values in (z, z_hat))
+    series = (unit_series(one_run(values), ranks=True) for values in (z, z_hat))
     np.testing.assert_allclose(correlations(*series)[0], expected)
     y, predicted = np.c_[z, np.ones((len(z), 2))], np.c_[z_hat, z[:, 0], np.ones(len(z))]
     np.testing.assert_allclose(
-        r2(one(y), one(predicted))[0], r2_score(y, predicted, multioutput="raw_values")
+        r2(one_run(y), one_run(predicted))[0], r2_score(y, predicted, multioutput="raw_values")
     )
 
 
@@ -81,7 +81,7 @@ def test_perfect_codes_score_one_and_leak_nothing():
     assert partial_scores(z_hat) == pytest.approx(expected, abs=0.03)
 
 
-def test_the_domains_means_earn_pooled_mcc_and_none_within():
+def test_domain_means_alone_give_a_high_pooled_mcc_but_no_mcc_within():
     scores = partial_scores(MEANS + 0.3 * NOISE)
     assert scores["mcc"] > 0.95
     assert scores["mcc_within"] < 0.06
@@ -95,8 +95,8 @@ def test_z_s_inside_the_invariant_part_is_a_leak():
 
 def test_the_changing_components_are_found_with_and_without_the_truth():
     z_hat = SHIFTED[:, [2, 0, 1, 3]] * [0.01, 50, 1, 1]
-    assert set(most_changing(one(z_hat), SIZES, 2)[0].tolist()) == {0, 3}
-    assert set(TRUTH.best_split(one(z_hat), one(0))[0]) == {0, 3}
+    assert set(most_changing(one_run(z_hat), SIZES, 2)[0].tolist()) == {0, 3}
+    assert set(TRUTH.best_split(one_run(z_hat), one_run(0))[0]) == {0, 3}
 
 
 @pytest.mark.parametrize("inputs", [1, 2, 4])
@@ -105,12 +105,12 @@ def test_r2_agrees_with_exact_kernel_ridge(inputs):
     y = scale(np.c_[np.sin(2 * x[:, 0]) + 0.5 * NOISE[:, 0], np.abs(x).sum(1), NOISE[:, 1]])
     predicted = KernelRidge(kernel="rbf").fit(x[::2], y[::2]).predict(x[1::2])
     expected = r2_score(y[1::2], predicted, multioutput="raw_values")
-    np.testing.assert_allclose(kernel_r2(one(x), one(y))[0], expected, atol=0.02)
+    np.testing.assert_allclose(kernel_r2(one_run(x), one_run(y))[0], expected, atol=0.02)
 
 
 def test_scores_of_predictions():
     def score(function, outputs, y, *task):
-        return function(one(outputs), one(y), *task).item()
+        return function(one_run(outputs), one_run(y), *task).item()
 
     logits, y = np.array([[2.0, 0], [0, 1], [3, 1], [0, 5]]), np.array([0, 1, 1, -1])
     assert score(prediction.accuracy, logits, y) == 0.5

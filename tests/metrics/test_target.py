@@ -1,3 +1,5 @@
+"""The label-free scores of target predictions give known answers and match the libraries."""
+
 import numpy as np
 import pytest
 import torch
@@ -34,7 +36,7 @@ def test_known_answers(p, expected):
 
 
 @pytest.mark.parametrize("rows", [3, 300])
-def test_the_neighbours_are_scikit_learns(rows, monkeypatch):
+def test_the_neighbours_match_scikit_learn(rows, monkeypatch):
     monkeypatch.setattr(target, "_DISTANCES_AT_ONCE", 10_000)
     x = np.random.default_rng(0).normal(2, size=(rows, 5)).astype(np.float32)
     search = NearestNeighbors(n_neighbors=min(6, rows), metric="cosine").fit(x - x.mean(0))
@@ -45,7 +47,7 @@ def test_the_neighbours_are_scikit_learns(rows, monkeypatch):
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(400, 2), (400, 7), (12, 30), (2, 2)])
-def test_smoothness_is_scikit_learns_adjusted_information(rows, classes):
+def test_smoothness_matches_scikit_learns_adjusted_mutual_information(rows, classes):
     random = np.random.default_rng(0)
     x = random.normal(size=(rows, 3))
     pairs = target.neighbour_pairs(x)
@@ -55,12 +57,12 @@ def test_smoothness_is_scikit_learns_adjusted_information(rows, classes):
     predicted = np.stack([*labellings, np.arange(rows) % classes])
     counted = pairs[:, pairs[0] != pairs[1]]
     expected = [shared_information(*labels[counted]) for labels in predicted]
-    found = smoothness(torch.tensor(predicted), torch.tensor(pairs).expand(5, -1, -1), classes)
-    np.testing.assert_allclose(found, expected, atol=1e-9)
+    actual = smoothness(torch.tensor(predicted), torch.tensor(pairs).expand(5, -1, -1), classes)
+    np.testing.assert_allclose(actual, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(200, 5), (4, 9)])
-def test_the_confidence_scores_are_numpys_and_nan_stays_in_its_run(rows, classes):
+def test_confidence_scores_match_numpy_and_nan_stays_in_its_run(rows, classes):
     p = np.random.default_rng(0).dirichlet(np.ones(classes), size=(3, rows))
     p[1] = p[1, 0]
     with_nan = torch.tensor(np.concatenate([p, p[:1] * np.nan]))
