@@ -18,8 +18,8 @@ from study.core.events import Checkpoint, Outcome, Snapshot
 from study.core.records import Search, Status
 from study.launch.run_states import Board
 from study.launch.search.cell_search import CellSearch
-from study.planning.document import Document
 from study.planning.plan import Plan, plan_document
+from study.planning.study_file.document import Document
 from study.training.engine import Job, Limits, train_stack
 
 TRIALS, STEPS = 24, 90

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from study.core.errors import InputError, StoreError
 from study.core.tasks import TaskProgress, listening
 from study.core.workspace import Workspace
-from study.planning.bundled import bundled_studies, summary
+from study.planning.study_file.bundled import bundled_studies, summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,7 +81,7 @@ def new(path: str | Path) -> None:
     path = Path(path)
     try:
         with path.open("xb") as file:
-            file.write((files("study.planning") / "template.yaml").read_bytes())
+            file.write((files("study.planning.study_file") / "template.yaml").read_bytes())
         path.with_name("study.schema.json").write_text(json.dumps(schema(), indent=1))
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error

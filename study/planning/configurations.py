@@ -13,8 +13,8 @@ from study.planning.cost import Cost, estimate
 from study.planning.data_cells import DataCell, DataSource
 from study.planning.kinds import find_kind
 from study.planning.method_settings import method_settings
-from study.planning.spec import Spec
-from study.planning.validation import located
+from study.planning.study_file.spec import Spec
+from study.planning.study_file.validation import located
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from study.core.settings import Mark, digest
 from study.datasets.base import EACH, DataKind, DomainKind
 from study.datasets.domain import Files
 from study.datasets.registry import DATA_KINDS
-from study.planning.grid import Grid
 from study.planning.kinds import find_kind
-from study.planning.spec import Spec
-from study.planning.validation import located, validate
+from study.planning.study_file.grid import Grid
+from study.planning.study_file.spec import Spec
+from study.planning.study_file.validation import located, validate
 
 
 @dataclass(frozen=True)

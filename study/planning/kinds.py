@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
 
 from study.core.errors import SettingError, suggest
-from study.planning.validation import shown
+from study.planning.study_file.validation import shown
 
 T = TypeVar("T")
 FILE_MODULE_PREFIX = "study_plugin_"

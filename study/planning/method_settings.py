@@ -8,7 +8,7 @@ from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings
 from study.methods.base import Method, may_stack
 from study.planning.kinds import Kind
-from study.planning.validation import validate
+from study.planning.study_file.validation import validate
 
 
 def method_settings(kind: Kind[Method], given: dict[str, Any], shape: DataShape) -> Settings:

@@ -9,14 +9,14 @@ from typing import Any
 from study.core.records import Cell, Manifest
 from study.core.selection import RULES
 from study.core.settings import TrainingSettings
-from study.planning.bundled import find_study
 from study.planning.configurations import Configuration, Configurer, Declined, PlannedRun
 from study.planning.data_cells import DataChoice, axis_values
-from study.planning.document import Document
-from study.planning.grid import Grid
 from study.planning.spaces import Space
-from study.planning.spec import Spec, read_spec
-from study.planning.validation import located
+from study.planning.study_file.bundled import find_study
+from study.planning.study_file.document import Document
+from study.planning.study_file.grid import Grid
+from study.planning.study_file.spec import Spec, read_spec
+from study.planning.study_file.validation import located
 
 
 @dataclass(frozen=True)

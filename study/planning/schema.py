@@ -8,8 +8,8 @@ from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
-from study.planning.ranges import KINDS
-from study.planning.spec import Resources, TopLevel
+from study.planning.study_file.ranges import KINDS
+from study.planning.study_file.spec import Resources, TopLevel
 
 _SWEPT = {"$ref": "#/$defs/swept"}
 

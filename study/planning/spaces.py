@@ -8,8 +8,8 @@ from study.core.selection import RULES, SEED_AGREEMENT
 from study.core.settings import TrainingSettings, digest
 from study.methods.base import Method
 from study.planning.configurations import Configuration, Configurer, Declined
-from study.planning.ranges import Range
-from study.planning.spec import Spec
+from study.planning.study_file.ranges import Range
+from study.planning.study_file.spec import Spec
 
 _BUDGET = ("steps", "epochs", "checkpoints")
 

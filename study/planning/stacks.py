@@ -10,7 +10,7 @@ from joblib import cpu_count
 
 from study.planning.configurations import PlannedRun
 from study.planning.cost import Cost
-from study.planning.spec import Spec
+from study.planning.study_file.spec import Spec
 
 _CPU_STEP_BYTES = 2**25
 """About a last-level cache. Past it, a larger stack is no faster for each run."""

@@ -14,8 +14,8 @@ from study.core.records import GENERATOR, Tag, weights_path
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
 from study.core.tasks import announce
 from study.core.workspace import Workspace
-from study.planning.document import Document
 from study.planning.plan import plan_document
+from study.planning.study_file.document import Document
 from study.store.reader import find_run
 from study.trained.model import TrainedModel
 from study.training.engine import Job, train_stack

@@ -18,8 +18,8 @@ from study.core.tasks import announce
 from study.launch.ray_tune.environment import shut_down_ray, worker_variables
 from study.planning.kinds import FILE_MODULE_PREFIX
 from study.planning.plan import Plan
-from study.planning.spec import Spec
 from study.planning.stacks import Allocation, smallest_gpu
+from study.planning.study_file.spec import Spec
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from study.core.selection import merit, objective, selected
 from study.core.settings import TrainingSettings
 from study.launch.run_states import Board
 from study.planning.configurations import Configuration, PlannedRun
-from study.planning.ranges import Range
 from study.planning.spaces import Space
+from study.planning.study_file.ranges import Range
 
 _TRIES = 200
 """Suggestions in a row that may be repeats before the space counts as used up."""

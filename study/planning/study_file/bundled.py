@@ -4,7 +4,7 @@ from pathlib import Path
 
 from study.core.errors import InputError, suggest
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 # The wheel holds them inside the package, and a checkout beside it.
 _FOLDERS = (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces")
 

@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any
 
 from study.core.errors import SettingError, suggest
-from study.planning.ranges import KINDS, Range
-from study.planning.validation import shown
+from study.planning.study_file.ranges import KINDS, Range
+from study.planning.study_file.validation import shown
 
 
 class Grid:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
-from study.planning.document import Document, Key
+from study.planning.study_file.document import Document, Key
 
 S = TypeVar("S", bound=Settings)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from study.core.errors import SettingError
-from study.planning.validation import shown
+from study.planning.study_file.validation import shown
 
 KINDS = ("choice", "uniform", "log_uniform", "int")
 

@@ -12,8 +12,8 @@ from study.core.errors import suggest
 from study.core.records import Published, SearchSettings
 from study.core.selection import DEFAULT, RULES
 from study.core.settings import Seed, Settings
-from study.planning.document import Document
-from study.planning.validation import located, validate
+from study.planning.study_file.document import Document
+from study.planning.study_file.validation import located, validate
 
 MAX_RUNS = 100_000
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
