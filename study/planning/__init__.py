@@ -1,1 +1,14 @@
-"""From a study file to runs and stacks. Every mistake is found here, before Ray starts."""
+"""Turns a study file into runs and stacks. Every mistake is found here, before Ray starts.
+
+`plan` calls these steps in order, and no step imports a later one:
+
+1. `study_file` reads and validates the file, and gives a `Spec`.
+2. `data_cells` reads the data for each value of the data axes.
+3. `configurations` combines data with a method's settings, using `method_settings` and `cost`.
+4. `spaces` describes the search of a tuned cell, and `space_checks` validates it.
+5. `cells` applies steps 2 to 4 to every cell of the study.
+6. `warnings` lists what the user should know about those cells.
+
+`stacks` then packs a plan's runs for the hardware, and `outline` summarises the work that is left.
+`kinds` finds the class that a `kind` names, and `schema` describes study files for editors.
+"""

@@ -1,4 +1,4 @@
-"""Turns the values of a data block and a method block into a configuration and its runs."""
+"""Combines data with a method's settings into a configuration, which gives a run per seed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,16 +10,25 @@ from study.core.settings import digest
 from study.methods.base import Method
 from study.methods.registry import METHODS
 from study.planning.cost import Cost, estimate
-from study.planning.data_cells import DataCell, DataSource
+from study.planning.data_cells import DataCell
 from study.planning.kinds import find_kind
 from study.planning.method_settings import method_settings
-from study.planning.study_file.spec import Spec
+from study.planning.study_file.document import Document
 from study.planning.study_file.validation import located
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """All of a run but its seed. Runs of one `group` can share a stack."""
+    """Everything that defines a run, except its seed.
+
+    Attributes:
+        id: A hash of the data's content, the method and the settings of both.
+        method: The method's class.
+        component: The method's name and its full settings.
+        data: The data to train on.
+        group: A number that is equal for configurations whose runs can share a stack.
+        cost: The estimated time and memory of one run.
+    """
 
     id: str
     method: type[Method]
@@ -29,45 +38,55 @@ class Configuration:
     cost: Cost
 
     def runs(self, seeds: Iterable[int], label: str, axes: dict[str, Any]) -> list["PlannedRun"]:
-        parts = (self.data.component, self.component, label, axes)
-        return [PlannedRun(Run(self.id, seed, *parts), self) for seed in seeds]
+        """Returns one run per seed, for the cell with this label and these axis values."""
+        return [
+            PlannedRun(Run(self.id, seed, self.data.component, self.component, label, axes), self)
+            for seed in seeds
+        ]
 
 
 @dataclass(frozen=True)
 class Declined:
+    """A method that cannot be trained on some data, with the reason that it gives."""
+
     component: Component
     reason: str
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run together with the configuration that is needed to train it."""
+
     run: Run
     configuration: Configuration
 
 
-class Configurer:
-    """`inputs` holds a hash of each user's file that has been loaded, by its path."""
+class ConfigurationBuilder:
+    """Builds the configurations of a study, and groups those that can share a stack.
 
-    def __init__(self, spec: Spec) -> None:
-        self._document = spec.document
+    Attributes:
+        inputs: A hash of each user's file that a method was loaded from, by its path.
+    """
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
         self._groups: dict[tuple[str, str, DataShape], tuple[int, Cost]] = {}
-        self.data = DataSource(spec)
         self.inputs: dict[str, str] = {}
 
-    def __call__(
-        self, label: str, data: DataCell, values: dict[str, Any]
-    ) -> Configuration | Declined:
+    def build(self, label: str, data: DataCell, values: dict[str, Any]) -> Configuration | Declined:
+        """Validates the method `label` on `data`. `values` is its block, without grids."""
         with located(self._document, ("methods", label)):
             folder = self._document.folder_of(("methods", label, "kind"))
             kind = find_kind(values["kind"], METHODS, Method, folder)
             self.inputs |= kind.inputs
-            given = {name: value for name, value in values.items() if name != "kind"}
-            settings = method_settings(kind, given, data.shape)
+            written = {name: value for name, value in values.items() if name != "kind"}
+            settings = method_settings(kind, written, data.shape)
             component = Component(kind.name, settings, kind.source)
             if reason := kind.cls.declines(settings, data.shape):
                 return Declined(component, reason)
             key = (kind.identity, settings.shared(), data.shape)
             if key not in self._groups:
                 self._groups[key] = (len(self._groups), estimate(kind.cls, settings, data.shape))
+        group, cost = self._groups[key]
         config_id = digest([data.identity, kind.identity, settings.essentials()])
-        return Configuration(config_id, kind.cls, component, data, *self._groups[key])
+        return Configuration(config_id, kind.cls, component, data, group, cost)

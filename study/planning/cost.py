@@ -1,4 +1,4 @@
-"""What one run costs, estimated from its model."""
+"""Estimates the time and memory that one run needs, from the size of its model."""
 
 from dataclasses import dataclass
 
@@ -8,18 +8,19 @@ from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.methods.base import Member, Method, Stack, may_stack, without_run_dimension
 from study.nn.layers import Linear
 
-_BYTES = 4
+_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one run with all its restarts.
+    """The estimated time and memory of one run, with all its restarts.
 
     Attributes:
-        work: Proportional to the time that training takes.
-        step_bytes: The memory that one training step goes through.
-        data_bytes: The memory for its data.
-        unstacked: A tensor that keeps the method from stacking, though it says that it can.
+        work: A number that is proportional to the time that training takes.
+        step_bytes: The memory that one training step reads and writes.
+        data_bytes: The memory for the run's data.
+        stackable: Whether the run can share a stack with others.
+        unstacked: The name of a tensor without a run dimension, in a method that claims to stack.
     """
 
     work: float
@@ -30,12 +31,12 @@ class Cost:
 
 
 def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost:
-    """Builds the model once, which also finds the mistakes that only a constructor can see."""
-    model = _built(method, settings, shape, runs=1)
+    """Estimates a run's cost by building its model, which also reveals errors in a constructor."""
+    model = _build_model(method, settings, shape, runs=1)
     stackable, unstacked = may_stack(method, settings, shape), None
     if stackable and not method.__module__.startswith("study."):
         # An ordinary layer's first dimension can equal one size of stack, but not two.
-        pair = _built(method, settings, shape, runs=2)
+        pair = _build_model(method, settings, shape, runs=2)
         unstacked = without_run_dimension(model) or without_run_dimension(pair)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     units = sum(layer.outputs for layer in model.modules() if isinstance(layer, Linear))
@@ -45,23 +46,27 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
         rows = settings.batch_size * (
             1 + (method.batches_hold_target(settings) and shape.has_target)
         )
-    values = sum(shape.train + shape.validation + shape.test) * (shape.features + shape.outputs)
+    data_values = sum(shape.train + shape.validation + shape.test) * (
+        shape.features + shape.outputs
+    )
     restarts = restarts_of(settings)
     if unstacked and restarts > 1:
         raise SettingError(
-            "restarts", f"needs a model that stacks, and {unstacked} does not. Use 1."
+            "restarts",
+            f"is {restarts}, but restarts train as one stack, and {unstacked} has no first "
+            "dimension for the runs. Use 1.",
         )
     # A unit's activation costs about as much time as 20 multiplications do.
     return Cost(
-        work=restarts * (steps * rows * (parameters + 20 * units) + values),
-        step_bytes=restarts * _BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
-        data_bytes=3 * _BYTES * values,
+        work=restarts * (steps * rows * (parameters + 20 * units) + data_values),
+        step_bytes=restarts * _FLOAT_BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
+        data_bytes=3 * _FLOAT_BYTES * data_values,
         stackable=stackable and not unstacked,
         unstacked=unstacked,
     )
 
 
-def _built(method: type[Method], settings: Settings, shape: DataShape, runs: int) -> Method:
+def _build_model(method: type[Method], settings: Settings, shape: DataShape, runs: int) -> Method:
     stack = Stack([Member(settings, seed) for seed in range(runs)], shape)
     try:
         with stack.global_seed():

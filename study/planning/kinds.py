@@ -19,9 +19,14 @@ FILE_MODULE_PREFIX = "study_plugin_"
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
-    """`identity` goes into run ids. For a user's class it holds a hash of the class's file.
+    """The class of a method or of a kind of data, as found from its name in a study file.
 
-    `source` is the name with a file's path made absolute, and is empty for other kinds.
+    Attributes:
+        name: The value of `kind` in the study file.
+        cls: The class.
+        identity: The kind's part of a run id. For a user's class it has a hash of the class's file.
+        source: For `file.py:Class`, the same name with an absolute path. Otherwise it is empty.
+        inputs: The hash of a user's file, by its path.
     """
 
     name: str
@@ -32,17 +37,18 @@ class Kind(Generic[T]):
 
 
 def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Path) -> Kind[T]:
+    """Finds the subclass of `base` called `name`. A file's path is relative to `folder`."""
     if isinstance(name, str) and name in bundled:
         return Kind(name, bundled[name], name)
     if not isinstance(name, str) or ":" not in name:
         raise SettingError("kind", f"is {shown(name)}, which is unknown. {suggest(name, bundled)}")
-    where, _, class_name = name.rpartition(":")
+    module_name, _, class_name = name.rpartition(":")
     try:
-        path = folder / Path(where).expanduser() if where.endswith(".py") else None
-        module = _load(path) if path else importlib.import_module(where)
+        path = folder / Path(module_name).expanduser() if module_name.endswith(".py") else None
+        module = _load_file(path) if path else importlib.import_module(module_name)
         cls = getattr(module, class_name)
         file = Path(inspect.getfile(cls)).absolute()
-        code = _code_hash(file)
+        code_hash = _code_hash(file)
     except Exception as error:  # The user's module can raise anything.
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
@@ -51,20 +57,22 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
     if path:
         file = path.absolute()
         source = f"{file}:{class_name}"
-    return Kind(name, cast(type[T], cls), f"{class_name} {code}", source, {str(file): code})
+    return Kind(
+        name, cast(type[T], cls), f"{class_name} {code_hash}", source, {str(file): code_hash}
+    )
 
 
 def _code_hash(path: Path) -> str:
     return hashlib.sha256(path.read_text(encoding="utf-8-sig").encode()).hexdigest()[:16]
 
 
-def _load(path: Path) -> ModuleType:
+def _load_file(path: Path) -> ModuleType:
     name = FILE_MODULE_PREFIX + _code_hash(path)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            # Cached bytecode goes by the file's size and second, and so can miss an edit.
+            # Cached bytecode is checked by size and time to the second, so it can miss an edit.
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]

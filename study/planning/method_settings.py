@@ -1,4 +1,4 @@
-"""A method's full settings on one shape of data."""
+"""Completes and validates a method's settings for one shape of data."""
 
 import math
 from typing import Any
@@ -11,10 +11,13 @@ from study.planning.kinds import Kind
 from study.planning.study_file.validation import validate
 
 
-def method_settings(kind: Kind[Method], given: dict[str, Any], shape: DataShape) -> Settings:
-    """The `given` values over the method's defaults for this data. `steps` outranks `epochs`."""
+def method_settings(kind: Kind[Method], written: dict[str, Any], shape: DataShape) -> Settings:
+    """Fills in the method's defaults for this data around the `written` values, and checks them.
+
+    It also converts `epochs` to `steps`, unless `steps` is written too.
+    """
     method = kind.cls
-    settings = validate(method.Settings, method.defaults(shape, given) | given, kind.name)
+    settings = validate(method.Settings, method.defaults(shape, written) | written, kind.name)
     if not isinstance(settings, TrainingSettings) or method.declines(settings, shape):
         return settings
     if settings.batch_size < 2 * shape.sources:
@@ -24,12 +27,20 @@ def method_settings(kind: Kind[Method], given: dict[str, Any], shape: DataShape)
             f"Use {2 * shape.sources} or more.",
         )
     if settings.restarts > 1 and not may_stack(method, settings, shape):
-        raise SettingError("restarts", "needs a model that stacks, and this one does not. Use 1.")
+        raise SettingError(
+            "restarts",
+            f"is {settings.restarts}, but restarts train as one stack, and this model cannot be "
+            "stacked. Use 1.",
+        )
     if settings.restart_by == "elbo" and method.elbo is Method.elbo:
-        raise SettingError("restart_by", f"is elbo, which {kind.name} lacks. Use validation_loss.")
+        raise SettingError(
+            "restart_by", f"is elbo, but {kind.name} has no ELBO. Use validation_loss."
+        )
     if settings.restart_by == "agreement" and settings.restarts == 2:
-        raise SettingError("restart_by", "is agreement, on which 2 restarts tie. Use 3 or more.")
-    if settings.epochs is None or "steps" in given:
+        raise SettingError(
+            "restart_by", "is agreement, but 2 restarts always tie on it. Use 3 or more restarts."
+        )
+    if settings.epochs is None or "steps" in written:
         return settings.model_copy(update={"epochs": None})
     rows = sum(shape.train[: shape.sources])
     return settings.model_copy(

@@ -1,4 +1,4 @@
-"""A JSON Schema of study files, from which editors complete and check keys."""
+"""Builds the JSON Schema of study files, which editors use to complete and check keys."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +8,14 @@ from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
-from study.planning.study_file.ranges import KINDS
+from study.planning.study_file.ranges import RANGE_KINDS
 from study.planning.study_file.spec import Resources, TopLevel
 
 _SWEPT = {"$ref": "#/$defs/swept"}
 
 
 def study_schema() -> dict[str, Any]:
+    """Returns the schema, with the settings of every built-in method and kind of data."""
     top = TopLevel.model_json_schema()
     method_settings = {name: method.Settings for name, method in METHODS.items()}
     top["properties"] |= {
@@ -25,15 +26,17 @@ def study_schema() -> dict[str, Any]:
         "search": SearchSettings.model_json_schema(),
         "published": {"type": "array", "items": Published.model_json_schema()},
     }
-    sweeps = {name: {"type": "array"} for name in KINDS} | {"grid": {"type": ["array", "object"]}}
+    sweeps = {name: {"type": "array"} for name in RANGE_KINDS} | {
+        "grid": {"type": ["array", "object"]}
+    }
     swept = {
         "type": "object",
         "properties": sweeps | {"given": {"type": "string"}},
         "additionalProperties": False,
         "minProperties": 1,
     }
-    about = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Study file"}
-    return top | about | {"required": ["data", "methods"], "$defs": {"swept": swept}}
+    header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Study file"}
+    return top | header | {"required": ["data", "methods"], "$defs": {"swept": swept}}
 
 
 def _by_kind(kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
@@ -46,17 +49,17 @@ def _by_kind(kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
 
 
 def _block(settings: type[Settings]) -> dict[str, Any]:
-    """Nothing is required, since defaults depend on the data."""
+    """Returns one kind's schema. It requires no setting, since defaults depend on the data."""
     fields = _numbers_as_text(settings.model_json_schema()["properties"])
-    properties = {name: {"anyOf": [each, _SWEPT]} for name, each in fields.items()}
+    properties = {name: {"anyOf": [field, _SWEPT]} for name, field in fields.items()}
     return {"properties": properties | {"kind": {}}, "additionalProperties": False}
 
 
 def _numbers_as_text(schema: Any) -> Any:
-    """A name may be written as a number, as in `target: 60`."""
+    """Lets every text setting accept a number too, as in `target: 60`."""
     if isinstance(schema, list):
-        return [_numbers_as_text(each) for each in schema]
+        return [_numbers_as_text(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    inner = {key: _numbers_as_text(each) for key, each in schema.items()}
+    inner = {key: _numbers_as_text(value) for key, value in schema.items()}
     return inner | ({"type": ["string", "number"]} if schema.get("type") == "string" else {})

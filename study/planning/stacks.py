@@ -1,4 +1,4 @@
-"""Packs runs into stacks for the machines at hand. No result depends on the packing."""
+"""Packs runs into stacks for the available hardware. No result depends on the packing."""
 
 import math
 from collections import defaultdict
@@ -13,18 +13,21 @@ from study.planning.cost import Cost
 from study.planning.study_file.spec import Spec
 
 _CPU_STEP_BYTES = 2**25
-"""About a last-level cache. Past it, a larger stack is no faster for each run."""
+"""The rough size of a last-level cache. Beyond it, a larger stack is no faster per run."""
 _CPU_FEW_RUNS, _CPU_FEW_RUNS_BYTES = 12, 2**27
-"""Wide models leave the cache anyway, and a few of them still share PyTorch's small operations."""
+"""Wide models never fit the cache, but a small stack of them still shares PyTorch's overhead."""
 _CPU_DATA_BYTES = 2**30
-_MOST_RUNS = 512
+_MAX_STACK_RUNS = 512
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """What each stack reserves, and how many stacks train at once.
+    """The hardware that each stack reserves, and the number of stacks that train at once.
 
     Attributes:
+        cpus: The number of CPU cores for each stack.
+        gpus: The share of one GPU for each stack, or 0 to train on the CPU.
+        slots: The number of stacks that train at once.
         gpu_bytes: The memory of the smallest GPU, or 4 GB while none has been seen.
     """
 
@@ -35,38 +38,44 @@ class Allocation:
 
     @property
     def device(self) -> str:
+        """The name of the PyTorch device that stacks train on."""
         return "cuda" if self.gpus else "cpu"
 
     def fitting(self, cpus: float, gpus: float) -> int:
-        """How many stacks a node holds."""
+        """Returns how many stacks fit at once on a node with this many CPUs and GPUs."""
         by_cpus = int(cpus // self.cpus)
         return min(by_cpus, int(gpus) * int(1 / self.gpus)) if self.gpus else by_cpus
 
 
 def allocate(spec: Spec) -> Allocation:
     """Fits the study's `resources` to the cores and GPUs that this process may use."""
-    asked, cpus, gpus = spec.resources, cpu_count(), torch.cuda.device_count()
-    share = float(gpus > 0) if asked.gpus is None else asked.gpus
-    if asked.cpus > cpus:
-        problem = f"is {asked.cpus}, but this machine has {cpus}. Ask for no more than that."
+    requested, cpus, gpus = spec.resources, cpu_count(), torch.cuda.device_count()
+    share = float(gpus > 0) if requested.gpus is None else requested.gpus
+    if requested.cpus > cpus:
+        problem = f"is {requested.cpus}, but this machine has {cpus}. Ask for no more than that."
         raise spec.document.error(("resources", "cpus"), problem)
     if share and not gpus:
         problem = f"is {share:g}, but PyTorch sees no GPU here. Set it to 0 to train on the CPU."
         raise spec.document.error(("resources", "gpus"), problem)
-    slots = Allocation(asked.cpus, share, 0).fitting(cpus, gpus)
+    slots = Allocation(requested.cpus, share, 0).fitting(cpus, gpus)
     if not share:
-        return Allocation(asked.cpus, share, slots)
-    return Allocation(asked.cpus, share, slots, smallest_gpu())
+        return Allocation(requested.cpus, share, slots)
+    return Allocation(requested.cpus, share, slots, smallest_gpu())
 
 
 def smallest_gpu() -> int:
-    """The memory of this machine's smallest GPU, or 0 if PyTorch sees none."""
+    """Returns the bytes of memory of this machine's smallest GPU, or 0 if PyTorch sees none."""
     devices = range(torch.cuda.device_count())
-    return min((torch.cuda.get_device_properties(i).total_memory for i in devices), default=0)
+    return min(
+        (torch.cuda.get_device_properties(device).total_memory for device in devices), default=0
+    )
 
 
 def pack(runs: Iterable[PlannedRun], allocation: Allocation) -> list[list[PlannedRun]]:
-    """Stacks as large as memory allows while every slot has work, the longest first."""
+    """Splits runs into stacks, and returns the stacks with the slowest first.
+
+    Stacks are as large as memory allows, provided that every slot gets work.
+    """
     groups = defaultdict(list)
     for run in runs:
         groups[run.configuration.group].append(run)
@@ -87,11 +96,12 @@ def pack(runs: Iterable[PlannedRun], allocation: Allocation) -> list[list[Planne
 
 
 def work(runs: Sequence[PlannedRun]) -> float:
+    """Returns a number proportional to the training time of runs from one group."""
     return len(runs) * runs[0].configuration.cost.work
 
 
 def capacity(cost: Cost, allocation: Allocation) -> int:
-    """The most runs of this cost in one stack."""
+    """Returns the largest number of runs of this cost that one stack may hold."""
     if not cost.stackable:
         return 1
     few_runs = min(_CPU_FEW_RUNS * cost.step_bytes, _CPU_FEW_RUNS_BYTES)
@@ -100,4 +110,4 @@ def capacity(cost: Cost, allocation: Allocation) -> int:
         # Evaluation, the allocator's slack and CUDA's own context take the rest.
         step_bytes = data_bytes = int(allocation.gpu_bytes * allocation.gpus) // 8
     fitting = min(step_bytes // max(1, cost.step_bytes), data_bytes // cost.data_bytes)
-    return max(1, min(fitting, _MOST_RUNS))
+    return max(1, min(fitting, _MAX_STACK_RUNS))

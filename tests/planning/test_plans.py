@@ -127,7 +127,7 @@ def test_the_schema_refuses_mistakes(method, schema_validator):
             ["methods.M.lr={uniform: [0.1, 1]}", "search.final_seeds=900", "max_runs=900"],
             "max_runs",
         ),
-        (["data.seed={int: [0, 9]}"], "sets the problem, so cannot be tuned"),
+        (["data.seed={int: [0, 9]}"], "defines the problem to solve, so it cannot be tuned"),
     ],
 )
 def test_an_unsound_search_is_refused(plan, overrides, message):

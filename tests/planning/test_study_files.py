@@ -62,7 +62,7 @@ def test_a_sweep_belongs_to_its_method(plan):
         ("{grid: [3", "{gird: [3", "s.yaml:5: data.domains has the key gird. Did you mean grid?"),
         ("domains: {grid: [3, 4]}", "target: 70", "s.yaml:5: data.target names 70, which is no"),
         ("domains: {grid: [3, 4]}", "sources: 9", "s.yaml:5: data.sources is 9, but the data"),
-        ("seeds: 2", "select: best", 's.yaml:2: select is "best", but it is no selection rule'),
+        ("seeds: 2", "select: best", 's.yaml:2: select is "best", but it is not a selection rule'),
         ("seeds: 2", "seeds: !!python/object/apply:os.getpid []", "s.yaml:2: seeds"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A study file as plain values that remember where they were written."""
+"""Parses a study file's YAML, and remembers the line of each key for error messages."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -14,27 +14,35 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 from study.core.errors import InputError
 
 Key = tuple[str, ...]
+"""The path to a value, such as `("methods", "iMSDA", "lr")`."""
+
 MAX_BYTES = 1_000_000
 _MAX_VALUES = 1_000_000
 
 
 class Document:
-    """A study file after its `--set` overrides."""
+    """The content of a study file, with the `--set` overrides applied.
+
+    Attributes:
+        path: The file's path.
+        content: The file's keys and values, as plain Python objects.
+    """
 
     def __init__(self, text: bytes, path: Path, shown_as: str, overrides: Sequence[str]) -> None:
         self.path = path
         self._shown_as = shown_as
         self._lines: dict[Key, int] = {}
         self._overrides: dict[Key, str] = {}
-        self._values = 0
+        self._value_count = 0
         self.content = self._parse(text, (), None)
         if not isinstance(self.content, dict):
             raise InputError(f"{shown_as}:1: a study file needs the keys data and methods.")
         for override in overrides:
-            self._set(override)
+            self._apply_override(override)
 
     @classmethod
     def read(cls, path: Path, shown_as: str, overrides: Sequence[str] = ()) -> "Document":
+        """Reads the file at `path`. Error messages call it `shown_as`."""
         try:
             with path.open("rb") as file:
                 text = file.read(MAX_BYTES + 1)
@@ -45,25 +53,26 @@ class Document:
         return cls(text, path, shown_as, overrides)
 
     def error(self, key: Key, problem: str) -> InputError:
-        """An error that begins with where `key`, or the nearest key above it, was written."""
-        place = f"{self._shown_as}:1"
+        """Returns an error that starts with the line or flag that set `key`, or its parent."""
+        location = f"{self._shown_as}:1"
         for length in range(len(key), 0, -1):
             if key[:length] in self._overrides:
-                place = f"--set {self._overrides[key[:length]]}"
+                location = f"--set {self._overrides[key[:length]]}"
                 break
             if key[:length] in self._lines:
-                place = f"{self._shown_as}:{self._lines[key[:length]]}"
+                location = f"{self._shown_as}:{self._lines[key[:length]]}"
                 break
-        return InputError(f"{place}: {'.'.join(key)} {problem}")
+        return InputError(f"{location}: {'.'.join(key)} {problem}")
 
     def is_overridden(self, key: Key) -> bool:
+        """Tells whether a `--set` flag gave the value at `key`."""
         return any(key[: len(prefix)] == prefix for prefix in self._overrides)
 
     def folder_of(self, key: Key) -> Path:
-        """What a relative path at `key` is relative to."""
+        """Returns the folder from which a relative path at `key` starts."""
         return Path.cwd() if self.is_overridden(key) else self.path.absolute().parent
 
-    def _set(self, override: str) -> None:
+    def _apply_override(self, override: str) -> None:
         dotted, equals, text = override.partition("=")
         if not equals or not all(part.strip() for part in dotted.split(".")):
             raise InputError(f"--set {override}: write KEY=VALUE, as in --set data.domains=5.")
@@ -71,8 +80,8 @@ class Document:
         node, key = self.content, Key()
         while True:
             # A label may hold dots, so the longest key that exists is the one meant.
-            joined = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
-            name = next((name for name in joined if name in node), parts[0])
+            candidates = [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
+            name = next((name for name in candidates if name in node), parts[0])
             key, parts = (*key, name), parts[name.count(".") + 1 :]
             if not parts:
                 break
@@ -80,60 +89,60 @@ class Document:
                 node[name] = {}
                 self._overrides[key] = override
             node = node[name]
-        for places in (self._lines, self._overrides):
-            for below in [each for each in places if each[: len(key)] == key]:
-                del places[below]
+        for origins in (self._lines, self._overrides):
+            for replaced in [known for known in origins if known[: len(key)] == key]:
+                del origins[replaced]
         node[name] = self._parse(text.strip(), key, f"--set {override}")
         self._overrides[key] = override
 
     def _parse(self, text: bytes | str, key: Key, override: str | None) -> Any:
-        place = override or self._shown_as
+        location = override or self._shown_as
         try:
-            return self._plain(YAML().load(text), key, override is None)
+            return self._to_plain(YAML().load(text), key, override is None)
         except RecursionError as error:
-            raise InputError(f"{place}: the values are nested too deeply.") from error
+            raise InputError(f"{location}: the values are nested too deeply.") from error
         except ReaderError as error:
-            raise InputError(f"{place}: this is not UTF-8 text. Save it as UTF-8.") from error
+            raise InputError(f"{location}: this is not UTF-8 text. Save it as UTF-8.") from error
         except (YAMLError, ValueError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)
             if mark and not override:
-                place = f"{place}:{mark.line + 1}"
+                location = f"{location}:{mark.line + 1}"
             if b"\xc2\xa0" in (text.encode() if isinstance(text, str) else text):
                 remedy = "It holds a no-break space, as pasted text may. Use plain spaces."
-                raise InputError(f"{place}: this is not valid YAML. {remedy}") from error
-            raise InputError(f"{place}: {_explain(error)}") from error
+                raise InputError(f"{location}: this is not valid YAML. {remedy}") from error
+            raise InputError(f"{location}: {_explain_yaml_error(error)}") from error
 
-    def _plain(self, node: Any, key: Key, note_lines: bool) -> Any:
-        self._values += 1
-        if self._values > _MAX_VALUES:
+    def _to_plain(self, node: Any, key: Key, record_lines: bool) -> Any:
+        self._value_count += 1
+        if self._value_count > _MAX_VALUES:
             raise InputError(f"{self._shown_as} holds over {_MAX_VALUES:,} values. Use fewer.")
         if isinstance(node, Mapping):
             plain = {}
-            for written, value in node.items():
-                below = (*key, str(written))
+            for yaml_key, value in node.items():
+                child = (*key, str(yaml_key))
                 if (
-                    note_lines
+                    record_lines
                     and isinstance(node, CommentedMap)
-                    and written in (node.lc.data or ())
+                    and yaml_key in (node.lc.data or ())
                 ):
-                    self._lines[below] = node.lc.key(written)[0] + 1
-                if below[-1] in plain:
-                    raise self.error(below, "is given twice. Keep one.")
-                plain[below[-1]] = self._plain(value, below, note_lines)
+                    self._lines[child] = node.lc.key(yaml_key)[0] + 1
+                if child[-1] in plain:
+                    raise self.error(child, "is given twice. Keep one.")
+                plain[child[-1]] = self._to_plain(value, child, record_lines)
             return plain
         if isinstance(node, list):
-            return [self._plain(value, key, note_lines) for value in node]
+            return [self._to_plain(value, key, record_lines) for value in node]
         if isinstance(node, bool | ScalarBoolean):
             return bool(node)
-        for kind in (int, float, str):
-            if isinstance(node, kind):
-                return kind(node)
+        for scalar_type in (int, float, str):
+            if isinstance(node, scalar_type):
+                return scalar_type(node)
         if node is None or isinstance(node, date):
             return node and str(node)
         raise self.error(key, "has a YAML tag. Write a plain value.")
 
 
-def _explain(error: Exception) -> str:
+def _explain_yaml_error(error: Exception) -> str:
     problem = str(getattr(error, "problem", None) or error)
     if isinstance(error, DuplicateKeyError):
         name = problem.removeprefix("found duplicate key ").split(" with value ")[0].strip('"')

@@ -1,80 +1,113 @@
-"""Expands the `grid` keys of a block of settings."""
+"""Parses the grids and the tuned ranges in one block of settings."""
 
 import json
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from study.core.errors import SettingError, suggest
-from study.planning.study_file.ranges import KINDS, Range
+from study.planning.study_file.ranges import RANGE_KINDS, Range
 from study.planning.study_file.validation import shown
 
 
+class _DependentAxis(NamedTuple):
+    """An axis with one list of values for each value of another setting, its parent."""
+
+    parent: str
+    values_by_parent: dict[str, list[Any]]
+
+    def values(self, parent_value: Any) -> list[Any]:
+        return self.values_by_parent[str(parent_value)]
+
+
 class Grid:
-    """The combinations of a block's grids.
+    """All combinations of the grid values in the `data` block or in one method's block.
 
     `{grid: [...]}` is an axis. `{grid: {value: [...]}, given: key}` is an axis whose values depend
-    on those of another key of the block. A tuned key stands at the first value of its range.
+    on those of another key of the block. Iterating yields the whole block once per combination,
+    with each tuned setting at the first value of its range.
+
+    Attributes:
+        axes: The names of the settings that have a grid.
+        tuned: The range of each tuned setting, by name.
     """
 
     def __init__(self, block: dict[str, Any]) -> None:
         self._block = dict(block)
         self.tuned: dict[str, Range] = {}
-        self._free: dict[str, list[Any]] = {}
-        self._dependent: dict[str, tuple[str, dict[str, list[Any]]]] = {}
+        self._independent: dict[str, list[Any]] = {}
+        self._dependent: dict[str, _DependentAxis] = {}
         for name, value in block.items():
             if isinstance(value, dict):
-                self._add(name, value)
-        for name, (given, lists) in self._dependent.items():
-            if given not in block or given in self._dependent or given in self.tuned:
-                raise SettingError(f"{name}.given", "must name a plain or grid setting beside it.")
-            for value in self._values(given):
-                if str(value) not in lists:
-                    raise SettingError(f"{name}.grid", f"has no list for {given} {value}. Add one.")
-        self.axes = [name for name in block if name in self._free or name in self._dependent]
+                self._parse_range(name, value)
+                self._parse_axis(name, value)
+        for name, axis in self._dependent.items():
+            self._check_parent(name, axis)
+        self.axes = [name for name in block if name in self._independent or name in self._dependent]
 
     def count(self) -> int:
-        """The number of combinations, found without listing them."""
+        """Returns the number of combinations, without listing them."""
 
-        def below(key: str, value: Any) -> int:
-            dependent = self._dependent.values()
-            return math.prod(len(lists[str(value)]) for given, lists in dependent if given == key)
+        def dependent_count(name: str, value: Any) -> int:
+            axes = self._dependent.values()
+            return math.prod(len(axis.values(value)) for axis in axes if axis.parent == name)
 
-        independent = (key for key in self._block if key not in self._dependent)
-        return math.prod(sum(below(key, each) for each in self._values(key)) for key in independent)
+        return math.prod(
+            sum(dependent_count(name, value) for value in self._values(name))
+            for name in self._block
+            if name not in self._dependent
+        )
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for free in product(*self._free.values()):
-            values = self._block | dict(zip(self._free, free, strict=True))
-            options = [lists[str(values[given])] for given, lists in self._dependent.values()]
+        for independent in product(*self._independent.values()):
+            values = self._block | dict(zip(self._independent, independent, strict=True))
+            options = [axis.values(values[axis.parent]) for axis in self._dependent.values()]
             for dependent in product(*options):
                 yield values | dict(zip(self._dependent, dependent, strict=True))
 
     def _values(self, name: str) -> list[Any]:
-        return self._free.get(name, [self._block[name]])
+        return self._independent.get(name, [self._block[name]])
 
-    def _add(self, name: str, value: dict[str, Any]) -> None:
-        if len(value) == 1 and (kind := min(value)) != "grid":
-            if kind in KINDS:
-                self.tuned[name] = Range.read(name, kind, _checked(f"{name}.{kind}", value[kind]))
-                self._block[name] = value[kind][0]
-            elif (hint := suggest(kind, ["grid", *KINDS])).startswith("Did"):
-                raise SettingError(name, f"has the key {kind}. {hint}")
-        if "grid" not in value:
+    def _parse_range(self, name: str, mapping: dict[str, Any]) -> None:
+        if len(mapping) != 1 or "grid" in mapping:
             return
-        if extra := sorted(set(value) - {"grid", "given"}):
-            raise SettingError(f"{name}.{extra[0]}", "cannot stand beside grid. Remove it.")
-        if "given" not in value:
-            self._free[name] = _checked(f"{name}.grid", value["grid"])
-        elif isinstance(value["grid"], dict):
-            lists = {key: _checked(f"{name}.grid", each) for key, each in value["grid"].items()}
-            self._dependent[name] = (str(value["given"]), lists)
+        ((kind, values),) = mapping.items()
+        if kind in RANGE_KINDS:
+            self.tuned[name] = Range.read(name, kind, _distinct_values(f"{name}.{kind}", values))
+            self._block[name] = values[0]
+        elif (hint := suggest(kind, ["grid", *RANGE_KINDS])).startswith("Did"):
+            raise SettingError(name, f"has the key {kind}. {hint}")
+
+    def _parse_axis(self, name: str, mapping: dict[str, Any]) -> None:
+        if "grid" not in mapping:
+            return
+        if extra := sorted(set(mapping) - {"grid", "given"}):
+            raise SettingError(f"{name}.{extra[0]}", "cannot be combined with grid. Remove it.")
+        grid, key = mapping["grid"], f"{name}.grid"
+        if "given" not in mapping:
+            self._independent[name] = _distinct_values(key, grid)
+        elif isinstance(grid, dict):
+            lists = {parent: _distinct_values(key, values) for parent, values in grid.items()}
+            self._dependent[name] = _DependentAxis(str(mapping["given"]), lists)
         else:
-            raise SettingError(f"{name}.grid", f"needs a list for each value of {value['given']}.")
+            raise SettingError(key, f"needs a list for each value of {mapping['given']}.")
+
+    def _check_parent(self, name: str, axis: _DependentAxis) -> None:
+        parent = axis.parent
+        if parent not in self._block or parent in self._dependent or parent in self.tuned:
+            raise SettingError(
+                f"{name}.given",
+                f"is {shown(parent)}, but should name a setting in the same block that has one "
+                "value or a plain grid.",
+            )
+        for value in self._values(parent):
+            if str(value) not in axis.values_by_parent:
+                raise SettingError(f"{name}.grid", f"has no list for {parent} {value}. Add one.")
 
 
-def _checked(name: str, values: Any) -> list[Any]:
+def _distinct_values(name: str, values: Any) -> list[Any]:
+    """Returns `values` if it is a list with at least one value and no duplicates."""
     if not isinstance(values, list) or not values:
         raise SettingError(name, f"is {shown(values)}, but should be a list of values.")
     seen = set()

@@ -1,9 +1,10 @@
-"""The top level of a study file."""
+"""Validates the top-level keys of a study file, and parses its grids."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
@@ -13,6 +14,7 @@ from study.core.records import Published, SearchSettings
 from study.core.selection import DEFAULT, RULES
 from study.core.settings import Seed, Settings
 from study.planning.study_file.document import Document
+from study.planning.study_file.grid import Grid
 from study.planning.study_file.validation import located, validate
 
 MAX_RUNS = 100_000
@@ -20,20 +22,49 @@ _NAME = re.compile(r"\w[\w .+-]{0,99}")
 
 
 class Resources(Settings):
-    """What one stack reserves. `gpus` of None means one if there is any."""
+    """The hardware that each stack of runs reserves while it trains.
+
+    Attributes:
+        cpus: The number of CPU cores for each stack.
+        gpus: The share of one GPU for each stack, from 0.01 to 1, or 0 to train on the CPU. By
+            default a stack takes a whole GPU if there is one.
+    """
 
     cpus: PositiveInt = 1
     gpus: NonNegativeFloat | None = None
 
     @field_validator("gpus")
     @classmethod
-    def _share_or_whole(cls, gpus: float | None) -> float | None:
+    def _zero_or_share_of_one(cls, gpus: float | None) -> float | None:
         if gpus is not None and not (gpus == 0 or 0.01 <= gpus <= 1):
             raise ValueError("should be 0, or a share of one GPU from 0.01 to 1")
         return gpus
 
 
 class TopLevel(Settings):
+    """The top-level keys of a study file.
+
+    Attributes:
+        name: The name of the study's MLflow experiment and of its folder. By default it is the
+            file's name without the extension.
+        seeds: The number of seeds, counted from 0, or a list of seeds. Every configuration is
+            trained once with each seed.
+        data: The `kind` of data and its settings.
+        methods: The methods to compare. Each key is a label for the tables, and its value holds
+            the method's `kind` and settings.
+        select: The selection rule, which picks the checkpoint and the tuned configuration that
+            each cell reports.
+        resources: The `cpus` and `gpus` that each stack reserves. By default they are detected.
+        search: How tuned settings are searched, such as the number of trials and the sampler.
+        published: Figures from other papers, to quote beside the results in the report.
+        max_runs: The largest number of runs allowed. A larger study is refused before it starts.
+        max_minutes: A time limit for training. After it, runs are saved at their next checkpoint
+            and the command exits with status 1; the same command continues them.
+        retries: How many times a run starts again after its worker is lost.
+        save_seconds: The shortest time between two snapshots of a running stack. An interrupted
+            run continues from its last snapshot.
+    """
+
     name: str
     seeds: PositiveInt | tuple[Seed, ...] = 3
     data: dict[str, Any]
@@ -52,12 +83,12 @@ class TopLevel(Settings):
     def _usable_as_folder(cls, name: str) -> str:
         name = unicodedata.normalize("NFC", name)
         if not _NAME.fullmatch(name) or name.endswith((".", " ")) or name.startswith("mlflow."):
-            raise ValueError("names a folder: use up to 100 letters, digits, spaces, _, + and -")
+            raise ValueError("names a folder. Use up to 100 letters, digits, spaces, _, + and -")
         return name
 
     @field_validator("seeds")
     @classmethod
-    def _distinct(cls, seeds: int | tuple[int, ...]) -> int | tuple[int, ...]:
+    def _distinct_seeds(cls, seeds: int | tuple[int, ...]) -> int | tuple[int, ...]:
         if isinstance(seeds, tuple) and (not seeds or len(set(seeds)) < len(seeds)):
             raise ValueError("should list one or more seeds, each once")
         return seeds
@@ -66,19 +97,31 @@ class TopLevel(Settings):
     @classmethod
     def _known_rule(cls, select: str) -> str:
         if select not in RULES:
-            raise ValueError(f"is no selection rule. {suggest(select, RULES)}")
+            raise ValueError(f"is not a selection rule. {suggest(select, RULES)}")
         return select
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A study whose top level is sound. `data` and `methods` still hold their grids."""
+    """A study file that has passed every check that needs neither its data nor its methods.
+
+    Most fields hold the validated value of the `TopLevel` key with the same name.
+
+    Attributes:
+        document: The file itself, which adds the line to error messages.
+        data: The `data` block as it was written.
+        methods: Each method's block as it was written, by label.
+        data_grid: The parsed `data` block.
+        method_grids: Each method's parsed block, by label.
+    """
 
     document: Document
     name: str
     seeds: Sequence[int]
     data: dict[str, Any]
     methods: dict[str, dict[str, Any]]
+    data_grid: Grid
+    method_grids: dict[str, Grid]
     select: str
     resources: Resources
     search: SearchSettings
@@ -88,10 +131,13 @@ class Spec:
     retries: int
     save_seconds: float
 
-    def check_runs(self, configurations: int, searches: int) -> None:
-        # len() of a range overflows at sizes that a slip of the finger can reach.
-        seeds = self.seeds.stop if isinstance(self.seeds, range) else len(self.seeds)
-        runs = configurations * seeds + searches * self.search.final_seeds
+    def is_tuned(self, label: str) -> bool:
+        """Tells whether the cells of the method `label` need a search."""
+        return bool(self.method_grids[label].tuned or self.data_grid.tuned)
+
+    def check_runs(self, data_choices: int) -> None:
+        """Refuses the study if this many choices of data would give more than `max_runs` runs."""
+        runs = data_choices * self._runs_per_data_choice
         if runs > self.max_runs:
             raise self.document.error(
                 ("max_runs",),
@@ -99,8 +145,19 @@ class Spec:
                 f"values or seeds, or raise the limit with --set max_runs={runs}.",
             )
 
+    @cached_property
+    def _runs_per_data_choice(self) -> int:
+        # len() of a range overflows at sizes that a typing mistake can reach.
+        seeds = self.seeds.stop if isinstance(self.seeds, range) else len(self.seeds)
+        runs_per_search = self.search.trials * seeds + self.search.final_seeds
+        return sum(
+            grid.count() * (runs_per_search if self.is_tuned(label) else seeds)
+            for label, grid in self.method_grids.items()
+        )
+
 
 def read_spec(document: Document) -> Spec:
+    """Validates a study file, and raises an `InputError` at the first mistake."""
     with located(document, ()):
         top = validate(TopLevel, {"name": document.path.stem} | document.content, "a study file")
     with located(document, ("resources",)):
@@ -108,30 +165,55 @@ def read_spec(document: Document) -> Spec:
     with located(document, ("search",)):
         search = validate(SearchSettings, top.search or {}, "search")
     with located(document, ("published",)):
-        published = [validate(Published, each, "a published figure") for each in top.published]
+        published = [validate(Published, figure, "a published figure") for figure in top.published]
+    methods = _method_blocks(document, top.methods)
+    parsed: dict[str, Any] = {
+        "seeds": range(top.seeds) if isinstance(top.seeds, int) else top.seeds,
+        "methods": methods,
+        "data_grid": _data_grid(document, top.data),
+        "method_grids": {label: _method_grid(document, label, methods[label]) for label in methods},
+        "resources": resources,
+        "search": search,
+        "published": published,
+    }
+    spec = Spec(document, **dict(top) | parsed)
+    if top.search is not None and not any(map(spec.is_tuned, methods)):
+        problem = "has nothing to tune. Give a setting a range, such as {log_uniform: [1e-3, 0.1]}."
+        raise document.error(("search",), problem)
+    spec.check_runs(spec.data_grid.count())
+    return spec
 
+
+def _method_blocks(document: Document, blocks: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Checks the labels and blocks, and drops the methods removed by `--set methods.LABEL=null`."""
     methods = {}
-    for label, block in top.methods.items():
+    for label, block in blocks.items():
         key = ("methods", label)
         if block is None and document.is_overridden(key):
             continue
         if not label.strip() or not label.isprintable() or len(label) > 200:
             raise document.error(key, "needs a label of 1 to 200 printable characters.")
         if not isinstance(block, dict) or "kind" not in block:
-            others = [other for other in top.methods if other != label]
+            others = [other for other in blocks if other != label]
             hint = suggest(label, others) if others and document.is_overridden(key) else ""
             raise document.error(key, f"needs a kind, as in {{kind: erm}}. {hint}".strip())
         methods[label] = block
     if not methods:
         raise document.error(("methods",), "is empty. Add one, as in Source only: {kind: erm}.")
-    if "kind" not in top.data:
+    return methods
+
+
+def _data_grid(document: Document, block: dict[str, Any]) -> Grid:
+    if "kind" not in block:
         raise document.error(("data",), "needs a kind, as in kind: rotated_digits.")
-    seeds = range(top.seeds) if isinstance(top.seeds, int) else top.seeds
-    checked: dict[str, Any] = {
-        "seeds": seeds,
-        "methods": methods,
-        "resources": resources,
-        "search": search,
-        "published": published,
-    }
-    return Spec(document, **dict(top) | checked)
+    with located(document, ("data",)):
+        grid = Grid(block)
+    if untunable := {"kind", "target", "seed"} & set(grid.tuned):
+        problem = "defines the problem to solve, so it cannot be tuned. Use a grid."
+        raise document.error(("data", min(untunable)), problem)
+    return grid
+
+
+def _method_grid(document: Document, label: str, block: dict[str, Any]) -> Grid:
+    with located(document, ("methods", label)):
+        return Grid(block)

@@ -1,4 +1,4 @@
-"""Turns what pydantic and the settings' own checks refuse into one located message."""
+"""Validates settings, and turns the first mistake into a message with its file and line."""
 
 import json
 from collections.abc import Iterator
@@ -11,24 +11,24 @@ from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
 from study.planning.study_file.document import Document, Key
 
-S = TypeVar("S", bound=Settings)
+SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 @contextmanager
 def located(document: Document, key: Key) -> Iterator[None]:
-    """Gives a `SettingError` about a setting under `key` its place in the document."""
+    """Adds the file and line to any `SettingError` raised about a setting under `key`."""
     try:
         yield
     except SettingError as error:
         raise document.error((*key, *error.key.split(".")), error.problem) from error
 
 
-def validate(model: type[S], values: dict[str, Any], owner: str) -> S:
+def validate(model: type[SettingsT], values: dict[str, Any], owner: str) -> SettingsT:
     """Builds settings, or raises a `SettingError`. `owner` says whose settings these are."""
     for name in values:
         if name not in model.model_fields:
-            choices = suggest(name, model.model_fields)
-            raise SettingError(name, f"is not a setting of {owner}. {choices}")
+            hint = suggest(name, model.model_fields)
+            raise SettingError(name, f"is not a setting of {owner}. {hint}")
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -36,18 +36,23 @@ def validate(model: type[S], values: dict[str, Any], owner: str) -> S:
         name = str(first["loc"][0]) if first["loc"] else "kind"
         if first["type"] == "missing":
             raise SettingError(name, f"is missing, and {owner} needs it. Add it.") from error
-        given = values.get(name, first["input"])
-        rules = [each["msg"] for each in error.errors() if each["loc"][:1] == first["loc"][:1]]
-        raise SettingError(name, f"is {shown(given)}, {_rule(rules, given)}") from error
+        received = values.get(name, first["input"])
+        rules = [
+            detail["msg"] for detail in error.errors() if detail["loc"][:1] == first["loc"][:1]
+        ]
+        raise SettingError(
+            name, f"is {shown(received)}, {_broken_rule(rules, received)}"
+        ) from error
 
 
 def shown(value: Any) -> str:
-    """A value as it would be written in a study file, cut short if it is long."""
+    """Formats a value as it would be written in a study file, and shortens it if it is long."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _rule(messages: list[str], given: Any) -> str:
+def _broken_rule(messages: list[str], received: Any) -> str:
+    """Rewrites pydantic's messages as a clause that starts with "but"."""
     if messages[0].startswith("Value error, "):
         return f"but it {messages[0].removeprefix('Value error, ').rstrip('.')}.".replace("?.", "?")
     wanted = dict.fromkeys(
@@ -58,5 +63,5 @@ def _rule(messages: list[str], given: Any) -> str:
         .replace("a valid string", "text")
         for message in messages
     )
-    sweep = " To sweep a setting, write {grid: [...]}." if isinstance(given, list) else ""
+    sweep = " To sweep a setting, write {grid: [...]}." if isinstance(received, list) else ""
     return f"but should be {', or '.join(wanted)}.{sweep}"
