@@ -1,4 +1,4 @@
-"""What a user's own method or kind of data is written against. docs/extending.md shows how."""
+"""Exports what you need to write your own method or kind of data. See docs/extending.md."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ __all__ = [
 
 
 def builtin(kind: str) -> Any:
-    """The class of a built-in method, to subclass. Its settings class is its `Settings`."""
+    """Returns the class of a built-in method, to subclass. `.Settings` is its settings class."""
     if kind not in METHODS:
         raise ValueError(f"{kind} is not a built-in method. {suggest(kind, METHODS)}")
     return METHODS[kind]

@@ -1,1 +1,1 @@
-"""Settings, errors and the names in stored records. Imports no torch."""
+"""Defines the settings, errors and record types that all other packages share, without torch."""

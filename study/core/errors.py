@@ -1,4 +1,4 @@
-"""The errors that a user is meant to read."""
+"""Defines the errors that commands show to the user as a message, without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -21,16 +21,16 @@ class SettingError(InputError):
 
 
 class StoreError(Exception):
-    """MLflow or the study's folder cannot be used just now. Commands exit with status 1."""
+    """MLflow or the study's folder cannot be used at present. Commands exit with status 1."""
 
 
-def suggest(given: object, choices: Iterable[str]) -> str:
-    """The nearest of `choices` as a question, or all of them when none is near."""
+def suggest(misspelled: object, choices: Iterable[str]) -> str:
+    """Returns a hint for a misspelled name: the closest choice, or else a list of all choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    folded = str(given).casefold()
-    near = get_close_matches(folded, by_folded, n=1) or [
+    folded = str(misspelled).casefold()
+    matches = get_close_matches(folded, by_folded, n=1) or [
         choice for choice in by_folded if len(folded) > 2 and choice.startswith(folded)
     ]
-    if near:
-        return f"Did you mean {by_folded[near[0]]}?"
+    if matches:
+        return f"Did you mean {by_folded[matches[0]]}?"
     return f"Choose from: {', '.join(by_folded.values())}."

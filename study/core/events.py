@@ -1,4 +1,7 @@
-"""What a stack reports while it trains. `run` is a position in the stack."""
+"""Defines the events that a stack reports while it trains.
+
+In every event, `run` is the index of a run within its stack.
+"""
 
 from dataclasses import dataclass, field
 
@@ -11,14 +14,14 @@ Metrics = dict[str, float]
 
 @dataclass(frozen=True)
 class Progress:
-    """The share of the stack's steps that is done."""
+    """The fraction of the stack's training steps that is done."""
 
     fraction: float
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One point on each of a run's curves."""
+    """The metrics of one run at one step, which add a point to each of its curves."""
 
     run: int
     step: int
@@ -27,13 +30,15 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a run ended.
+    """The final status of one run, with its results.
 
     Attributes:
         selected: The metrics of the checkpoint that each rule picks, by the rule's name.
-        weights: Safetensors by step, for each checkpoint that a label-free rule picks.
+        weights: A safetensors file by step, for each checkpoint that a label-free rule picks.
         predictions: The predicted classes of the target at each checkpoint, if it has any.
-        note: Why the run did not finish, or what to know about its result.
+        note: Why the run did not finish, or a remark about its result.
+        sample: Some of the run's latents, for figures.
+        curve: The metrics at each checkpoint.
         generator: The version of the random generator that drew its batches and noise.
     """
 
@@ -50,7 +55,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All that a run needs to go on from `step`, in any stack. A paused run reports no more."""
+    """The saved state from which a run can resume at `step`, in any stack.
+
+    If `paused` is true, the run has stopped there and reports no more events.
+    """
 
     run: int
     step: int
@@ -60,7 +68,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Failure:
-    """What ended a whole stack early. Only a lost worker is no fault of its runs."""
+    """An error that ended a whole stack early.
+
+    `lost` is true if the worker was lost, which is the only failure not blamed on the runs.
+    """
 
     note: str
     lost: bool = False
@@ -68,7 +79,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that the user should be told once, such as why training is slower than usual."""
+    """A message to show to the user once, such as why training is slower than usual."""
 
     text: str
 

@@ -1,4 +1,4 @@
-"""Warnings that a user hears once, however many stacks and workers raise them."""
+"""Shows a warning only once, however many stacks and workers raise it."""
 
 import logging
 from functools import cache
@@ -6,5 +6,5 @@ from functools import cache
 
 @cache
 def warn_once(text: str) -> None:
-    """To the logger `study`, which by default prints to standard error."""
+    """Logs a new warning to the logger `study`, which by default prints to standard error."""
     logging.getLogger("study").warning("Warning: %s", text)

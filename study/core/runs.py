@@ -1,4 +1,4 @@
-"""A run, as planning hands it to training and to tracking."""
+"""Defines a run, in the form that planning passes to training and to the store."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +10,12 @@ from study.core.settings import Settings
 
 @dataclass(frozen=True)
 class Component:
-    """A method or a kind of data: its name in the study file, and all its settings.
+    """The method or the data of a run.
 
-    `source` finds a class in a user's file from any folder.
+    Attributes:
+        kind: Its `kind` in the study file.
+        settings: All its settings, including the defaults.
+        source: For a class in a user's file, `file.py:Class` with an absolute path.
     """
 
     kind: str
@@ -20,12 +23,16 @@ class Component:
     source: str = ""
 
     def described(self) -> dict[str, Any]:
+        """Returns the kind and all the settings as JSON values."""
         return {"kind": self.kind, **self.settings.model_dump(mode="json")}
 
 
 @dataclass(frozen=True)
 class Run:
-    """One full configuration with one seed. `label` and `axes` are of the first cell to need it."""
+    """One full configuration with one seed.
+
+    Several cells may share a run. `label` and `axes` are then those of the first such cell.
+    """
 
     config_id: str
     seed: int
@@ -36,4 +43,5 @@ class Run:
 
     @cached_property
     def id(self) -> str:
+        """The run id, made from the configuration's id and the seed."""
         return run_id(self.config_id, self.seed)

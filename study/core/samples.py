@@ -1,4 +1,4 @@
-"""A few hundred of a run's latents at its last checkpoint, kept for figures."""
+"""Stores a few hundred rows of a run's latents at its last checkpoint, for figures."""
 
 import io
 from dataclasses import dataclass
@@ -14,7 +14,16 @@ SAMPLE = "latents.npz"
 
 @dataclass(frozen=True)
 class Sample:
-    """Where the truth is known, `names` name it and `estimated` ends in the matching order."""
+    """The latents of some rows of data.
+
+    Attributes:
+        estimated: The model's latents, of shape (rows, latents). If `true` is known, the last
+            columns are ordered to match its columns.
+        domain: The index of each row's domain.
+        is_target: Whether each row is from the target domain.
+        true: The true latents, if they are known.
+        names: The names of the true latents.
+    """
 
     estimated: Array
     domain: Array
@@ -23,13 +32,15 @@ class Sample:
     names: tuple[str, ...] = ()
 
     def packed(self) -> bytes:
+        """Returns the content of the stored file, which is a NumPy archive."""
         content = io.BytesIO()
-        arrays = {name: each for name, each in vars(self).items() if each is not None}
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
         np.savez(content, format=FORMAT, **arrays)
         return content.getvalue()
 
     @classmethod
     def unpack(cls, content: bytes) -> "Sample":
+        """Reads what `packed` wrote, and checks its format version."""
         arrays: dict[str, Any] = dict(np.load(io.BytesIO(content), allow_pickle=False))
         check_format(int(arrays.pop("format")), SAMPLE)
         arrays["names"] = tuple(arrays["names"].tolist())

@@ -1,4 +1,4 @@
-"""The base classes of all settings."""
+"""Defines the base classes for the settings of methods, data kinds and study files."""
 
 import hashlib
 import json
@@ -19,22 +19,24 @@ from pydantic import (
 
 
 class Mark(Enum):
-    """Annotations on a setting, as in `Annotated[float, Mark.PER_RUN]`."""
+    """A marker in a setting's type annotation, as in `Annotated[float, Mark.PER_RUN]`."""
 
     PER_RUN = "may differ between the runs of one stack"
     LOCATION = "says where the data lies, and so stays out of run ids"
 
 
 Weight = Annotated[NonNegativeFloat, Mark.PER_RUN]
+"""The type of a loss term's weight: at least 0, and free to differ within a stack."""
+
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Settings(BaseModel):
-    """Frozen, typed settings that refuse unknown keys.
+    """The base class of settings, which are typed and frozen, and refuse unknown keys.
 
-    A setting at its field's default stays out of run ids, so that adding one leaves them as they
-    are. A released field default therefore never changes; a value that may be improved belongs
-    in `Method.defaults`.
+    A setting that equals its field's default is left out of run ids, so adding a new setting
+    does not change existing ids. For this reason a field's default must never change once it is
+    released. Put a default that may be improved later in `Method.defaults`.
     """
 
     model_config = ConfigDict(
@@ -43,29 +45,53 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_truth_values_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation != bool:  # noqa: E721
-            raise ValueError("takes no true or false")
+            raise ValueError("cannot be true or false")
         return value
 
     @classmethod
     @cache
     def marked(cls, mark: Mark) -> frozenset[str]:
+        """Returns the names of the settings that carry `mark`."""
         return frozenset(name for name, field in cls.model_fields.items() if mark in field.metadata)
 
     def essentials(self) -> dict[str, Any]:
-        """The settings that go into a run's id."""
+        """Returns the settings that go into a run's id."""
         return self.model_dump(
             mode="json", exclude_defaults=True, exclude=set(self.marked(Mark.LOCATION))
         )
 
     def shared(self) -> str:
-        """Equal for two runs exactly when their settings let them share a stack."""
+        """Returns a key that is equal exactly for settings whose runs can share a stack."""
         return self.model_dump_json(exclude=set(self.marked(Mark.PER_RUN)))
 
 
 class TrainingSettings(Settings):
-    """What every method with a training loop has. Planning turns `epochs` into `steps`."""
+    """The settings of every method that has a training loop.
+
+    Attributes:
+        steps: The number of optimizer steps.
+        epochs: The length of training in passes over the source rows, as an alternative to
+            `steps`. It is ignored if `steps` is also given.
+        batch_size: The number of source rows in each step, shared evenly between the source
+            domains and drawn with replacement. A method that uses the target gets as many target
+            rows again.
+        lr: The learning rate at the start of training.
+        weight_decay: The strength of weight decay.
+        optimizer: The optimizer: `adamw`, or `sgd`, which has Nesterov momentum 0.9.
+        schedule: How the learning rate changes: `constant`, `cosine` decay, `inverse`, which
+            multiplies it by (1 + 0.0003 step)^−0.75, or `halving` at regular intervals.
+        halve_every: The number of steps between two halvings of the learning rate, if `schedule`
+            is `halving`.
+        clip: The largest allowed norm of a run's gradient. A larger gradient is scaled down to it.
+        checkpoints: The number of evenly spaced steps at which a run is evaluated. The selection
+            rule picks one of them.
+        restarts: The number of random initialisations that are trained on the same data. The run
+            reports only one of them.
+        restart_by: How that one restart is picked: by held-out `validation_loss`, by held-out
+            `elbo`, or by its `agreement` with the other restarts.
+    """
 
     steps: PositiveInt
     epochs: PositiveFloat | None = None
@@ -83,14 +109,16 @@ class TrainingSettings(Settings):
     )
 
     def essentials(self) -> dict[str, Any]:
+        """Leaves `epochs` out of run ids, because planning has converted it to `steps`."""
         return {name: value for name, value in super().essentials().items() if name != "epochs"}
 
     def checkpoint_steps(self) -> list[int]:
+        """Returns the evenly spaced steps at which a run is evaluated. The last is `steps`."""
         count = self.checkpoints
         return sorted({-(-self.steps * i // count) for i in range(1, count + 1)})
 
     def idle(self) -> dict[str, str]:
-        """The settings that can have no effect beside the others, each with the reason."""
+        """Returns the settings that have no effect, given the others, each with the reason."""
         conditions = {
             "epochs": (self.epochs is None, "while steps is given"),
             "halve_every": (self.schedule != "halving", "unless the schedule is halving"),
@@ -100,9 +128,10 @@ class TrainingSettings(Settings):
 
 
 def restarts_of(settings: Settings) -> int:
+    """Returns the number of restarts, which is 1 for a method without a training loop."""
     return settings.restarts if isinstance(settings, TrainingSettings) else 1
 
 
 def digest(value: Any) -> str:
-    """A short hash of a JSON value, whatever the order of its keys."""
+    """Returns a short hash of a JSON value. The order of its keys does not matter."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Progress of the long jobs that come before training, such as extracting features."""
+"""Reports the progress of long tasks that come before training, such as extracting features."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class TaskProgress:
+    """The progress of one task, as `done` of `total` items. A `total` of 0 means unknown."""
+
     description: str
     done: int
     total: int
@@ -21,6 +23,7 @@ _listener: ContextVar[Callable[[TaskProgress], None] | None] = ContextVar("liste
 
 @contextmanager
 def listening(listener: Callable[[TaskProgress], None] | None) -> Iterator[None]:
+    """Calls `listener` with the progress of every task that runs inside the block."""
     token = _listener.set(listener)
     try:
         yield
@@ -29,13 +32,13 @@ def listening(listener: Callable[[TaskProgress], None] | None) -> Iterator[None]
 
 
 def announce(description: str, done: int = 0, total: int = 0) -> None:
-    """A `total` of 0 is a wait of unknown length."""
+    """Reports a task's progress to the listener, if any. A `total` of 0 means unknown."""
     if listener := _listener.get():
         listener(TaskProgress(description, done, total))
 
 
 def in_batches(description: str, items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    """`items`, `size` at a time. The listener hears of each batch once it has been dealt with."""
+    """Yields `items` in batches of `size`, and reports progress after each batch is processed."""
     for start in range(0, len(items), size):
         yield items[start : start + size]
         announce(description, min(start + size, len(items)), len(items))

@@ -46,7 +46,7 @@ def test_a_sweep_belongs_to_its_method(plan):
         ("n_s: 2", "n_s: 2\n    n_s: 3", "s.yaml:12: n_s is a duplicate key. Keep one"),
         ("n_s: 2", "n_s: [2, 4]", "s.yaml:11: methods.iMSDA.n_s is [2, 4], but should be a valid"),
         ("n_s: 2", "n_s: 0", "s.yaml:11: methods.iMSDA.n_s is 0, but should be greater than"),
-        ("n_s: 2", "n_s: true", "s.yaml:11: methods.iMSDA.n_s is true, but it takes no true"),
+        ("n_s: 2", "n_s: true", "s.yaml:11: methods.iMSDA.n_s is true, but it cannot be true"),
         ("n_s: 2", "lr: .nan", "s.yaml:11: methods.iMSDA.lr is NaN, but should be a finite"),
         ("n_s: 2", "flow: afine", "Did you mean affine?"),
         ("n_s: 2", "batch_size: 2", "s.yaml:11: methods.iMSDA.batch_size is 2, but each of the 2"),
