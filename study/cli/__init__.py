@@ -1,10 +1,10 @@
-"""The `study` command: a thin layer over `study.api`."""
+"""Defines the `study` command, which is a thin layer over `study.api`."""
 
 import atexit
 import gc
 import sys
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -36,15 +36,17 @@ for _group, _commands in _GROUPS.items():
 
 
 @app.command
-def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print a completion script for your shell."""
+def completion(
+    shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="The shell that you use.")], /
+) -> None:
+    """Print a script that adds tab completion to your shell."""
     print(app.generate_completion(shell=shell))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when the study is complete, 1 when work is left, and 2 for bad input."""
+    """Runs a command, and exits with 0 on success, 1 if work is left, or 2 for bad input."""
     if arguments is None:
-        # The libraries make millions of objects, and looking through them all costs seconds.
+        # The libraries make millions of objects, and garbage collection would cost seconds.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     try:

@@ -1,4 +1,4 @@
-"""The commands that plan, run and report a study. Each returns its exit status."""
+"""Defines the commands that plan, run and report a study. Each returns its exit status."""
 
 import json
 import signal
@@ -10,13 +10,18 @@ from cyclopts import Parameter
 
 from study import api
 from study.cli import display
-from study.cli.flags import HERE, Figures, Name, Overrides, Place, Select, Study, Unused
+from study.cli.flags import (
+    DEFAULT_STORE,
+    Figures,
+    HiddenStoreFlags,
+    Name,
+    Overrides,
+    Select,
+    StoreFlags,
+    Study,
+)
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError
-
-Axes = Annotated[
-    list[str] | None, Parameter(json_list=False, help="Axes, such as n_s or method,n_s.")
-]
 
 
 def run(
@@ -24,11 +29,14 @@ def run(
     /,
     *,
     overrides: Overrides = None,
-    address: Annotated[str | None, Parameter(help="A Ray cluster: auto, or HOST:PORT.")] = None,
+    address: Annotated[
+        str | None,
+        Parameter(help="The Ray cluster to train on: auto, or HOST:PORT. By default this machine."),
+    ] = None,
     figures: Figures = True,
-    place: Place = HERE,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
-    """Train what is missing, print the tables and write the report."""
+    """Train the runs that have no result yet, print the tables and write the report."""
     with ProgressDisplay() as progress:
         result = api.run(
             study,
@@ -37,23 +45,23 @@ def run(
             figures=figures,
             on_start=progress.start,
             on_progress=progress.update,
-            **vars(place),
+            **vars(store),
         )
     display.show_report(result)
     return 0 if result.complete else 1
 
 
-def plan(study: Study, /, *, overrides: Overrides = None, place: Place = HERE) -> int:
+def plan(study: Study, /, *, overrides: Overrides = None, store: StoreFlags = DEFAULT_STORE) -> int:
     """Check a study and its data, and show what would be trained."""
     with ProgressDisplay():
-        outline = api.plan(study, overrides or (), **vars(place))
+        outline = api.plan(study, overrides or (), **vars(store))
     display.show_plan(outline)
     return 0
 
 
-def status(name: Name, /, *, place: Place = HERE) -> int:
-    """Count a study's runs by state, with the reason for each failure."""
-    result = api.status(name, **vars(place))
+def status(name: Name, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
+    """Count a study's runs by status, and show the reason for each failure."""
+    result = api.status(name, **vars(store))
     display.show_status(result, tracebacks=True)
     return 0 if result.complete else 1
 
@@ -61,43 +69,46 @@ def status(name: Name, /, *, place: Place = HERE) -> int:
 def report(
     name: Name,
     /,
-    *others: Annotated[str, Parameter(help="More studies for the same report.")],
-    rows: Axes = None,
-    columns: Axes = None,
-    metric: Annotated[str | None, Parameter(help="What the table shows.")] = None,
+    *others: Annotated[str, Parameter(help="More studies to include in the same report.")],
+    rows: Annotated[
+        list[str] | None,
+        Parameter(json_list=False, help="The axes for the table's rows, as in method,n_s."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Parameter(json_list=False, help="The axes for the table's columns, as in n_s."),
+    ] = None,
+    metric: Annotated[str | None, Parameter(help="The metric that the table shows.")] = None,
     where: Annotated[
-        list[str] | None, Parameter(json_list=False, help="AXIS=VALUE. Repeatable.")
+        list[str] | None,
+        Parameter(json_list=False, help="Keep only the cells with AXIS=VALUE. May be repeated."),
     ] = None,
     select: Select = None,
     baseline: Annotated[
-        str | None, Parameter(help="The label that others are compared with.")
+        str | None, Parameter(help="The label of the method that the others are compared with.")
     ] = None,
     figures: Figures = True,
-    place: Place = HERE,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
-    """Build the report from MLflow alone, or one table (--rows, --columns, --metric, --where)."""
+    """Write a study's report again from its recorded results, without training.
+
+    With --rows, --columns, --metric or --where, make one custom table instead.
+    """
     if not (rows or columns or metric or where):
         result = api.report(
-            [name, *others], select=select, baseline=baseline, figures=figures, **vars(place)
+            [name, *others], select=select, baseline=baseline, figures=figures, **vars(store)
         )
         display.show_report(result)
         return 0 if result.complete else 1
-    if wrong := [each for each in where or () if "=" not in each]:
-        raise InputError(f"--where {wrong[0]}: write AXIS=VALUE, as in --where n_s=4.")
-    down, across = (
-        [axis.strip() for each in flag or () for axis in each.split(",")]
-        for flag in (rows, columns)
-    )
-    conditions = dict(each.split("=", 1) for each in where or ())
     table = api.table(
         [name, *others],
-        rows=down,
-        columns=across,
+        rows=_parse_axes(rows),
+        columns=_parse_axes(columns),
         metric=metric,
-        where=conditions,
+        where=_parse_conditions(where),
         select=select,
         write=True,
-        **vars(place),
+        **vars(store),
     )
     display.show_tables([table])
     display.console.print(
@@ -106,18 +117,34 @@ def report(
     return 0
 
 
+def _parse_axes(arguments: list[str] | None) -> list[str]:
+    return [axis.strip() for argument in arguments or () for axis in argument.split(",")]
+
+
+def _parse_conditions(arguments: list[str] | None) -> dict[str, str]:
+    conditions = {}
+    for argument in arguments or ():
+        axis, equals, value = argument.partition("=")
+        if not equals:
+            raise InputError(f"--where {argument}: write AXIS=VALUE, as in --where n_s=4.")
+        conditions[axis] = value
+    return conditions
+
+
 def ui(
-    name: Annotated[str | None, Parameter(help="The study to open; by default the newest.")] = None,
+    name: Annotated[str | None, Parameter(help="The study to open. By default the newest.")] = None,
     /,
     *,
-    port: Annotated[int, Parameter(help="On 127.0.0.1; by default any free one.")] = 0,
-    place: Place = HERE,
+    port: Annotated[
+        int, Parameter(help="The port on 127.0.0.1. With 0, any free port is used.")
+    ] = 0,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
-    """Start MLflow's UI and print a link that opens on the runs."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    """Start MLflow's web interface, and print a link to the study's runs."""
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, signal.default_int_handler)
     try:
-        with api.ui(name, port=port, **vars(place)) as link:
+        with api.ui(name, port=port, **vars(store)) as link:
             display.console.print(f"{link}\nPress Ctrl-C to stop.")
             while True:
                 time.sleep(0.5)
@@ -126,14 +153,19 @@ def ui(
     return 0
 
 
-def list_studies(*, place: Unused = HERE) -> int:
-    """Show the bundled studies."""
+def list_studies(*, store: HiddenStoreFlags = DEFAULT_STORE) -> int:
+    """List the studies that come with the package."""
     display.show_studies(api.list_studies())
     return 0
 
 
-def new(file: Path = Path("study.yaml"), /, *, place: Unused = HERE) -> int:
-    """Write a commented study file."""
+def new(
+    file: Annotated[Path, Parameter(help="The study file to create.")] = Path("study.yaml"),
+    /,
+    *,
+    store: HiddenStoreFlags = DEFAULT_STORE,
+) -> int:
+    """Write an example study file, with comments, to start from."""
     file = file if file.suffix else file.with_suffix(".yaml")
     api.new(file)
     display.console.print(
@@ -142,17 +174,22 @@ def new(file: Path = Path("study.yaml"), /, *, place: Unused = HERE) -> int:
     return 0
 
 
-def schema(*, place: Unused = HERE) -> int:
+def schema(*, store: HiddenStoreFlags = DEFAULT_STORE) -> int:
     """Print the JSON Schema of study files."""
     print(json.dumps(api.schema(), indent=1))
     return 0
 
 
-def check(study: Study, /, *, overrides: Overrides = None, place: Unused = HERE) -> int:
-    """Test a study's methods and data, such as your own, against the rules of stacked training."""
+def check(
+    study: Study, /, *, overrides: Overrides = None, store: HiddenStoreFlags = DEFAULT_STORE
+) -> int:
+    """Test that a study's methods and data follow the rules of stacked training.
+
+    Use it after you write a method or a kind of data of your own.
+    """
     failed = False
     with ProgressDisplay():
-        for each in api.check(study, overrides or ()):
-            display.show_check(each)
-            failed |= bool(each.problem)
+        for result in api.check(study, overrides or ()):
+            display.show_check(result)
+            failed |= bool(result.problem)
     return int(failed)

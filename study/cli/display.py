@@ -1,4 +1,4 @@
-"""What the commands print. Nothing is read as markup, so users' labels stay text."""
+"""Prints the output of the commands. Rich's markup is off, so labels print as written."""
 
 from __future__ import annotations
 
@@ -21,21 +21,24 @@ if TYPE_CHECKING:
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-_RUNS_NAMED = 3
+_MAX_RUNS_LISTED = 3
 _MARKS = {"": "", "best": "* ", "tied": "~ "}
 
 
 def counted(count: int, noun: str) -> str:
+    """Formats a count with its noun, as in "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def show_studies(studies: Mapping[str, str]) -> None:
+    """Prints the name and the summary of each bundled study."""
     width = max(map(len, studies))
     for name, summary in studies.items():
         console.print(Text.assemble((name.ljust(width + 2), "bold"), summary))
 
 
 def show_outline(outline: Outline) -> None:
+    """Prints a study's size, what is left to train, and its warnings."""
     cells, seeds = counted(len(outline.cells), "cell"), counted(outline.seeds, "seed")
     size = f": {cells}, {seeds}, {counted(outline.runs, 'run')}, {outline.done:,} done already."
     console.print(Text.assemble((outline.name, "bold"), size))
@@ -53,6 +56,7 @@ def show_outline(outline: Outline) -> None:
 
 
 def show_plan(outline: Outline) -> None:
+    """Prints a table of each method's axes, cells and runs, and then the outline."""
     from study.core.records import plain
 
     rows = []
@@ -60,7 +64,7 @@ def show_plan(outline: Outline) -> None:
         cells = [cell for cell in outline.cells if cell.label == label]
         searches = len({cell.search_id for cell in cells} - {""})
         runs = outline.seeds * (
-            len({c.config_id for c in cells} - {""}) + outline.trials * searches
+            len({cell.config_id for cell in cells} - {""}) + outline.trials * searches
         )
         axes = []
         for axis in cells[0].axes:
@@ -72,9 +76,12 @@ def show_plan(outline: Outline) -> None:
 
 
 def show_status(status: StudyStatus, tracebacks: bool) -> None:
+    """Prints the counts of runs by status, and the notes on runs that had a problem."""
     console.print(Text.assemble((status.name, "bold"), f": {status.summary()}."))
     for note in status.notes:
-        names = "; ".join(note.runs[:_RUNS_NAMED]) + "; ..." * (len(note.runs) > _RUNS_NAMED)
+        names = "; ".join(note.runs[:_MAX_RUNS_LISTED]) + "; ..." * (
+            len(note.runs) > _MAX_RUNS_LISTED
+        )
         style = "yellow" if note.status != "failed" else "red"
         console.print(Text.assemble((f"{len(note.runs):,} {note.status}", style), f" ({names})"))
         console.print(textwrap.indent(note.text.strip() if tracebacks else note.gist, "  "))
@@ -82,23 +89,27 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
         others = counted(status.other_runs, "run")
         console.print(f"MLflow also keeps {others} from earlier versions of the study.")
     if not status.complete:
-        console.print("Running the study again trains what has no result.")
+        console.print("Running the study again trains the runs that have no result.")
 
 
 def show_tables(tables: Sequence[ResultTable]) -> None:
-    """A caption that the next table shares is printed once."""
-    captions = [f"{t.caption} {t.legend.format(best='*', tied='~')}".strip() for t in tables]
-    for table, caption, following in zip(tables, captions, [*captions[1:], None], strict=True):
+    """Prints tables of results. A caption shared by consecutive tables is printed once."""
+    captions = [
+        f"{table.caption} {table.legend.format(best='*', tied='~')}".strip() for table in tables
+    ]
+    for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
         rows = [
-            [*row.stubs, *(f"{_MARKS[e.mark]}{e.text}" for e in row.entries)] for row in table.rows
+            [*row.stubs, *(f"{_MARKS[entry.mark]}{entry.text}" for entry in row.entries)]
+            for row in table.rows
         ]
         _show_table(table.header, rows, table.stubs)
-        if caption != following:
+        if caption != next_caption:
             console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")
 
 
 def show_report(report: Report) -> None:
+    """Prints a report's tables, the status of its studies and the paths of its files."""
     if report.tables:
         show_tables(report.tables)
         console.print()
@@ -110,6 +121,7 @@ def show_report(report: Report) -> None:
 
 
 def show_check(check: Check) -> None:
+    """Prints whether one check passed, failed or was skipped, and why."""
     verdict = ("FAILED ", "red") if check.problem else ("passed ", "green")
     reason = f" ({check.skipped})" if check.skipped else ""
     console.print(
@@ -122,6 +134,7 @@ def show_check(check: Check) -> None:
 
 
 def show_repetition(repetition: Repetition) -> None:
+    """Prints a run's recorded and repeated metrics, and whether they agree."""
     rows = [
         [name, f"{value:.6g}", f"{repetition.repeated.get(name, float('nan')):.6g}"]
         for name, value in repetition.recorded.items()
@@ -129,16 +142,20 @@ def show_repetition(repetition: Repetition) -> None:
     _show_table(["metric", "recorded", "repeated"], rows, stubs=1)
     for note in repetition.notes:
         console.print(note)
-    differ = "They differ. Rounding on another device, or in other libraries, can grow in training."
+    differ = (
+        "They differ. Another device or library version rounds differently, and such small "
+        "differences can grow during training."
+    )
     console.print("They agree." if repetition.agrees else differ)
 
 
 def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], stubs: int) -> None:
+    """Prints a table whose first `stubs` columns hold labels, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i, name in enumerate(header):
         table.add_column(Text(name), justify="left" if i < stubs else "right", no_wrap=True)
     for row in rows:
         table.add_row(*map(Text, row))
-    # A narrow terminal may wrap the lines, but must not cut a figure short.
+    # A narrow terminal may wrap the lines, but must not cut a number short.
     table.width = console.measure(table, options=console.options.update_width(10_000)).maximum
     console.print(table)

@@ -1,4 +1,4 @@
-"""The arguments and flags that several commands share."""
+"""Defines the arguments and flags that several commands share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,36 +9,43 @@ from cyclopts import Parameter
 from study import api
 
 Study = Annotated[str, Parameter(help="A study file, or the name of a bundled study.")]
-Name = Annotated[str, Parameter(help="The study's name.")]
+Name = Annotated[str, Parameter(help="The name of a study that has been run.")]
 RunId = Annotated[str, Parameter(help="A run_id from runs.csv, or the run's id in MLflow.")]
-Select = Annotated[str | None, Parameter(help="A selection rule in place of the study's own.")]
-Figures = Annotated[bool, Parameter(negative="--no-figures", help="Draw the report's figures.")]
+Select = Annotated[
+    str | None, Parameter(help="The selection rule to use instead of the study's own.")
+]
+Figures = Annotated[
+    bool, Parameter(negative="--no-figures", help="Whether to draw the report's figures.")
+]
 Overrides = Annotated[
     list[str] | None,
     Parameter(
         name="--set",
         json_list=False,
-        help="KEY=VALUE: a dotted path into the study file, and a YAML value. Repeatable.",
+        help="Override a value of the study file. Write KEY=VALUE with a dotted path and a YAML "
+        "value, as in data.domains=5. May be repeated.",
     ),
 ]
 
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class Place:
-    """
+class StoreFlags:
+    """The flags that say where results are stored.
+
     Parameters
     ----------
     dir
         The folder for reports, weights and the default MLflow database.
     tracking_uri
-        The MLflow store. By default MLFLOW_TRACKING_URI, or else SQLite in the folder.
+        The address of the MLflow store. The default is MLFLOW_TRACKING_URI if it is set, and
+        otherwise an SQLite database in the folder given by --dir.
     """
 
     dir: Path = api.DEFAULT_DIR
     tracking_uri: str | None = None
 
 
-HERE = Place()
-Unused = Annotated[Place, Parameter(show=False)]
-"""For a command that needs no store, so that scripts may pass the two flags to every one."""
+DEFAULT_STORE = StoreFlags()
+HiddenStoreFlags = Annotated[StoreFlags, Parameter(show=False)]
+"""A command that needs no store accepts these flags too, so a script can always pass them."""

@@ -1,4 +1,4 @@
-"""A live bar on a terminal, and a line now and then in a log."""
+"""Shows progress as a live bar on a terminal, or as an occasional line in a log file."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _LOG_SECONDS = 10.0
 
 
 class ProgressDisplay:
+    """A context manager that shows the progress of preparing the data and of training."""
+
     def __init__(self, console: Console = console) -> None:
         self._console = console
         self._exits = ExitStack()
@@ -36,9 +38,9 @@ class ProgressDisplay:
             disable=not console.is_terminal,
         )
         self._task = self._bar.add_task("reading", total=None)
-        self._started = self._logged = time.monotonic()
+        self._started_at = self._logged_at = time.monotonic()
         self._runs = 0
-        self._waiting = ""
+        self._last_description = ""
 
     def __enter__(self) -> Self:
         self._exits.enter_context(api.progress(self._on_task))
@@ -50,6 +52,7 @@ class ProgressDisplay:
         self._exits.close()
 
     def start(self, outline: Outline) -> None:
+        """Prints the study's outline, and starts a new bar for training."""
         show_outline(outline)
         self._runs = outline.runs - outline.done
         self._bar.remove_task(self._task)
@@ -59,23 +62,26 @@ class ProgressDisplay:
         if progress.total:
             text = f"{progress.description}: {progress.done:,} of {progress.total:,}"
             self._show(progress.done / progress.total, text)
-        elif progress.description != self._waiting:
+        elif progress.description != self._last_description:
             self._console.print(f"{progress.description[0].upper()}{progress.description[1:]}.")
-        self._waiting = progress.description
+        self._last_description = progress.description
 
     def update(self, progress: StudyProgress) -> None:
+        """Shows the fraction of training that is done, and how many runs have ended."""
         ended = sum(progress.ended.values())
-        troubles = [
-            f"{n:,} {status}" for status, n in progress.ended.items() if status != "finished"
+        unfinished = [
+            f"{count:,} {status}"
+            for status, count in progress.ended.items()
+            if status != "finished"
         ]
-        text = ", ".join([f"{ended:,} of {self._runs:,} runs ended", *troubles])
+        text = ", ".join([f"{ended:,} of {self._runs:,} runs ended", *unfinished])
         self._show(progress.fraction, text)
 
     def _show(self, fraction: float, text: str) -> None:
         # A bar that reached its total would stop its clock.
         self._bar.update(self._task, total=1.0001, completed=fraction, description=text)
         now = time.monotonic()
-        if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
-            elapsed = timedelta(seconds=round(now - self._started))
+        if not self._console.is_terminal and now - self._logged_at > _LOG_SECONDS:
+            elapsed = timedelta(seconds=round(now - self._started_at))
             self._console.print(f"{fraction:4.0%} {elapsed} {text}")
-            self._logged = now
+            self._logged_at = now

@@ -1,4 +1,4 @@
-"""The commands that take one finished run. Each returns its exit status."""
+"""Defines the commands that use one finished run. Each returns its exit status."""
 
 import sys
 from pathlib import Path
@@ -8,32 +8,34 @@ from cyclopts import Parameter
 
 from study import api
 from study.cli import display
-from study.cli.flags import HERE, Overrides, Place, RunId, Select
+from study.cli.flags import DEFAULT_STORE, Overrides, RunId, Select, StoreFlags
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError
 
 
 def predict(
     run_id: RunId,
-    data: Annotated[Path, Parameter(help="A file, or a folder of images, like the run's data.")],
+    data: Annotated[
+        Path, Parameter(help="A file or a folder of images, in the format of the run's data.")
+    ],
     /,
     *,
     output: Annotated[
-        Path | None, Parameter(help="The CSV file to write; by default standard output.")
+        Path | None, Parameter(help="The CSV file to write. By default the result is printed.")
     ] = None,
     domain: Annotated[
-        str | None, Parameter(help="The data's domain; by default the target.")
+        str | None, Parameter(help="The domain that the data comes from. By default the target.")
     ] = None,
     select: Select = None,
-    place: Place = HERE,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
-    """Give labels, probabilities and latents for new data."""
+    """Predict labels, probabilities and latents for new data with a trained run."""
     from study_analysis.formats.spreadsheet import frame_csv
 
     if output and output.resolve() == data.resolve():
-        raise InputError(f"--output {output} is the data itself. Give another file.")
+        raise InputError(f"--output {output} would overwrite the input data. Give another file.")
     with ProgressDisplay(display.errors):
-        frame = api.load(run_id, select=select, **vars(place)).predict(data, domain)
+        frame = api.load(run_id, select=select, **vars(store)).predict(data, domain)
     if output is None:
         sys.stdout.write(frame_csv(frame))
         return 0
@@ -45,16 +47,25 @@ def predict(
     return 0
 
 
-def export(run_id: RunId, folder: Path, /, *, select: Select = None, place: Place = HERE) -> int:
-    """Write a run as an MLflow model."""
-    api.export(api.load(run_id, select=select, **vars(place)), folder)
+def export(
+    run_id: RunId,
+    folder: Annotated[Path, Parameter(help="The new folder to write the model to.")],
+    /,
+    *,
+    select: Select = None,
+    store: StoreFlags = DEFAULT_STORE,
+) -> int:
+    """Save a trained run as an MLflow model."""
+    api.export(api.load(run_id, select=select, **vars(store)), folder)
     display.console.print(f"Wrote {folder}. Load it with mlflow.pyfunc.load_model.")
     return 0
 
 
-def repeat(run_id: RunId, /, *, overrides: Overrides = None, place: Place = HERE) -> int:
-    """Train a recorded run again, and compare the results."""
+def repeat(
+    run_id: RunId, /, *, overrides: Overrides = None, store: StoreFlags = DEFAULT_STORE
+) -> int:
+    """Train a recorded run again, and compare the new results with the recorded ones."""
     with ProgressDisplay():
-        result = api.repeat(run_id, overrides or (), **vars(place))
+        result = api.repeat(run_id, overrides or (), **vars(store))
     display.show_repetition(result)
     return 0 if result.agrees else 1
