@@ -1,4 +1,4 @@
-"""The rules of stacked training, as checks that any method and kind of data can be put through."""
+"""Checks that a method and a kind of data follow the rules of stacked training."""
 
 import math
 import traceback
@@ -29,7 +29,14 @@ _BACKEND_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Check:
-    """`problem` is empty if the check passed, and `skipped` says why it does not apply."""
+    """The result of one check on one method.
+
+    Attributes:
+        label: The method's label.
+        name: The rule that was checked.
+        problem: What went wrong and how to correct it. It is empty unless the check failed.
+        skipped: Why the check does not apply. It is empty if the check ran.
+    """
 
     label: str
     name: str
@@ -38,25 +45,25 @@ class Check:
 
 
 class _NotApplicable(Exception):
-    pass
+    """Raised by a check that does not apply to a method, with the reason."""
 
 
 def check_plan(plan: Plan) -> Iterator[Check]:
-    """Checks each method's first cell, for a few steps, in double precision."""
-    firsts = {space.label: space.first for space in plan.spaces}
+    """Runs every check on each method's first cell, for a few steps in double precision."""
+    first_by_label = {space.label: space.first for space in plan.spaces}
     for planned in plan.runs:
-        firsts.setdefault(planned.run.label, planned.configuration)
-    for label, configuration in firsts.items():
+        first_by_label.setdefault(planned.run.label, planned.configuration)
+    for label, configuration in first_by_label.items():
         checker = _Checker(configuration)
         checks: dict[str, Callable[[], str]] = {
-            "the seed alone decides the data": checker.data_repeats,
-            "the seed alone decides the result": checker.run_repeats,
-            "stacked equals alone": checker.stacked,
-            "a NaN neighbour changes nothing": checker.isolated,
-            "a resumed run ends as it would have": checker.resumes,
-            "target labels change no weight": checker.blind,
-            "the C kernels equal eager PyTorch": checker.kernels,
-            "a recorded step equals eager PyTorch": checker.recorded,
+            "the seed alone decides the data": checker.data_is_reproducible,
+            "the seed alone decides the result": checker.run_is_reproducible,
+            "stacked equals alone": checker.stacked_equals_alone,
+            "a NaN neighbour changes nothing": checker.nan_stays_in_its_run,
+            "a resumed run ends as it would have": checker.resumed_equals_uninterrupted,
+            "target labels change no weight": checker.target_labels_are_unused,
+            "the C kernels equal eager PyTorch": checker.kernels_equal_eager,
+            "a recorded step equals eager PyTorch": checker.recorded_step_equals_eager,
         }
         for name, check in checks.items():
             try:
@@ -68,6 +75,8 @@ def check_plan(plan: Plan) -> Iterator[Check]:
 
 
 class _Checker:
+    """Runs the checks on one configuration. Each returns its problem, or an empty string."""
+
     def __init__(self, configuration: Configuration) -> None:
         self._method, self._cell = configuration.method, configuration.data
         self._stackable = configuration.cost.stackable
@@ -75,17 +84,17 @@ class _Checker:
         if isinstance(self._settings, TrainingSettings):
             self._settings = self._settings.model_copy(update={"steps": _STEPS, "checkpoints": 2})
 
-    def data_repeats(self) -> str:
+    def data_is_reproducible(self) -> str:
         first, again, other = (self._job(seed).data for seed in (0, 0, 1))
         if not np.array_equal(first.train.x, again.train.x):
-            return "Two builds with one seed differ. Draw from the seed that build is given."
+            return "The data differs between two builds with one seed. Use only the seed given to build."
         return "" if first.shape == other.shape else "The data's shape depends on the seed."
 
-    def run_repeats(self) -> str:
+    def run_is_reproducible(self) -> str:
         remedy = "Draw random numbers from stack.weights and stack.noise."
-        return _differs(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
+        return _difference(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
 
-    def stacked(self) -> str:
+    def stacked_equals_alone(self) -> str:
         self._needs_stack()
         settings = self._settings
         for name in sorted(settings.marked(Mark.PER_RUN)):
@@ -97,33 +106,37 @@ class _Checker:
             "Reduce within each run alone, read per-run settings from stack.per_run, and draw "
             "random numbers from stack.noise."
         )
-        return _differs(self._train([self._job(0), other])[1], self._train([other])[0], remedy)
+        return _difference(self._train([self._job(0), other])[1], self._train([other])[0], remedy)
 
-    def isolated(self) -> str:
+    def nan_stays_in_its_run(self) -> str:
         self._needs_stack()
         job = self._job(0)
         poisoned = replace(job.data, train=replace(job.data.train, x=job.data.train.x * np.nan))
-        calm, troubled = (
+        beside_healthy, beside_nan = (
             self._train([job, job])[1],
             self._train([replace(job, data=poisoned), job])[1],
         )
-        return _differs(calm, troubled, "Never reduce over runs, or branch on a tensor's value.")
+        return _difference(
+            beside_healthy, beside_nan, "Never reduce over runs, or branch on a tensor's value."
+        )
 
-    def resumes(self) -> str:
+    def resumed_equals_uninterrupted(self) -> str:
         self._needs_loop()
         job = self._job(0)
         events = train_stack(self._method, [job], CPU, torch.float64, Limits(step=1))
-        snapshot = next(each.content for each in events if isinstance(each, Snapshot))
+        snapshot = next(event.content for event in events if isinstance(event, Snapshot))
         resumed = self._train([replace(job, snapshot=snapshot)])[0]
         remedy = "Keep what changes in parameters or buffers, and draw from stack.noise."
-        return _differs(self._train([job])[0], resumed, remedy)
+        return _difference(self._train([job])[0], resumed, remedy)
 
-    def blind(self) -> str:
+    def target_labels_are_unused(self) -> str:
         job = self._job(0)
-        shuffled = self._train([replace(job, data=_shuffled(job.data))])[0]
-        return _differs(self._train([job])[0], shuffled, "Training must not reach the test split.")
+        shuffled = self._train([replace(job, data=_shuffle_test_labels(job.data))])[0]
+        return _difference(
+            self._train([job])[0], shuffled, "Training must not read the test split."
+        )
 
-    def kernels(self) -> str:
+    def kernels_equal_eager(self) -> str:
         self._needs_loop()
         kernels = load_kernels(torch.float64)
         if kernels.warning:
@@ -131,20 +144,20 @@ class _Checker:
         if kernels.functions is None:
             raise _NotApplicable("they cannot be compiled here")
         eager, fused = (self._events(CPU, backend)[-1] for backend in ("eager", "kernels"))
-        return _differs(eager, fused, "Train it with STUDY_KERNELS=off.", _BACKEND_TOLERANCE)
+        return _difference(eager, fused, "Train it with STUDY_KERNELS=off.", _BACKEND_TOLERANCE)
 
-    def recorded(self) -> str:
-        """As a CUDA graph where there is a GPU, and else on a tape."""
+    def recorded_step_equals_eager(self) -> str:
+        """Checks a step replayed as a CUDA graph, or from a tape if there is no GPU."""
         self._needs_loop()
         device = torch.device("cuda") if torch.cuda.is_available() else CPU
         *events, replayed = self._events(device, "graph")
         if refusals := [event.text for event in events if isinstance(event, Notice)]:
             raise _NotApplicable(f"on a GPU, {refusals[0].rstrip('.')}")
         remedy = "Let the loss depend on tensors alone, or train it with STUDY_GRAPHS=off."
-        return _differs(self._events(device, "eager")[-1], replayed, remedy, _BACKEND_TOLERANCE)
+        return _difference(self._events(device, "eager")[-1], replayed, remedy, _BACKEND_TOLERANCE)
 
     def _events(self, device: torch.device, backend: BackendName) -> list[Any]:
-        """Of one run. The last is its outcome."""
+        """Trains one run and returns its events. The last event is its outcome."""
         jobs = [self._job(0)]
         return list(train_stack(self._method, jobs, device, torch.float64, backend=backend))
 
@@ -163,22 +176,28 @@ class _Checker:
 
     def _train(self, jobs: Sequence[Job]) -> dict[int, Outcome]:
         events = train_stack(self._method, jobs, CPU, torch.float64)
-        return {each.run: each for each in events if isinstance(each, Outcome)}
+        return {event.run: event for event in events if isinstance(event, Outcome)}
 
 
-def _shuffled(data: Dataset) -> Dataset:
+def _shuffle_test_labels(data: Dataset) -> Dataset:
+    """Returns the data with its test labels and true latents in a random order."""
     order = np.random.default_rng(0).permutation(len(data.test.x))
     latents = data.latents and Latents(data.latents.z[order], data.latents.n_s)
     y = None if data.test.y is None else data.test.y[order]
     return replace(data, test=replace(data.test, y=y), latents=latents)
 
 
-def _differs(first: Outcome, second: Outcome, remedy: str, tolerance: float = 1e-7) -> str:
+def _difference(first: Outcome, second: Outcome, remedy: str, tolerance: float = 1e-7) -> str:
+    """Describes the first difference in final weights or loss, or returns "" if there is none."""
     if first.status != Status.FINISHED or second.status != Status.FINISHED:
-        return f"A sound run diverged. {remedy}"
-    a, b = (load(each.weights[max(each.weights)]) for each in (first, second))
+        return f"A run on valid data diverged. {remedy}"
+    weights, other_weights = (
+        load(outcome.weights[max(outcome.weights)]) for outcome in (first, second)
+    )
     unequal = [
-        name for name in a if not torch.allclose(a[name], b[name], tolerance, tolerance / 100)
+        name
+        for name in weights
+        if not torch.allclose(weights[name], other_weights[name], tolerance, tolerance / 100)
     ]
     losses = (outcome.curve[-1].get("loss", 0) for outcome in (first, second))
     if not math.isclose(*losses, rel_tol=tolerance, abs_tol=tolerance / 100):

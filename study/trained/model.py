@@ -1,4 +1,4 @@
-"""A trained run, ready for new data."""
+"""Rebuilds a trained run's model from its weights, and applies it to new data."""
 
 import json
 from collections.abc import Sequence
@@ -29,30 +29,34 @@ from study.training.inputs import SCALING
 
 
 class TrainedModel:
-    """New rows are scaled and normalised as those of `domain` were: the target, by default.
+    """The model of a finished run, which predicts labels and latents for new data.
 
     Attributes:
+        config: The run's recorded configuration.
+        weights: The content of the run's safetensors file.
         classes: The labels, in the order of the probabilities.
-        domains: The sources, and then the target.
+        domains: The names of the source domains, and then of the target.
     """
 
     def __init__(self, config: dict[str, Any], weights: bytes) -> None:
         self.config, self.weights = config, weights
-        self._about = json.loads(snapshot_metadata(weights)["study"])
-        check_format(self._about["format"], "The weights file")
-        self.classes: list[str] = self._about["classes"]
-        self.domains: list[str] = self._about["domains"]
-        sizes = {k: tuple(v) for k, v in self._about["shape"].items() if isinstance(v, list)}
-        self._shape = DataShape(**self._about["shape"] | sizes)
+        self._metadata = json.loads(snapshot_metadata(weights)["study"])
+        check_format(self._metadata["format"], "The weights file")
+        self.classes: list[str] = self._metadata["classes"]
+        self.domains: list[str] = self._metadata["domains"]
+        shape = self._metadata["shape"]
+        sizes = {name: tuple(value) for name, value in shape.items() if isinstance(value, list)}
+        self._shape = DataShape(**shape | sizes)
         state = load(weights)
         self._scaling = None
-        if row_norm := self._about["row_norm"]:
-            self._scaling = Scaling(row_norm, *(state.pop(f"scaling/{n}").numpy() for n in SCALING))
+        if row_norm := self._metadata["row_norm"]:
+            statistics = (state.pop(f"scaling/{name}").numpy() for name in SCALING)
+            self._scaling = Scaling(row_norm, *statistics)
         try:
-            data, given = _component(config, "data", DATA_KINDS, DataKind)
-            self._data: DataKind = data(**given)
-            method, given = _component(config, "method", METHODS, Method)
-            settings = method.Settings(**given)
+            data_kind, data_values = _class_and_values(config, "data", DATA_KINDS, DataKind)
+            self._data: DataKind = data_kind(**data_values)
+            method, method_values = _class_and_values(config, "method", METHODS, Method)
+            settings = method.Settings(**method_values)
             stack = Stack([Member(settings, config["seed"])], self._shape)
             with stack.global_seed():
                 self._model: Method = method(settings, stack)
@@ -65,21 +69,25 @@ class TrainedModel:
     def predict(
         self, data: str | Path | Array | pd.DataFrame, domain: str | None = None
     ) -> pd.DataFrame:
-        """A row for each of `data`'s, with `label`, `probability.*` (or `y.*`) and `z.*` columns.
+        """Returns a table of predictions, with one row for each row of `data`.
 
-        `data` is a file or folder of the kind that the run was trained on, or a matrix of features.
+        Its columns are `row`, then `label` and `probability.*` (or `y.*`), and the latents `z.*`.
+
+        Args:
+            data: A file or folder of the kind that the run was trained on, or a feature matrix.
+            domain: The domain whose scaling and normalisation to use. By default the target.
         """
         try:
-            position = self._shape.domains - 1
+            domain_index = self._shape.domains - 1
             if domain is not None:
-                position = self.domains.index(find_domain("domain", domain, self.domains))
+                domain_index = self.domains.index(find_domain("domain", domain, self.domains))
             x, rows = self._read(data)
         except SettingError as error:
             subject = data if isinstance(data, str | Path) and error.key == "path" else error.key
             raise InputError(f"{subject} {error.problem}") from error
         if self._scaling:
-            x = self._scaling.apply(x, position)
-        sizes = tuple(len(x) * (i == position) for i in range(self._shape.domains))
+            x = self._scaling.apply(x, domain_index)
+        sizes = tuple(len(x) * (i == domain_index) for i in range(self._shape.domains))
         model = self._model
         with torch.no_grad():
             stacked = StackedRows([Rows(x, sizes)], model.stack, model.front)
@@ -87,50 +95,54 @@ class TrainedModel:
         if isinstance(model.front, FineTuned):
             model.front.close()
         assert latents is not None
-        columns = {"row": list(rows)} | ({} if outputs is None else self._labels(outputs[0]))
+        columns = {"row": list(rows)} | ({} if outputs is None else self._label_columns(outputs[0]))
         return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents[0].T, 1)})
 
     def _read(self, data: str | Path | Array | pd.DataFrame) -> tuple[Array, Sequence[Any]]:
+        """Returns the features of `data`, and a name or number for each row."""
         front = self._model.front
         rows: Sequence[Any]
         if isinstance(data, str | Path):
             if not (path := Path(data).expanduser()).exists():
                 raise SettingError("path", "does not exist.")
-            read = self._data.read_new(path, self._about["columns"])
-            x, rows = read.x, read.rows
+            new_data = self._data.read_new(path, self._metadata["columns"])
+            x, rows = new_data.x, new_data.rows
             if isinstance(front, FineTuned) and isinstance(self._data, Images):
                 front.images = self._data.fine_tuning(
-                    front.backbone, read.rows, read.content.split()
+                    front.backbone, new_data.rows, new_data.content.split()
                 )
                 return x, rows
         elif front is not None:
-            raise SettingError("data", "must be an image or a folder, for a fine-tuned model.")
+            raise SettingError("data", "must be an image or a folder for a fine-tuned model.")
         elif isinstance(data, pd.DataFrame) and isinstance(self._data, Table):
-            x, rows = self._data.encode(data, self._about["columns"]), ()
+            x, rows = self._data.encode(data, self._metadata["columns"]), ()
         else:
             x, rows = np.array(data, np.float32), ()
         if x.ndim != 2 or x.shape[1] != self._shape.features or not len(x):
             problem = (
-                f"has the shape {x.shape}, and the model takes rows of {self._shape.features}."
+                f"has the shape {x.shape}, but the model needs one or more rows of "
+                f"{self._shape.features} features."
             )
             raise SettingError("path" if isinstance(data, str | Path) else "data", problem)
         return x, rows or range(1, len(x) + 1)
 
-    def _labels(self, outputs: Array) -> dict[str, Any]:
+    def _label_columns(self, outputs: Array) -> dict[str, Any]:
         if self._shape.task != "classes":
             values = expit(outputs) if self._shape.task == "binary" else outputs
             return {f"y.{i}": column for i, column in enumerate(values.T, 1)}
         names = self.classes or [str(i) for i in range(self._shape.outputs)]
-        p = softmax(outputs, axis=1)
+        probabilities = softmax(outputs, axis=1)
         labels = {"label": np.array(names)[outputs.argmax(axis=1)]}
         return labels | {
-            f"probability.{name}": column for name, column in zip(names, p.T, strict=True)
+            f"probability.{name}": column
+            for name, column in zip(names, probabilities.T, strict=True)
         }
 
 
-def _component(
+def _class_and_values(
     config: dict[str, Any], block: str, kinds: Any, base: type
 ) -> tuple[Any, dict[str, Any]]:
-    given = dict(config[block])
-    name = given.pop("kind")
-    return find_kind(config["sources"][block] or name, kinds, base, Path()).cls, given
+    """Returns the class and the recorded settings of the run's `data` or `method` block."""
+    values = dict(config[block])
+    name = values.pop("kind")
+    return find_kind(config["sources"][block] or name, kinds, base, Path()).cls, values
