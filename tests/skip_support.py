@@ -1,4 +1,4 @@
-"""Skips tests. It imports nothing that a machine for the engine's tests alone may lack."""
+"""Skips tests that cannot run here. It imports only pytest, so it works without MLflow."""
 
 import os
 
@@ -6,6 +6,6 @@ import pytest
 
 
 def needs(condition, reason):
-    """Skips a test that cannot run here. In CI every test must."""
+    """Skips the test unless `condition` holds. In CI it fails instead, since all tests must run."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {reason}")

@@ -87,7 +87,7 @@ class _Checker:
     def data_is_reproducible(self) -> str:
         first, again, other = (self._job(seed).data for seed in (0, 0, 1))
         if not np.array_equal(first.train.x, again.train.x):
-            return "The data differs between two builds with one seed. Use only the seed given to build."
+            return "The same seed gave different data. Use only the seed that build() receives."
         return "" if first.shape == other.shape else "The data's shape depends on the seed."
 
     def run_is_reproducible(self) -> str:

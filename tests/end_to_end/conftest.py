@@ -1,4 +1,4 @@
-"""A warm start for the command, and a study that can be stopped at a chosen step."""
+"""Provides a fast start for the command, and a study that can be paused at a chosen step."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from study.core.workspace import Workspace
 from study.launch.ray_tune.environment import DRIVER
 from study.planning.plan import make_plan
 
-HERE = Path(__file__).parent
+THIS_FOLDER = Path(__file__).parent
 STUDY = """
 seeds: 2
 save_seconds: 0
@@ -29,8 +29,12 @@ methods:
 """
 
 
-class Scene:
-    """`folder` holds the study, its data and its method. `control` holds the test's switches."""
+class PausableStudy:
+    """A small study whose workers can be paused at a chosen step, so a test can disturb them.
+
+    `folder` holds the study file, its data and its method. `control` holds the files through
+    which the test and the workers signal to each other.
+    """
 
     def __init__(self, folder, control):
         self.folder, self.control, self.drivers = folder, control, []
@@ -40,10 +44,10 @@ class Scene:
         for seed, name in enumerate("ab"):
             x = np.random.default_rng(seed).normal(size=(90, 3)) + np.eye(3)[y]
             np.savez(folder / "data" / name, x=x, y=y)
-        shutil.copy(HERE.parent / "troubles.py", folder)
+        shutil.copy(THIS_FOLDER.parent / "troubles.py", folder)
         (folder / "s.yaml").write_text(STUDY)
 
-    def start_held(self, step, *flags):
+    def start_and_pause_at(self, step, *flags):
         """Starts the study, and returns once a worker waits at `step`."""
         self.release()
         (self.control / f"hold-{step}").touch()
@@ -53,18 +57,22 @@ class Scene:
         return driver
 
     def waiting(self):
+        """Returns the process ids of the paused workers."""
         return [int(path.name.partition("-")[2]) for path in self.control.glob("waiting-*")]
 
     def release(self):
+        """Lets the paused workers continue."""
         for pattern in ("hold-*", "waiting-*"):
             for path in self.control.glob(pattern):
                 path.unlink()
 
     def starts(self):
+        """Returns a line for each time that a run has started from step 0."""
         return (self.control / "starts").read_text().splitlines()
 
-    def assert_whole(self, store, expected, **place):
-        runs = api.runs("s", **{"dir": self.folder / "studies"} | place)
+    def assert_complete(self, store, expected, **store_flags):
+        """Checks that each run is recorded once, with a full curve and the expected results."""
+        runs = api.runs("s", **{"dir": self.folder / "studies"} | store_flags)
         recorded = mlflow_runs(store, "s")
         assert sorted(run.info.run_id for run in recorded) == sorted(runs.mlflow_run_id)
         assert [run.info.status for run in recorded] == ["FINISHED"] * 4
@@ -78,13 +86,13 @@ class Scene:
 
 @pytest.fixture(scope="session")
 def warm_server():
-    """The folder in which `warm_server.py` listens."""
-    # What the product sets before it imports Ray.
+    """Starts `warm_server.py`, and yields the folder in which it listens."""
+    # The command sets these before it imports Ray.
     switches = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
     with (
         TemporaryDirectory() as folder,
         subprocess.Popen(
-            [sys.executable, "-u", HERE / "warm_server.py", folder],
+            [sys.executable, "-u", THIS_FOLDER / "warm_server.py", folder],
             stdin=subprocess.PIPE,
             env=environment(**DRIVER | switches),
         ) as server,
@@ -101,7 +109,7 @@ def _warm_start(warm_server, tmp_path_factory):
     """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WARM_SERVER", warm_server)
-        patch.setenv("PYTHONPATH", python_path(HERE / "warm_hook"))
+        patch.setenv("PYTHONPATH", python_path(THIS_FOLDER / "warm_hook"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
         yield
 
@@ -113,20 +121,24 @@ def _own_cache():
 
 @pytest.fixture(scope="session")
 def undisturbed(tmp_path_factory):
-    calm = Scene(tmp_path_factory.mktemp("calm"), tmp_path_factory.mktemp("control"))
+    """Returns the results of the pausable study when nothing interrupts it."""
+    reference = PausableStudy(
+        tmp_path_factory.mktemp("reference"), tmp_path_factory.mktemp("control")
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONTROL", str(calm.control))
-        run_here(make_plan(calm.folder / "s.yaml"), Workspace.at(calm.folder / "studies"))
-    return api.runs("s", dir=calm.folder / "studies")
+        patch.setenv("CONTROL", str(reference.control))
+        run_here(make_plan(reference.folder / "s.yaml"), Workspace.at(reference.folder / "studies"))
+    return api.runs("s", dir=reference.folder / "studies")
 
 
 @pytest.fixture
-def scene(tmp_path, monkeypatch, workspace):
-    scene = Scene(tmp_path / "study", tmp_path / "control")
-    shutil.copytree(workspace.root, scene.folder / "studies")
-    monkeypatch.setenv("CONTROL", str(scene.control))
-    yield scene
-    for driver in scene.drivers:
+def pausable(tmp_path, monkeypatch, workspace):
+    """Yields a `PausableStudy`, and afterwards kills any of its drivers that still run."""
+    pausable = PausableStudy(tmp_path / "study", tmp_path / "control")
+    shutil.copytree(workspace.root, pausable.folder / "studies")
+    monkeypatch.setenv("CONTROL", str(pausable.control))
+    yield pausable
+    for driver in pausable.drivers:
         if driver.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(driver.pid, signal.SIGKILL)

@@ -1,4 +1,7 @@
-"""Two Ray nodes. The second has its own network, and sees neither the study nor this package."""
+"""Tests a cluster of two Ray nodes.
+
+The second node has its own network namespace, and sees neither the study nor this package.
+"""
 
 import json
 import os
@@ -25,11 +28,13 @@ SMALL = ["--object-store-memory=100000000", "--block"]
 
 
 class Cluster:
+    """A Ray head and workers on a private virtual network. Workers cannot see `hidden` paths."""
+
     def __init__(self, scratch, hidden):
         self.scratch, self.hidden, self.nodes = scratch, hidden, []
         self.holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
-        own = Path("/proc/self/ns/net").readlink()
-        wait_for(lambda: Path(f"/proc/{self.holder.pid}/ns/net").readlink() != own)
+        own_namespace = Path("/proc/self/ns/net").readlink()
+        wait_for(lambda: Path(f"/proc/{self.holder.pid}/ns/net").readlink() != own_namespace)
         self.inside = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
         for prefix, line in [
             ([], f"link add head type veth peer name worker netns {self.holder.pid}"),
@@ -56,11 +61,12 @@ class Cluster:
             "--num-cpus=2",
             "--num-gpus=1",
         ]
-        apart = [*self.inside, "unshare", "--mount", "sh", "-c", f'{hide}exec "$@"', "sh"]
+        in_namespaces = [*self.inside, "unshare", "--mount", "sh", "-c", f'{hide}exec "$@"', "sh"]
         # A fork of the warm server would not be in this node's namespaces.
-        return self._start([*apart, RAY, "start", *flags, *SMALL], fresh())
+        return self._start([*in_namespaces, RAY, "start", *flags, *SMALL], fresh())
 
     def lose(self, node):
+        """Kills a node and all its processes."""
         for process in [psutil.Process(node.pid), *descendants(node)]:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGKILL)
@@ -88,7 +94,7 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(scene, monkeypatch):
+def cluster(pausable, monkeypatch):
     needs_isolation()
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
@@ -96,7 +102,7 @@ def cluster(scene, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     (cache := Path(os.environ["XDG_CACHE_HOME"])).mkdir(exist_ok=True)
     with TemporaryDirectory() as scratch:
-        cluster = Cluster(scratch, [scene.folder, cache, Path(package.__file__).parent])
+        cluster = Cluster(scratch, [pausable.folder, cache, Path(package.__file__).parent])
         try:
             yield cluster
         finally:
@@ -104,52 +110,55 @@ def cluster(scene, monkeypatch):
 
 
 def nodes_used(folder, name):
+    """Returns the addresses of the nodes that trained the study's runs."""
     runs = mlflow_runs(client(folder), name)
     return {json.loads(run.data.tags["study.versions"])["device"].split()[-1] for run in runs}
 
 
-def test_a_node_that_joins_gets_work_and_may_be_lost(scene, cluster, undisturbed):
+def test_a_node_that_joins_gets_work_and_may_be_lost(pausable, cluster, undisturbed):
     cluster.start_head()
-    driver = scene.start_held(45, *ON_CLUSTER, "--set", "resources.gpus=0")
+    driver = pausable.start_and_pause_at(45, *ON_CLUSTER, "--set", "resources.gpus=0")
     worker = cluster.start_worker()
-    wait_for(lambda: len(scene.starts()) == 4 and WORKER in nodes_used(scene.folder, "s"))
-    scene.release()
+    wait_for(lambda: len(pausable.starts()) == 4 and WORKER in nodes_used(pausable.folder, "s"))
+    pausable.release()
     output = driver.communicate(timeout=180)[0]
     assert driver.returncode == 0, output
-    assert nodes_used(scene.folder, "s") == {HEAD, WORKER}
-    scene.assert_whole(client(scene.folder), undisturbed)
-    assert os.environ["RAY_AUTH_TOKEN"] not in output + str(mlflow_runs(client(scene.folder), "s"))
+    assert nodes_used(pausable.folder, "s") == {HEAD, WORKER}
+    pausable.assert_complete(client(pausable.folder), undisturbed)
+    assert os.environ["RAY_AUTH_TOKEN"] not in output + str(
+        mlflow_runs(client(pausable.folder), "s")
+    )
 
-    again = scene.folder / "again"
-    (scene.control / "starts").unlink()
+    again = pausable.folder / "again"
+    (pausable.control / "starts").unlink()
     # Only the second node has two CPUs, so the held stack is surely on it.
-    driver = scene.start_held(
+    driver = pausable.start_and_pause_at(
         45, *ON_CLUSTER, "--set", "resources={cpus: 2, gpus: 0}", "--dir", again / "studies"
     )
     wait_for(lambda: len(list(again.glob("studies/s/checkpoints/*.safetensors"))) == 2)
     cluster.lose(worker)
-    scene.release()
+    pausable.release()
     cluster.start_worker()
     output = driver.communicate(timeout=240)[0]
     assert driver.returncode == 0, output
-    scene.assert_whole(client(again), undisturbed, dir=again / "studies")
-    assert len(scene.starts()) == 4
+    pausable.assert_complete(client(again), undisturbed, dir=again / "studies")
+    assert len(pausable.starts()) == 4
 
 
-def test_requests_tokens_and_a_submitted_job_that_fine_tunes(scene, cluster, monkeypatch):
+def test_requests_tokens_and_a_submitted_job_that_fine_tunes(pausable, cluster, monkeypatch):
     cluster.start_head(takes_jobs=True)
     cluster.start_worker()
     run = ("run", "s.yaml", *ON_CLUSTER)
-    too_big = study(scene.folder, *run, "--set", "resources.cpus=3", expect=2).stderr
+    too_big = study(pausable.folder, *run, "--set", "resources.cpus=3", expect=2).stderr
     assert "the nodes have 1 CPUs and 0 GPUs; 2 CPUs and 1 GPUs" in too_big
-    no_gpu = study(scene.folder, *run, "--set", "resources.gpus=0.5", expect=2).stderr
+    no_gpu = study(pausable.folder, *run, "--set", "resources.gpus=0.5", expect=2).stderr
     assert f"{WORKER} declares a GPU, but PyTorch sees none" in no_gpu
     with monkeypatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-        assert "cannot be joined" in study(scene.folder, *run, expect=1).stderr
+        assert "cannot be joined" in study(pausable.folder, *run, expect=1).stderr
 
-    make_images(scene.folder / "images")
-    make_weights(scene.folder / "w.safetensors")
+    make_images(pausable.folder / "images")
+    make_weights(pausable.folder / "w.safetensors")
     data = {"kind": "images", "path": "images", "target": "noisy", "size": 32, "finetune": True}
     content = {
         "seeds": 1,
@@ -157,10 +166,10 @@ def test_requests_tokens_and_a_submitted_job_that_fine_tunes(scene, cluster, mon
         "methods": {"M": {"kind": "erm", "steps": 4, "batch_size": 4, "checkpoints": 1}},
         "resources": {"cpus": 2, "gpus": 0},
     }
-    (scene.folder / "tuned.yaml").write_text(json.dumps(content))
-    command = [sys.executable, "-m", "study", "run", scene.folder / "tuned.yaml", "--no-figures"]
-    command += ["--dir", scene.folder / "studies"]
+    (pausable.folder / "tuned.yaml").write_text(json.dumps(content))
+    command = [sys.executable, "-m", "study", "run", pausable.folder / "tuned.yaml", "--no-figures"]
+    command += ["--dir", pausable.folder / "studies"]
     submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--", *command]
     result = subprocess.run(submit, capture_output=True, text=True, timeout=240)
     assert "1 finished" in result.stdout, result.stdout + result.stderr
-    assert nodes_used(scene.folder, "tuned") == {WORKER}
+    assert nodes_used(pausable.folder, "tuned") == {WORKER}

@@ -1,3 +1,5 @@
+"""Tests that a study survives signals, a killed worker, a full disk and an MLflow outage."""
+
 import os
 import shutil
 import signal
@@ -29,7 +31,7 @@ from study.core.records import Status
 from study.store.outbox import Outbox
 
 pytestmark = pytest.mark.ray
-AGAIN = ("run", "s.yaml", "--no-figures")
+RUN_AGAIN = ("run", "s.yaml", "--no-figures")
 SIGNALS = {
     "SIGKILL": lambda driver: driver.kill(),
     "SIGTERM": lambda driver: driver.terminate(),
@@ -37,9 +39,9 @@ SIGNALS = {
 }
 
 
-def wait_until_saved(scene):
-    """Until both narrow runs are in MLflow, and both held ones have a snapshot."""
-    folder = scene.folder / "studies"
+def wait_until_saved(pausable):
+    """Waits until the two narrow runs are in MLflow, and the two paused ones have a snapshot."""
+    folder = pausable.folder / "studies"
     wait_for(lambda: api.status("s", dir=folder).counts.get(Status.FINISHED) == 2)
     wait_for(lambda: len(list(folder.glob("s/checkpoints/*.safetensors"))) == 2)
 
@@ -55,14 +57,14 @@ def _two_slots():
     needs(len(os.sched_getaffinity(0)) > 1, "two cores")
 
 
-def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
+def test_a_driver_that_is_stopped_in_each_way(pausable, undisturbed):
     lingering = []
     for (name, stop), step in zip(SIGNALS.items(), (25, 45, 65), strict=True):
-        driver = scene.start_held(step)
-        wait_until_saved(scene)
+        driver = pausable.start_and_pause_at(step)
+        wait_until_saved(pausable)
         if name == "SIGTERM":
             with pytest.raises(api.StoreError, match="another process"):
-                api.run(scene.folder / "s.yaml", dir=scene.folder / "studies")
+                api.run(pausable.folder / "s.yaml", dir=pausable.folder / "studies")
         processes = descendants(driver)
         if name == "SIGKILL":
             # Ray's agents then try for a minute to report the death, so they are checked last.
@@ -73,50 +75,50 @@ def test_a_driver_that_is_stopped_in_each_way(scene, undisturbed):
         if name != "SIGKILL":
             assert (driver.returncode, "Stopped." in output) == (1, True), output
             assert "Traceback" not in output
-            states = sorted(run.info.status for run in mlflow_runs(client(scene.folder), "s"))
+            states = sorted(run.info.status for run in mlflow_runs(client(pausable.folder), "s"))
             assert states == ["FINISHED", "FINISHED", "KILLED", "KILLED"]
-    scene.release()
-    assert "To train: 2 runs" in study(scene.folder, *AGAIN).stdout
-    scene.assert_whole(client(scene.folder), undisturbed)
-    assert len(scene.starts()) == 4
+    pausable.release()
+    assert "To train: 2 runs" in study(pausable.folder, *RUN_AGAIN).stdout
+    pausable.assert_complete(client(pausable.folder), undisturbed)
+    assert len(pausable.starts()) == 4
     wait_for(partial(are_gone, lingering))
 
 
-def test_a_killed_worker(scene, undisturbed):
-    driver = scene.start_held(45)
-    wait_until_saved(scene)
+def test_a_killed_worker(pausable, undisturbed):
+    driver = pausable.start_and_pause_at(45)
+    wait_until_saved(pausable)
     processes = descendants(driver)
-    os.kill(scene.waiting()[0], signal.SIGKILL)
-    scene.release()
+    os.kill(pausable.waiting()[0], signal.SIGKILL)
+    pausable.release()
     output = driver.communicate(timeout=120)[0]
     assert driver.returncode == 0, output
     wait_for(lambda: are_gone(processes))
-    scene.assert_whole(client(scene.folder), undisturbed)
-    assert len(scene.starts()) == 4
+    pausable.assert_complete(client(pausable.folder), undisturbed)
+    assert len(pausable.starts()) == 4
 
 
-def test_a_full_disk(scene, undisturbed):
+def test_a_full_disk(pausable, undisturbed):
     needs_isolation()
-    folder = scene.folder / "studies"
+    folder = pausable.folder / "studies"
     empty = (folder / "mlflow.db").read_bytes()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], check=True)
     try:
         (folder / "mlflow.db").write_bytes(empty)
-        driver = scene.start_held(45)
-        wait_until_saved(scene)
+        driver = pausable.start_and_pause_at(45)
+        wait_until_saved(pausable)
         processes = descendants(driver)
         with suppress(OSError):
             (folder / "filler").write_bytes(bytes(2**24))
-        scene.release()
+        pausable.release()
         output = driver.communicate(timeout=120)[0]
         assert driver.returncode == 1, output
         assert "full" in output or "No space" in output
         assert "Traceback" not in output
         wait_for(lambda: are_gone(processes))
         (folder / "filler").unlink()
-        study(scene.folder, *AGAIN)
-        scene.assert_whole(client(scene.folder), undisturbed)
-        assert len(scene.starts()) == 4
+        study(pausable.folder, *RUN_AGAIN)
+        pausable.assert_complete(client(pausable.folder), undisturbed)
+        assert len(pausable.starts()) == 4
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
 
@@ -128,6 +130,8 @@ def free_port():
 
 @contextmanager
 def serving(command, port, stop=signal.SIGKILL, **options):
+    """Runs a server for the length of the block, once it accepts connections on `port`."""
+
     def answers():
         assert server.poll() is None
         with socket.socket() as probe:
@@ -144,9 +148,10 @@ def serving(command, port, stop=signal.SIGKILL, **options):
 
 @pytest.fixture
 def postgres():
-    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
-    needs(found[0], "PostgreSQL")
-    programs, port = Path(found[0]).parent, free_port()
+    """Starts a temporary PostgreSQL server, and yields its URI."""
+    initdb_paths = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    needs(initdb_paths[0], "PostgreSQL")
+    programs, port = Path(initdb_paths[0]).parent, free_port()
     with TemporaryDirectory() as folder:
         options = {"cwd": folder} | ({"user": "postgres"} if os.geteuid() == 0 else {})
         shutil.chown(folder, options.get("user", os.geteuid()))
@@ -168,7 +173,7 @@ def postgres():
             yield f"postgresql+psycopg2://study@127.0.0.1:{port}/postgres"
 
 
-def test_an_outage_of_an_mlflow_server_on_postgres(tmp_path, scene, undisturbed, postgres):
+def test_an_outage_of_an_mlflow_server_on_postgres(tmp_path, pausable, undisturbed, postgres):
     port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", postgres]
     command += [
@@ -182,17 +187,19 @@ def test_an_outage_of_an_mlflow_server_on_postgres(tmp_path, scene, undisturbed,
     lean = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     uri = f"http://someone:hunter2@127.0.0.1:{port}"
     with serving(command, port, env=lean):
-        driver = scene.start_held(45, "--tracking-uri", uri)
+        driver = pausable.start_and_pause_at(45, "--tracking-uri", uri)
         wait_for(lambda: len(mlflow_runs(MlflowClient(uri), "s")) == 4)
-    scene.release()
-    wait_for(lambda: len(Outbox(scene.folder / "studies" / "s").results()) >= 2)
-    refused = study(scene.folder, "status", "s", "--tracking-uri", uri, expect=1).stderr
+    pausable.release()
+    wait_for(lambda: len(Outbox(pausable.folder / "studies" / "s").results()) >= 2)
+    refused = study(pausable.folder, "status", "s", "--tracking-uri", uri, expect=1).stderr
     with serving(command, port, env=lean):
         output = driver.communicate(timeout=120)[0]
         assert driver.returncode == 0, output
-        scene.assert_whole(MlflowClient(uri), undisturbed, tracking_uri=uri)
+        pausable.assert_complete(MlflowClient(uri), undisturbed, tracking_uri=uri)
         assert api.load(undisturbed.run_id[0], tracking_uri=uri).classes == ["0", "1", "2"]
         recorded = str(mlflow_runs(MlflowClient(uri), "s"))
-    assert len(scene.starts()) == 4
-    written = b"".join(p.read_bytes() for p in (scene.folder / "studies").rglob("*") if p.is_file())
+    assert len(pausable.starts()) == 4
+    written = b"".join(
+        path.read_bytes() for path in (pausable.folder / "studies").rglob("*") if path.is_file()
+    )
     assert "hunter2" not in output + refused + recorded + written.decode("latin-1")

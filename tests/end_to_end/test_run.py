@@ -1,4 +1,4 @@
-"""The command, with real Ray and MLflow."""
+"""Tests the `study` command with real Ray and MLflow."""
 
 import os
 import shutil

@@ -30,6 +30,7 @@ ray ray.tune ray.data ray.dashboard.optional_deps
 
 
 def import_libraries() -> None:
+    """Imports the large libraries, and freezes their objects so that forks share the memory."""
     from sqlalchemy.orm import configure_mappers
 
     gc.disable()
@@ -41,7 +42,7 @@ def import_libraries() -> None:
 
 
 def serve(listener: socket.socket, folder: Path) -> tuple[dict, list[int]]:
-    """In each fork, returns its request and its streams. The server itself exits."""
+    """Forks for each request. It returns only in a fork, with its request and its streams."""
     selector = selectors.DefaultSelector()
     selector.register(listener, selectors.EVENT_READ)
     selector.register(sys.stdin, selectors.EVENT_READ)
@@ -85,6 +86,7 @@ def serve(listener: socket.socket, folder: Path) -> tuple[dict, list[int]]:
 
 
 def send(connection: socket.socket, number: int) -> None:
+    """Sends a number to a stand-in process, unless that process has ended."""
     with suppress(ConnectionError):
         connection.send(str(number).encode())
 
@@ -111,7 +113,7 @@ def run(request: dict, streams: list[int]) -> None:
 
 
 def reread_ray_settings() -> None:
-    """Ray reads these from the environment when it is imported."""
+    """Reloads the settings that Ray read from the server's environment when it was imported."""
     import ray
 
     ray._raylet.Config.initialize("")
@@ -120,6 +122,7 @@ def reread_ray_settings() -> None:
 
 
 def main(folder: Path) -> None:
+    """Serves requests on `folder/socket`, and runs each one in a fork."""
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(str(folder / "socket"))
     listener.listen()

@@ -1,3 +1,5 @@
+"""Provides a fixture that plans a study file written by the test."""
+
 import textwrap
 
 import pytest

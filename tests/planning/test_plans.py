@@ -1,3 +1,5 @@
+"""Tests run ids, warnings, packing, the schema and the checks of a search."""
+
 import shutil
 
 import jsonschema
@@ -12,23 +14,23 @@ from study.planning.plan import make_plan
 from study.planning.stacks import Allocation, pack
 from study.planning.study_file.bundled import bundled_studies
 
-SHIFT = "data: {kind: domain_shift, samples: 100, domains: 5}\nmethods: {M: {kind: imsda}}"
+DOMAIN_SHIFT = "data: {kind: domain_shift, samples: 100, domains: 5}\nmethods: {M: {kind: imsda}}"
 FILES = "data: {kind: features, path: here}\nmethods: {M: {kind: erm}}"
 
 
-def ids(planned):
-    return {each.run.id for each in planned.runs}
+def ids(plan):
+    return {planned.run.id for planned in plan.runs}
 
 
 def test_ids_follow_the_configuration_and_not_its_label_or_spelling(plan):
-    first = ids(plan(SHIFT))
-    assert first == ids(plan(SHIFT.replace("M:", "Other:"), "name=x", "data.spread=std"))
-    assert first < ids(plan(SHIFT, "seeds=4"))
-    assert first < ids(plan(SHIFT, "data.domains={grid: [3, 5]}"))
-    assert not first & ids(plan(SHIFT, "methods.M.beta=0.3"))
+    first = ids(plan(DOMAIN_SHIFT))
+    assert first == ids(plan(DOMAIN_SHIFT.replace("M:", "Other:"), "name=x", "data.spread=std"))
+    assert first < ids(plan(DOMAIN_SHIFT, "seeds=4"))
+    assert first < ids(plan(DOMAIN_SHIFT, "data.domains={grid: [3, 5]}"))
+    assert not first & ids(plan(DOMAIN_SHIFT, "methods.M.beta=0.3"))
 
 
-def test_ids_follow_the_datas_content_and_not_its_place(plan, tmp_path):
+def test_ids_follow_the_datas_content_and_not_its_path(plan, tmp_path):
     (tmp_path / "here").mkdir()
     x, y = np.eye(12), np.arange(12) % 2
     for name in "ab":
@@ -41,8 +43,8 @@ def test_ids_follow_the_datas_content_and_not_its_place(plan, tmp_path):
 
 
 def test_epochs_become_steps(plan):
-    planned = plan(SHIFT, "methods.M.epochs=10", "methods.M.batch_size=50")
-    assert ids(planned) == ids(plan(SHIFT, "methods.M.steps=100", "methods.M.batch_size=50"))
+    planned = plan(DOMAIN_SHIFT, "methods.M.epochs=10", "methods.M.batch_size=50")
+    assert ids(planned) == ids(plan(DOMAIN_SHIFT, "methods.M.steps=100", "methods.M.batch_size=50"))
 
 
 @pytest.mark.parametrize(
@@ -60,23 +62,25 @@ def test_epochs_become_steps(plan):
     ],
 )
 def test_warnings(plan, overrides, warning):
-    assert any(warning in each for each in plan(SHIFT, *overrides).manifest.warnings)
+    assert any(warning in text for text in plan(DOMAIN_SHIFT, *overrides).manifest.warnings)
 
 
-def test_a_sound_study_has_no_warning(plan):
-    assert not plan(SHIFT, "data.classes=2", "methods.M.alpha_2={grid: [1, 2]}").manifest.warnings
+def test_a_valid_study_has_no_warning(plan):
+    assert not plan(
+        DOMAIN_SHIFT, "data.classes=2", "methods.M.alpha_2={grid: [1, 2]}"
+    ).manifest.warnings
 
 
 def test_per_run_settings_share_a_stack_and_shapes_split_it(plan):
     grids = ["methods.M.beta={grid: [0.1, 0.2]}", "methods.M.n_s={grid: [1, 2]}"]
-    stacks = pack(plan(SHIFT, *grids).runs, Allocation(1, 0, 1))
+    stacks = pack(plan(DOMAIN_SHIFT, *grids).runs, Allocation(1, 0, 1))
     assert [len(stack) for stack in stacks] == [6, 6]
-    assert all(len({each.run.method.settings.n_s for each in stack}) == 1 for stack in stacks)
+    assert all(len({planned.run.method.settings.n_s for planned in stack}) == 1 for stack in stacks)
 
 
 def test_every_slot_gets_work_and_no_stack_grows_without_bound(plan):
-    assert len(pack(plan(SHIFT, "seeds=8").runs, Allocation(1, 0, 4))) == 4
-    stacks = pack(plan(SHIFT, "seeds=5000").runs, Allocation(1, 0, 1))
+    assert len(pack(plan(DOMAIN_SHIFT, "seeds=8").runs, Allocation(1, 0, 4))) == 4
+    stacks = pack(plan(DOMAIN_SHIFT, "seeds=5000").runs, Allocation(1, 0, 1))
     assert sum(map(len, stacks)) == 5000
     assert max(map(len, stacks)) < 200
 
@@ -130,6 +134,6 @@ def test_the_schema_refuses_mistakes(method, schema_validator):
         (["data.seed={int: [0, 9]}"], "defines the problem to solve, so it cannot be tuned"),
     ],
 )
-def test_an_unsound_search_is_refused(plan, overrides, message):
+def test_an_invalid_search_is_refused(plan, overrides, message):
     with pytest.raises(InputError, match=message):
-        plan(SHIFT, *overrides)
+        plan(DOMAIN_SHIFT, *overrides)

@@ -1,3 +1,5 @@
+"""Tests how study files and `--set` flags are read, and how their mistakes are reported."""
+
 import time
 
 import pytest
@@ -21,8 +23,8 @@ methods:
 """
 
 
-def ids(planned):
-    return [each.run.id for each in planned.runs]
+def ids(plan):
+    return [planned.run.id for planned in plan.runs]
 
 
 def test_a_sweep_belongs_to_its_method(plan):
@@ -140,7 +142,7 @@ def test_a_huge_study_is_refused_at_once_unless_the_limit_is_raised(plan):
     started = time.process_time()
     for overrides in (
         ["seeds=10000000000000000000000"],
-        [f"methods.iMSDA.{k}={wide}" for k in ("n_s", "n_c", "steps")],
+        [f"methods.iMSDA.{name}={wide}" for name in ("n_s", "n_c", "steps")],
     ):
         with pytest.raises(InputError, match=r"max_runs is 100,000.*--set max_runs="):
             plan(STUDY, *overrides)

@@ -1,4 +1,4 @@
-"""A stored run gives back the accuracy that it recorded."""
+"""Tests that a stored run predicts with the accuracy that it recorded."""
 
 import io
 
@@ -20,6 +20,8 @@ SMALL = "steps: 30, batch_size: 8, width: 16, checkpoints: 3"
 
 @pytest.fixture
 def trained(tmp_path, workspace):
+    """Trains one small run on a `data` block, and returns its row of runs.csv."""
+
     def train(data, kind="imsda"):
         run_here(
             planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {{M: {{kind: {kind}, {SMALL}}}}}"),
@@ -32,6 +34,8 @@ def trained(tmp_path, workspace):
 
 @pytest.fixture
 def command(workspace, capsys):
+    """Runs a command in this process, checks its exit status, and returns what it printed."""
+
     def call(*arguments, expect=0):
         with pytest.raises(SystemExit) as stopped:
             main([*map(str, arguments), "--dir", str(workspace.root)])
@@ -44,6 +48,7 @@ def command(workspace, capsys):
 
 @pytest.fixture
 def sites(tmp_path):
+    """Writes a CSV file for the domains east and west, and returns the table of west."""
     random = np.random.default_rng(0)
     (tmp_path / "sites").mkdir()
     for shift, site in enumerate(["east", "west"]):
@@ -89,8 +94,8 @@ def test_predict_on_images(tmp_path, workspace, trained, finetune):
     predicted = api.load(run.mlflow_run_id, dir=workspace.root).predict(root / "noisy")
     truth = np.where(predicted.row.str.contains("leaf"), "leaf", "fire_engine")
     assert (predicted.label == truth).mean() == run.target_accuracy
-    p = predicted.filter(like="probability.").to_numpy(float)
-    assert information(p) == pytest.approx(run.information, rel=1e-2, abs=1e-6)
+    probabilities = predicted.filter(like="probability.").to_numpy(float)
+    assert information(probabilities) == pytest.approx(run.information, rel=1e-2, abs=1e-6)
     caption = api.table("s", dir=workspace.root).caption
     use = "frozen" if finetune == "false" else "fine-tuned"
     assert f"{BACKBONE} with the weights w.safetensors, {use}" in caption

@@ -1,4 +1,4 @@
-"""`study repeat` takes the kind of device that the run had."""
+"""Tests that `study repeat` uses the kind of device that trained the run."""
 
 import json
 

@@ -9,11 +9,13 @@ LOCAL = {"127.0.0.1", "::1", "localhost", socket.gethostname(), "", None}
 
 
 def note(line):
+    """Appends a line to the log that the test reads."""
     with Path(os.environ["CONTACTS"]).open("a") as log:
         log.write(line + "\n")
 
 
 def hook(event, arguments):
+    """Logs and refuses a socket call to any host but this one."""
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
         host = arguments[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):

@@ -17,6 +17,7 @@ ARGUMENTS = sys.orig_argv[1:]
 
 
 def is_wanted() -> bool:
+    """Tells whether this process is the `study` command or a Ray worker."""
     is_worker = bool(ARGUMENTS) and ARGUMENTS[0].endswith(
         ("/setup_worker.py", "/default_worker.py")
     )
@@ -24,6 +25,7 @@ def is_wanted() -> bool:
 
 
 def stand_in() -> None:
+    """Asks the server to run this command, forwards signals to it, and exits with its status."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     connection.connect(f"{SERVER}/socket")
     request = {
