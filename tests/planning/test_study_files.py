@@ -1,3 +1,5 @@
+"""Tests how study files and `--set` flags are read, and how their mistakes are reported."""
+
 import time
 
 import pytest
@@ -21,8 +23,8 @@ methods:
 """
 
 
-def ids(planned):
-    return [each.run.id for each in planned.runs]
+def ids(plan):
+    return [planned.run.id for planned in plan.runs]
 
 
 def test_a_sweep_belongs_to_its_method(plan):
@@ -46,7 +48,7 @@ def test_a_sweep_belongs_to_its_method(plan):
         ("n_s: 2", "n_s: 2\n    n_s: 3", "s.yaml:12: n_s is a duplicate key. Keep one"),
         ("n_s: 2", "n_s: [2, 4]", "s.yaml:11: methods.iMSDA.n_s is [2, 4], but should be a valid"),
         ("n_s: 2", "n_s: 0", "s.yaml:11: methods.iMSDA.n_s is 0, but should be greater than"),
-        ("n_s: 2", "n_s: true", "s.yaml:11: methods.iMSDA.n_s is true, but it takes no true"),
+        ("n_s: 2", "n_s: true", "s.yaml:11: methods.iMSDA.n_s is true, but it cannot be true"),
         ("n_s: 2", "lr: .nan", "s.yaml:11: methods.iMSDA.lr is NaN, but should be a finite"),
         ("n_s: 2", "flow: afine", "Did you mean affine?"),
         ("n_s: 2", "batch_size: 2", "s.yaml:11: methods.iMSDA.batch_size is 2, but each of the 2"),
@@ -62,7 +64,7 @@ def test_a_sweep_belongs_to_its_method(plan):
         ("{grid: [3", "{gird: [3", "s.yaml:5: data.domains has the key gird. Did you mean grid?"),
         ("domains: {grid: [3, 4]}", "target: 70", "s.yaml:5: data.target names 70, which is no"),
         ("domains: {grid: [3, 4]}", "sources: 9", "s.yaml:5: data.sources is 9, but the data"),
-        ("seeds: 2", "select: best", 's.yaml:2: select is "best", but it is no selection rule'),
+        ("seeds: 2", "select: best", 's.yaml:2: select is "best", but it is not a selection rule'),
         ("seeds: 2", "seeds: !!python/object/apply:os.getpid []", "s.yaml:2: seeds"),
     ],
 )
@@ -140,7 +142,7 @@ def test_a_huge_study_is_refused_at_once_unless_the_limit_is_raised(plan):
     started = time.process_time()
     for overrides in (
         ["seeds=10000000000000000000000"],
-        [f"methods.iMSDA.{k}={wide}" for k in ("n_s", "n_c", "steps")],
+        [f"methods.iMSDA.{name}={wide}" for name in ("n_s", "n_c", "steps")],
     ):
         with pytest.raises(InputError, match=r"max_runs is 100,000.*--set max_runs="):
             plan(STUDY, *overrides)

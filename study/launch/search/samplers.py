@@ -7,7 +7,7 @@ from optuna import distributions, samplers
 
 from study.core.records import SearchSettings
 from study.core.seeds import derive
-from study.planning.ranges import Range
+from study.planning.study_file.ranges import Range
 
 _TPE_STARTUP_TRIALS = 8
 
