@@ -48,12 +48,12 @@ def load_model(workspace: Workspace, run_id: str, select: str | None) -> Trained
     """Loads the checkpoint that the rule `select`, or else the study's rule, picks."""
     study, record = load_run(workspace, run_id)
     rule = select or study.manifest.select
-    rules_with_weights = [
+    with_weights = [
         name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT
     ]
-    if rule not in rules_with_weights:
+    if rule not in with_weights:
         raise InputError(
-            f"No weights are kept for the rule {rule}. Give --select. {suggest('', rules_with_weights)}"
+            f"No weights are kept for the rule {rule}. Give --select. {suggest('', with_weights)}"
         )
     weights = study.artifact(record, weights_path(int(selected(record.selected, rule)["step"])))
     if weights is None:

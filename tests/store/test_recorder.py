@@ -141,8 +141,9 @@ def test_plain_sql_stores_what_mlflows_client_does(
         return stored_rows(folder)
 
     direct = deliver_twice(workspace.root)
-    monkeypatch.setattr(SqliteTables, "open", lambda tracking_uri: None)
     (tmp_path / "s" / "artifacts").mkdir(parents=True)
+    Writer(Workspace.at(tmp_path), "s")  # This points the copied store at its own folder.
+    monkeypatch.setattr(SqliteTables, "open", lambda tracking_uri: None)
     assert direct == deliver_twice(tmp_path)
 
 
