@@ -8,10 +8,10 @@ from study.methods.base import CPU, Member, Stack
 from study.methods.registry import METHODS
 from study.planning.kinds import Kind
 from study.planning.method_settings import method_settings
-from study.training.backends import make_backend
-from study.training.batches import StackedRows
+from study.training.data.batches import StackedRows
 from study.training.engine import Job, prepared, train_stack
 from study.training.loop import Loop
+from study.training.step.backends import make_backend
 
 
 def method_of(kind):

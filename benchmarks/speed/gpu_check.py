@@ -30,8 +30,8 @@ from study.methods.base import CPU
 from study.methods.registry import METHODS
 from study.planning.kinds import Kind
 from study.planning.method_settings import method_settings
-from study.training.backends import BackendName
 from study.training.engine import Job, train_stack
+from study.training.step.backends import BackendName
 from workloads import Workload
 
 _TOLERANCE = 1e-5

@@ -24,8 +24,8 @@ from study.datasets.readers.image_folders import images_under
 from study.launch.ray_tune.environment import environment
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan
-from study.training.batches import batch_sizes
-from study.training.finetuning import has_bfloat16
+from study.training.data.batches import batch_sizes
+from study.training.images.finetuning import has_bfloat16
 from training import seconds, side_by_side, stacked
 from workloads import data_of
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from study.core.data import Dataset, DataShape
-from study.training.batches import batch_sizes
-from study.training.optimizer import schedule
+from study.training.data.batches import batch_sizes
+from study.training.optim.optimizer import schedule
 
 
 def mlp(sizes: list[int], slope: float, norm: bool = False) -> nn.Sequential:

@@ -16,11 +16,11 @@ from study.launch.ray_tune.environment import environment, worker_variables
 from study.methods.base import CPU, Member, Stack
 from study.planning.configurations import PlannedRun
 from study.planning.stacks import allocate, pack
-from study.training.backends import BackendName, make_backend
-from study.training.batches import StackedRows, batch_sizes
+from study.training.data.batches import StackedRows, batch_sizes
+from study.training.determinism import repeatable
 from study.training.engine import prepared
 from study.training.loop import Loop
-from study.training.repeatable import repeatable
+from study.training.step.backends import BackendName, make_backend
 from workloads import Workload, data_of
 
 _ROUNDS, _STEPS = 5, 40

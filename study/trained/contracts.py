@@ -19,8 +19,8 @@ from study.methods.base import CPU
 from study.nn.kernels.library import load_kernels
 from study.planning.configurations import Configuration
 from study.planning.plan import Plan
-from study.training.backends import BackendName
 from study.training.engine import Job, Limits, train_stack
+from study.training.step.backends import BackendName
 
 _STEPS = 8
 _BACKEND_TOLERANCE = 1e-4

@@ -22,10 +22,10 @@ from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
 from study.methods.registry import METHODS
 from study.planning.kinds import find_kind
-from study.training.batches import StackedRows
-from study.training.evaluation import apply
-from study.training.finetuning import FineTuned
-from study.training.inputs import SCALING
+from study.training.checkpoints.input_metadata import SCALING
+from study.training.data.batches import StackedRows
+from study.training.evaluation.evaluator import apply
+from study.training.images.finetuning import FineTuned
 
 
 class TrainedModel:

@@ -14,16 +14,16 @@ from study.core.records import GENERATOR, Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.core.snapshots import Start, start_of
 from study.methods.base import CPU, Member, Method, Stack, may_stack, without_run_dimension
-from study.training.backends import BackendName, make_backend
-from study.training.batches import StackedRows
-from study.training.evaluation import Evaluator
-from study.training.finetuning import FineTuned
-from study.training.ledger import Ledger
+from study.training.checkpoints.selector import Ledger
+from study.training.checkpoints.snapshots import restore, take_snapshot
+from study.training.checkpoints.weights import HostWeights
+from study.training.data.batches import StackedRows
+from study.training.determinism import repeatable
+from study.training.evaluation.evaluator import Evaluator
+from study.training.images.finetuning import FineTuned
 from study.training.loop import Loop
-from study.training.per_run import shared_settings
-from study.training.repeatable import repeatable
-from study.training.snapshots import restore, take_snapshot
-from study.training.weights import HostWeights
+from study.training.shared_settings import shared_settings
+from study.training.step.backends import BackendName, make_backend
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Generator
 
 from study.core.events import Metrics, Notice, Progress
 from study.methods.base import Method
-from study.training.backends import Eager
-from study.training.batches import StackedRows
-from study.training.own_optimizers import stepped_by_engine_alone
-from study.training.step import Step
+from study.training.data.batches import StackedRows
+from study.training.optim.method_optimizers import stepped_by_engine_alone
+from study.training.step.backends import Eager
+from study.training.step.training_step import Step
 
 _PROGRESS_SECONDS = 1.0
 

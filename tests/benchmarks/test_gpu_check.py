@@ -36,6 +36,6 @@ def test_it_fails_a_replay_that_goes_wrong(cases, monkeypatch):
         for call in tape._calls[:-1]:
             call()
 
-    monkeypatch.setattr("study.training.tape.Tape.__call__", torch.no_grad()(never_counting))
+    monkeypatch.setattr("study.training.step.tape.Tape.__call__", torch.no_grad()(never_counting))
     (problem,) = gpu_check.check(*cases["dan"], torch.device("cpu"))[1]
     assert "differs from the CPU" in problem

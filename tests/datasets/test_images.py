@@ -19,8 +19,8 @@ from study.datasets.readers.image_lists import read_lists
 from study.datasets.readers.pictures import pixels
 from study.methods.generative.imsda import Imsda
 from study.nn.backbones import load_backbone
-from study.training.augmentation import augment
 from study.training.engine import Limits, train_stack
+from study.training.images.augmentation import augment
 
 
 @pytest.fixture

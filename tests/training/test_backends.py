@@ -13,7 +13,7 @@ from skip_support import needs
 from study import api
 from study.core.records import Status
 from study.nn.kernels.library import kernels_for
-from study.training.repeatable import repeatable
+from study.training.determinism import repeatable
 
 STUDY = """
 seeds: 1

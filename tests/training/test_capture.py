@@ -13,8 +13,8 @@ from torch.autograd.graph import get_gradient_edge
 from engine_support import job, loop_of
 from method_cases import LABELLED, NARROW, TRAINED, each_of
 from study.plugins import builtin
-from study.training.backends import STEPS_BEFORE_RECORDING
-from study.training.watch import Watch
+from study.training.step.backends import STEPS_BEFORE_RECORDING
+from study.training.step.tracing import Watch
 
 STEPS = 30
 

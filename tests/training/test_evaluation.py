@@ -19,10 +19,10 @@ from study.methods.base import CPU, Member, Stack
 from study.methods.registry import METHODS
 from study.metrics import target
 from study.nn.domains import Domains
-from study.training.batches import StackedRows
-from study.training.evaluation import Evaluator, apply
-from study.training.reuse import reusing_outputs
-from study.training.weights import HostWeights
+from study.training.checkpoints.weights import HostWeights
+from study.training.data.batches import StackedRows
+from study.training.evaluation.evaluator import Evaluator, apply
+from study.training.evaluation.output_cache import reusing_outputs
 from study_analysis.agreement import shared_information
 
 LABELLED = DomainShift(domains=3, samples=300, classes=3)

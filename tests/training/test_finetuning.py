@@ -22,9 +22,9 @@ from study.datasets.readers import pictures
 from study.nn.backbones import Backbone
 from study.nn.domain_norms import DomainNorm
 from study.nn.domains import Domains
-from study.training.augmentation import augment, size_before_crop
-from study.training.finetuning import FineTuned
-from study.training.image_feed import ImageFeed
+from study.training.images.augmentation import augment, size_before_crop
+from study.training.images.finetuning import FineTuned
+from study.training.images.image_feed import ImageFeed
 
 CPU, SIZE, IMAGES, BOUND = torch.device("cpu"), 16, 36, "STUDY_IMAGE_CACHE_GB"
 BATCH = Domains([2, 0, 4], CPU, torch.float32)

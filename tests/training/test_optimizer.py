@@ -3,7 +3,7 @@ import torch
 
 from study.core.settings import TrainingSettings
 from study.nn.kernels.library import load_kernels, using_kernels
-from study.training.optimizer import SCHEDULES, Optimizer, schedule
+from study.training.optim.optimizer import SCHEDULES, Optimizer, schedule
 
 RATES, DECAYS, FACTORS = [0.1, 0.003], [0.0, 0.2], [1, 0.25]
 

@@ -8,9 +8,9 @@ from typing import Literal
 import torch
 
 from study.nn.kernels.library import Kernels, load_kernels, using_kernels
-from study.training.step import Step
-from study.training.tape import Tape
-from study.training.watch import Watch
+from study.training.step.tape import Tape
+from study.training.step.tracing import Watch
+from study.training.step.training_step import Step
 
 BackendName = Literal["eager", "kernels", "graph"]
 STEPS_BEFORE_RECORDING = 3

@@ -11,8 +11,8 @@ from study.core.events import Metrics
 from study.metrics import prediction
 from study.metrics.identifiability import TrueLatents
 from study.nn.chunks import in_chunks
-from study.training.outputs import Outputs, take_members
-from study.training.scores import by_run, stacked_labels
+from study.training.evaluation.label_free_scores import by_run, stacked_labels
+from study.training.evaluation.outputs import Outputs, take_members
 
 
 class TruthScorer:

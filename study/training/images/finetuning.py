@@ -11,8 +11,8 @@ from study.core.data import FineTuning
 from study.methods.base import Method
 from study.nn.domain_norms import separate_norms
 from study.nn.domains import Domains
-from study.training.augmentation import DRAWS_PER_IMAGE, augment, size_before_crop
-from study.training.image_feed import ImageFeed
+from study.training.images.augmentation import DRAWS_PER_IMAGE, augment, size_before_crop
+from study.training.images.image_feed import ImageFeed
 
 _EVALUATED_AT_ONCE = 32
 

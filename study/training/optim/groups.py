@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from study.core.errors import suggest
 from study.methods.base import Method
 from study.methods.phases import MAIN, Group, Phase
-from study.training.finetuning import FineTuned
-from study.training.optimizer import SCHEDULES, Optimizer
+from study.training.images.finetuning import FineTuned
+from study.training.optim.optimizer import SCHEDULES, Optimizer
 
 
 def make_optimizers(model: Method) -> dict[str, Optimizer]:

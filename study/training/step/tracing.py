@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from study.methods.base import Batch, Method, Stack
 from study.nn.streams import Streams
-from study.training.step import Step
+from study.training.step.training_step import Step
 
 _HOST_READS = ("tolist", "numpy", "__array__")
 _PICKLED = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)

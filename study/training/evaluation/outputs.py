@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from study.nn.domains import Domains
-from study.training.batches import StackedRows
+from study.training.data.batches import StackedRows
 
 Function = Callable[[Tensor, Domains], Tensor | None]
 

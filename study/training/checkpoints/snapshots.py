@@ -12,9 +12,9 @@ from study.core.records import FORMAT
 from study.methods.base import Method
 from study.methods.phases import MAIN
 from study.nn.streams import SequentialStreams
-from study.training.ledger import Ledger, Weights
+from study.training.checkpoints.selector import Ledger, Weights
+from study.training.checkpoints.weights import HostWeights
 from study.training.loop import Loop
-from study.training.weights import HostWeights
 
 
 def take_snapshot(

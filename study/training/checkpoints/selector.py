@@ -15,8 +15,8 @@ from study.core.records import Status
 from study.core.samples import Sample
 from study.core.selection import LAST, RULES, Rule
 from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.training.evaluation import Evaluation
-from study.training.inputs import stored_inputs
+from study.training.checkpoints.input_metadata import stored_inputs
+from study.training.evaluation.evaluator import Evaluation
 
 Weights = dict[str, Tensor]
 _RESTART_RULES = {**RULES, "agreement": Rule(("agreement",), "the restart most like the others")}

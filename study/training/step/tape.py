@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from study.nn.kernels.library import recording_kernels
-from study.training.watch import OperationMode
+from study.training.step.tracing import OperationMode
 
 _ALLOCATING = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 

@@ -16,12 +16,18 @@ from study.core.seeds import derive
 from study.methods.base import Method
 from study.metrics.components import most_changing, take_components
 from study.nn.chunks import in_chunks
-from study.training.batches import StackedRows
-from study.training.outputs import Function, Outputs, is_finite, on_all_rows, take_members
-from study.training.reuse import reusing_outputs
-from study.training.sampling import LatentSamples
-from study.training.scores import LabelFreeScorer, by_run, restart_agreement
-from study.training.truth_scores import TruthScorer
+from study.training.data.batches import StackedRows
+from study.training.evaluation.label_free_scores import LabelFreeScorer, by_run, restart_agreement
+from study.training.evaluation.latent_samples import LatentSamples
+from study.training.evaluation.output_cache import reusing_outputs
+from study.training.evaluation.outputs import (
+    Function,
+    Outputs,
+    is_finite,
+    on_all_rows,
+    take_members,
+)
+from study.training.evaluation.truth_scores import TruthScorer
 
 
 @dataclass(frozen=True)

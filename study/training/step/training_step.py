@@ -10,10 +10,10 @@ from study.core.events import Metrics
 from study.methods.base import Method
 from study.methods.phases import MAIN, Phase
 from study.methods.target_terms import adds_target_terms
-from study.training.added_terms import AddedTerms
-from study.training.batches import Sampler, StackedRows
-from study.training.groups import checked_phases, make_optimizers
-from study.training.own_optimizers import OwnOptimizers
+from study.training.data.batches import Sampler, StackedRows
+from study.training.optim.groups import checked_phases, make_optimizers
+from study.training.optim.method_optimizers import OwnOptimizers
+from study.training.step.target_loss import AddedTerms
 
 
 class Step:

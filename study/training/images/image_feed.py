@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from study.core.data import Array, FineTuning
-from study.training.pixel_cache import PixelCache
+from study.training.images.pixel_cache import PixelCache
 
 _BATCHES_AHEAD = 4
 """How many batches are decoded before they are needed, and how many may wait to be copied."""

@@ -15,7 +15,7 @@ from study.metrics.components import agreement, restart_correlations
 from study.metrics.smoothness import smoothness
 from study.metrics.target import neighbour_pairs
 from study.nn.chunks import in_chunks
-from study.training.outputs import Outputs
+from study.training.evaluation.outputs import Outputs
 
 _MOST_TARGETS = 64
 _pairs_by_target: dict[tuple[tuple[int, ...], bytes], Array] = {}

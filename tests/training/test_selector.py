@@ -4,9 +4,9 @@ import torch
 
 from study.core.settings import TrainingSettings
 from study.datasets.synthetic.multitask import Multitask
-from study.training.evaluation import Evaluation
-from study.training.ledger import Ledger
-from study.training.scores import restart_agreement
+from study.training.checkpoints.selector import Ledger
+from study.training.evaluation.evaluator import Evaluation
+from study.training.evaluation.label_free_scores import restart_agreement
 
 DATA = Multitask(latents=2, samples=100).build({}, 0)
 LATENTS = np.random.default_rng(0).normal(size=(200, 2))

@@ -14,8 +14,8 @@ from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains
 from study.nn.kernels.library import kernels_for, over_runs, pack
-from study.training.finetuning import FineTuned
-from study.training.first_generator import FirstGeneratorRows
+from study.training.data.legacy_indices import FirstGeneratorRows
+from study.training.images.finetuning import FineTuned
 
 _CHUNK = 512
 """Rows evaluated at once. It is fixed, so that no result depends on the stack's size."""

@@ -1,0 +1,1 @@
+"""Computes the scores of every member of a stack at a checkpoint."""

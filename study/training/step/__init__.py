@@ -1,0 +1,1 @@
+"""Defines one training step, and the back ends that run it or replay it."""
