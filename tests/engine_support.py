@@ -15,37 +15,43 @@ from study.training.step.backends import make_backend
 
 
 def method_of(kind):
-    """`kind` is a built-in method's name, or a class."""
+    """Returns the method's class. `kind` is a built-in method's name, or a class."""
     return METHODS.get(kind, kind)
 
 
-def job(kind, data, seed=0, **given):
-    settings = method_settings(Kind(str(kind), method_of(kind), str(kind)), given, data.shape)
+def job(kind, data, seed=0, **overrides):
+    """Returns a job with the method's default settings, changed by `overrides`."""
+    settings = method_settings(Kind(str(kind), method_of(kind), str(kind)), overrides, data.shape)
     return Job(settings, data, seed)
 
 
 def train(kind, jobs, device=torch.device("cpu"), dtype=torch.float32, backend=None):  # noqa: B008
-    """The jobs' outcomes, in order."""
+    """Trains the jobs as one stack, and returns their outcomes in order."""
     events = train_stack(method_of(kind), jobs, device, dtype, backend=backend)
-    return sorted((each for each in events if isinstance(each, Outcome)), key=lambda each: each.run)
+    return sorted(
+        (event for event in events if isinstance(event, Outcome)), key=lambda outcome: outcome.run
+    )
 
 
-def scores(kind, data, seed=0, **given):
-    """One run's metrics at its last checkpoint."""
-    once = {"checkpoints": 1} if given else {}
-    (outcome,) = train(kind, [job(kind, data, seed, **once | given)])
+def scores(kind, data, seed=0, **overrides):
+    """Trains one run, and returns its metrics at the last checkpoint."""
+    once = {"checkpoints": 1} if overrides else {}
+    (outcome,) = train(kind, [job(kind, data, seed, **once | overrides)])
     return outcome.selected["last"]
 
 
 def last_weights(outcome):
+    """Returns the tensors of the latest checkpoint that the outcome stores."""
     return load(outcome.weights[max(outcome.weights)])
 
 
 def loop_of(kind, jobs, backend="eager", device=CPU, dtype=torch.float64):
-    """The jobs' training loop, before its first step, and its back end."""
+    """Returns the jobs' training loop before its first step, and the loop's back end."""
     members = [Member(job.settings, job.seed) for job in jobs]
     stack, data = Stack(members, jobs[0].data.shape, device, dtype), [job.data for job in jobs]
     with stack.global_seed():
         model = prepared(method_of(kind)(jobs[0].settings, stack), data)
     runner = make_backend(backend, device, dtype)
-    return Loop(model, StackedRows([one.train for one in data], stack, model.front), runner), runner
+    return Loop(
+        model, StackedRows([dataset.train for dataset in data], stack, model.front), runner
+    ), runner

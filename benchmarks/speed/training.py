@@ -1,4 +1,4 @@
-"""Training alone, in µs per step of one run on one core or one GPU. It needs no Ray or MLflow."""
+"""Times training alone, in µs per step of one run on one core or GPU, without Ray or MLflow."""
 
 import multiprocessing
 import statistics
@@ -27,16 +27,16 @@ _ROUNDS, _STEPS = 5, 40
 
 
 def compare(workload: Workload) -> dict[str, float]:
-    """On the CPU. Every core does the same at once, as in a study."""
+    """Runs `measure` on every CPU core at once, as in a study, and averages the results."""
     processes = allocate(workload.plan.spec).slots
     context, fresh = multiprocessing.get_context("spawn"), replace(workload)
     with environment(worker_variables(1)), ProcessPoolExecutor(processes, context) as pool:
-        found = list(pool.map(measure, [fresh] * processes, [CPU] * processes))
-    return {name: statistics.fmean(one[name] for one in found) for name in found[0]}
+        results = list(pool.map(measure, [fresh] * processes, [CPU] * processes))
+    return {name: statistics.fmean(result[name] for result in results) for name in results[0]}
 
 
 def measure(workload: Workload, device: torch.device, steps: int = _STEPS) -> dict[str, float]:
-    """On the study's stack of median cost. `eager` is that stack without kernels or graphs."""
+    """Times the study's stack of median cost. `eager` is that stack without kernels or graphs."""
     torch.set_flush_denormal(True)
     stacks = pack(workload.plan.runs, allocate(workload.plan.spec))
     runs = stacks[len(stacks) // 2]
@@ -48,22 +48,23 @@ def measure(workload: Workload, device: torch.device, steps: int = _STEPS) -> di
         "stacked": lambda: stacked(runs, device, steps),
         "eager": lambda: stacked(runs, device, steps, "eager"),
     }
-    found = side_by_side(makers, device, _ROUNDS)
+    results = side_by_side(makers, device, _ROUNDS)
     for name in makers:
-        found[name] *= 1e6 / steps / (1 if name == "plain" else len(runs))
+        results[name] *= 1e6 / steps / (1 if name == "plain" else len(runs))
     rows = sum(batch_sizes(data.shape, settings.batch_size, with_target=True))
     limit = 1e6 * plain.operations(model, rows) / _product_rate(model, rows, device)
-    return found | {"limit": limit, "runs": len(runs)}
+    return results | {"limit": limit, "runs": len(runs)}
 
 
 def side_by_side(
     makers: Mapping[str, Callable[[], Callable[[], object]]], device: torch.device, rounds: int
 ) -> dict[str, float]:
-    """The median seconds of what each maker makes, over alternating rounds after a first one.
+    """Times the function that each maker returns, and gives the median seconds by name.
 
-    On a GPU, `NAME MB` is the most memory that it took while being made and in that first round.
+    The functions take turns for `rounds` rounds, after one warm-up call. On a GPU, `NAME MB` is the
+    peak memory during the maker and the warm-up.
     """
-    work, found = {}, {}
+    work, results = {}, {}
     for name, make in makers.items():
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
@@ -71,15 +72,15 @@ def side_by_side(
         work[name] = make()
         work[name]()
         if device.type == "cuda":
-            found[f"{name} MB"] = (torch.cuda.max_memory_allocated(device) - before) / 2**20
+            results[f"{name} MB"] = (torch.cuda.max_memory_allocated(device) - before) / 2**20
     timings = [{name: seconds(work[name]) for name in work} for _ in range(rounds)]
-    return found | {name: statistics.median(one[name] for one in timings) for name in work}
+    return results | {name: statistics.median(timing[name] for timing in timings) for name in work}
 
 
 def stacked(
     runs: Sequence[PlannedRun], device: torch.device, steps: int, name: BackendName | None = None
 ) -> Callable[[], object]:
-    """A function that takes `steps` more steps as `study run` does, and waits for the device."""
+    """Returns a function that trains `steps` steps as `study run` does, and waits for them."""
     keys = [(run.run.seed, id(run.configuration.data)) for run in runs]
     built = {key: data_of(run) for key, run in dict(zip(keys, runs, strict=True)).items()}
     data = [built[key] for key in keys]
@@ -87,7 +88,9 @@ def stacked(
     stack = Stack(members, data[0].shape, device)
     model = prepared(runs[0].configuration.method(members[0].settings, stack), data)
     backend = make_backend(name, device, stack.dtype)
-    loop = Loop(model, StackedRows([one.train for one in data], stack, model.front), backend)
+    loop = Loop(
+        model, StackedRows([dataset.train for dataset in data], stack, model.front), backend
+    )
 
     def advance() -> object:
         with repeatable(device):
@@ -100,8 +103,8 @@ def stacked(
 
 
 def _product_rate(model: nn.Module, rows: int, device: torch.device) -> float:
-    """Operations a second of the model's largest product, at the best of several batch sizes."""
-    weights = (each.weight for each in model.modules() if isinstance(each, nn.Linear))
+    """Measures operations per second of the model's largest product, at its best batch size."""
+    weights = (layer.weight for layer in model.modules() if isinstance(layer, nn.Linear))
     outputs, inputs = max(weights, key=torch.numel).shape
 
     def rate(batch: int) -> float:
@@ -122,6 +125,7 @@ def _product_rate(model: nn.Module, rows: int, device: torch.device) -> float:
 
 
 def seconds(work: Callable[[], object]) -> float:
+    """Returns the time that one call of `work` takes."""
     start = time.perf_counter()
     work()
     return time.perf_counter() - start

@@ -14,7 +14,7 @@ from study.core.records import GENERATOR, Status
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.core.snapshots import Start, start_of
 from study.methods.base import CPU, Member, Method, Stack, may_stack, without_run_dimension
-from study.training.checkpoints.selector import Ledger
+from study.training.checkpoints.selector import CheckpointSelector
 from study.training.checkpoints.snapshots import restore, take_snapshot
 from study.training.checkpoints.weights import HostWeights
 from study.training.data.batches import StackedRows
@@ -28,10 +28,10 @@ from study.training.step.backends import BackendName, make_backend
 
 @dataclass(frozen=True)
 class Job:
-    """One run, ready to train from the start or from a snapshot.
+    """Describes one run to train, either from the start or from a snapshot.
 
     Attributes:
-        generator: The random generator's version, unless there is a snapshot, which has its own.
+        generator: The version of the random generator. A snapshot's version overrides it.
     """
 
     settings: Settings
@@ -42,13 +42,19 @@ class Job:
 
     @property
     def start(self) -> Start:
+        """The step at which training begins, and the version of the random generator."""
         return start_of(self.snapshot) if self.snapshot else Start(0, self.generator)
 
 
 @dataclass(frozen=True)
 class Limits:
-    """At a checkpoint, runs pause once `step` or `seconds` is reached. They are also saved there
-    if they have not been for `save_seconds`."""
+    """Says when training pauses or saves. The limits are checked only at checkpoints.
+
+    Attributes:
+        step: The runs pause once they have taken this many steps.
+        seconds: The runs pause once they have trained for this long.
+        save_seconds: The runs save a snapshot and continue if their last one is older than this.
+    """
 
     step: float = math.inf
     seconds: float = math.inf
@@ -63,69 +69,72 @@ def train_stack(
     limits: Limits = Limits(),
     backend: BackendName | None = None,
 ) -> Iterator[Event]:
-    """Trains `jobs` together, and reports as it goes.
+    """Trains `jobs` together as one model, and yields events that report the progress.
 
-    Each job ends with one `Outcome` or one paused `Snapshot`. One that goes on from a snapshot
-    first reports its earlier checkpoints again. `backend` is by default the device's fastest.
+    Each job ends with one `Outcome` or one paused `Snapshot`. A job that resumes from a snapshot
+    first reports its earlier checkpoints again. The default `backend` is the fastest one for the
+    device.
     """
-    started = saved = time.monotonic()
+    started = last_saved = time.monotonic()
     settings, (first_step, generator) = jobs[0].settings, jobs[0].start
     restarts = restarts_of(settings)
     members = [Member(job.settings, job.seed, i) for job in jobs for i in range(restarts)]
     stack = Stack(members, jobs[0].data.shape, device, dtype, generator)
-    _check(method, jobs, stack)
+    _check_stackable(method, jobs, stack)
     data = [job.data for job in jobs for _ in range(restarts)]
-    ledgers = [Ledger(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)]
+    selectors = [
+        CheckpointSelector(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)
+    ]
 
     with repeatable(device), stack.global_seed(), ExitStack() as exits:
         model = prepared(method(shared_settings([job.settings for job in jobs]), stack), data)
         if isinstance(model.front, FineTuned):
             exits.enter_context(closing(model.front))
-        rows = StackedRows([each.train for each in data], stack, model.front)
+        rows = StackedRows([dataset.train for dataset in data], stack, model.front)
         evaluate = Evaluator(model, data, rows)
         has_loop = isinstance(settings, TrainingSettings)
         runner = make_backend(backend, device, dtype)
         loop = Loop(model, rows, runner, first_step) if has_loop else None
         alive = list(range(stack.size))
         if loop and first_step:
-            alive = restore(model, loop, ledgers, [job.snapshot or b"" for job in jobs])
-            for ledger in ledgers:
+            alive = restore(model, loop, selectors, [job.snapshot or b"" for job in jobs])
+            for selector in selectors:
                 yield from (
-                    Checkpoint(ledger.run, int(each["step"]), each) for each in ledger.curve
+                    Checkpoint(selector.run, int(point["step"]), point) for point in selector.curve
                 )
 
         steps = settings.checkpoint_steps() if isinstance(settings, TrainingSettings) else [0]
-        for step in steps[sum(0 < each <= first_step for each in steps) :]:
-            terms: dict[int, Metrics] = {member: {} for member in alive}
+        for step in steps[sum(0 < checkpoint <= first_step for checkpoint in steps) :]:
+            loss_terms: dict[int, Metrics] = {member: {} for member in alive}
             if loop:
                 now = time.monotonic()
                 pause = loop.done >= limits.step or now - started > limits.seconds
-                if loop.done and (pause or now - saved > limits.save_seconds):
+                if loop.done and (pause or now - last_saved > limits.save_seconds):
                     weights_of = HostWeights(model)
-                    for ledger in ledgers:
-                        content = take_snapshot(loop, ledger, alive, weights_of)
-                        yield Snapshot(ledger.run, loop.done, content, pause)
+                    for selector in selectors:
+                        content = take_snapshot(loop, selector, alive, weights_of)
+                        yield Snapshot(selector.run, loop.done, content, pause)
                     if pause:
                         return
-                    saved = time.monotonic()
-                terms = yield from loop.advance(step)
+                    last_saved = time.monotonic()
+                loss_terms = yield from loop.advance(step)
             with runner.context():
-                evaluations = evaluate([member for member in alive if member in terms])
+                evaluations = evaluate([member for member in alive if member in loss_terms])
             alive, weights_of = list(evaluations), HostWeights(model)
-            for ledger in list(ledgers):
-                metrics = ledger.record(step, evaluations, terms, weights_of)
+            for selector in list(selectors):
+                metrics = selector.record(step, evaluations, loss_terms, weights_of)
                 if metrics is None:
-                    ledgers.remove(ledger)
-                    yield Outcome(ledger.run, Status.DIVERGED, note=f"Not finite by step {step}.")
+                    selectors.remove(selector)
+                    yield Outcome(selector.run, Status.DIVERGED, note=f"Not finite by step {step}.")
                 else:
-                    yield Checkpoint(ledger.run, step, metrics)
-            if not ledgers:
+                    yield Checkpoint(selector.run, step, metrics)
+            if not selectors:
                 break
-    for ledger in ledgers:
-        yield replace(ledger.outcome(), generator=generator)
+    for selector in selectors:
+        yield replace(selector.outcome(), generator=generator)
 
 
-def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
+def _check_stackable(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
     if len({(job.settings.shared(), job.data.shape, job.start) for job in jobs}) > 1:
         raise ValueError("The runs of a stack need the same shared settings, data shape and start.")
     if stack.size > 1 and not may_stack(method, jobs[0].settings, stack.shape):
@@ -133,7 +142,7 @@ def _check(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
 
 
 def prepared(model: Method, data: Sequence[Dataset]) -> Method:
-    """The model on its device, with any backbone, and ready for its first step."""
+    """Adds any backbone, moves the model to its device, and prepares it for the first step."""
     if model.stack.size > 1 and (name := without_run_dimension(model)):
         raise ValueError(
             f"{name} has no first dimension for the {model.stack.size} runs of the stack, so the "
@@ -142,6 +151,6 @@ def prepared(model: Method, data: Sequence[Dataset]) -> Method:
     if images := data[0].images:
         model.front = FineTuned(images, model)
     model.to(model.stack.device, model.stack.dtype)
-    for member, each in enumerate(data):
-        model.prepare(member, each.train.first(model.domains_seen))
+    for member, dataset in enumerate(data):
+        model.prepare(member, dataset.train.first(model.domains_seen))
     return model

@@ -1,4 +1,4 @@
-"""Which back end trains, and what the user is told of it."""
+"""Tests which back end is chosen, and which notices the user gets about it."""
 
 import logging
 import shutil

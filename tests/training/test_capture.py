@@ -1,4 +1,4 @@
-"""Without a GPU: a step can be captured as a CUDA graph, or else is never replayed."""
+"""Tests, without a GPU, that a step is replayed only if a CUDA graph could capture it."""
 
 import itertools
 import random
@@ -14,7 +14,7 @@ from engine_support import job, loop_of
 from method_cases import LABELLED, NARROW, TRAINED, each_of
 from study.plugins import builtin
 from study.training.step.backends import STEPS_BEFORE_RECORDING
-from study.training.step.tracing import Watch
+from study.training.step.tracing import StepTrace
 
 STEPS = 30
 
@@ -32,11 +32,11 @@ def trained(kind, jobs, backend, device):
     return loop.step.model.state_dict(), loop.step.take_means(), runner
 
 
-def watched(loop):
+def traced(loop):
     loop.train(1)
-    watch = Watch(loop.step)
-    watch.take(1)
-    return watch
+    trace = StepTrace(loop.step)
+    trace.run(1)
+    return trace
 
 
 @each_of(TRAINED)
@@ -51,7 +51,7 @@ def test_recorded_once_and_replayed_it_equals_eager(kind, data, given, device):
 @pytest.mark.slow
 def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given):
     few, many = (
-        Counter(name for name, *_ in watched(loop_of(kind, jobs)[0]).operations)
+        Counter(name for name, *_ in traced(loop_of(kind, jobs)[0]).operations)
         for jobs in (jobs_of(kind, data, given, runs) for runs in (3, 40))
     )
     assert few.total() > 50
@@ -59,7 +59,7 @@ def test_the_count_of_operations_does_not_grow_with_the_stack(kind, data, given)
 
 
 def walk_backward(output, inputs, **options):
-    """torch.autograd.grad, node by node. Its own engine asks the driver about a GPU's streams."""
+    """Replaces torch.autograd.grad, whose engine would ask the driver for a GPU's streams."""
     waiting, unvisited = Counter(), [output.grad_fn]
     while unvisited:
         for node, _ in unvisited.pop().next_functions:
@@ -87,7 +87,7 @@ def walk_backward(output, inputs, **options):
 
 
 def move(model, device, dtype):
-    """`Module.to`, which cannot exchange fake parameters in place."""
+    """Replaces `Module.to`, which cannot exchange fake parameters in place."""
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             setattr(module, name, torch.nn.Parameter(parameter.detach().to(device, dtype)))
@@ -96,7 +96,10 @@ def move(model, device, dtype):
 
 
 def on_fake_cuda(kind, jobs, monkeypatch):
-    """A watched step. Fake tensors have no values to prepare from, and no generator to seed."""
+    """Traces a step on fake CUDA tensors.
+
+    Fake tensors have no values to prepare from, and no generator to seed.
+    """
     monkeypatch.setattr(torch.nn.Module, "to", move)
     monkeypatch.setattr(torch.autograd, "grad", walk_backward)
     monkeypatch.setattr("study.methods.erm.Erm.prepare", lambda *arguments: None)
@@ -104,15 +107,15 @@ def on_fake_cuda(kind, jobs, monkeypatch):
     with FakeTensorMode(allow_non_fake_inputs=True):
         loop, _ = loop_of(kind, jobs, "eager", torch.device("cuda", 0), torch.float32)
         assert all(parameter.is_cuda for parameter in loop.step.model.parameters())
-        return watched(loop)
+        return traced(loop)
 
 
 @each_of(TRAINED)
 @pytest.mark.slow
 def test_on_fake_cuda_it_reads_nothing_back_and_has_no_cpu_tensor(kind, data, given, monkeypatch):
-    watch = on_fake_cuda(kind, jobs_of(kind, data, given), monkeypatch)
-    assert watch.obstacles == []
-    assert {"aten.bmm.default", "aten.addcmul_.default"} <= {name for name, *_ in watch.operations}
+    trace = on_fake_cuda(kind, jobs_of(kind, data, given), monkeypatch)
+    assert trace.obstacles == []
+    assert {"aten.bmm.default", "aten.addcmul_.default"} <= {name for name, *_ in trace.operations}
 
 
 @pytest.mark.slow
@@ -121,8 +124,8 @@ def test_a_stray_cpu_tensor_is_noticed(monkeypatch):
         def loss(self, batch):
             return {"loss": super().loss(batch)["loss"] * torch.ones(())}
 
-    watch = on_fake_cuda(Stray, jobs_of(Stray, LABELLED, NARROW), monkeypatch)
-    assert "a tensor on the CPU" in watch.obstacles[0]
+    trace = on_fake_cuda(Stray, jobs_of(Stray, LABELLED, NARROW), monkeypatch)
+    assert "a tensor on the CPU" in trace.obstacles[0]
 
 
 CALLS = 0
@@ -137,7 +140,7 @@ def rebind_data(model, batch):
     model.average.data = 0.9 * model.average + 0.1
 
 
-HABITS = {
+PYTHON_DEPENDENCIES = {
     "batch.step": lambda model, batch: batch.step > 20,
     "batch.ramp": lambda model, batch: batch.ramp(0),
     "_local_scalar_dense": lambda model, batch: bool(batch.counter > 20),
@@ -155,7 +158,7 @@ HABITS = {
 }
 
 
-@pytest.mark.parametrize("reason", HABITS)
+@pytest.mark.parametrize("reason", PYTHON_DEPENDENCIES)
 def test_a_step_that_depends_on_python_stays_eager_and_says_why(reason):
     class Habitual(builtin("dan")):
         def __init__(self, settings, stack):
@@ -165,7 +168,10 @@ def test_a_step_that_depends_on_python_stays_eager_and_says_why(reason):
             self.numbers = itertools.count()
 
         def loss(self, batch):
-            return {"loss": super().loss(batch)["loss"] + (HABITS[reason](self, batch) or 0)}
+            return {
+                "loss": super().loss(batch)["loss"]
+                + (PYTHON_DEPENDENCIES[reason](self, batch) or 0)
+            }
 
     loop, runner = loop_of(Habitual, jobs_of(Habitual, LABELLED, NARROW), "graph")
     loop.train(STEPS_BEFORE_RECORDING + 2)

@@ -1,4 +1,4 @@
-"""A stack is scored at once, with the values that each member would get by itself."""
+"""Tests that scoring a whole stack gives each member the scores that it would get alone."""
 
 from collections import Counter
 from dataclasses import replace
@@ -64,8 +64,8 @@ def test_the_scores_on_a_target_are_the_plain_ones(device):
             "smoothness": shared_information(*predicted[pairs[:, pairs[0] != pairs[1]]]),
             "target_accuracy": plain_scores.accuracy(logits[y != UNKNOWN], y[y != UNKNOWN]),
         }
-        found = evaluations[run].held_out | evaluations[run].truth
-        assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+        actual = evaluations[run].held_out | evaluations[run].truth
+        assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-6)
         np.testing.assert_array_equal(evaluations[run].predicted, predicted)
 
 
@@ -74,7 +74,7 @@ def test_the_scores_of_several_tasks_are_the_plain_ones(task):
     kind = Multitask(latents=3, tasks=2, samples=100, task=task)
     datasets = [kind.build({}, seed) for seed in range(2)]
     model, evaluate = untrained("erm", datasets)
-    found, data = evaluate([1])[1], datasets[1]
+    evaluation, data = evaluate([1])[1], datasets[1]
     _, held_out = outputs(model, [data.validation] * 2)
     latents, test = outputs(model, [data.test] * 2)
     loss = plain_scores.mean_loss(held_out[1], data.validation.y, data.task)
@@ -83,8 +83,8 @@ def test_the_scores_of_several_tasks_are_the_plain_ones(task):
         name: getattr(plain_scores, name)(test[1], data.test.y),
         "mcc": plain_scores.match(data.latents.z, latents[1], ranks=False).mcc,
     }
-    assert found.held_out == pytest.approx({"validation_loss": loss})
-    assert found.truth == pytest.approx(expected)
+    assert evaluation.held_out == pytest.approx({"validation_loss": loss})
+    assert evaluation.truth == pytest.approx(expected)
 
 
 def test_restarts_on_data_with_different_splits_are_scored_plainly_without_the_nan_one():
@@ -99,17 +99,22 @@ def test_restarts_on_data_with_different_splits_are_scored_plainly_without_the_n
     for data, members in zip(datasets, ([1, 2], [3, 4, 5], [6, 7]), strict=True):
         truth, identified = data.latents, []
         for member in members:
-            found, z_hat = evaluations[member], test[member]
-            own = plain_scores.most_changing(held_out[member], data.validation.domain, truth.n_s)
+            evaluation, z_hat = evaluations[member], test[member]
+            label_free_split = plain_scores.most_changing(
+                held_out[member], data.validation.domain, truth.n_s
+            )
             best = plain_scores.best_split(truth, z_hat)
-            for scores, changing in ((found.truth, own), (found.oracle_truth, best)):
+            for scores, changing in (
+                (evaluation.truth, label_free_split),
+                (evaluation.oracle_truth, best),
+            ):
                 expected = plain_scores.partial_scores(truth, z_hat, changing, data.test.domain)
                 assert scores == pytest.approx(expected, abs=1e-6)
-            np.testing.assert_array_equal(np.sort(found.sample().estimated), np.sort(z_hat))
-            identified.append(held_out[member][:, own])
+            np.testing.assert_array_equal(np.sort(evaluation.sample().estimated), np.sort(z_hat))
+            identified.append(held_out[member][:, label_free_split])
         agreement = [evaluations[member].held_out["agreement"] for member in members]
         assert agreement == pytest.approx(plain_scores.agreement(identified, ranks=True))
-    assert any(found.truth != found.oracle_truth for found in evaluations.values())
+    assert any(evaluation.truth != evaluation.oracle_truth for evaluation in evaluations.values())
 
 
 def test_label_free_scores_do_not_change_with_the_truth():
@@ -140,8 +145,8 @@ def test_the_transfers_to_the_host_do_not_grow_with_the_stack():
     for runs in (1, 6):
         _, evaluate = untrained("imsda", [data] * runs, restarts=2)
         with _HostReads() as reads:
-            for found in evaluate(range(2 * runs)).values():
-                found.sample()
+            for evaluation in evaluate(range(2 * runs)).values():
+                evaluation.sample()
         counts.append(reads.counts)
     assert counts[0] == counts[1]
 
@@ -156,10 +161,10 @@ def test_every_tensor_is_made_on_the_stacks_device(kind, monkeypatch):
         chunks[rows] = {domains: list(rows.chunks(domains)) for domains in (2, 3)}
     monkeypatch.setattr(StackedRows, "chunks", lambda rows, domains: chunks[rows][domains])
     with torch.device("meta"):
-        found = evaluate([0, 1, 3])
+        actual = evaluate([0, 1, 3])
     for member in (0, 1, 3):
-        assert found[member].held_out == expected[member].held_out
-        assert found[member].oracle_truth == expected[member].oracle_truth
+        assert actual[member].held_out == expected[member].held_out
+        assert actual[member].oracle_truth == expected[member].oracle_truth
 
 
 @torch.no_grad()
@@ -182,7 +187,7 @@ def test_an_encoder_runs_again_only_for_a_new_or_changed_input():
 @pytest.mark.parametrize("runs", [1, 3])
 def test_host_weights_are_copies_of_one_members(runs, device):
     model, _ = untrained("erm_ica", [LABELLED.build({}, 0)] * runs, device=device)
-    found = HostWeights(model)(runs - 1)
+    actual = HostWeights(model)(runs - 1)
     expected = {name: values[runs - 1 :].clone() for name, values in model.state_dict().items()}
     next(model.parameters()).data.zero_()
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

@@ -1,3 +1,5 @@
+"""Tests image loading, augmentation and the fine-tuned backbone."""
+
 import io
 import threading
 from collections import Counter
@@ -112,11 +114,11 @@ def test_each_image_is_augmented_as_pillow_would_from_the_file(colours):
     image.save(content := io.BytesIO(), "png")
     pixels = torch.tensor(pictures.pixels(content.getvalue(), size_before_crop(56)))
     draws = random.random((40, 9), np.float32)
-    found = augment(pixels.expand(40, -1, -1, -1), torch.tensor(draws), 56, 0.08, colours)
+    actual = augment(pixels.expand(40, -1, -1, -1), torch.tensor(draws), 56, 0.08, colours)
     expected = [augmented_by_pillow(image, row, 56, 0.08, colours) for row in draws.tolist()]
-    errors = np.abs(found.numpy() - np.stack(expected))
+    errors = np.abs(actual.numpy() - np.stack(expected))
     assert errors.mean((1, 2, 3)).max() < 2.5
-    assert found.min() >= 0 and found.max() <= 255
+    assert actual.min() >= 0 and actual.max() <= 255
 
 
 def test_evaluation_and_training_without_augmentation_see_the_whole_images(images):
@@ -156,15 +158,15 @@ def test_images_beyond_the_bound_are_decoded_again_with_the_same_result(
     def outputs(front):
         return [*(train_step(front, step) for step in range(12)), evaluate(front, range(IMAGES))]
 
-    found = outputs(bounded)
+    actual = outputs(bounded)
     assert [decoded()[path] == 2 for path in images.paths] == [True] * 10 + [False] * 26
-    torch.testing.assert_close(found, outputs(unbounded), atol=0, rtol=0)
+    torch.testing.assert_close(actual, outputs(unbounded), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("given", ["2GB", "-1", "nan"])
-def test_a_bad_bound_is_refused(images, monkeypatch, given):
-    monkeypatch.setenv(BOUND, given)
-    with pytest.raises(InputError, match=f"{BOUND} is {given}. Give a number"):
+@pytest.mark.parametrize("limit", ["2GB", "-1", "nan"])
+def test_a_bad_bound_is_refused(images, monkeypatch, limit):
+    monkeypatch.setenv(BOUND, limit)
+    with pytest.raises(InputError, match=f"{BOUND} is {limit}. Give a number"):
         front_for(images)
 
 

@@ -1,3 +1,5 @@
+"""Tests the stacked optimiser against torch.optim."""
+
 import pytest
 import torch
 
@@ -21,7 +23,7 @@ def test_each_run_takes_the_steps_of_torch_optim(name, clip, kernels):
     )
     random = torch.Generator().manual_seed(0)
     start = [torch.randn(*size, generator=random).double() for size in ((2, 3, 4), (2, 3))]
-    stacked = [torch.nn.Parameter(each.clone()) for each in start]
+    stacked = [torch.nn.Parameter(tensor.clone()) for tensor in start]
     per_run = (torch.tensor(values, dtype=torch.float64) for values in (RATES, DECAYS))
     optimizer = Optimizer(stacked, settings, *per_run, slow=[1], slow_factor=FACTORS[1])
     with using_kernels(load_kernels(torch.float64) if kernels else None):
@@ -29,8 +31,11 @@ def test_each_run_takes_the_steps_of_torch_optim(name, clip, kernels):
             optimizer.step(torch.autograd.grad(loss(*stacked).sum(), stacked), step)
 
     for run, (lr, decay) in enumerate(zip(RATES, DECAYS, strict=True)):
-        alone = [torch.nn.Parameter(each[run].clone()) for each in start]
-        groups = [{"params": p, "lr": lr * f} for p, f in zip(alone, FACTORS, strict=True)]
+        alone = [torch.nn.Parameter(tensor[run].clone()) for tensor in start]
+        groups = [
+            {"params": parameter, "lr": lr * scale}
+            for parameter, scale in zip(alone, FACTORS, strict=True)
+        ]
         if name == "adamw":
             reference = torch.optim.AdamW(groups, lr, weight_decay=decay)
         else:
@@ -42,7 +47,7 @@ def test_each_run_takes_the_steps_of_torch_optim(name, clip, kernels):
             torch.nn.utils.clip_grad_norm_(alone, clip or torch.inf)
             reference.step()
             annealing.step()
-        torch.testing.assert_close([each[run] for each in stacked], alone)
+        torch.testing.assert_close([tensor[run] for tensor in stacked], alone)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a method can be written with: views, phases, groups, state, and its own derivatives."""
+"""Tests what a method can use: batch views, phases, groups, state and its own derivatives."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -21,8 +21,8 @@ PLAIN = NARROW | {"depth": 1, "schedule": "constant", "optimizer": "sgd", "weigh
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
 
-def first_batch(kind, data=DATA, **given):
-    loop, _ = loop_of(kind, [job(kind, data, seed, **PLAIN | given) for seed in (0, 1)])
+def first_batch(kind, data=DATA, **overrides):
+    loop, _ = loop_of(kind, [job(kind, data, seed, **PLAIN | overrides) for seed in (0, 1)])
     loop.step.model.stack.noise.start_step(loop.step.counter)
     return loop.step.sampler.draw(loop.step.counter, 0)
 
@@ -166,16 +166,28 @@ def test_an_optimiser_that_the_engine_cannot_see_is_refused():
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("update_phases", lambda m: {"a": Phase(m.loss, ["critik"])}, "Did you mean critic?"),
-        ("update_phases", lambda m: {"a": Phase(m.loss)}, "No phase updates the group critic"),
+        (
+            "update_phases",
+            lambda model: {"a": Phase(model.loss, ["critik"])},
+            "Did you mean critic?",
+        ),
+        (
+            "update_phases",
+            lambda model: {"a": Phase(model.loss)},
+            "No phase updates the group critic",
+        ),
         (
             "parameter_groups",
-            lambda m: {"a": Group([m]), "critic": Group([m.critic])},
+            lambda model: {"a": Group([model]), "critic": Group([model.critic])},
             "in the groups a and critic",
         ),
-        ("parameter_groups", lambda m: {"critic": Group([m.critic], "rmsprop")}, "adamw"),
-        ("loss", lambda m, batch: m.gap(batch), "returns a dict"),
-        ("loss", lambda m, batch: {"loss": m.gap(batch).mean()}, r"of shape \(2,\), and is \(\)"),
+        ("parameter_groups", lambda model: {"critic": Group([model.critic], "rmsprop")}, "adamw"),
+        ("loss", lambda model, batch: model.gap(batch), "returns a dict"),
+        (
+            "loss",
+            lambda model, batch: {"loss": model.gap(batch).mean()},
+            r"of shape \(2,\), and is \(\)",
+        ),
     ],
 )
 def test_a_mistaken_declaration_is_named(name, value, message):
@@ -226,7 +238,8 @@ def test_a_subclass_with_a_gradient_penalty_trains_as_in_eager():
 
     jobs = [job(Penalised, DATA, **PLAIN | {"clip": 1})]
     (fused,), (eager,) = (
-        train(Penalised, jobs, dtype=torch.float64, backend=b) for b in ("kernels", "eager")
+        train(Penalised, jobs, dtype=torch.float64, backend=backend)
+        for backend in ("kernels", "eager")
     )
     torch.testing.assert_close(last_weights(fused), last_weights(eager))
     assert fused.curve[1]["penalty"] < fused.curve[0]["penalty"]
@@ -274,7 +287,9 @@ def test_phases_and_a_second_view_go_through_a_fine_tuned_backbone(tmp_path):
     kind = Images(**images, target="noisy", size=32, finetune=True, mixed_precision=False)
     data = kind.build(kind.gather(kind.read(), use_gpu=False), 0)
     jobs = [job(Viewing, data, steps=6, batch_size=4, checkpoints=1, width=8)]
-    (eager,), (replayed,) = (train(Viewing, jobs, backend=b) for b in ("eager", "graph"))
+    (eager,), (replayed,) = (
+        train(Viewing, jobs, backend=backend) for backend in ("eager", "graph")
+    )
     assert eager.selected["last"]["apart"] > 0
     torch.testing.assert_close(last_weights(replayed), last_weights(eager))
 

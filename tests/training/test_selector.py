@@ -1,10 +1,12 @@
+"""Tests which restart and which checkpoint each selection rule keeps."""
+
 import numpy as np
 import pytest
 import torch
 
 from study.core.settings import TrainingSettings
 from study.datasets.synthetic.multitask import Multitask
-from study.training.checkpoints.selector import Ledger
+from study.training.checkpoints.selector import CheckpointSelector
 from study.training.evaluation.evaluator import Evaluation
 from study.training.evaluation.label_free_scores import restart_agreement
 
@@ -27,15 +29,17 @@ def restarts(scores, latents):
 
 
 def outcome(checkpoints, **settings):
-    ledger = Ledger(0, TrainingSettings(steps=9, batch_size=2, lr=1, **settings), 0, DATA)
+    selector = CheckpointSelector(
+        0, TrainingSettings(steps=9, batch_size=2, lr=1, **settings), 0, DATA
+    )
     for step, evaluations in enumerate(checkpoints, 1):
         terms = {member: {} for member in evaluations}
-        ledger.record(step, evaluations, terms, lambda member: {"w": torch.tensor([member])})
-    return ledger.outcome()
+        selector.record(step, evaluations, terms, lambda member: {"w": torch.tensor([member])})
+    return selector.outcome()
 
 
 def test_each_rule_picks_its_own_checkpoint_and_the_oracle_keeps_no_weights():
-    result = outcome([{0: evaluation(*each)} for each in [(1, 0.5), (2, 0.9), (3, 0.6)]])
+    result = outcome([{0: evaluation(*scores)} for scores in [(1, 0.5), (2, 0.9), (3, 0.6)]])
     steps = {rule: result.selected[rule]["step"] for rule in ("validation_loss", "oracle", "last")}
     assert steps == {"validation_loss": 1, "oracle": 2, "last": 3}
     assert set(result.weights) == {1, 3}

@@ -1,4 +1,4 @@
-"""Mistakes in a user's method that would mix up the runs of a stack give right results instead."""
+"""Tests that mistakes in a user's method cannot mix up the runs of a stack."""
 
 import pytest
 
@@ -45,6 +45,8 @@ def test_a_per_run_weight_that_is_read_from_the_settings(tmp_path, plan, workspa
 
 @pytest.mark.parametrize("outputs", [1, 2, 5])
 def test_an_ordinary_layer_trains_alone_whatever_its_size(plan, outputs):
-    found = plan("Ordinary", f"methods.M.width={outputs}")
-    assert not found.runs[0].configuration.cost.stackable
-    assert "M: extra.weight has no first dimension for the runs" in found.manifest.warnings[0]
+    ordinary_plan = plan("Ordinary", f"methods.M.width={outputs}")
+    assert not ordinary_plan.runs[0].configuration.cost.stackable
+    assert (
+        "M: extra.weight has no first dimension for the runs" in ordinary_plan.manifest.warnings[0]
+    )

@@ -1,4 +1,4 @@
-"""A run's result depends on neither its stack-mates nor the truth that it must not see."""
+"""Tests that a run's result depends neither on the other runs of its stack nor on the truth."""
 
 from dataclasses import replace
 
@@ -35,8 +35,12 @@ def test_every_method_has_a_case():
 def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
     per_run = [{"lr": 1e-3 * (1 + i), "weight_decay": 0.01 * i} if given else {} for i in range(3)]
     if kind == "imsda":
-        per_run = [each | {"alpha_2": 0.1**i, "beta": 0.5**i} for i, each in enumerate(per_run)]
-    jobs = [job(kind, data.build({}, i), i, **given | each) for i, each in enumerate(per_run)]
+        per_run = [
+            overrides | {"alpha_2": 0.1**i, "beta": 0.5**i} for i, overrides in enumerate(per_run)
+        ]
+    jobs = [
+        job(kind, data.build({}, i), i, **given | overrides) for i, overrides in enumerate(per_run)
+    ]
     stacked = train(kind, jobs, device, torch.float64)
     assert stacked[0].selected["last"] != stacked[1].selected["last"]
     for i in (0, 2):
@@ -48,7 +52,9 @@ def test_a_run_in_a_stack_equals_the_run_alone(kind, data, given, device):
 def test_the_kernels_train_as_pytorch_does(kind, data, given):
     needs(load_kernels(torch.float64).functions, "a C compiler")
     jobs = [job(kind, data.build({}, 0), **given)]
-    fused, eager = (train(kind, jobs, dtype=torch.float64, backend=b) for b in ("kernels", "eager"))
+    fused, eager = (
+        train(kind, jobs, dtype=torch.float64, backend=backend) for backend in ("kernels", "eager")
+    )
     assert_same(*fused, *eager, tolerance=1e-6)
 
 
@@ -78,7 +84,9 @@ def test_shuffled_target_labels_and_latents_change_no_weight_and_no_choice(kind,
         test=replace(true.test, y=y // 2 if true.task == "classes" else y),
         latents=true.latents and Latents(true.latents.z[order], true.latents.n_s),
     )
-    (first,), (second,) = (train(kind, [job(kind, each, **given)]) for each in (true, shuffled))
+    (first,), (second,) = (
+        train(kind, [job(kind, dataset, **given)]) for dataset in (true, shuffled)
+    )
     assert first.selected["last"] != second.selected["last"]
     assert first.weights == second.weights
     for name in first.selected.keys() - {name for name in RULES if RULES[name].reads_truth}:
@@ -107,11 +115,11 @@ def test_runs_of_different_shapes_are_refused():
 def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(kind, data, given, device):
     jobs = [job(kind, data.build({}, seed), seed, **given) for seed in range(3)]
     events = list(train_stack(METHODS[kind], jobs, device, torch.float64, Limits(step=1)))
-    assert not any(isinstance(each, Outcome) for each in events)
-    snapshots = [each.content for each in events if isinstance(each, Snapshot)]
+    assert not any(isinstance(event, Outcome) for event in events)
+    snapshots = [event.content for event in events if isinstance(event, Snapshot)]
     resumed = [replace(jobs[i], snapshot=snapshots[i]) for i in (2, 0)]
-    outcome, whole = (train(kind, each, device, torch.float64)[0] for each in (resumed, jobs[2:]))
+    outcome, whole = (train(kind, stack, device, torch.float64)[0] for stack in (resumed, jobs[2:]))
     assert_same(outcome, whole)
-    assert {rule: each["step"] for rule, each in outcome.selected.items()} == {
-        rule: each["step"] for rule, each in whole.selected.items()
+    assert {rule: metrics["step"] for rule, metrics in outcome.selected.items()} == {
+        rule: metrics["step"] for rule, metrics in whole.selected.items()
     }

@@ -1,4 +1,4 @@
-"""What a weights file says about the model's inputs, so that it can be used on new data."""
+"""Describes a model's inputs in its weights file, so that the model can be used on new data."""
 
 import json
 from dataclasses import asdict
@@ -12,11 +12,13 @@ from study.core.records import FORMAT
 SCALING = ("fill", "shift", "spread")
 
 
-def stored_inputs(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The scaling's tensors, and the file's metadata."""
+def input_metadata(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Returns the input scaling as tensors, and the metadata for the weights file."""
     scaling = data.scaling
-    tensors = {f"scaling/{n}": torch.tensor(getattr(scaling, n)) for n in SCALING if scaling}
-    about = {
+    tensors = {
+        f"scaling/{name}": torch.tensor(getattr(scaling, name)) for name in SCALING if scaling
+    }
+    metadata = {
         "format": FORMAT,
         "shape": asdict(data.shape),
         "classes": list(data.classes),
@@ -24,4 +26,4 @@ def stored_inputs(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
         "columns": data.columns,
         "row_norm": scaling.row_norm if scaling else None,
     }
-    return tensors, {"study": json.dumps(about)}
+    return tensors, {"study": json.dumps(metadata)}

@@ -1,4 +1,4 @@
-"""Follows one run through its checkpoints: which restart leads, and what each rule picks."""
+"""Records one run's checkpoints, and selects the best restart and checkpoint by each rule."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from study.core.records import Status
 from study.core.samples import Sample
 from study.core.selection import LAST, RULES, Rule
 from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.training.checkpoints.input_metadata import stored_inputs
+from study.training.checkpoints.input_metadata import input_metadata
 from study.training.evaluation.evaluator import Evaluation
 
 Weights = dict[str, Tensor]
@@ -23,15 +23,23 @@ _RESTART_RULES = {**RULES, "agreement": Rule(("agreement",), "the restart most l
 
 
 @dataclass(frozen=True)
-class _Pick:
+class _BestCheckpoint:
+    """The best checkpoint so far by one rule. Snapshots store these field names."""
+
     merit: float
     metrics: Metrics
     warning: str | None
     weights: Weights | None
 
 
-class Ledger:
-    """The record of the run at position `run`, whose restarts are the stack's `members`."""
+class CheckpointSelector:
+    """Records the metrics of one run, and keeps its best checkpoint for each selection rule.
+
+    Attributes:
+        run: The run's position among the jobs of the stack.
+        members: The positions of the run's restarts in the stack.
+        curve: The best restart's metrics at each checkpoint so far.
+    """
 
     def __init__(self, run: int, settings: Settings, first_member: int, data: Dataset) -> None:
         self.run = run
@@ -40,8 +48,8 @@ class Ledger:
         self._restart_rule = _RESTART_RULES[restart_by]
         self._data = data
         self._predicted: list[Predicted] = []
-        self._picks: dict[str, _Pick] = {}
-        self._lost = 0
+        self._best_by_rule: dict[str, _BestCheckpoint] = {}
+        self._diverged_restarts = 0
         self._sample: Callable[[], Sample] | None = None
         self.curve: list[Metrics] = []
 
@@ -49,69 +57,89 @@ class Ledger:
         self,
         step: int,
         evaluations: Mapping[int, Evaluation],
-        terms: Mapping[int, Metrics],
+        loss_terms: Mapping[int, Metrics],
         weights_of: Callable[[int], Weights],
     ) -> Metrics | None:
-        """The leading restart's metrics at this checkpoint, or None if every restart diverged."""
+        """Records a checkpoint. Returns the best restart's metrics, or None if all diverged."""
         alive = {member: evaluations[member] for member in self.members if member in evaluations}
         if not alive:
             return None
-        self._lost = len(self.members) - len(alive)
-        known = {m: terms[m] | each.held_out | {"step": float(step)} for m, each in alive.items()}
+        self._diverged_restarts = len(self.members) - len(alive)
+        label_free = {
+            member: loss_terms[member] | evaluation.held_out | {"step": float(step)}
+            for member, evaluation in alive.items()
+        }
         if len(self.members) > 1:
             for member in alive:
-                known[member]["restart"] = member - self.members.start
+                label_free[member]["restart"] = member - self.members.start
 
-        # Label-free choices are made on `known`, which holds no score that reads the truth.
-        leader = max(alive, key=lambda member: self._restart_rule.merit(known[member]) or 0.0)
-        metrics, weights = known[leader] | alive[leader].truth, weights_of(leader)
-        if (predicted := alive[leader].predicted) is not None:
+        # `label_free` holds no score that uses target labels or true latents.
+        best_restart = max(
+            alive, key=lambda member: self._restart_rule.merit(label_free[member]) or 0.0
+        )
+        metrics, weights = (
+            label_free[best_restart] | alive[best_restart].truth,
+            weights_of(best_restart),
+        )
+        if (predicted := alive[best_restart].predicted) is not None:
             self._predicted.append(Predicted(metrics=metrics, classes=predicted.tolist()))
         for name, rule in RULES.items():
             if not rule.reads_truth:
-                self._offer(name, rule.merit(known[leader]), metrics, alive[leader], weights)
+                self._keep_if_best(
+                    name,
+                    rule.merit(label_free[best_restart]),
+                    metrics,
+                    alive[best_restart],
+                    weights,
+                )
                 continue
-            for member, each in alive.items():
-                for truth in (each.truth, each.oracle_truth):
-                    self._offer(name, rule.merit(truth), known[member] | truth, each, None)
+            for member, evaluation in alive.items():
+                for truth in (evaluation.truth, evaluation.oracle_truth):
+                    self._keep_if_best(
+                        name, rule.merit(truth), label_free[member] | truth, evaluation, None
+                    )
         self.curve.append(metrics)
-        self._sample = alive[leader].sample
+        self._sample = alive[best_restart].sample
         return metrics
 
     def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
-        """What has been recorded, as JSON values, and the picked weights by step."""
+        """Returns the recorded history as JSON values, and the selected weights by step."""
         values = {
             "picks": {
-                name: vars(pick) | {"weights": bool(pick.weights)}
-                for name, pick in self._picks.items()
+                name: vars(best) | {"weights": bool(best.weights)}
+                for name, best in self._best_by_rule.items()
             },
-            "predicted": [each.model_dump() for each in self._predicted],
+            "predicted": [predicted.model_dump() for predicted in self._predicted],
             "curve": self.curve,
         }
-        return values, {str(step): each for step, each in self._stored().items()}
+        return values, {str(step): weights for step, weights in self._selected_weights().items()}
 
     def restore(self, values: dict[str, Any], weights: Mapping[str, Weights]) -> None:
+        """Loads what `state` returned."""
         self.curve = values["curve"]
-        self._predicted = [Predicted(**each) for each in values["predicted"]]
-        for name, pick in values["picks"].items():
-            stored = weights[str(int(pick["metrics"]["step"]))] if pick["weights"] else None
-            self._picks[name] = _Pick(**pick | {"weights": stored})
+        self._predicted = [Predicted(**fields) for fields in values["predicted"]]
+        for name, best in values["picks"].items():
+            stored = weights[str(int(best["metrics"]["step"]))] if best["weights"] else None
+            self._best_by_rule[name] = _BestCheckpoint(**best | {"weights": stored})
 
-    def _stored(self) -> dict[int, Weights]:
-        picks = self._picks.values()
-        return {int(pick.metrics["step"]): pick.weights for pick in picks if pick.weights}
+    def _selected_weights(self) -> dict[int, Weights]:
+        selected = self._best_by_rule.values()
+        return {int(best.metrics["step"]): best.weights for best in selected if best.weights}
 
     def outcome(self) -> Outcome:
-        stored = self._stored()
-        notes = [pick.warning for pick in self._picks.values() if pick.weights and pick.warning]
-        if self._lost:
-            notes.append(f"{self._lost} of {len(self.members)} restarts diverged.")
-        tensors, about = stored_inputs(self._data)
+        """Returns the result of the finished run, with its selected checkpoints and weights."""
+        stored = self._selected_weights()
+        notes = [
+            best.warning for best in self._best_by_rule.values() if best.weights and best.warning
+        ]
+        if self._diverged_restarts:
+            notes.append(f"{self._diverged_restarts} of {len(self.members)} restarts diverged.")
+        tensors, metadata = input_metadata(self._data)
         return Outcome(
             self.run,
             Status.FINISHED,
-            selected={name: pick.metrics for name, pick in self._picks.items()},
-            weights={step: save(each | tensors, about) for step, each in stored.items()},
+            selected={name: best.metrics for name, best in self._best_by_rule.items()},
+            weights={step: save(weights | tensors, metadata) for step, weights in stored.items()},
             note=" ".join(dict.fromkeys(notes)),
             predictions=self._predictions() if self._predicted else None,
             sample=self._sample() if self._sample else None,
@@ -126,7 +154,7 @@ class Ledger:
             checkpoints=self._predicted,
         )
 
-    def _offer(
+    def _keep_if_best(
         self,
         rule: str,
         merit: float | None,
@@ -134,6 +162,8 @@ class Ledger:
         evaluation: Evaluation,
         weights: Weights | None,
     ) -> None:
-        """Of equally good checkpoints, the later one is kept."""
-        if merit is not None and (rule not in self._picks or merit >= self._picks[rule].merit):
-            self._picks[rule] = _Pick(merit, metrics, evaluation.warning, weights)
+        """Keeps the checkpoint if it is the best so far by `rule`. The later one wins a tie."""
+        if merit is not None and (
+            rule not in self._best_by_rule or merit >= self._best_by_rule[rule].merit
+        ):
+            self._best_by_rule[rule] = _BestCheckpoint(merit, metrics, evaluation.warning, weights)

@@ -1,4 +1,4 @@
-"""Brings a stack's weights to the host."""
+"""Copies a stack's weights to the host."""
 
 from functools import cached_property
 
@@ -9,16 +9,16 @@ from study.methods.base import CPU, Method
 
 
 class HostWeights:
-    """Gives copies of single members' weights, at one transfer a tensor for the whole stack.
+    """Copies out single members' weights, with one transfer per tensor for the whole stack.
 
-    It holds for one checkpoint: make a new one after the model has trained on.
+    It is valid for one checkpoint. Create a new one after further training.
     """
 
     def __init__(self, model: Method) -> None:
         self._model = model
 
     def __call__(self, member: int) -> dict[str, Tensor]:
-        """A copy of one member's parameters and buffers, as a stack of one."""
+        """Returns a copy of one member's parameters and buffers, as a stack of one."""
         stacked = self._model.stack.size > 1
         return {
             name: (values[member : member + 1] if stacked else values).clone(

@@ -1,4 +1,4 @@
-"""A stack's rows on its device: random batches for training, and chunks for evaluation."""
+"""Serves a stack's data from its device: random batches to train on, and chunks to evaluate."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,17 +14,18 @@ from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains
 from study.nn.kernels.library import kernels_for, over_runs, pack
-from study.training.data.legacy_indices import FirstGeneratorRows
+from study.training.data.legacy_indices import LegacyBatchIndices
 from study.training.images.finetuning import FineTuned
 
 _CHUNK = 512
-"""Rows evaluated at once. It is fixed, so that no result depends on the stack's size."""
+"""The number of rows evaluated at once. It is fixed, so no result depends on the stack's size."""
 
 
 class StackedRows:
-    """The same split of each member's data. Members with the same data share one copy.
+    """Holds one data split for every member of a stack. Members with the same data share a copy.
 
-    A `front`, such as a fine-tuned backbone, turns the stored rows into the method's inputs.
+    `front` is an optional module, such as a fine-tuned backbone, that turns the stored rows into
+    the method's inputs.
     """
 
     def __init__(self, rows: Sequence[Rows], stack: Stack, front: nn.Module | None = None) -> None:
@@ -34,22 +35,24 @@ class StackedRows:
         self._sizes = np.array(rows[0].sizes)
         distinct = list({id(split): split for split in rows}.values())
         position = {id(split): i for i, split in enumerate(distinct)}
-        self._which = torch.tensor([position[id(split)] for split in rows], device=stack.device)
+        self._data_index = torch.tensor(
+            [position[id(split)] for split in rows], device=stack.device
+        )
         self._x = self._tensor([split.x for split in distinct])
         labels = [split.y for split in distinct if split.y is not None]
         self._y = self._tensor(labels) if labels else None
 
     def chunks(self, domains: int) -> Iterator[tuple[Tensor, Domains]]:
-        """All rows of the first `domains` domains, in order."""
+        """Yields the rows of the first `domains` domains in order, as (runs, rows, features)."""
         edges = np.concatenate([[0], self._sizes.cumsum()])
         for start in range(0, edges[domains], _CHUNK):
             stop = min(start + _CHUNK, edges[domains])
             sizes = np.diff(edges.clip(start, stop)).tolist()
             part = Domains(sizes, self._stack.device, self._stack.dtype)
-            yield self._front(self._x[:, start:stop].index_select(0, self._which), part), part
+            yield self._front(self._x[:, start:stop].index_select(0, self._data_index), part), part
 
     def take(self, ids: Tensor, labelled: int) -> tuple[Tensor, Tensor | None]:
-        """Each member's stored rows `ids` (runs, rows), and the labels of the first `labelled`."""
+        """Returns the rows at `ids` (runs, rows), and the labels of the first `labelled` ones."""
         y = None if self._y is None else self._take(self._y, ids[:, :labelled])
         return self._take(self._x, ids), y
 
@@ -57,11 +60,13 @@ class StackedRows:
         if functions := kernels_for(self._x):
             taken = table.new_empty(*ids.shape, *table.shape[2:])
             row_bytes = math.prod(table.shape[2:]) * table.itemsize
-            tables = pack((table.data_ptr(), table.shape[1], row_bytes, self._which.data_ptr()))
+            tables = pack(
+                (table.data_ptr(), table.shape[1], row_bytes, self._data_index.data_ptr())
+            )
             take = pack((ids.data_ptr(), ids.stride(0), ids.shape[1], taken.data_ptr()))
             over_runs(functions.take_rows, len(ids), tables, take)
             return taken
-        flat = torch.add(ids, self._which[:, None], alpha=table.shape[1]).view(-1)
+        flat = torch.add(ids, self._data_index[:, None], alpha=table.shape[1]).view(-1)
         return table.flatten(0, 1).index_select(0, flat).view(*ids.shape, *table.shape[2:])
 
     def _tensor(self, arrays: list[Array]) -> Tensor:
@@ -71,7 +76,7 @@ class StackedRows:
 
 
 class Sampler:
-    """Draws each step's rows with replacement, the same number from a domain in every step."""
+    """Draws training batches with replacement, with a fixed number of rows from each domain."""
 
     def __init__(self, rows: StackedRows, model: Method) -> None:
         stack = model.stack
@@ -84,20 +89,22 @@ class Sampler:
         bounds = np.repeat(counts.cumsum() - counts, sizes), np.repeat(counts, sizes)
         self._host_bounds = [torch.from_numpy(bound.astype(np.int64)) for bound in bounds]
         self._bounds = [bound.to(stack.device) for bound in self._host_bounds]
-        self._older = FirstGeneratorRows(stack.members, *bounds) if stack.generator == 1 else None
+        self._legacy_indices = (
+            LegacyBatchIndices(stack.members, *bounds) if stack.generator == 1 else None
+        )
         self._host_streams = CounterStreams([stack.members[0].key], CPU, stack.dtype)
         self._step = 0
         self.batch_class = Batch
 
     def stage(self, step: int) -> None:
-        """Has the step's images, if it has any, put on the device. It is no part of the step."""
+        """Copies the step's images, if any, to the device. Call it before the step."""
         if isinstance(self._front, FineTuned):
             self._front.stage(step, self._image_positions)
 
     def draw(self, counter: Tensor, step: int) -> Batch:
-        """The batch after `counter` steps, which is `step` as a Python number."""
-        if self._older:
-            ids = self._older.at(step).to(self._stack.device)
+        """Draws the batch that follows `counter` steps. `step` is `counter` as a Python number."""
+        if self._legacy_indices:
+            ids = self._legacy_indices.at(step).to(self._stack.device)
         else:
             assert isinstance(self._stack.noise, CounterStreams)
             ids = self._stack.noise.integers(*self._bounds)
@@ -108,7 +115,7 @@ class Sampler:
         return self._batch(x, y, draw)
 
     def refreshed(self, batch: Batch) -> Batch:
-        """The same rows after an update. A fine-tuned backbone then has to see them again."""
+        """Returns the same batch, with its features recomputed if a backbone was just updated."""
         if self._front is None:
             return batch
         return self._batch(self._through_front(batch), batch.y, batch.draw)
@@ -119,17 +126,17 @@ class Sampler:
     def _augmented(self, batch: Batch, noise: float) -> Tensor:
         if isinstance(self._front, FineTuned) and self._front.images.augment != "none":
             return self._through_front(batch)
-        spread = batch.x.detach().std(1, keepdim=True)
-        return batch.x + noise * spread * self._stack.noise.normal(*batch.x.shape[1:])
+        std = batch.x.detach().std(1, keepdim=True)
+        return batch.x + noise * std * self._stack.noise.normal(*batch.x.shape[1:])
 
     def _through_front(self, batch: Batch) -> Tensor:
         assert self._front is not None
         return self._front(self._rows.take(batch.ids, 0)[0], self._domains)
 
     def _image_positions(self, step: int) -> list[int]:
-        """Computed on the host for any step, so that images can be loaded ahead of it."""
-        if self._older:
-            ids = self._older.at(step)
+        """Computes any step's image positions on the host, so that images can be prefetched."""
+        if self._legacy_indices:
+            ids = self._legacy_indices.at(step)
         else:
             self._host_streams.start_step(torch.tensor(step))
             ids = self._host_streams.integers(*self._host_bounds)
@@ -137,7 +144,11 @@ class Sampler:
 
 
 def batch_sizes(shape: DataShape, batch_size: int, with_target: bool) -> list[int]:
-    """The sources share `batch_size` rows evenly, and the target gets as many again."""
+    """Returns the number of rows that each domain has in a batch.
+
+    The sources share `batch_size` rows evenly. With `with_target`, the target gets another
+    `batch_size` rows.
+    """
     share, extra = divmod(batch_size, shape.sources)
     sizes = [share + (source < extra) for source in range(shape.sources)]
     return sizes + [batch_size * with_target] * shape.has_target

@@ -1,4 +1,4 @@
-"""The batches of generator 1, by which a run that was begun with it goes on, or is repeated."""
+"""Draws batch indices as version 1 of the random generator did, to resume or repeat old runs."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,18 +12,21 @@ from study.core.seeds import generator
 from study.methods.base import Member
 
 _BLOCK = 50
-"""Steps whose rows are drawn at once."""
+"""The number of steps whose indices are drawn at once."""
 
 
-class FirstGeneratorRows:
-    """Row i of a batch is one of the `choices[i]` rows from `lowest[i]` on, by NumPy's PCG64."""
+class LegacyBatchIndices:
+    """Draws row indices with NumPy's PCG64 generator.
+
+    Index i of a batch is uniform from `lowest[i]` to `lowest[i] + choices[i] − 1`.
+    """
 
     def __init__(self, members: Sequence[Member], lowest: Array, choices: Array) -> None:
         self._members, self._lowest, self._choices = members, lowest, choices
         self._cached_block = lru_cache(maxsize=2)(self._block)
 
     def at(self, step: int) -> Tensor:
-        """The rows' positions after `step` steps, (runs, rows), on the CPU."""
+        """Returns the indices (runs, rows) of the batch that follows `step` steps, on the CPU."""
         return self._cached_block(step // _BLOCK)[step % _BLOCK]
 
     def _block(self, number: int) -> Tensor:

@@ -17,14 +17,18 @@ from study.methods.base import Method
 from study.metrics.components import most_changing, take_components
 from study.nn.chunks import in_chunks
 from study.training.data.batches import StackedRows
-from study.training.evaluation.label_free_scores import LabelFreeScorer, by_run, restart_agreement
+from study.training.evaluation.label_free_scores import (
+    LabelFreeScorer,
+    metrics_by_run,
+    restart_agreement,
+)
 from study.training.evaluation.latent_samples import LatentSamples
 from study.training.evaluation.output_cache import reusing_outputs
 from study.training.evaluation.outputs import (
     Function,
     Outputs,
+    apply_to_all_rows,
     is_finite,
-    on_all_rows,
     take_members,
 )
 from study.training.evaluation.truth_scores import TruthScorer
@@ -32,13 +36,16 @@ from study.training.evaluation.truth_scores import TruthScorer
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One member at one checkpoint.
+    """The scores and predictions of one member at one checkpoint.
 
     Attributes:
         held_out: The label-free scores.
         truth: The scores that read target labels or true latents.
-        oracle_truth: The same, with z_s picked by the truth where the method does not pick it.
-        predicted: The class of each target row.
+        oracle_truth: Like `truth`, but the true latents decide which components are z_s, unless
+            the method fixes them.
+        warning: A warning from the method's fit after training.
+        predicted: The predicted class of each target row.
+        sample: Returns a sample of the latents for figures.
     """
 
     held_out: Metrics
@@ -50,7 +57,7 @@ class Evaluation:
 
 
 class Evaluator:
-    """Evaluation leaves the model's training as it would have been without it."""
+    """Evaluates a stack at a checkpoint, without any effect on later training."""
 
     def __init__(self, model: Method, data: Sequence[Dataset], train: StackedRows) -> None:
         stack = model.stack
@@ -59,22 +66,22 @@ class Evaluator:
         self._train = train
         self._validation = StackedRows([dataset.validation for dataset in data], stack, model.front)
         self._test = StackedRows([dataset.test for dataset in data], stack, model.front)
-        # The restarts of a run get the same noise, so that it does not decide between them.
+        # The restarts of a run get the same noise, so that noise does not decide which one is best.
         self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
         layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
-        alike: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
+        by_layout: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
         for member, dataset in enumerate(data):
-            alike[layouts[id(dataset)]][member] = dataset
-        self._groups = [_Group(model, members) for members in alike.values()]
+            by_layout[layouts[id(dataset)]][member] = dataset
+        self._groups = [_GroupScorer(model, members) for members in by_layout.values()]
 
     @torch.no_grad()
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
-        """The evaluation of each member. One whose outputs are not finite is left out."""
+        """Evaluates the members in `alive`, and leaves out those whose outputs are not finite."""
         model = self._model
         modes = {module: module.training for module in model.modules()}
         model.eval()
         with model.stack.noise.detour(self._seeds):
-            warnings = self._finish(sorted(alive))
+            warnings = self._fit_after_training(sorted(alive))
             validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
             test = self._outputs(self._test, model.encode, model.predict)
         model.train()
@@ -84,17 +91,22 @@ class Evaluator:
         finite = (validation.finite() & test.finite()).tolist()
         evaluations: dict[int, Evaluation] = {}
         for group in self._groups:
-            if members := [m for m in group.data if m in warnings and finite[m]]:
-                outputs = validation.of(members), test.of(members)
+            if members := [
+                member for member in group.data if member in warnings and finite[member]
+            ]:
+                outputs = validation.select(members), test.select(members)
                 evaluations |= group.evaluate(members, *outputs, warnings)
         return {member: evaluations[member] for member in alive if member in evaluations}
 
-    def _finish(self, alive: Sequence[int]) -> dict[int, str | None]:
-        """Runs the method's step after training. Returns the warning of each member that had it."""
+    def _fit_after_training(self, alive: Sequence[int]) -> dict[int, str | None]:
+        """Runs the method's fit after training, such as ICA, for the members that are finite.
+
+        Returns a warning or None for each of these members.
+        """
         model, domains = self._model, self._model.domains_seen
         if type(model).represent is Method.represent:
             return dict.fromkeys(alive)
-        (representations,) = on_all_rows([model.represent], self._train, domains)
+        (representations,) = apply_to_all_rows([model.represent], self._train, domains)
         assert representations is not None
         finite = is_finite(representations).tolist()
         if not (members := [member for member in alive if finite[member]]):
@@ -105,13 +117,13 @@ class Evaluator:
 
     def _outputs(self, rows: StackedRows, *functions: Function) -> Outputs:
         with reusing_outputs(self._model):
-            latents, *others = on_all_rows(functions, rows, self._model.stack.shape.domains)
+            latents, *others = apply_to_all_rows(functions, rows, self._model.stack.shape.domains)
         assert latents is not None
         return Outputs(latents, *others)
 
 
-class _Group:
-    """The members whose data sets have one layout, and so get the same scores. Usually all do.
+class _GroupScorer:
+    """Scores the members whose data sets have the same layout. Usually there is only one group.
 
     Attributes:
         data: The data set of each member.
@@ -142,10 +154,10 @@ class _Group:
         test: Outputs,
         warnings: Mapping[int, str | None],
     ) -> dict[int, Evaluation]:
-        """`validation` and `test` hold the outputs of `members` alone."""
+        """Scores `members`. `validation` and `test` hold the outputs of these members only."""
         positions = [self._position[id(self.data[member])] for member in members]
         data_index = torch.tensor(positions, device=test.latents.device)
-        changing = self._changing(validation.latents)
+        changing = self._changing_components(validation.latents)
         truth = oracle_truth = self._truth.scores(test, data_index, changing)
         if changing is not None and not self._model.changing:
             oracle_truth = self._truth.with_best_split(truth, test, data_index, changing)
@@ -155,7 +167,7 @@ class _Group:
             classes = logits.argmax(2)
             scores |= self._label_free.target_scores(logits, classes, data_index)
             predicted = classes.cpu().numpy()
-        held_out = by_run(scores, len(members))
+        held_out = metrics_by_run(scores, len(members))
         for i, score in self._agreement(members, validation.latents, changing).items():
             held_out[i]["agreement"] = score
 
@@ -172,8 +184,8 @@ class _Group:
             for i, member in enumerate(members)
         }
 
-    def _changing(self, latents: Tensor) -> Tensor | None:
-        """The components of the held-out rows' latents that are taken as z_s, (members, k)."""
+    def _changing_components(self, latents: Tensor) -> Tensor | None:
+        """Returns the indices (members, k) of the latent components that are treated as z_s."""
         if count := self._model.changing:
             last = torch.arange(latents.shape[2], device=latents.device)[-count:]
             return last.expand(len(latents), -1)
@@ -185,7 +197,7 @@ class _Group:
     def _agreement(
         self, members: Sequence[int], latents: Tensor, changing: Tensor | None
     ) -> dict[int, float]:
-        """The agreement of restarts on the latents that the theory identifies, by position."""
+        """Scores how well restarts agree on the identifiable latents, by position in `members`."""
         stack = self._model.stack
         runs = defaultdict(list)
         for position, member in enumerate(members):
@@ -197,8 +209,8 @@ class _Group:
 
 
 def apply(functions: Sequence[Function], rows: StackedRows, domains: int) -> list[Array | None]:
-    """Each function's outputs on all rows as NumPy arrays, in one pass over the rows."""
-    outputs = on_all_rows(functions, rows, domains)
+    """Applies each function to all rows in one pass, and returns the outputs as NumPy arrays."""
+    outputs = apply_to_all_rows(functions, rows, domains)
     return [None if values is None else values.cpu().numpy() for values in outputs]
 
 
@@ -207,12 +219,12 @@ def _distinct(data: Iterable[Dataset]) -> list[Dataset]:
 
 
 def _layout(data: Dataset) -> Hashable:
-    """What scoring depends on, and data sets of the same `DataShape` can still differ in."""
+    """Returns the properties that affect scoring but are not part of `DataShape`."""
     labelled = tuple(rows.y is not None for rows in (data.train, data.validation, data.test))
     latents = data.latents and (data.latents.z.shape, data.latents.n_s)
     return labelled, latents, _has_neighbours(data)
 
 
 def _has_neighbours(data: Dataset) -> bool:
-    """Whether the target's rows have finite inputs that are fixed. Fine-tuning changes them."""
+    """Whether the target's inputs are finite and fixed. Fine-tuning changes the inputs."""
     return data.has_target and not data.images and bool(np.isfinite(data.test.x).all())

@@ -1,4 +1,4 @@
-"""The label-free scores of a stack, which selection may use. This file is given no truth."""
+"""Computes the scores that selection may use. They need no target labels and no true latents."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -17,13 +17,15 @@ from study.metrics.target import neighbour_pairs
 from study.nn.chunks import in_chunks
 from study.training.evaluation.outputs import Outputs
 
-_MOST_TARGETS = 64
+_MAX_CACHED_TARGETS = 64
 _pairs_by_target: dict[tuple[tuple[int, ...], bytes], Array] = {}
-"""A worker trains many stacks on the same target, and finds its neighbours once."""
+"""Caches each target's nearest neighbours, because a worker trains many stacks on one target."""
 
 
 class LabelFreeScorer:
     """Scores runs on the held-out source rows, and on the target's inputs.
+
+    In each method, `data_index` (runs,) gives the position of each run's data set.
 
     Args:
         train: The training rows of each data set.
@@ -51,7 +53,10 @@ class LabelFreeScorer:
             self._source_counts = torch.from_numpy(np.stack(counts)).to(device)
 
     def held_out_scores(self, outputs: Outputs, data_index: Tensor) -> dict[str, Tensor]:
-        """Each score is (runs,). Without predictions, `validation_loss` is minus the ELBO."""
+        """Returns scores (runs,) on the held-out rows.
+
+        For a method that makes no predictions, `validation_loss` is the negative ELBO.
+        """
         scores, labels, task = {}, self._y, self._shape.task
         if outputs.elbo is not None:
             scores["elbo"] = in_chunks(lambda elbo: elbo.double().mean(1), outputs.elbo)
@@ -68,7 +73,7 @@ class LabelFreeScorer:
         return scores
 
     def target_logits(self, test: Outputs) -> Tensor | None:
-        """The logits (runs, target rows, classes), where a target's classes are predicted."""
+        """Returns the logits (runs, target rows, classes), or None if there are none."""
         if self._source_counts is None or test.predictions is None:
             return None
         return test.predictions[:, -self._shape.test[-1] :]
@@ -76,10 +81,15 @@ class LabelFreeScorer:
     def target_scores(
         self, logits: Tensor, predicted: Tensor, data_index: Tensor
     ) -> dict[str, Tensor]:
-        """Each score is (runs,). `predicted` (runs, rows) is the class with the highest logit."""
+        """Returns scores (runs,) of the predictions on the unlabelled target rows.
+
+        `predicted` (runs, rows) is the class with the highest logit.
+        """
         assert self._source_counts is not None
-        found = in_chunks(_confidence_scores, logits, self._source_counts[data_index])
-        scores = dict(zip(("information", "nuclear_norm", "variety"), found.unbind(1), strict=True))
+        values = in_chunks(_confidence_scores, logits, self._source_counts[data_index])
+        scores = dict(
+            zip(("information", "nuclear_norm", "variety"), values.unbind(1), strict=True)
+        )
         if self._target_inputs is not None:
             pairs, classes = self._neighbours(self._target_inputs), logits.shape[2]
             scores["smoothness"] = in_chunks(
@@ -91,9 +101,9 @@ class LabelFreeScorer:
         return scores
 
     def _neighbours(self, target_inputs: Sequence[Array]) -> Tensor:
-        """Pairs of target rows whose inputs are near, (data sets, 2, pairs)."""
+        """Returns the pairs of target rows that are nearest neighbours, (data sets, 2, pairs)."""
         if self._pairs is None:
-            pairs = np.stack([_remembered_pairs(x) for x in target_inputs])
+            pairs = np.stack([_cached_neighbour_pairs(x) for x in target_inputs])
             self._pairs = torch.from_numpy(pairs).to(self._device)
         return self._pairs
 
@@ -101,7 +111,7 @@ class LabelFreeScorer:
 def restart_agreement(
     identified: Tensor, runs: Sequence[Sequence[int]], *, ranks: bool
 ) -> dict[int, float]:
-    """Each member's mean MCC with the other restarts of its run, for the members that have any.
+    """Returns each member's mean MCC with the other restarts of its run, if there are any.
 
     Args:
         identified: (members, rows, n), the latents that the theory identifies.
@@ -111,12 +121,12 @@ def restart_agreement(
     if not runs:
         return {}
     restarts = max(map(len, runs))
-    # A run that has lost restarts is filled up with its first, and those tables are not read.
-    filled = [[*members, *[members[0]] * (restarts - len(members))] for members in runs]
+    # A run with diverged restarts is padded with its first one. The padded results are ignored.
+    padded = [[*members, *[members[0]] * (restarts - len(members))] for members in runs]
     correlate = partial(restart_correlations, ranks=ranks)
     tables = in_chunks(
         lambda members: correlate(identified.mT[members].mT),
-        torch.tensor(filled, device=identified.device),
+        torch.tensor(padded, device=identified.device),
         values_per_run=restarts * identified[0].numel(),
     )
     scores: dict[int, float] = {}
@@ -126,7 +136,7 @@ def restart_agreement(
 
 
 def stacked_labels(splits: Sequence[Rows], device: torch.device) -> Tensor | None:
-    """The labels of one split of several data sets, (data sets, rows, ...), if they have any."""
+    """Stacks the labels of several data sets as (data sets, rows, ...), or returns None."""
     labels = [rows.y for rows in splits if rows.y is not None]
     if not labels:
         return None
@@ -134,22 +144,22 @@ def stacked_labels(splits: Sequence[Rows], device: torch.device) -> Tensor | Non
     return y if y.is_floating_point() else y.long()
 
 
-def by_run(scores: Mapping[str, Tensor], runs: int) -> list[Metrics]:
-    """Brings scores of shape (runs,) to the host in one transfer, as the metrics of each run."""
+def metrics_by_run(scores: Mapping[str, Tensor], runs: int) -> list[Metrics]:
+    """Copies scores (runs,) to the host in one transfer, and returns each run's metrics."""
     rows = torch.stack(list(scores.values()), dim=1).tolist() if scores else [[]] * runs
     return [dict(zip(scores, row, strict=True)) for row in rows]
 
 
 def _confidence_scores(logits: Tensor, source_counts: Tensor) -> Tensor:
-    p = logits.mT.double().softmax(1).mT
-    scores = [confidence.information(p), confidence.nuclear_norm(p)]
-    return torch.stack([*scores, confidence.variety(p, source_counts)], dim=1)
+    probabilities = logits.mT.double().softmax(1).mT
+    scores = [confidence.information(probabilities), confidence.nuclear_norm(probabilities)]
+    return torch.stack([*scores, confidence.variety(probabilities, source_counts)], dim=1)
 
 
-def _remembered_pairs(x: Array) -> Array:
+def _cached_neighbour_pairs(x: Array) -> Array:
     key = (x.shape, hashlib.sha256(np.ascontiguousarray(x).data).digest())
     if key not in _pairs_by_target:
-        if len(_pairs_by_target) >= _MOST_TARGETS:
+        if len(_pairs_by_target) >= _MAX_CACHED_TARGETS:
             _pairs_by_target.clear()
         _pairs_by_target[key] = neighbour_pairs(x)
     return _pairs_by_target[key]

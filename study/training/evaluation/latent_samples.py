@@ -1,4 +1,4 @@
-"""Picks the latents that a run keeps for figures."""
+"""Selects the sample of latents that a run stores for figures."""
 
 from functools import cached_property
 
@@ -14,9 +14,10 @@ _ROWS = 360
 
 
 class LatentSamples:
-    """A few hundred rows of several runs' latents. They stay on the device until one is asked for.
+    """Holds a few hundred rows of several runs' latents, on the device until they are needed.
 
-    They are test rows where the truth is known, and else held-out source rows and target rows.
+    If the true latents are known, these are test rows. Otherwise they are held-out source rows and
+    target rows.
 
     Args:
         validation: (runs, rows, n), the latents of the held-out rows.
@@ -32,13 +33,13 @@ class LatentSamples:
         self._on_device = torch.cat(parts, dim=1)
 
     def sample(self, run: int, data: Dataset) -> Sample:
-        """The sample of the run at this position, whose data set is `data`."""
+        """Returns the sample of the run at position `run`, whose data set is `data`."""
         estimated = self._on_host[run]
         if data.latents is None:
             splits = (data.validation, data.test)
-            domain = np.concatenate([_some(rows.domain, _ROWS // 2) for rows in splits])
+            domain = np.concatenate([_subsample(rows.domain, _ROWS // 2) for rows in splits])
             return Sample(estimated.astype(np.float32), domain, domain == data.shape.sources)
-        true, domain = _some(data.latents.z, _ROWS), _some(data.test.domain, _ROWS)
+        true, domain = _subsample(data.latents.z, _ROWS), _subsample(data.test.domain, _ROWS)
         matching = match(true, estimated, ranks=True)
         n_c = true.shape[1] - data.latents.n_s
         names = [
@@ -61,5 +62,5 @@ def _evenly_spaced(rows: int, count: int) -> Array:
     return np.unique(np.linspace(0, rows - 1, count).astype(int))
 
 
-def _some(values: Array, count: int) -> Array:
+def _subsample(values: Array, count: int) -> Array:
     return values[_evenly_spaced(len(values), count)]

@@ -11,13 +11,13 @@ from study.nn.layers import MLP
 
 @contextmanager
 def reusing_outputs(model: nn.Module) -> Iterator[None]:
-    """For a while, an MLP in evaluation mode that gets the same input twice computes only once.
+    """Makes each MLP in evaluation mode reuse its last output when it gets the same input again.
 
-    The weights must not change meanwhile, and no gradient may be needed.
+    Inside the block, the weights must not change and no gradient may be needed.
     """
     networks = [net for net in model.modules() if type(net) is MLP and "forward" not in vars(net)]
     for network in networks:
-        vars(network)["forward"] = _Remembering(network)
+        vars(network)["forward"] = _CachedForward(network)
     try:
         yield
     finally:
@@ -25,8 +25,8 @@ def reusing_outputs(model: nn.Module) -> Iterator[None]:
             del vars(network)["forward"]
 
 
-class _Remembering:
-    """An MLP's `forward` that keeps its last input and output."""
+class _CachedForward:
+    """Wraps an MLP's `forward`, and caches its last input and output."""
 
     def __init__(self, network: MLP) -> None:
         self._network = network
@@ -35,10 +35,10 @@ class _Remembering:
         self._version = -1
         self._output: Tensor | None = None
 
-    def __call__(self, x: Tensor, *others: Any, **named: Any) -> Tensor:
-        if named or x.requires_grad or any(part.training for part in self._network.modules()):
-            return self._forward(x, *others, **named)
-        inputs = (x, *others)
+    def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if kwargs or x.requires_grad or any(part.training for part in self._network.modules()):
+            return self._forward(x, *args, **kwargs)
+        inputs = (x, *args)
         # A tensor's version rises when it is changed in place.
         is_same = [*map(id, inputs), x._version] == [*map(id, self._inputs), self._version]
         if self._output is None or not is_same:

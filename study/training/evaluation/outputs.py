@@ -31,8 +31,8 @@ class Outputs:
         parts = [is_finite(part) for part in vars(self).values() if part is not None]
         return torch.stack(parts).all(0)
 
-    def of(self, members: Sequence[int]) -> "Outputs":
-        """The outputs of the members at these positions, which are in rising order."""
+    def select(self, members: Sequence[int]) -> "Outputs":
+        """Returns the outputs of the members at these positions, which must be in rising order."""
         parts = {name: part for name, part in vars(self).items() if part is not None}
         return Outputs(**{name: take_members(part, members) for name, part in parts.items()})
 
@@ -41,31 +41,34 @@ def is_finite(values: Tensor) -> Tensor:
     """Whether all of a member's values are finite: (members, ...) -> (members,)."""
     if not values.numel():
         return values.new_ones(len(values), dtype=torch.bool)
-    others = tuple(range(1, values.ndim))
-    return values.amax(others).isfinite() & values.amin(others).isfinite()
+    other_dims = tuple(range(1, values.ndim))
+    return values.amax(other_dims).isfinite() & values.amin(other_dims).isfinite()
 
 
 def take_members(values: Tensor, members: Sequence[int]) -> Tensor:
-    """`values[members]` for members in rising order. If that is all of them, nothing is copied."""
+    """Returns `values[members]` for members in rising order, without a copy if all are taken."""
     if len(members) == len(values):
         return values
     return values[torch.tensor(members, device=values.device)]
 
 
-def on_all_rows(
+def apply_to_all_rows(
     functions: Sequence[Function], rows: StackedRows, domains: int
 ) -> list[Tensor | None]:
-    """Each function's outputs (members, rows, ...) on the first `domains` domains, in one pass."""
+    """Applies each function to all rows of the first `domains` domains, in one pass.
+
+    Each result has the shape (members, rows, ...), or is None if the function returns None.
+    """
     parts: list[list[Tensor]] = [[] for _ in functions]
     for chunk in rows.chunks(domains):
-        for function, found in zip(functions, parts, strict=True):
+        for function, results in zip(functions, parts, strict=True):
             if (part := function(*chunk)) is not None:
-                found.append(part)
-    return [_joined(found) if found else None for found in parts]
+                results.append(part)
+    return [_concatenate_rows(results) if results else None for results in parts]
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    """Joins along the rows. If they come last in memory they stay so, which saves a reordering."""
+def _concatenate_rows(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenates along the rows. Rows that are last in memory stay last, which saves a copy."""
     if parts[0].ndim == 3 and parts[0].stride(1) == 1:
         return torch.cat([part.mT for part in parts], dim=2).mT
     return torch.cat(list(parts), dim=1)

@@ -1,4 +1,4 @@
-"""The scores of a stack that read target labels or true latents."""
+"""Computes the scores that use target labels or true latents."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,14 +11,14 @@ from study.core.events import Metrics
 from study.metrics import prediction
 from study.metrics.identifiability import TrueLatents
 from study.nn.chunks import in_chunks
-from study.training.evaluation.label_free_scores import by_run, stacked_labels
+from study.training.evaluation.label_free_scores import metrics_by_run, stacked_labels
 from study.training.evaluation.outputs import Outputs, take_members
 
 
 class TruthScorer:
     """Scores runs on the test rows of data sets whose true latents have the same sizes.
 
-    In each method, `data_index` (runs,) says which of the data sets each run has.
+    In each method, `data_index` (runs,) gives the position of each run's data set.
     """
 
     def __init__(self, datasets: Sequence[Dataset], device: torch.device) -> None:
@@ -30,27 +30,29 @@ class TruthScorer:
             self._latents = TrueLatents(z, latents[0].n_s, self._shape.test)
 
     def scores(self, test: Outputs, data_index: Tensor, changing: Tensor | None) -> list[Metrics]:
-        """Each run's scores. `changing` (runs, k) lists the components that are taken as z_s."""
-        scores = by_run(self._label_scores(test, data_index), len(data_index))
+        """Returns each run's scores. `changing` (runs, k) lists the components treated as z_s."""
+        scores = metrics_by_run(self._label_scores(test, data_index), len(data_index))
         truth = self._latents
         if truth is None:
             return scores
         if changing is None or not truth.n_s:
-            return _updated(scores, {"mcc": truth.mcc(test.latents, data_index)})
-        return _updated(scores, truth.partial_scores(test.latents, data_index, changing))
+            return _merge_scores(scores, {"mcc": truth.mcc(test.latents, data_index)})
+        return _merge_scores(scores, truth.partial_scores(test.latents, data_index, changing))
 
     def with_best_split(
         self, scores: Sequence[Metrics], test: Outputs, data_index: Tensor, changing: Tensor
     ) -> list[Metrics]:
-        """What `scores` become when z_s is not `changing` but the components that match it best."""
+        """Recomputes `scores` with the components that best match the true z_s as `changing`."""
         assert self._latents is not None
         best = self._latents.best_split(test.latents, data_index)
         same = np.sort(best) == np.sort(changing.cpu().numpy())
         oracle = list(scores)
         if runs := np.flatnonzero(~same.all(axis=1)).tolist():
             tensors = (test.latents, data_index, torch.from_numpy(best).to(changing.device))
-            found = self._latents.partial_scores(*(take_members(part, runs) for part in tensors))
-            for run, metrics in zip(runs, _updated([scores[i] for i in runs], found), strict=True):
+            rescored = self._latents.partial_scores(*(take_members(part, runs) for part in tensors))
+            for run, metrics in zip(
+                runs, _merge_scores([scores[i] for i in runs], rescored), strict=True
+            ):
                 oracle[run] = metrics
         return oracle
 
@@ -69,15 +71,15 @@ class TruthScorer:
         else:
             return {}
 
-        def of_chunk(predictions: Tensor, index: Tensor) -> Tensor:
+        def score_chunk(predictions: Tensor, index: Tensor) -> Tensor:
             return score(predictions[:, rows], labels[index, rows])
 
-        return {name: in_chunks(of_chunk, test.predictions, data_index)}
+        return {name: in_chunks(score_chunk, test.predictions, data_index)}
 
 
-def _updated(scores: Sequence[Metrics], more: Mapping[str, Array]) -> list[Metrics]:
-    """Each run's scores, with its own entry of each array in `more`."""
+def _merge_scores(scores: Sequence[Metrics], new_scores: Mapping[str, Array]) -> list[Metrics]:
+    """Adds to each run's scores its entry of every array in `new_scores`."""
     return [
-        metrics | {name: float(values[run]) for name, values in more.items()}
+        metrics | {name: float(values[run]) for name, values in new_scores.items()}
         for run, metrics in enumerate(scores)
     ]

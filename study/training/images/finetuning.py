@@ -1,4 +1,4 @@
-"""Puts a trainable backbone before a method, and passes the images through it."""
+"""Passes images through a trainable backbone to produce a method's input features."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -18,20 +18,21 @@ _EVALUATED_AT_ONCE = 32
 
 
 class FineTuned(nn.Module):
-    """Maps image positions (1, rows, 1) to features (1, rows, features).
+    """A trainable backbone that maps image positions (1, rows, 1) to (1, rows, features).
 
-    In training mode it ignores the positions, and takes the images that `stage` has put on the
-    device. It then only works on the device, so a CUDA graph can hold it. Each call augments anew.
+    In training mode it ignores the positions and uses the images that `stage` has copied to the
+    device. All its work is then on the device, so a CUDA graph can capture it. Each call draws a
+    new augmentation.
 
-    If the method's `batch_norm` is `per_domain`, each domain is its own batch here too,
-    and has its own running statistics.
+    If the method's `batch_norm` is `per_domain`, the backbone also normalises each domain
+    separately and keeps running statistics for each domain.
     """
 
     def __init__(self, images: FineTuning, model: Method) -> None:
         super().__init__()
         self.stack = model.stack
         self.backbone = deepcopy(images.backbone).train().requires_grad_(images.backbone_lr > 0)
-        # Images come with their channels last, and a convolution would reorder its weights to suit.
+        # Images are channels-last. With other weights, each convolution would have to reorder them.
         self.backbone.to(memory_format=torch.channels_last)
         per_domain = getattr(model.settings, "batch_norm", "") == "per_domain"
         self._norms = separate_norms(self.backbone, self.stack.shape.domains) if per_domain else []
@@ -40,7 +41,7 @@ class FineTuned(nn.Module):
 
     @property
     def images(self) -> FineTuning:
-        """The files that positions refer to. Replace them to predict on others."""
+        """The image files that the positions refer to. Set it to predict on other files."""
         return self._feed.images
 
     @images.setter
@@ -51,13 +52,14 @@ class FineTuned(nn.Module):
         """Puts a training step's images on the device, and starts to decode those of later steps.
 
         Call it before the step, outside any CUDA graph, on the stream that the step runs on.
-        `positions_at(n)` gives the positions of step n's images, which are as many for every n.
+        `positions_at(n)` returns the positions of step n's images, equally many for every n.
         """
         size = self.backbone.size
         augmented = self.images.augment != "none"
         self._feed.stage(step, positions_at, size_before_crop(size) if augmented else size)
 
     def forward(self, positions: Tensor, domains: Domains) -> Tensor:
+        """Returns the features of the staged images in training, and else those at `positions`."""
         if self.training:
             return self._features(self._training_pixels(), domains.sizes)[None]
         rows, at_once = positions.flatten().long().tolist(), _EVALUATED_AT_ONCE
@@ -69,7 +71,7 @@ class FineTuned(nn.Module):
         return torch.cat(features)[None]
 
     def close(self) -> None:
-        """Ends the decoding threads and frees the decoded images. A later call starts again."""
+        """Stops the decoding threads and frees the decoded images. Later use restarts them."""
         self._feed.close()
 
     def _training_pixels(self) -> Tensor:
@@ -93,7 +95,7 @@ class FineTuned(nn.Module):
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16. Emulated, it is slower than single precision."""
+    """Whether the hardware supports bfloat16. Emulating it is slower than single precision."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

@@ -1,4 +1,4 @@
-"""Brings batches of decoded images to the device, while threads decode the batches that follow."""
+"""Copies batches of decoded images to the device, while threads decode the next batches."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ _Decoding = list[Future[Array]]
 
 
 class ImageFeed:
-    """Batches of shape (images, size, size, 3) in uint8, chosen by position in `images.paths`."""
+    """Loads images by position in `images.paths`, as uint8 batches (images, size, size, 3)."""
 
     def __init__(self, images: FineTuning, device: torch.device) -> None:
         self._images = images
@@ -29,11 +29,12 @@ class ImageFeed:
         self._copies: deque[torch.cuda.Event] = deque()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A copy of a model, such as a teacher, sees the same images. Threads cannot be copied."""
+        """Shares the feed with a copy of the model, such as a teacher. Threads cannot be copied."""
         return self
 
     @property
     def images(self) -> FineTuning:
+        """The image files that the positions refer to."""
         return self._images
 
     @images.setter
@@ -48,11 +49,12 @@ class ImageFeed:
         return self._staged
 
     def stage(self, step: int, positions_at: Callable[[int], list[int]], size: int) -> None:
-        """Copies the step's batch to `staged`, after the work that is on the current stream."""
+        """Copies the step's batch to `staged`, after the work queued on the current stream."""
         started = self._decoding_by_step
         self._decoding_by_step = {
-            later: started.get(later) or self._request(positions_at(later), size)
-            for later in range(step, step + 1 + _BATCHES_AHEAD)
+            upcoming_step: started.get(upcoming_step)
+            or self._request(positions_at(upcoming_step), size)
+            for upcoming_step in range(step, step + 1 + _BATCHES_AHEAD)
         }
         batch = self._on_host(self._decoding_by_step.pop(step), size)
         if self._staged is None:
@@ -65,17 +67,17 @@ class ImageFeed:
         if self._device.type == "cuda":
             self._limit_waiting_copies()
 
-    def batches(self, positions: Sequence[int], at_once: int, size: int) -> Iterator[Tensor]:
-        """The images in order, `at_once` in a batch. It leaves `staged` as it is."""
-        starts = range(0, len(positions), at_once)
+    def batches(self, positions: Sequence[int], batch_size: int, size: int) -> Iterator[Tensor]:
+        """Yields the images in order, `batch_size` at a time. It does not change `staged`."""
+        starts = range(0, len(positions), batch_size)
         decoding: deque[_Decoding] = deque()
         for start in starts:
-            decoding.append(self._request(positions[start : start + at_once], size))
+            decoding.append(self._request(positions[start : start + batch_size], size))
             while len(decoding) > (0 if start == starts[-1] else _BATCHES_AHEAD):
                 yield self._on_host(decoding.popleft(), size).to(self._device, non_blocking=True)
 
     def close(self) -> None:
-        """Ends the threads and frees the decoded images."""
+        """Stops the threads and frees the decoded images."""
         self._cache.close()
         self._decoding_by_step = {}
 
@@ -84,14 +86,17 @@ class ImageFeed:
         return [self._cache.request(paths[i], digests[i], size) for i in positions]
 
     def _on_host(self, decoding: _Decoding, size: int) -> Tensor:
-        # Always a new tensor: PyTorch hands out pinned memory again only once its copy has ended.
+        # Always a new tensor: PyTorch reuses pinned memory only after its copy has finished.
         pinned = self._device.type == "cuda"
         batch = torch.empty(len(decoding), size, size, 3, dtype=torch.uint8, pin_memory=pinned)
         np.stack([pixels.result() for pixels in decoding], out=batch.numpy())
         return batch
 
     def _limit_waiting_copies(self) -> None:
-        """Each holds pinned memory. The host waits only while the device has steps left to do."""
+        """Waits if too many copies are queued, because each one holds pinned memory.
+
+        The host waits only while the device still has steps to run, so the device is never idle.
+        """
         self._copies.append(torch.cuda.Event(blocking=True))
         self._copies[-1].record(torch.cuda.current_stream(self._device))
         if len(self._copies) > _BATCHES_AHEAD:

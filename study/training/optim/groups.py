@@ -1,4 +1,4 @@
-"""Gives each of a method's parameter groups its optimiser."""
+"""Creates an optimiser for each parameter group of a method, and checks its update phases."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from study.training.optim.optimizer import SCHEDULES, Optimizer
 
 
 def make_optimizers(model: Method) -> dict[str, Optimizer]:
-    """By group. A group with no parameter to train has none."""
+    """Returns the optimisers by group name. A group with nothing to train gets none."""
     groups = {MAIN: Group(())} | model.parameter_groups()
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     group_of: dict[int, str] = {}
@@ -21,27 +21,34 @@ def make_optimizers(model: Method) -> dict[str, Optimizer]:
         for part in [group.parts] if isinstance(group.parts, nn.Module | Tensor) else group.parts:
             for parameter in part.parameters() if isinstance(part, nn.Module) else [part]:
                 if id(parameter) not in names:
-                    raise ValueError(f"The group {name} holds what is no parameter of the method.")
+                    raise ValueError(
+                        f"The group {name} holds a tensor that is not a parameter of the method."
+                    )
                 if (other := group_of.setdefault(id(parameter), name)) != name:
                     raise ValueError(
                         f"{names[id(parameter)]} is in the groups {other} and {name}. Put it in "
                         "one; several phases may update the same group."
                     )
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    members = {name: [p for p in trained if group_of.get(id(p), MAIN) == name] for name in groups}
+    grouped = {
+        name: [param for param in trained if group_of.get(id(param), MAIN) == name]
+        for name in groups
+    }
     return {
-        name: _optimizer(model, groups[name], members[name]) for name in groups if members[name]
+        name: _make_optimizer(model, groups[name], grouped[name])
+        for name in groups
+        if grouped[name]
     }
 
 
 def checked_phases(model: Method, optimizers: Mapping[str, Optimizer]) -> dict[str, Phase]:
-    """The method's phases, each with only the groups that have an optimiser."""
+    """Validates the method's phases, and drops from them the groups that have no optimiser."""
     known, phases = [MAIN, *model.parameter_groups()], {}
     for name, phase in model.update_phases().items():
         groups = [phase.groups] if isinstance(phase.groups, str) else phase.groups
         if unknown := [group for group in groups if group not in known]:
             hint = suggest(unknown[0], known)
-            raise ValueError(f"The phase {name} updates {unknown[0]}, which is no group. {hint}")
+            raise ValueError(f"The phase {name} updates {unknown[0]}, which is not a group. {hint}")
         if phase.repeats < 1:
             raise ValueError(f"The phase {name} has {phase.repeats} repeats. Give 1 or more.")
         trained = [group for group in dict.fromkeys(groups) if group in optimizers]
@@ -52,11 +59,11 @@ def checked_phases(model: Method, optimizers: Mapping[str, Optimizer]) -> dict[s
             "with requires_grad_(False)."
         )
     if not phases:
-        raise ValueError("update_phases gives no phase.")
+        raise ValueError("update_phases must return at least one phase.")
     return phases
 
 
-def _optimizer(model: Method, group: Group, parameters: list[nn.Parameter]) -> Optimizer:
+def _make_optimizer(model: Method, group: Group, parameters: list[nn.Parameter]) -> Optimizer:
     stack = model.stack
 
     def per_run(name: str) -> Tensor:
@@ -64,17 +71,21 @@ def _optimizer(model: Method, group: Group, parameters: list[nn.Parameter]) -> O
             return stack.per_run(name)
         return torch.as_tensor(value, dtype=stack.dtype, device=stack.device).expand(stack.size)
 
-    own = {name: value for name in ("optimizer", "schedule") if (value := getattr(group, name))}
-    settings = model.settings.model_copy(update=own)
+    overrides = {
+        name: value for name in ("optimizer", "schedule") if (value := getattr(group, name))
+    }
+    settings = model.settings.model_copy(update=overrides)
     if settings.optimizer not in ("adamw", "sgd") or settings.schedule not in SCHEDULES:
         raise ValueError(
-            f"A group has {own}. The optimizer is adamw, which is Adam with weight_decay=0, or "
-            f"sgd. The schedule is one of {', '.join(SCHEDULES)}."
+            f"A parameter group has {overrides}. The optimizer must be sgd or adamw (for Adam, use "
+            f"adamw with weight_decay=0). The schedule must be one of {', '.join(SCHEDULES)}."
         )
-    slow, factor = [], 1.0
+    backbone_indices, factor = [], 1.0
     if isinstance(model.front, FineTuned):
         backbone = set(map(id, model.front.parameters()))
-        slow = [i for i, parameter in enumerate(parameters) if id(parameter) in backbone]
+        backbone_indices = [
+            i for i, parameter in enumerate(parameters) if id(parameter) in backbone
+        ]
         factor = model.front.images.backbone_lr
     rates = per_run("lr"), per_run("weight_decay")
-    return Optimizer(parameters, settings, *rates, group.betas, set(slow), factor)
+    return Optimizer(parameters, settings, *rates, group.betas, set(backbone_indices), factor)

@@ -1,4 +1,4 @@
-"""Optimisers from torch.optim that a method holds and steps itself, inside its loss."""
+"""Supports torch.optim optimisers that a method creates and steps itself, inside its loss."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,20 +11,24 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 
-class OwnOptimizers:
-    """Those that are attributes of the model. The engine leaves their parameters to them."""
+class MethodOptimizers:
+    """The optimisers that are attributes of a model. The engine does not step their parameters."""
 
     def __init__(self, model: nn.Module, runs: int) -> None:
         self._runs = runs
-        held = [value for module in model.modules() for value in vars(module).values()]
-        optimizers = dict.fromkeys(value for value in held if isinstance(value, Optimizer))
-        self._schedulers = [value for value in held if isinstance(value, LRScheduler)]
+        attributes = [value for module in model.modules() for value in vars(module).values()]
+        optimizers = dict.fromkeys(value for value in attributes if isinstance(value, Optimizer))
+        self._schedulers = [value for value in attributes if isinstance(value, LRScheduler)]
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        self._pairs = [(own, parameter) for own in optimizers for parameter in _stepped_by(own)]
+        self._pairs = [
+            (optimizer, parameter)
+            for optimizer in optimizers
+            for parameter in _parameters_of(optimizer)
+        ]
         self.parameters = [parameter for _, parameter in self._pairs]
 
     def state(self, run: int) -> dict[str, Tensor]:
-        """The moments, each group's learning rate, and how far each scheduler has got."""
+        """Returns one run's moments, the learning rates and each scheduler's last epoch."""
         if not self._pairs:
             return {}
         rates = torch.tensor([float(group["lr"]) for group in self._groups], dtype=torch.float64)
@@ -37,6 +41,7 @@ class OwnOptimizers:
         }
 
     def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        """Loads the results of `state`, one for each run of the stack."""
         if not (moments := dict(states[0])):
             return
         for group, rate in zip(self._groups, moments.pop("rates").tolist(), strict=True):
@@ -56,21 +61,24 @@ class OwnOptimizers:
 
 
 @contextmanager
-def stepped_by_engine_alone(parameters: Collection[nn.Parameter]) -> Iterator[None]:
-    """Raises if any other optimiser steps one of `parameters`, which would then move twice."""
-    taken = set(map(id, parameters))
+def forbid_other_optimizers(parameters: Collection[nn.Parameter]) -> Iterator[None]:
+    """Raises an error if a torch.optim optimiser steps one of `parameters` inside the block.
 
-    def refuse(optimizer: Optimizer, *arguments: Any) -> None:
-        if not taken.isdisjoint(map(id, _stepped_by(optimizer))):
+    The engine steps these parameters, so they would be updated twice.
+    """
+    engine_parameters = set(map(id, parameters))
+
+    def check_optimizer(optimizer: Optimizer, *arguments: Any) -> None:
+        if not engine_parameters.isdisjoint(map(id, _parameters_of(optimizer))):
             raise ValueError(
                 f"The method's own {type(optimizer).__name__} steps parameters that the engine "
                 "steps too. Declare them in parameter_groups and update_phases, or make the "
                 "optimiser in __init__ as an attribute of the method."
             )
 
-    with register_optimizer_step_pre_hook(refuse):
+    with register_optimizer_step_pre_hook(check_optimizer):
         yield
 
 
-def _stepped_by(optimizer: Optimizer) -> list[nn.Parameter]:
+def _parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]

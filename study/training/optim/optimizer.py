@@ -1,4 +1,4 @@
-"""AdamW and Nesterov SGD with a learning rate, weight decay and clipping per run."""
+"""Implements AdamW and Nesterov SGD with per-run learning rate, weight decay and clipping."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -14,11 +14,11 @@ from study.nn.kernels.library import kernels_for, over_runs, pack
 SCHEDULES = ("constant", "cosine", "inverse", "halving")
 _EPSILON = 1e-8
 _ALIGNMENT = 16
-"""In values. Every parameter starts on 64 bytes, as vector loads and cuDNN's fast paths want."""
+"""Parameters start at multiples of 16 values (64 bytes), for vector loads and fast cuDNN paths."""
 
 
 def schedule(settings: TrainingSettings, step: Any) -> Any:
-    """The factor on the learning rate after `step` steps, a number or a tensor like `step`."""
+    """Returns the learning rate's multiplier after `step` steps (a number or a tensor)."""
     match settings.schedule:
         case "cosine":
             cos = torch.cos if isinstance(step, Tensor) else math.cos
@@ -33,7 +33,7 @@ def schedule(settings: TrainingSettings, step: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class _Slot:
-    """Where one parameter lies among a run's values."""
+    """The position of one parameter in the flat (runs, values) buffer."""
 
     parameter: nn.Parameter
     start: int
@@ -43,14 +43,15 @@ class _Slot:
 
     @property
     def end(self) -> int:
-        """Where the next one starts."""
+        """The column at which the next parameter starts."""
         return self.start + -(-self.size // _ALIGNMENT) * _ALIGNMENT
 
     def columns(self, buffer: Tensor) -> Tensor:
+        """Returns the columns of `buffer` that belong to this parameter."""
         return buffer[..., self.start : self.start + self.size]
 
     def view(self, buffer: Tensor) -> Tensor:
-        """Its columns in the parameter's shape. Channels that are last in memory stay so."""
+        """Returns those columns in the parameter's shape, keeping a channels-last layout."""
         if self.memory_format == torch.channels_last:
             return self.columns(buffer).as_strided(self.parameter.shape, self.parameter.stride())
         return self.columns(buffer).view(self.parameter.shape)
@@ -60,13 +61,15 @@ _Gradients = list[tuple[_Slot, Tensor]]
 
 
 class Optimizer:
-    """Takes the steps that torch.optim would take for each run alone.
+    """Updates each run of a stack as torch.optim would update that run alone.
 
-    The parameters become views of one (runs, values) buffer, so a step is a few operations however
-    many layers there are.
+    The parameters become views of one (runs, values) buffer, so a step takes only a few operations
+    for any number of layers. AdamW follows Loshchilov and Hutter, Decoupled Weight Decay
+    Regularization (2019).
 
     Args:
-        lr: (runs,), as is `weight_decay`.
+        lr: The learning rates, (runs,).
+        weight_decay: The weight decays, (runs,).
         slow: The positions of the parameters whose learning rate is multiplied by `slow_factor`.
     """
 
@@ -86,39 +89,51 @@ class Optimizer:
         runs, end = len(lr), 0
         self._slots: list[_Slot] = []
         for i, parameter in enumerate(parameters):
-            is_last = runs == 1 and parameter.is_contiguous(memory_format=torch.channels_last)
-            layout = torch.channels_last if is_last else torch.contiguous_format
+            is_channels_last = runs == 1 and parameter.is_contiguous(
+                memory_format=torch.channels_last
+            )
+            layout = torch.channels_last if is_channels_last else torch.contiguous_format
             self._slots.append(_Slot(parameter, end, parameter.numel() // runs, i in slow, layout))
             end = self._slots[-1].end
-        self._values, self._first = lr.new_zeros(runs, end), lr.new_zeros(runs, end)
-        self._second = lr.new_zeros(runs, end) if settings.optimizer == "adamw" else None
+        self._values, self._first_moment = lr.new_zeros(runs, end), lr.new_zeros(runs, end)
+        self._second_moment = lr.new_zeros(runs, end) if settings.optimizer == "adamw" else None
         self._gradient: Tensor | None = None
-        self._reclaim()
+        self._pack_parameters()
 
     def step(
-        self, gradients: Sequence[Tensor | None], counter: Tensor, turn: int = 1, turns: int = 1
+        self,
+        gradients: Sequence[Tensor | None],
+        counter: Tensor,
+        update: int = 1,
+        updates_per_step: int = 1,
     ) -> None:
         """Updates the parameters that have a gradient, and leaves the others as they are.
 
-        `counter` steps are done, and this is update number `turn` of the `turns` in each.
+        `counter` is the number of finished training steps. A training step can update a group
+        several times: this is update number `update` (from 1) of `updates_per_step`.
         """
-        self._reclaim()
-        used = [(s, g) for s, g in zip(self._slots, gradients, strict=True) if g is not None]
+        self._pack_parameters()
+        used = [
+            (slot, grad)
+            for slot, grad in zip(self._slots, gradients, strict=True)
+            if grad is not None
+        ]
         if not used:
             return
         if functions := kernels_for(self._values):
-            self._descend_fused(functions, used, counter, turn, turns)
+            self._step_with_kernel(functions, used, counter, update, updates_per_step)
         else:
-            self._descend(used, counter.double(), turn, turns)
+            self._step_with_torch(used, counter.double(), update, updates_per_step)
 
     def state(self, run: int) -> dict[str, Tensor]:
-        """One run's moments, with the parameters end to end."""
+        """Returns one run's moments, each as one vector over all parameters."""
         return {
             name: torch.cat([slot.columns(moments[run]) for slot in self._slots])
             for name, moments in self._moments().items()
         }
 
     def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        """Loads the results of `state`, one for each run of the stack."""
         sizes = [slot.size for slot in self._slots]
         for name, moments in self._moments().items():
             stored = torch.stack([state[name] for state in states]).split(sizes, dim=1)
@@ -129,34 +144,52 @@ class Optimizer:
         """Whether each run's parameters are all finite, (runs,)."""
         return self._values.isfinite().all(1)
 
-    def _reclaim(self) -> None:
-        """Moves the parameters into the buffer, also after a method has assigned to `data`."""
+    def _pack_parameters(self) -> None:
+        """Moves into the buffer any parameter outside it, as after an assignment to `data`."""
         memory = self._values.untyped_storage()._cdata
         for slot in self._slots:
             if slot.parameter.untyped_storage()._cdata != memory:
                 slot.parameter.data = slot.view(self._values).copy_(slot.parameter.detach())
 
     def _moments(self) -> dict[str, Tensor]:
-        return {"first": self._first} | ({} if self._second is None else {"second": self._second})
+        return {"first": self._first_moment} | (
+            {} if self._second_moment is None else {"second": self._second_moment}
+        )
 
-    def _descend_fused(
-        self, functions: Any, used: _Gradients, counter: Tensor, turn: int, turns: int
+    def _step_with_kernel(
+        self, functions: Any, used: _Gradients, counter: Tensor, update: int, updates_per_step: int
     ) -> None:
-        """Through descent.c, which reads each gradient where autograd left it."""
+        """Runs the update in descent.c, which reads the gradients without packing them first."""
         dense = [gradient.contiguous(memory_format=slot.memory_format) for slot, gradient in used]
         parts: list[int] = []
         for (slot, _), gradient in zip(used, dense, strict=True):
             parts += (slot.start, slot.size, slot.is_slow, gradient.data_ptr())
         runs, size = self._values.shape
         settings = self._settings
-        tensors = (self._values, self._first, self._second, self._lr, self._decay, counter)
+        tensors = (
+            self._values,
+            self._first_moment,
+            self._second_moment,
+            self._lr,
+            self._decay,
+            counter,
+        )
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        fields = (size, *addresses, len(used), turn, turns, SCHEDULES.index(settings.schedule))
+        fields = (
+            size,
+            *addresses,
+            len(used),
+            update,
+            updates_per_step,
+            SCHEDULES.index(settings.schedule),
+        )
         rates = (settings.steps, self._slow_factor, settings.clip or math.inf, *self._betas)
         descent = pack((*fields, min(settings.halve_every, 2**62)), *rates, _EPSILON)
         over_runs(functions.descend, runs, descent, pack(parts))
 
-    def _descend(self, used: _Gradients, step: Tensor, turn: int, turns: int) -> None:
+    def _step_with_torch(
+        self, used: _Gradients, step: Tensor, update: int, updates_per_step: int
+    ) -> None:
         if self._gradient is None:
             self._gradient = torch.zeros_like(self._values)
         for slot, gradient in used:
@@ -166,30 +199,34 @@ class Optimizer:
             self._gradient.mul_((self._settings.clip / (norm + 1e-6)).clamp(max=1))
         momentum, second_momentum = self._betas
         lr = self._lr * schedule(self._settings, step)
-        if self._second is not None:
-            updates = step * turns + turn
+        if self._second_moment is not None:
+            updates = step * updates_per_step + update
             correction = (1 - second_momentum**updates).sqrt()
             unbias = correction / (1 - momentum**updates)
-        for columns, is_slow in _stretches([slot for slot, _ in used]):
+        for columns, is_slow in _merged_ranges([slot for slot, _ in used]):
             values, gradient, first = (
-                buffer[:, columns] for buffer in (self._values, self._gradient, self._first)
+                buffer[:, columns] for buffer in (self._values, self._gradient, self._first_moment)
             )
             rate = lr * self._slow_factor if is_slow else lr
-            if self._second is None:
+            if self._second_moment is None:
                 gradient.addcmul_(values, self._decay)
                 torch.add(gradient, first, alpha=momentum, out=first)
                 values.addcmul_(gradient.add_(first, alpha=momentum), rate, value=-1)
             else:
                 first.lerp_(gradient, 1 - momentum)
-                second = self._second[:, columns].lerp_(gradient.square_(), 1 - second_momentum)
-                spread = torch.sqrt(second, out=gradient).add_(_EPSILON * correction)
+                second = self._second_moment[:, columns].lerp_(
+                    gradient.square_(), 1 - second_momentum
+                )
+                denominator = torch.sqrt(second, out=gradient).add_(_EPSILON * correction)
                 values.mul_(1 - rate * self._decay)
-                values.addcmul_(torch.div(first, spread, out=gradient), rate * unbias, value=-1)
+                values.addcmul_(
+                    torch.div(first, denominator, out=gradient), rate * unbias, value=-1
+                )
         self._gradient.zero_()
 
 
-def _stretches(slots: Sequence[_Slot]) -> list[tuple[slice, bool]]:
-    """The slots' columns, joined where they touch and are equally slow."""
+def _merged_ranges(slots: Sequence[_Slot]) -> list[tuple[slice, bool]]:
+    """Merges adjacent slots with the same learning rate into ranges of columns."""
     joined: list[tuple[slice, bool]] = []
     for slot in slots:
         touches = joined and (joined[-1][0].stop, joined[-1][1]) == (slot.start, slot.is_slow)

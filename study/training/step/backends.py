@@ -1,4 +1,7 @@
-"""The three ways to run the step. Eager is the reference, and the others equal it to rounding."""
+"""Provides three ways to run a training step: eager PyTorch, C kernels and a CUDA graph.
+
+Eager PyTorch is the reference. The other two give the same results up to rounding.
+"""
 
 import os
 from collections.abc import Callable
@@ -9,7 +12,7 @@ import torch
 
 from study.nn.kernels.library import Kernels, load_kernels, using_kernels
 from study.training.step.tape import Tape
-from study.training.step.tracing import Watch
+from study.training.step.tracing import StepTrace
 from study.training.step.training_step import Step
 
 BackendName = Literal["eager", "kernels", "graph"]
@@ -17,10 +20,10 @@ STEPS_BEFORE_RECORDING = 3
 
 
 class Eager:
-    """PyTorch's own operations, one after the other.
+    """Runs the step with ordinary PyTorch operations, one after the other.
 
     Attributes:
-        notices: What the user should be told. The loop takes them away.
+        notices: Messages for the user. The loop removes them as it reports them.
     """
 
     _kernels: Kernels | None = None
@@ -29,69 +32,73 @@ class Eager:
         self.notices: list[str] = []
 
     def context(self) -> AbstractContextManager[None]:
-        """What the steps, and evaluation, run in."""
+        """Returns the context in which training steps and evaluation must run."""
         return using_kernels(self._kernels)
 
-    def take(self, step: Step, done: int) -> None:
+    def run_step(self, step: Step, done: int) -> None:
+        """Runs one training step. `done` is the number of steps before it."""
         step(done)
 
 
 class Replayed(Eager):
-    """Records the step once on a tape, and replays it.
+    """Records the step once on a `Tape`, and replays the recording for all later steps.
 
-    The first step makes what is made only once. The next two are watched, and a step that depends
-    on anything but tensors is never recorded. On its own this stands in for a CUDA graph where
-    there is no GPU.
+    The first step is a warm-up, which does any lazy initialisation. The next two are traced, and a
+    step that depends on anything but tensors is never recorded. Used directly, this class imitates
+    a CUDA graph on a machine without a GPU.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.replay: Callable[[], object] | None = None
-        self._is_refused = False
-        self._taken = 0
+        self._stays_eager = False
+        self._warm_up_steps = 0
         self._operations: list[object] = []
 
-    def take(self, step: Step, done: int) -> None:
+    def run_step(self, step: Step, done: int) -> None:
+        """Replays the step if it is recorded, and otherwise runs it eagerly."""
         if self.replay:
             self.replay()
-        elif self._is_refused:
+        elif self._stays_eager:
             step(done)
         else:
-            self._prepare(step, done)
+            self._warm_up_or_record(step, done)
 
-    def _prepare(self, step: Step, done: int) -> None:
-        """Takes one step, on the way to the recording."""
-        self._taken += 1
-        if self._taken == 1:
+    def _warm_up_or_record(self, step: Step, done: int) -> None:
+        """Runs one of the first steps: the warm-up, a traced step, or the recorded step."""
+        self._warm_up_steps += 1
+        if self._warm_up_steps == 1:
             step(done)
             if step.model.stack.generator == 1:
-                self._refuse(step, "its runs were begun with the older random generator")
-            elif step.own_optimizers.parameters:
-                self._refuse(step, "it steps an optimiser itself; use update_phases")
-        elif self._taken <= STEPS_BEFORE_RECORDING:
-            watch = Watch(step)
-            watch.take(done)
-            if watch.obstacles:
-                self._refuse(step, watch.obstacles[0])
-            elif self._operations and self._operations != watch.operations:
-                self._refuse(step, "its operations differ from one step to the next")
-            self._operations = list(watch.operations)
+                self._fall_back_to_eager(
+                    step, "its runs were begun with the older random generator"
+                )
+            elif step.method_optimizers.parameters:
+                self._fall_back_to_eager(step, "it steps an optimiser itself; use update_phases")
+        elif self._warm_up_steps <= STEPS_BEFORE_RECORDING:
+            trace = StepTrace(step)
+            trace.run(done)
+            if trace.obstacles:
+                self._fall_back_to_eager(step, trace.obstacles[0])
+            elif self._operations and self._operations != trace.operations:
+                self._fall_back_to_eager(step, "its operations differ from one step to the next")
+            self._operations = list(trace.operations)
         else:
             self._record(step, done)
 
     def _record(self, step: Step, done: int) -> None:
         self.replay = Tape(lambda: step(done))
 
-    def _refuse(self, step: Step, reason: str) -> None:
-        self._is_refused = True
+    def _fall_back_to_eager(self, step: Step, reason: str) -> None:
+        self._stays_eager = True
         method = type(step.model).__name__
         self.notices.append(f"{method} trains without a CUDA graph, and so more slowly: {reason}.")
 
 
 class CpuKernels(Replayed):
-    """The C kernels, for the layers that have one. A built-in method's step is also replayed.
+    """Runs layers through their C kernels, and replays the step of a built-in method.
 
-    A user's loss is called at every step, so that it can be printed from and debugged.
+    A user's loss is called at every step, so that `print` and a debugger work inside it.
     """
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -99,35 +106,35 @@ class CpuKernels(Replayed):
         self._kernels = load_kernels(dtype)
         self.notices += filter(None, [self._kernels.warning])
 
-    def _prepare(self, step: Step, done: int) -> None:
+    def _warm_up_or_record(self, step: Step, done: int) -> None:
         is_built_in = type(step.model).__module__.startswith("study.")
         # A tape would keep all of a backbone's activations and gradients, and gain nothing.
         if is_built_in and step.model.front is None:
-            super()._prepare(step, done)
+            super()._warm_up_or_record(step, done)
         else:
-            self._is_refused = True
+            self._stays_eager = True
             step(done)
 
-    def _refuse(self, step: Step, reason: str) -> None:
-        self._is_refused = True
+    def _fall_back_to_eager(self, step: Step, reason: str) -> None:
+        self._stays_eager = True
 
 
 class CudaGraph(Replayed):
-    """The recording is a CUDA graph, which launches all of a step's kernels at once."""
+    """Records the step as a CUDA graph, which launches all of its kernels at once."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self._stream = torch.cuda.Stream(device)
 
-    def _prepare(self, step: Step, done: int) -> None:
+    def _warm_up_or_record(self, step: Step, done: int) -> None:
         # The steps before a capture have to run on its stream, which is not the default one.
         self._stream.wait_stream(default := torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            super()._prepare(step, done)
+            super()._warm_up_or_record(step, done)
         default.wait_stream(self._stream)
 
     def _record(self, step: Step, done: int) -> None:
-        """A capture runs nothing, so the step is taken after it."""
+        """Captures the graph and then replays it once, because a capture computes nothing."""
         graph = torch.cuda.CUDAGraph()
         try:
             # Threads that load images may go on using CUDA meanwhile.
@@ -136,7 +143,7 @@ class CudaGraph(Replayed):
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            self._refuse(step, f"CUDA refuses it: {str(error).strip().splitlines()[0]}")
+            self._fall_back_to_eager(step, f"CUDA refuses it: {str(error).strip().splitlines()[0]}")
             step(done)
         else:
             self.replay = graph.replay
@@ -144,7 +151,10 @@ class CudaGraph(Replayed):
 
 
 def make_backend(name: BackendName | None, device: torch.device, dtype: torch.dtype) -> Eager:
-    """Without a name, the fastest for the device that is not switched off in the environment."""
+    """Creates the named back end, or by default the fastest one for the device.
+
+    `STUDY_GRAPHS=off` (on a GPU) or `STUDY_KERNELS=off` (on the CPU) makes eager the default.
+    """
     on_cuda = device.type == "cuda"
     if name is None:
         is_off = os.environ.get("STUDY_GRAPHS" if on_cuda else "STUDY_KERNELS") == "off"

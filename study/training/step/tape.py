@@ -1,7 +1,7 @@
 """Records one step on the CPU and replays it, as a CUDA graph does on a GPU.
 
-A replay runs the same operations and kernels on the same memory. It leaves out the Python code of
-the model, autograd and every view, which are most of the time of a small step.
+A replay runs the same operations and kernels on the same memory. It skips the model's Python code,
+autograd and all view operations, which take most of the time of a small step.
 """
 
 from collections.abc import Callable
@@ -19,12 +19,12 @@ _ALLOCATING = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_s
 
 
 class Tape(OperationMode):
-    """Takes `step` once as it is made, and again at each call."""
+    """A recording of one step. The constructor runs `step`, and each call replays it."""
 
     def __init__(self, step: Callable[[], None]) -> None:
         super().__init__()
         self._calls: list[Callable[[], object]] = []
-        self._held: list[object] = []
+        self._kept_alive: list[object] = []
         with recording_kernels(self._calls), self:
             step()
 
@@ -37,33 +37,44 @@ class Tape(OperationMode):
         self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         # Aliases keep the memory, and the shapes that the tensors have at this moment.
-        given, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
+        saved_args, saved_kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))
         result = operation(*args, **kwargs or {})
         outputs = tree_leaves(tree_map_only(Tensor, Tensor.detach, result))
-        self._held.append((given, named, outputs))
+        self._kept_alive.append((saved_args, saved_kwargs, outputs))
         if torch.Tag.inplace_view in operation.tags or operation._opname in _ALLOCATING:
             return result
-        inputs = {_memory(tensor) for tensor in tree_leaves((given, named))}
-        fresh = [isinstance(out, Tensor) and _memory(out) not in inputs for out in outputs]
-        if any(fresh):
-            self._calls.append(_into(outputs, fresh, operation, given, named))
+        inputs = {_storage_id(tensor) for tensor in tree_leaves((saved_args, saved_kwargs))}
+        newly_allocated = [
+            isinstance(out, Tensor) and _storage_id(out) not in inputs for out in outputs
+        ]
+        if any(newly_allocated):
+            self._calls.append(
+                _replay_call(outputs, newly_allocated, operation, saved_args, saved_kwargs)
+            )
         elif operation._schema.is_mutable:
-            self._calls.append(partial(operation._op, *given, **named))
+            self._calls.append(partial(operation._op, *saved_args, **saved_kwargs))
         return result
 
 
-def _into(
-    outputs: list[Any], fresh: list[bool], operation: Any, given: Any, named: dict[str, Any]
+def _replay_call(
+    outputs: list[Any],
+    newly_allocated: list[bool],
+    operation: Any,
+    saved_args: Any,
+    saved_kwargs: dict[str, Any],
 ) -> Callable[[], object]:
-    """A call that leaves the operation's `fresh` results in `outputs`."""
+    """Returns a function that repeats the operation and writes its results to `outputs`.
+
+    Only outputs marked in `newly_allocated` are written. The others share memory with an input.
+    """
     if len(outputs) == 1 and (variant := _out_variant(operation)):
-        writing, name = variant
-        return partial(writing._op, *given, **named, **{name: outputs[0]})
+        out_overload, name = variant
+        return partial(out_overload._op, *saved_args, **saved_kwargs, **{name: outputs[0]})
 
     def compute_and_copy() -> None:
-        results = tree_leaves(operation(*given, **named))
-        for output, result, is_fresh in zip(outputs, results, fresh, strict=True):
-            if is_fresh:
+        results = tree_leaves(operation(*saved_args, **saved_kwargs))
+        for output, result, is_new in zip(outputs, results, newly_allocated, strict=True):
+            if is_new:
                 output.copy_(result)
 
     return compute_and_copy
@@ -71,17 +82,17 @@ def _into(
 
 @cache
 def _out_variant(operation: Any) -> tuple[Any, str] | None:
-    """The overload with the same arguments and one more to write to, and that one's name."""
-    wanted = [(argument.name, str(argument.type)) for argument in operation._schema.arguments]
+    """Finds the operation's `out=` overload, and the name of its output argument."""
+    signature = [(argument.name, str(argument.type)) for argument in operation._schema.arguments]
     for overload in operation.overloadpacket.overloads():
         candidate = getattr(operation.overloadpacket, overload)
         arguments = candidate._schema.arguments
-        written = [a.name for a in arguments if a.is_out and str(a.type) == "Tensor"]
-        others = [(a.name, str(a.type)) for a in arguments if a.name not in written]
-        if len(written) == 1 and others == wanted:
+        written = [arg.name for arg in arguments if arg.is_out and str(arg.type) == "Tensor"]
+        others = [(arg.name, str(arg.type)) for arg in arguments if arg.name not in written]
+        if len(written) == 1 and others == signature:
             return candidate, written[0]
     return None
 
 
-def _memory(value: object) -> int | None:
+def _storage_id(value: object) -> int | None:
     return value.untyped_storage()._cdata if isinstance(value, Tensor) else None

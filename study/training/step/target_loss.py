@@ -1,4 +1,4 @@
-"""Adds the target terms to the loss of a method that is given them by its settings."""
+"""Adds the loss terms on unlabelled target rows, when a method's settings ask for them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +12,8 @@ from study.methods.target_terms import TargetTerms
 from study.nn.layers import BatchNorm
 
 
-class AddedTerms:
-    """The target terms of one model. They go into one update of each step."""
+class TargetLoss:
+    """Adds the target terms to one model's loss, in one update of each step."""
 
     def __init__(self, model: Method) -> None:
         self._model = model
@@ -23,20 +23,23 @@ class AddedTerms:
     def add(
         self, terms: dict[str, Tensor], batch: Batch, updated: Sequence[nn.Parameter]
     ) -> dict[str, Tensor]:
-        """`terms` is the method's own loss on `batch`, which is about to update `updated`."""
+        """Returns the method's loss `terms` on `batch`, with the target terms added.
+
+        `updated` lists the parameters that this loss is about to update.
+        """
         model = self._model
         offered = (logits for source, logits in model.offered_logits if source is batch)
         if (logits := next(offered, None)) is None:
-            with _running_statistics_kept(model):
+            with _preserve_running_statistics(model):
                 logits = model.training_logits(batch)
         if not self._is_checked:
-            _check_that_they_train(logits, updated)
+            _check_logits_are_trainable(logits, updated)
             self._is_checked = True
         assert logits is not None
         return self._terms.add(terms, logits[:, batch.labelled :], batch)
 
 
-def _check_that_they_train(logits: Tensor | None, updated: Sequence[nn.Parameter]) -> None:
+def _check_logits_are_trainable(logits: Tensor | None, updated: Sequence[nn.Parameter]) -> None:
     if logits is not None and logits.requires_grad and updated:
         gradients = torch.autograd.grad(logits.sum(), updated, retain_graph=True, allow_unused=True)
         if any(gradient is not None for gradient in gradients):
@@ -48,14 +51,14 @@ def _check_that_they_train(logits: Tensor | None, updated: Sequence[nn.Parameter
 
 
 @contextmanager
-def _running_statistics_kept(model: nn.Module) -> Iterator[None]:
-    """The batch norms get copies to update, so that a batch counts only once."""
+def _preserve_running_statistics(model: nn.Module) -> Iterator[None]:
+    """Lets batch norms update copies of their statistics, so that a batch counts only once."""
     norms = [module for module in model.modules() if isinstance(module, BatchNorm | _BatchNorm)]
-    kept = [(norm, *buffer) for norm in norms for buffer in norm.named_buffers(recurse=False)]
-    for norm, name, values in kept:
+    originals = [(norm, *buffer) for norm in norms for buffer in norm.named_buffers(recurse=False)]
+    for norm, name, values in originals:
         setattr(norm, name, values.clone())
     try:
         yield
     finally:
-        for norm, name, values in kept:
+        for norm, name, values in originals:
             setattr(norm, name, values)

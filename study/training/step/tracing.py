@@ -1,4 +1,4 @@
-"""Watches steps as they run, to tell whether a recording of one could stand for all that follow."""
+"""Traces a training step to check that a recording of it is valid for all later steps."""
 
 import pickle
 import random
@@ -25,20 +25,20 @@ _INDEXING = (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.inde
 
 
 class OperationMode(TorchDispatchMode):
-    """Sees each of PyTorch's operations, those of the backward pass included."""
+    """Intercepts every PyTorch operation, including those of the backward pass."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Otherwise the first operation imports PyTorch's compiler, which takes seconds."""
+        """Stops the first operation from importing PyTorch's compiler, which takes seconds."""
         return False
 
 
-class Watch(OperationMode):
-    """What one step did.
+class StepTrace(OperationMode):
+    """Lists the operations of one step, and anything that prevents recording it.
 
     Attributes:
-        operations: Each one's name, with its tensors' shapes and its Python arguments.
-        obstacles: Why a recording of the step would not be right, each as a phrase.
+        operations: The name of each operation, with its tensors' shapes and its Python arguments.
+        obstacles: The reasons why a replay would be wrong, as phrases for a message to the user.
     """
 
     def __init__(self, step: Step) -> None:
@@ -47,11 +47,13 @@ class Watch(OperationMode):
         self.operations: list[tuple[Any, ...]] = []
         self.obstacles: list[str] = []
 
-    def take(self, done: int) -> None:
-        """Takes the step."""
+    def run(self, done: int) -> None:
+        """Runs the step and traces it. `done` is the number of steps before it."""
         step, obstacles = self._step, self.obstacles
 
-        class WatchedBatch(Batch):
+        class TracedBatch(Batch):
+            """A batch that reports any read of its step number, which a replay would not update."""
+
             def __getattribute__(self, name: str) -> Any:
                 if name == "step":
                     obstacles.append(
@@ -60,7 +62,7 @@ class Watch(OperationMode):
                 return super().__getattribute__(name)
 
         before = dict(_python_state(step.model))
-        step.sampler.batch_class = WatchedBatch
+        step.sampler.batch_class = TracedBatch
         try:
             with _HostReads(obstacles), self:
                 step(done)
@@ -77,13 +79,17 @@ class Watch(OperationMode):
         result = operation(*args, **kwargs or {})
         if operation.namespace == "prim":
             return result
-        given = tree_leaves((args, kwargs))
-        described = (value.shape if isinstance(value, Tensor) else repr(value) for value in given)
+        arguments = tree_leaves((args, kwargs))
+        described = (
+            value.shape if isinstance(value, Tensor) else repr(value) for value in arguments
+        )
         self.operations.append((str(operation), *described))
-        tensors = [value for value in given + tree_leaves(result) if isinstance(value, Tensor)]
+        tensors = [value for value in arguments + tree_leaves(result) if isinstance(value, Tensor)]
         if _depends_on_values(operation, args):
             self.obstacles.append(f"it waits for a tensor's values in {operation}")
-        elif self._step.model.stack.device.type != "cpu" and any(t.is_cpu for t in tensors):
+        elif self._step.model.stack.device.type != "cpu" and any(
+            tensor.is_cpu for tensor in tensors
+        ):
             self.obstacles.append(f"it has a tensor on the CPU in {operation}")
         elif operation.overloadpacket == torch.ops.aten.lift_fresh and result.ndim:
             self.obstacles.append("it makes a tensor from Python values; make that in __init__")
@@ -91,7 +97,7 @@ class Watch(OperationMode):
 
 
 class _HostReads(TorchFunctionMode):
-    """On the CPU, these reach no operation that the dispatcher would show."""
+    """Detects conversions to Python or NumPy, which the dispatcher does not see on the CPU."""
 
     def __init__(self, obstacles: list[str]) -> None:
         super().__init__()
@@ -106,7 +112,7 @@ class _HostReads(TorchFunctionMode):
 
 
 def _depends_on_values(operation: Any, args: Any) -> bool:
-    """Whether the host must see values: to return them, or to know the result's shape."""
+    """Whether the host needs a tensor's values, to return them or to find the result's shape."""
     if operation.overloadpacket in _INDEXING:
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     return bool(
@@ -115,13 +121,13 @@ def _depends_on_values(operation: Any, args: Any) -> bool:
 
 
 def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
-    """What a step could change without a tensor operation, by name."""
+    """Yields the name and value of everything that a step could change in Python."""
     yield "the state of random", random.getstate()
     yield "the state of numpy.random", pickle.dumps(np.random.get_state())
     seen = dict.fromkeys((id(model.front), id(model.settings)))
     yield from _leaves("self", model, seen)
-    for kind in dict.fromkeys(type(module) for module in model.modules()):
-        for base in kind.__mro__:
+    for module_class in dict.fromkeys(type(module) for module in model.modules()):
+        for base in module_class.__mro__:
             if base.__module__.partition(".")[0] not in ("study", "torch", "builtins", "abc"):
                 yield from _leaves(base.__name__, dict(vars(base)), seen)
                 for function in vars(base).values():
@@ -131,7 +137,11 @@ def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
 def _leaves(
     name: str, value: Any, seen: dict[int, Any], depth: int = 4
 ) -> Iterator[tuple[str, Any]]:
-    """`depth` counts the objects and containers to look through. Modules cost none."""
+    """Yields a name and a comparable value for everything that `value` contains.
+
+    `depth` limits how many nested objects and containers are searched. An `nn.Module` does not
+    count towards it.
+    """
     if isinstance(value, Tensor):
         # A storage is equal only to itself.
         is_dense = value.layout == torch.strided
@@ -143,14 +153,14 @@ def _leaves(
     elif depth and id(value) not in seen and not isinstance(value, Stack | Streams | type):
         seen[id(value)] = value
         is_module = isinstance(value, nn.Module)
-        for key, part in list(_parts(value).items()):
+        for key, part in list(_children(value).items()):
             if is_module and key in _REGISTRIES:
                 yield from _leaves(name, part, seen, depth + 1)
             elif not str(key).startswith("__"):
                 yield from _leaves(f"{name}.{key}", part, seen, depth - (not is_module))
 
 
-def _parts(value: Any) -> Mapping[Any, Any]:
+def _children(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple | set | deque):

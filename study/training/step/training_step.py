@@ -1,4 +1,4 @@
-"""The one training step."""
+"""Defines the training step, which every method and every back end uses."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,16 @@ from study.methods.phases import MAIN, Phase
 from study.methods.target_terms import adds_target_terms
 from study.training.data.batches import Sampler, StackedRows
 from study.training.optim.groups import checked_phases, make_optimizers
-from study.training.optim.method_optimizers import OwnOptimizers
-from study.training.step.target_loss import AddedTerms
+from study.training.optim.method_optimizers import MethodOptimizers
+from study.training.step.target_loss import TargetLoss
 
 
 class Step:
-    """A call draws a batch, takes each phase's updates and adds up the loss terms.
+    """One training step: it draws a batch, runs each phase's updates and sums the loss terms.
 
-    All that it reads and writes are tensors on the device, at fixed addresses: the parameters and
-    buffers, the optimisers' moments, the per-run settings, the counter and the sums. A recording of
-    one call's operations therefore serves for every later step.
+    The step reads and writes only tensors on the device, at fixed addresses: the parameters and
+    buffers, the optimisers' moments, the per-run settings, the counter and the sums. So a recording
+    of one call can be replayed for every later step.
 
     Attributes:
         counter: The number of steps that are done.
@@ -33,25 +33,31 @@ class Step:
         self.counter = torch.tensor(done, device=stack.device)
         self.sampler = Sampler(rows, model)
         self.optimizers = make_optimizers(model)
-        self.own_optimizers = OwnOptimizers(model, stack.size)
+        self.method_optimizers = MethodOptimizers(model, stack.size)
         phases = checked_phases(model, self.optimizers)
-        self._updates = [pair for pair in phases.items() for _ in range(pair[1].repeats)]
-        left_out = set(map(id, self.own_optimizers.parameters))
+        self._updates = [
+            (name, phase) for name, phase in phases.items() for _ in range(phase.repeats)
+        ]
+        stepped_by_method = set(map(id, self.method_optimizers.parameters))
         self.parameters = {
-            group: [None if id(p) in left_out else p for p in optimizer.parameters]
+            group: [
+                None if id(param) in stepped_by_method else param for param in optimizer.parameters
+            ]
             for group, optimizer in self.optimizers.items()
         }
-        self._turns = Counter(group for _, phase in self._updates for group in phase.groups)
+        self._updates_per_step = Counter(
+            group for _, phase in self._updates for group in phase.groups
+        )
         has_terms = adds_target_terms(stack.members[0].settings)
-        self._added_terms = AddedTerms(model) if has_terms else None
-        of_main = (i for i, (_, phase) in enumerate(self._updates) if MAIN in phase.groups)
-        self._update_with_added_terms = next(of_main, 0)
+        self._target_loss = TargetLoss(model) if has_terms else None
+        main_updates = (i for i, (_, phase) in enumerate(self._updates) if MAIN in phase.groups)
+        self._update_with_target_loss = next(main_updates, 0)
         self._ones = torch.ones(stack.size, device=stack.device, dtype=stack.dtype)
         self._sums: dict[tuple[str, ...], Tensor] = {}
 
     def __call__(self, done: int) -> None:
-        """`done` is the counter's value, for a method that asks for it as a Python number."""
-        model, turns = self.model, dict.fromkeys(self.optimizers, 0)
+        """Runs the step. `done` is `counter` as a Python number, for methods that need one."""
+        model, updates_done = self.model, dict.fromkeys(self.optimizers, 0)
         model.stack.noise.start_step(self.counter)
         batch = self.sampler.draw(self.counter, done)
         recorded: dict[str, Tensor] = {}
@@ -60,21 +66,24 @@ class Step:
             terms, updated = phase.loss(batch), self._updated_by(phase)
             if not isinstance(terms, Mapping) or "loss" not in terms:
                 raise ValueError('A loss returns a dict, with what is minimised under "loss".')
-            if self._added_terms and position == self._update_with_added_terms:
-                terms = self._added_terms.add(terms, batch, updated)
+            if self._target_loss and position == self._update_with_target_loss:
+                terms = self._target_loss.add(terms, batch, updated)
             model.offered_logits.clear()
-            self._update(terms["loss"], phase.groups, updated, turns)
+            self._update(terms["loss"], phase.groups, updated, updates_done)
             recorded |= terms
             if name != self._updates[-1][0]:
                 recorded[f"{name}_loss"] = recorded.pop("loss")
         with torch.no_grad():
             model.end_of_step(batch)
             model.offered_logits.clear()
-            self._add_up(recorded)
+            self._accumulate(recorded)
             self.counter += 1
 
     def take_means(self) -> dict[int, Metrics]:
-        """The mean loss terms since the last call, of each member that is finite."""
+        """Returns each member's mean loss terms since the last call, and resets the sums.
+
+        Members whose loss terms or parameters are not finite are left out.
+        """
         totals: dict[str, Tensor] = {}
         for names, sums in self._sums.items():
             *columns, steps = sums.to("cpu", copy=True).unbind()
@@ -93,44 +102,50 @@ class Step:
 
     def _updated_by(self, phase: Phase) -> list[nn.Parameter]:
         parameters = (parameter for group in phase.groups for parameter in self.parameters[group])
-        return [p for p in parameters if p is not None and p.requires_grad]
+        return [param for param in parameters if param is not None and param.requires_grad]
 
     def _update(
         self,
         losses: Tensor,
         groups: Sequence[str],
-        wanted: list[nn.Parameter],
-        turns: dict[str, int],
+        parameters: list[nn.Parameter],
+        updates_done: dict[str, int],
     ) -> None:
-        """Descends each run's loss. Their sum leaves a run's gradient as it would be alone."""
-        if not wanted:
+        """Takes one gradient step on `losses` (runs,).
+
+        The runs share no parameters, so the sum of the losses gives each run its own gradient.
+        """
+        if not parameters:
             return
-        found = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)
-        gradients = dict(zip(map(id, wanted), found, strict=True))
-        for parameter in wanted:
-            # The loss called backward() itself. That counts, unless it was for its own optimiser.
+        computed = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
+        gradients = dict(zip(map(id, parameters), computed, strict=True))
+        for parameter in parameters:
+            # The loss called backward() itself. Add that gradient, unless the method has an
+            # optimiser of its own, which the gradient was meant for.
             if parameter.grad is not None:
-                if not self.own_optimizers.parameters:
+                if not self.method_optimizers.parameters:
                     earlier = gradients[id(parameter)]
                     gradients[id(parameter)] = parameter.grad + (0 if earlier is None else earlier)
                 parameter.grad = None
         for group in groups:
-            turns[group] += 1
-            own = [gradients.get(id(parameter)) for parameter in self.parameters[group]]
-            self.optimizers[group].step(own, self.counter, turns[group], self._turns[group])
+            updates_done[group] += 1
+            group_gradients = [gradients.get(id(parameter)) for parameter in self.parameters[group]]
+            self.optimizers[group].step(
+                group_gradients, self.counter, updates_done[group], self._updates_per_step[group]
+            )
 
-    def _add_up(self, terms: dict[str, Tensor]) -> None:
+    def _accumulate(self, terms: dict[str, Tensor]) -> None:
         runs, columns = len(self._ones), []
         for name, term in terms.items():
             if not isinstance(term, Tensor) or term.numel() != runs:
-                found = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
+                received = tuple(term.shape) if isinstance(term, Tensor) else type(term).__name__
                 raise ValueError(
                     f"The loss term {name} must be a tensor with one value for each run, of shape "
-                    f"({runs},), and is {found}."
+                    f"({runs},), and is {received}."
                 )
             columns.append(term if term.ndim == 1 else term.reshape(runs))
         # The last row counts the steps.
-        together = torch.stack([*columns, self._ones])
+        stacked_terms = torch.stack([*columns, self._ones])
         if (names := tuple(terms)) not in self._sums:
-            self._sums[names] = torch.zeros_like(together, dtype=torch.float64)
-        self._sums[names] += together
+            self._sums[names] = torch.zeros_like(stacked_terms, dtype=torch.float64)
+        self._sums[names] += stacked_terms
