@@ -1,1 +1,1 @@
-"""Layers with a leading run dimension. Nothing here mixes values from different runs."""
+"""Provides layers with a leading run dimension. No layer mixes values from different runs."""

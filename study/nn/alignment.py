@@ -1,4 +1,4 @@
-"""Measures of how far apart two domains' features are. Each gives one value per run."""
+"""Measures the distance between the features of different domains, with one value per run."""
 
 import torch
 from torch import Tensor
@@ -8,14 +8,22 @@ _POWER_STEPS = 6
 
 
 def reverse_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
-    """x, through which gradients go back multiplied by −factor."""
+    """Returns x unchanged, and multiplies its gradient by −factor in the backward pass.
+
+    This is the gradient reversal layer of Ganin and Lempitsky, Unsupervised Domain Adaptation by
+    Backpropagation (2015).
+    """
     fixed = x.detach()
     return fixed + factor * (fixed - x)
 
 
 def mmd(source: Tensor, target: Tensor) -> Tensor:
-    """The unbiased squared maximum mean discrepancy, under five Gaussian kernels whose bandwidths
-    are set about the batch's mean squared distance."""
+    """Estimates the squared maximum mean discrepancy without bias, (runs,).
+
+    MMD² = E k(s, s′) + E k(t, t′) − 2 E k(s, t), as in Gretton et al., A Kernel Two-Sample Test
+    (2012). k is the sum of five Gaussian kernels, whose bandwidths are multiples of the batch's
+    mean squared distance. `source` is (runs, n, features) and `target` is (runs, m, features).
+    """
     n, m = source.shape[1], target.shape[1]
     z = torch.cat([source, target], dim=1)
     norms = z.square().sum(2, keepdim=True)
@@ -30,7 +38,10 @@ def mmd(source: Tensor, target: Tensor) -> Tensor:
 
 
 def top_singular_square(z: Tensor) -> Tensor:
-    """σ₁² of each run's (rows, features). Unlike an SVD, power iteration survives a NaN run."""
+    """Returns the largest squared singular value σ₁²: (runs, rows, features) -> (runs,).
+
+    It uses power iteration, because an SVD would fail for the whole stack if one run is NaN.
+    """
     with torch.no_grad():
         power = z.mT @ z
         for _ in range(_POWER_STEPS):
@@ -41,8 +52,12 @@ def top_singular_square(z: Tensor) -> Tensor:
 
 
 def moment_distance(sources: list[Tensor], target: Tensor) -> Tensor:
-    """Over the first two moments: the mean distance from a source to the target, plus the mean
-    distance between two sources."""
+    """Returns the distance between the domains' first two moments, (runs,).
+
+    It is the mean distance from a source to the target, plus the mean distance between two sources,
+    as in Peng et al., Moment Matching for Multi-Source Domain Adaptation (2019). Each input is
+    (runs, rows, features).
+    """
     moments = [torch.stack([z.mean(1), z.square().mean(1)]) for z in (*sources, target)]
     stacked = torch.stack(moments)
     distance = ((stacked[:, None] - stacked[None]).square().sum(4) + 1e-12).sqrt().sum(2)

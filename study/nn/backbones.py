@@ -1,4 +1,4 @@
-"""Pretrained image models from torchvision, timm and Hugging Face, behind one interface."""
+"""Loads pretrained image models from torchvision, timm and Hugging Face, with one interface."""
 
 import hashlib
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ class Backbone(nn.Module):
             self.features = self.eval().forward(torch.zeros(1, size, size, 3)).shape[1]
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Normalises the pixels and passes them through the network."""
         return self.network(((pixels - self.mean) / self.std).permute(0, 3, 1, 2)).flatten(1)
 
     @cached_property
@@ -45,7 +46,7 @@ class Backbone(nn.Module):
 
 
 class _Pooled(nn.Module):
-    """A transformers model's class token, or its pooled features if it has none."""
+    """Returns a transformers model's class token, or its pooled features if it has no tokens."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -53,15 +54,16 @@ class _Pooled(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.model(pixel_values=images)
-        # ViT's pooler is a layer that its published weights lack, and would be random.
+        # ViT's published weights do not include its pooler layer, so that layer would be random.
         tokens = outputs.last_hidden_state
         return tokens[:, 0] if tokens.ndim == 3 else outputs.pooler_output
 
 
 def load_backbone(name: str, weights: Path | None, size: int) -> Backbone:
-    """`name` is `torchvision/MODEL`, `timm/MODEL` or a Hugging Face model.
+    """Loads a backbone by name: `torchvision/MODEL`, `timm/MODEL` or a Hugging Face model.
 
-    `weights` replaces the download. The result is shared: copy it before changing it.
+    `weights` is a local file to use in place of the download. The result is cached and shared, so
+    copy it before you change it.
     """
     if weights is not None and not weights.exists():
         raise SettingError("weights", f"is {weights}, which does not exist.")
@@ -69,14 +71,14 @@ def load_backbone(name: str, weights: Path | None, size: int) -> Backbone:
 
 
 @lru_cache(maxsize=4)
-def _load(name: str, weights: Path | None, size: int, changed: int | None) -> Backbone:
-    maker, _, model = name.rpartition("/")
+def _load(name: str, weights: Path | None, size: int, modified_time: int | None) -> Backbone:
+    library, _, model = name.rpartition("/")
     try:
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
-            if maker in ("", "torchvision"):
+            if library in ("", "torchvision"):
                 network, statistics = _torchvision(model, weights)
-            elif maker == "timm":
+            elif library == "timm":
                 network, statistics = _timm(model, weights)
             else:
                 network, statistics = _transformers(weights or name)
@@ -103,7 +105,7 @@ def _torchvision(model: str, weights: Path | None) -> tuple[nn.Module, Statistic
     head = next(name for name in _HEADS if hasattr(network, name))
     setattr(network, head, nn.Identity())
     if weights:
-        _fill(network, weights)
+        _load_weights(network, weights)
     return network, _IMAGENET
 
 
@@ -112,7 +114,7 @@ def _timm(model: str, weights: Path | None) -> tuple[nn.Module, Statistics]:
 
     network = timm.create_model(model, pretrained=weights is None, num_classes=0)
     if weights:
-        _fill(network, weights)
+        _load_weights(network, weights)
     config = timm.data.resolve_model_data_config(network)
     return network, (config["mean"], config["std"])
 
@@ -127,8 +129,8 @@ def _transformers(source: str | Path) -> tuple[nn.Module, Statistics]:
     return _Pooled(model), (processor.image_mean, processor.image_std)
 
 
-def _fill(network: nn.Module, path: Path) -> None:
-    """The file may hold more than the network does, such as a classifier, but not less."""
+def _load_weights(network: nn.Module, path: Path) -> None:
+    """Loads a file that has all of the network's tensors, and possibly a classifier's too."""
     is_safetensors = path.suffix.lower() == ".safetensors"
     stored: Any = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     stored = stored.get("state_dict", stored)
@@ -137,4 +139,4 @@ def _fill(network: nn.Module, path: Path) -> None:
     if missing:
         raise ValueError(f"it lacks {len(missing)} tensors, such as {missing[0]}.")
     if extra := [key for key in unused if key.partition(".")[0] not in _HEADS]:
-        raise ValueError(f"it has {len(extra)} tensors too many, such as {extra[0]}.")
+        raise ValueError(f"it has {len(extra)} unexpected tensors, such as {extra[0]}.")

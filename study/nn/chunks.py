@@ -1,4 +1,4 @@
-"""Works through a stack a few runs at a time, so that memory does not grow with the stack."""
+"""Processes a stack a few runs at a time, so that memory use does not grow with the stack."""
 
 from collections.abc import Callable
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 _CPU_VALUES = 2**17
-"""In double precision, about one core's cache."""
+"""This many values in double precision fill about one core's cache."""
 _GPU_VALUES = 2**23
-"""Enough to keep a GPU busy, and 64 MB in double precision."""
+"""This many values keep a GPU busy, and take 64 MB in double precision."""
 
 
 def run_slices(runs: int, values_per_run: int, device: torch.device) -> list[slice]:
@@ -19,10 +19,10 @@ def run_slices(runs: int, values_per_run: int, device: torch.device) -> list[sli
 
 
 def in_chunks(function: Callable[..., Tensor], *tensors: Tensor, values_per_run: int = 0) -> Tensor:
-    """`function(*tensors)`, computed for one chunk of runs after another.
+    """Computes `function(*tensors)` for one chunk of runs at a time, and joins the results.
 
-    The tensors and the result have the runs first. By default, `values_per_run` is the size of one
-    run's part of the largest tensor.
+    The first dimension of the tensors and of the result is the run. By default, `values_per_run` is
+    the size of one run's part of the largest tensor.
     """
     runs, device = len(tensors[0]), tensors[0].device
     values_per_run = values_per_run or max(tensor.numel() for tensor in tensors) // runs

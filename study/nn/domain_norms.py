@@ -1,4 +1,4 @@
-"""Gives each domain its own batch and running statistics in an ordinary network's batch norms."""
+"""Makes the batch norms of an ordinary network normalise each domain separately."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 
 class DomainNorm(nn.ModuleList):
-    """A copy of `norm` for each domain, with one scale and shift for all.
+    """Keeps a copy of `norm` for each domain. The copies share their scale and shift.
 
     Attributes:
         sizes: How many of the next batch's rows each domain has.
@@ -21,7 +21,7 @@ class DomainNorm(nn.ModuleList):
         self.sizes: Sequence[int] = ()
 
     def forward(self, x: Tensor) -> Tensor:
-        """Normalises x (rows, channels, ...). Channels that are last in memory stay so."""
+        """Normalises x (rows, channels, ...), and keeps a channels-last memory layout."""
         norms = [norm for norm, size in zip(self, self.sizes, strict=True) if size]
         if len(norms) == 1:
             return norms[0](x)
@@ -31,10 +31,13 @@ class DomainNorm(nn.ModuleList):
 
 
 def separate_norms(network: nn.Module, domains: int) -> list[DomainNorm]:
-    """Replaces the network's batch norms, so that all domains still pass through it at once."""
-    found = []
+    """Replaces each batch norm of `network` with a `DomainNorm`, and returns the new modules.
+
+    All domains can then still pass through the network as one batch.
+    """
+    domain_norms = []
     for name, module in list(network.named_modules()):
         if isinstance(module, _BatchNorm):
-            found.append(DomainNorm(module, domains))
-            network.set_submodule(name, found[-1])
-    return found
+            domain_norms.append(DomainNorm(module, domains))
+            network.set_submodule(name, domain_norms[-1])
+    return domain_norms

@@ -1,4 +1,4 @@
-"""Which rows of a batch belong to which domain."""
+"""Describes which rows of a batch belong to which domain."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -9,12 +9,12 @@ from torch import Tensor
 
 
 class Domains:
-    """Rows lie in the order of their domains, in the same way for every run of a stack.
+    """The domain of each row in a batch. Rows are sorted by domain, identically in every run.
 
     Attributes:
         sizes: The number of rows of each domain, which may be zero.
         index: (rows,), each row's domain.
-        one_hot: (domains, rows).
+        one_hot: (domains, rows), `index` in one-hot form.
     """
 
     def __init__(self, sizes: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
@@ -23,11 +23,11 @@ class Domains:
         self.one_hot = torch.eye(len(sizes), device=device, dtype=dtype)[:, self.index]
 
     def span(self, first: int, stop: int) -> slice:
-        """Where the rows of the domains from `first` up to `stop` lie."""
+        """Returns the slice of rows that belong to the domains in `range(first, stop)`."""
         return slice(sum(self.sizes[:first]), sum(self.sizes[:stop]))
 
     def only(self, first: int, stop: int) -> "Domains":
-        """The same for those rows alone. The other domains keep their places, with no rows."""
+        """Returns the `Domains` of the rows in `span(first, stop)`. Other domains get size zero."""
         part, rows = copy(self), self.span(first, stop)
         part.sizes = [size * (first <= domain < stop) for domain, size in enumerate(self.sizes)]
         part.index, part.one_hot = self.index[rows], self.one_hot[:, rows]

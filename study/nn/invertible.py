@@ -1,4 +1,4 @@
-"""An invertible network with an exact log-determinant."""
+"""Defines an invertible network with an exact log-determinant."""
 
 import torch
 from torch import Tensor, nn
@@ -8,10 +8,11 @@ from study.nn.streams import Streams
 
 
 class InvertibleMLP(nn.Module):
-    """Square linear layers, with h ↦ h + a √(h² + s²) after all but the last.
+    """An MLP of square linear layers, with h ↦ h + a √(h² + s²) after all but the last.
 
     Each unit learns its bend a in (−1, 1) and its smoothness s. The network starts as a random
-    rotation. The bend is smooth, since a kink's place gets no gradient from the log-determinant.
+    rotation. The activation is smooth because the position of a sharp kink, as in a leaky ReLU,
+    gets no gradient from the log-determinant.
     """
 
     def __init__(self, n: int, depth: int, weights: Streams) -> None:

@@ -1,4 +1,4 @@
-"""Stacked layers. Activations have the shape (runs, rows, features).
+"""Defines layers for a stack of runs. Activations have the shape (runs, rows, features).
 
 In memory the rows come last. Operations on a few features then still work on long contiguous
 vectors, and batch norm can treat (run, feature) as its channels without a copy.
@@ -27,7 +27,7 @@ def join(*parts: Tensor) -> Tensor:
 
 
 class Linear(nn.Module):
-    """y = x Wᵀ + b, with W uniform and of standard deviation gain / √inputs."""
+    """A linear layer y = x Wᵀ + b. W starts uniform, with standard deviation gain / √inputs."""
 
     def __init__(self, inputs: int, outputs: int, weights: Streams, gain: float) -> None:
         super().__init__()
@@ -37,16 +37,19 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(self.weight.new_zeros(weights.runs, outputs, 1))
 
     def forward(self, x: Tensor, slope: float | None = None) -> Tensor:
-        """With a `slope`, a leaky ReLU follows in place, which halves the memory that is kept."""
+        """Maps x (runs, rows, inputs) to (runs, rows, outputs).
+
+        With a `slope`, a leaky ReLU follows in place, which halves the memory saved for backward.
+        """
         y = torch.baddbmm(self.bias, self.weight, x.mT)
         return (y if slope is None else F.leaky_relu_(y, slope)).mT
 
 
 class BatchNorm(nn.Module):
-    """Batch norm per run.
+    """Applies batch normalisation to each run separately.
 
-    With `groups` above one, each domain is its own batch and keeps its own running statistics;
-    the scale and shift are shared.
+    With more than one group, each domain is normalised separately and has its own running
+    statistics. The domains share the scale and the shift.
     """
 
     running_mean: Tensor
@@ -60,27 +63,30 @@ class BatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(runs, groups, features))
 
     def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        """Normalises x (runs, rows, features) over its rows."""
         runs, rows, features = x.shape
         channels = x.mT.reshape(1, runs * features, rows)
         if self.running_mean.shape[1] == 1:
-            normal = self._normalise(channels, 0)
+            normalised = self._normalise(channels, 0)
         else:
             parts = enumerate(channels.split(domains.sizes, dim=2))
-            normal = torch.cat([self._normalise(part, i) for i, part in parts if part.numel()], 2)
-        return normal.view(runs, features, rows).mT
+            normalised = torch.cat(
+                [self._normalise(part, i) for i, part in parts if part.numel()], 2
+            )
+        return normalised.view(runs, features, rows).mT
 
     def _normalise(self, channels: Tensor, group: int) -> Tensor:
         mean = self.running_mean[:, group].flatten().clone()
         var = self.running_var[:, group].flatten().clone()
         weight, bias = self.weight.flatten(), self.bias.flatten()
-        normal = F.batch_norm(channels.contiguous(), mean, var, weight, bias, self.training)
+        normalised = F.batch_norm(channels.contiguous(), mean, var, weight, bias, self.training)
         self.running_mean[:, group] = mean.view_as(self.bias)
         self.running_var[:, group] = var.view_as(self.bias)
-        return normal
+        return normalised
 
 
 class MLP(nn.Module):
-    """Linear layers through `sizes`, with batch norm, leaky ReLU and dropout between them.
+    """Linear layers of the widths in `sizes`, with batch norm, leaky ReLU and dropout between.
 
     Args:
         groups: The batch norm's groups, or 0 for no batch norm.
@@ -111,6 +117,7 @@ class MLP(nn.Module):
         self.norms = nn.ModuleList(BatchNorm(weights.runs, size, groups) for size in normalised)
 
     def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        """Maps x (runs, rows, sizes[0]) to (runs, rows, sizes[-1])."""
         dropped = self.hidden if self.training and self.dropout else []
         noise = [self.noise.uniform(size, x.shape[1]).mT for size in dropped]
         if kernels_for(x) and (y := self._fused(x, domains, noise)) is not None:
@@ -125,9 +132,9 @@ class MLP(nn.Module):
         return x
 
     def _fused(self, x: Tensor, domains: Domains, noise: Sequence[Tensor]) -> Tensor | None:
-        """`forward` through the C kernel. None if a user has changed what a layer does."""
+        """Computes `forward` with the C kernel, or returns None if a user has modified a layer."""
         linears, norms = list(self.layers), list(self.norms)
-        if not (_are_plain(linears, Linear) and _are_plain(norms, BatchNorm)):
+        if not (_are_unmodified(linears, Linear) and _are_unmodified(norms, BatchNorm)):
             return None
         if any(norm.training != self.training for norm in norms):
             return None
@@ -140,10 +147,10 @@ class MLP(nn.Module):
         return fused_mlp(x, Network(layers, running, *settings, noise))
 
 
-def _are_plain(modules: Sequence[nn.Module], kind: type) -> bool:
-    """Whether all are of this very class and have no hooks, as spectral normalisation adds."""
+def _are_unmodified(modules: Sequence[nn.Module], module_class: type) -> bool:
+    """Whether all modules have exactly this class and no hooks, such as spectral norm's."""
     return not any(
-        type(module) is not kind
+        type(module) is not module_class
         or module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks

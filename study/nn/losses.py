@@ -1,4 +1,4 @@
-"""Loss terms. Each returns one value per run and row, (runs, rows), unless it says otherwise."""
+"""Defines loss terms. Each returns (runs, rows), unless its docstring says otherwise."""
 
 import torch
 from torch import Tensor
@@ -8,27 +8,32 @@ from study.core.data import Task
 from study.nn.kernels.losses import fused_posterior, fused_row_loss
 
 _NEIGHBOURS = 2
-_MOST_LOG_VARIANCE = 10.0
+_MAX_LOG_VARIANCE = 10.0
 
 
 def prediction_loss(outputs: Tensor, y: Tensor, task: Task) -> Tensor:
-    """Cross-entropy over classes, or the mean over tasks of the squared or the logistic loss."""
+    """Returns the cross-entropy, or the squared or logistic loss averaged over the tasks."""
     if task == "classes":
         return F.cross_entropy(outputs.mT, y, reduction="none")
-    plain = _logistic if task == "binary" else _squared_error
+    reference = _logistic if task == "binary" else _squared_error
     scale = (1 if task == "binary" else 2) / outputs.shape[2]
-    return (fused_row_loss((outputs, y), task == "binary", scale, plain) or plain(outputs, y))[0]
+    return (
+        fused_row_loss((outputs, y), task == "binary", scale, reference) or reference(outputs, y)
+    )[0]
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """−Σ p log p, in nats."""
+    """Returns the entropy −Σ p log p, in nats, of logits (runs, rows, classes)."""
     log_p = logits.mT.log_softmax(1)
     return -(log_p.exp() * log_p).sum(1)
 
 
 def disagreement(logits: Tensor, x: Tensor) -> Tensor:
-    """The chance that a row and its nearest neighbours in the batch get different classes, less
-    that chance for any two rows: (runs,). Neighbours are by the cosine of x."""
+    """Measures how often neighbouring rows are predicted to have different classes, (runs,).
+
+    It is the probability that a row and its nearest neighbours in the batch get different classes,
+    minus that probability for any two rows. Neighbours are found by the cosine similarity of x.
+    """
     p = logits.softmax(2)
     with torch.no_grad():
         unit = F.normalize(x - x.mean(1, keepdim=True), dim=2)
@@ -37,16 +42,19 @@ def disagreement(logits: Tensor, x: Tensor) -> Tensor:
     return same.mean((1, 2)) - same.gather(2, nearest).mean((1, 2))
 
 
-def half_square(x: Tensor, about: Tensor | None = None) -> Tensor:
-    """½ ‖x − about‖², or ½ ‖x‖²."""
-    inputs = (x,) if about is None else (x, about)
+def half_square(x: Tensor, centre: Tensor | None = None) -> Tensor:
+    """Returns ½ ‖x − centre‖², or ½ ‖x‖² without `centre`, for x (runs, rows, n)."""
+    inputs = (x,) if centre is None else (x, centre)
     return (fused_row_loss(inputs, False, 1.0, _half_square) or _half_square(*inputs))[0]
 
 
 def posterior_draw(mean: Tensor, log_var: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-    """z = mean + σ × noise, (runs, rows, n), and each row's E log q(z), less its constant."""
+    """Samples z = mean + σ × noise (runs, rows, n) from a Gaussian posterior.
+
+    It also returns each row's E log q(z) = −½ Σ (log σ² + 1), without the constant term.
+    """
     inputs = (mean, log_var, noise)
-    return fused_posterior(inputs, _MOST_LOG_VARIANCE, _posterior_draw) or _posterior_draw(*inputs)
+    return fused_posterior(inputs, _MAX_LOG_VARIANCE, _posterior_draw) or _posterior_draw(*inputs)
 
 
 def _logistic(outputs: Tensor, y: Tensor) -> tuple[Tensor]:
@@ -57,10 +65,10 @@ def _squared_error(outputs: Tensor, y: Tensor) -> tuple[Tensor]:
     return ((outputs - y).square().mean(2),)
 
 
-def _half_square(x: Tensor, about: Tensor | None = None) -> tuple[Tensor]:
-    return (0.5 * (x if about is None else x - about).square().sum(2),)
+def _half_square(x: Tensor, centre: Tensor | None = None) -> tuple[Tensor]:
+    return (0.5 * (x if centre is None else x - centre).square().sum(2),)
 
 
 def _posterior_draw(mean: Tensor, log_var: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    log_var = log_var.clamp(max=_MOST_LOG_VARIANCE)
+    log_var = log_var.clamp(max=_MAX_LOG_VARIANCE)
     return mean + (0.5 * log_var).exp() * noise, -0.5 * (log_var + 1).sum(2)

@@ -1,4 +1,4 @@
-"""Random numbers with one stream per run."""
+"""Draws random numbers from a separate stream for each run."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 16_384
-"""Values drawn per run at a time. It is fixed, so a stream never depends on the stack's size."""
+"""The number of values drawn at once per run. It is fixed, so no draw depends on stack size."""
 
 
 class Streams(ABC):
@@ -19,29 +19,30 @@ class Streams(ABC):
 
     @abstractmethod
     def normal(self, *shape: int) -> Tensor:
-        """Standard normal."""
+        """Draws (runs, *shape) from the standard normal distribution."""
 
     @abstractmethod
     def uniform(self, *shape: int) -> Tensor:
-        """Uniform on [0, 1)."""
+        """Draws (runs, *shape) from the uniform distribution on [0, 1)."""
 
     @abstractmethod
     def detour(self, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        """Draws from other seeds for a while, then carries on as if nothing had been drawn."""
+        """Draws from `seeds` inside the block, and then continues as if nothing had been drawn."""
 
     @abstractmethod
     def start_step(self, counter: Tensor) -> None:
-        """What follows is drawn for the training step `counter`."""
+        """Declares that the following draws belong to training step `counter`."""
 
     def __deepcopy__(self, memo: object) -> "Streams":
-        """A copy of a layer, such as a teacher's, draws from the same streams as the layer."""
+        """Shares the streams with a copy of a layer, such as a teacher's."""
         return self
 
 
 class SequentialStreams(Streams):
-    """A PyTorch generator for each run.
+    """Keeps one `torch.Generator` for each run.
 
-    They draw the initial weights, and the noise of runs that were begun with generator 1.
+    These draw the initial weights, and the noise of runs that began with version 1 of the random
+    generator.
     """
 
     _generators: list[torch.Generator]
@@ -54,16 +55,19 @@ class SequentialStreams(Streams):
         self._start(seeds)
 
     def normal(self, *shape: int) -> Tensor:
+        """Draws (runs, *shape) from the standard normal distribution."""
         return self._next("normal_", shape)
 
     def uniform(self, *shape: int) -> Tensor:
+        """Draws (runs, *shape) from the uniform distribution on [0, 1)."""
         return self._next("uniform_", shape)
 
     def start_step(self, counter: Tensor) -> None:
-        """The generators go on from where they are."""
+        """Does nothing, because these generators do not depend on the step."""
 
     @contextmanager
     def detour(self, seeds: Sequence[int]) -> Iterator[None]:
+        """Draws from `seeds` inside the block, and then restores the previous generators."""
         state = self._generators, self._drawn
         self._start(seeds)
         try:
@@ -72,15 +76,16 @@ class SequentialStreams(Streams):
             self._generators, self._drawn = state
 
     def state(self, run: int) -> dict[str, Tensor]:
-        """One run's generator, and what it has drawn ahead."""
+        """Returns the state of one run's generator, and the values that it drew in advance."""
         ahead = {
-            key: torch.stack([each[run] for each in waiting])
-            for key, waiting in self._drawn.items()
-            if waiting
+            key: torch.stack([values[run] for values in unused])
+            for key, unused in self._drawn.items()
+            if unused
         }
         return ahead | {"generator": self._generators[run].get_state()}
 
     def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
+        """Loads the results of `state`, one for each run of the stack."""
         for generator, state in zip(self._generators, states, strict=True):
             generator.set_state(state["generator"])
         self._drawn = {
@@ -93,11 +98,11 @@ class SequentialStreams(Streams):
         self._drawn = {}
 
     def _next(self, draw: str, shape: tuple[int, ...]) -> Tensor:
-        waiting = self._drawn.setdefault(f"{draw}{shape}", [])
-        if not waiting:
+        unused = self._drawn.setdefault(f"{draw}{shape}", [])
+        if not unused:
             count = min(64, max(1, _BLOCK // max(1, math.prod(shape))))
             block = torch.empty(self.runs, count, *shape, device=self._device, dtype=self._dtype)
             for values, generator in zip(block, self._generators, strict=True):
                 getattr(values, draw)(generator=generator)
-            waiting.extend(block.unbind(1))
-        return waiting.pop()
+            unused.extend(block.unbind(1))
+        return unused.pop()

@@ -1,3 +1,5 @@
+"""Tests the distances between domains against direct computations."""
+
 import pytest
 import torch
 from sklearn.metrics.pairwise import rbf_kernel
@@ -33,7 +35,7 @@ def test_the_top_singular_value_and_its_gradient():
     x = (A * torch.arange(1, 6)).requires_grad_()
     values = top_singular_square(x), torch.linalg.svdvals(x)[:, 0] ** 2
     torch.testing.assert_close(*values)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in values))
+    torch.testing.assert_close(*(torch.autograd.grad(value.sum(), x) for value in values))
 
 
 def test_moment_distance():

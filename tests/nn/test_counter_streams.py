@@ -1,3 +1,5 @@
+"""Tests the counter-based random generator."""
+
 import shutil
 
 import pytest
@@ -34,8 +36,8 @@ def splitmix(seed, n):
 def test_the_values_are_splitmix64s(device):
     assert splitmix(0, 1) == 0xE220A8397B1DCDAF
     streams = at(7, device=device)
-    found = torch.cat([streams.uniform(4), streams.uniform(2)], dim=1)
-    for key, values in zip(KEYS, found.tolist(), strict=True):
+    actual = torch.cat([streams.uniform(4), streams.uniform(2)], dim=1)
+    for key, values in zip(KEYS, actual.tolist(), strict=True):
         words = [splitmix(splitmix(key, 7), n) for n in (1, 2, 3)]
         assert values == [(word >> half) % 2**24 / 2**24 for word in words for half in (0, 32)]
 
@@ -46,8 +48,8 @@ def test_the_kernel_and_every_device_draw_the_same(dtype, device):
     assert load_kernels(dtype).functions
     with using_kernels(load_kernels(dtype)):
         fused, normal = draws(at(10**9, dtype=dtype)), at(3, dtype=dtype).normal(999)
-    found = [values.cpu() for values in draws(at(10**9, KEYS, device, dtype), device)]
-    torch.testing.assert_close(found, list(fused), rtol=0, atol=0)
+    actual = [values.cpu() for values in draws(at(10**9, KEYS, device, dtype), device)]
+    torch.testing.assert_close(actual, list(fused), rtol=0, atol=0)
     torch.testing.assert_close(at(3, KEYS, device, dtype).normal(999).cpu(), normal)
 
 

@@ -1,3 +1,5 @@
+"""Tests the log-determinant by Gaussian elimination."""
+
 import pytest
 import torch
 

@@ -1,3 +1,5 @@
+"""Tests nflows transforms used as flows."""
+
 import math
 
 import numpy as np
@@ -64,8 +66,8 @@ def test_a_transform_computes_on_the_models_device(name, dtype):
 def test_double_precision_gives_the_transforms_own_values(name, arguments):
     flow = flow_of(name, **arguments)
     expected = [values.double() for values in flow.transforms[2](Z[0, 2:])]
-    found = [values[0, 2:] for values in flow.double()(Z.double(), DOMAINS)]
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
+    actual = [values[0, 2:] for values in flow.double()(Z.double(), DOMAINS)]
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
 
 
 def test_a_double_model_is_not_rounded_to_single_precision():

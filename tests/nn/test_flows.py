@@ -1,3 +1,5 @@
+"""Tests the built-in flows."""
+
 import pytest
 import torch
 from nflows.transforms.splines import unconstrained_rational_quadratic_spline
@@ -85,8 +87,8 @@ def test_a_splines_slope_is_continuous_and_one_outside(name):
 def test_the_stacked_spline_equals_that_of_nflows():
     flow = scrambled(FLOWS["rational_quadratic"]())
     per_row = (
-        each[:, :, DOMAINS.index].transpose(1, 2).clone()
-        for each in (flow.widths, flow.heights, flow.derivatives)
+        parameter[:, :, DOMAINS.index].transpose(1, 2).clone()
+        for parameter in (flow.widths, flow.heights, flow.derivatives)
     )
     z_tilde, log_slope = unconstrained_rational_quadratic_spline(Z, *per_row, tail_bound=BOUND)
     torch.testing.assert_close(flow(Z, DOMAINS), (z_tilde, log_slope.sum(2)))

@@ -1,3 +1,5 @@
+"""Tests the FastICA kernel."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Each kernel against PyTorch's own operations and autograd."""
+"""Tests each kernel against PyTorch's own operations and autograd."""
 
 import shutil
 from copy import deepcopy
@@ -47,9 +47,9 @@ def network(sizes=(4, 6, 4), dtype=torch.float64, **options):
 def assert_agree(compute, dtype=torch.float64, tolerance=1e-7, is_fused=True):
     calls = []
     with using_kernels(load_kernels(dtype)), recording_kernels(calls):
-        found = compute()
+        actual = compute()
     assert bool(calls) == is_fused
-    torch.testing.assert_close(found, compute(), rtol=tolerance, atol=tolerance)
+    torch.testing.assert_close(actual, compute(), rtol=tolerance, atol=tolerance)
 
 
 def results(module, x, domains):

@@ -1,3 +1,5 @@
+"""Tests the stacked layers."""
+
 import math
 
 import pytest

@@ -1,4 +1,4 @@
-"""Component-wise monotonic flows, one per run, domain and component."""
+"""Provides component-wise monotonic flows, with one flow per run, domain and component."""
 
 from study.nn.flows.affine import Affine
 from study.nn.flows.base import Flow

@@ -1,4 +1,4 @@
-"""The affine flow, which is exact where each domain's changing part is Gaussian."""
+"""Defines the affine flow, which is exact if each domain's changing part is Gaussian."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from study.nn.flows.base import Flow
 
 
 class Affine(Flow):
-    """z̃ = (z − m_u) / s_u. It starts as the identity."""
+    """The flow z̃ = (z − m_u) / s_u for domain u. It starts as the identity."""
 
     def __init__(self, runs: int, n: int, domains: int) -> None:
         super().__init__()
@@ -16,5 +16,6 @@ class Affine(Flow):
         self.log_scale = nn.Parameter(torch.zeros(runs, n, domains))
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Maps z (runs, rows, n) to z̃ and log |det ∂z̃/∂z| = −Σ log s_u, (runs, rows)."""
         log_slope = domains.spread(-self.log_scale)
         return (z - domains.spread(self.mean)) * log_slope.exp(), log_slope.sum(2)

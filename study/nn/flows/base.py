@@ -1,4 +1,4 @@
-"""What every flow does."""
+"""Defines the interface of a flow."""
 
 from abc import ABC, abstractmethod
 
@@ -8,7 +8,7 @@ from study.nn.domains import Domains
 
 
 class Flow(nn.Module, ABC):
-    """z̃ = f_u(z), increasing in each component, with its own parameters for each domain u."""
+    """A map z̃ = f_u(z) that increases in each component and has parameters for each domain u."""
 
     @abstractmethod
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Any component-wise nflows transform as the flow. These train as a stack of one."""
+"""Wraps any component-wise nflows transform as a flow. Such a flow trains as a stack of one."""
 
 import inspect
 import pkgutil
@@ -15,21 +15,22 @@ from study.nn.flows.placement import placed_like, register_plain_tensors
 
 
 class NflowsFlow(Flow):
-    """One instance per domain of the transform that `name`, a `package.module:Class`, refers to.
+    """Applies an nflows transform, with one instance for each domain.
 
-    The class receives `arguments`, and the number of components if it takes `shape` or `features`.
-    It computes on the model's device and in its precision, even if it was written for the CPU.
+    `name` has the form `package.module:Class`. The class receives `arguments`, and the number of
+    components if it takes `shape` or `features`. It computes on the model's device and in the
+    model's precision, even if it was written for the CPU.
     """
 
     def __init__(self, name: str, arguments: Mapping[str, Any], n: int, domains: int) -> None:
         super().__init__()
         try:
             transform = pkgutil.resolve_name(name)
-            taken = inspect.signature(transform).parameters
+            accepted = inspect.signature(transform).parameters
             size = {"shape": [n], "features": n}
-            size = {key: value for key, value in size.items() if key in taken}
+            size = {key: value for key, value in size.items() if key in accepted}
             self.transforms = nn.ModuleList(transform(**size, **arguments) for _ in range(domains))
-            jacobian = self._probe(transform(**size, **arguments), n)
+            jacobian = self._perturbed_jacobian(transform(**size, **arguments), n)
         except Exception as error:
             raise SettingError(
                 "flow",
@@ -41,8 +42,8 @@ class NflowsFlow(Flow):
         register_plain_tensors(self.transforms)
 
     @staticmethod
-    def _probe(transform: nn.Module, n: int) -> Tensor:
-        """The Jacobian away from the initial parameters, where many transforms are the identity."""
+    def _perturbed_jacobian(transform: nn.Module, n: int) -> Tensor:
+        """Returns the Jacobian at perturbed parameters, since many flows start as the identity."""
         for parameter in transform.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         z = torch.linspace(-2.0, 2.0, 2 * n).view(2, n)
@@ -50,6 +51,7 @@ class NflowsFlow(Flow):
         return jacobian[0, :, 0]
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Maps z (1, rows, n) to z̃ of the same shape and log |det ∂z̃/∂z| (1, rows)."""
         parts = zip(self.transforms, z[0].split(domains.sizes), strict=True)
         with placed_like(z):
             z_tilde, log_det = zip(*(flow(part) for flow, part in parts if len(part)), strict=True)

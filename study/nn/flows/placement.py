@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 
 def register_plain_tensors(network: nn.Module) -> None:
-    """Makes buffers of tensor attributes, so that `to` moves them. `state_dict` omits them."""
+    """Turns tensor attributes into non-persistent buffers, so that `Module.to` moves them."""
     for module in network.modules():
         for name, value in list(vars(module).items()):
             if isinstance(value, Tensor):
@@ -21,7 +21,7 @@ def register_plain_tensors(network: nn.Module) -> None:
 
 @contextmanager
 def placed_like(example: Tensor) -> Iterator[None]:
-    """For a while, what would be on the CPU in single precision is placed as `example` is."""
+    """Gives CPU and float32 tensors inside the block the device and dtype of `example`."""
     default = torch.get_default_dtype()
     if example.is_cpu and example.dtype == default:
         yield
@@ -35,9 +35,9 @@ def placed_like(example: Tensor) -> Iterator[None]:
 
 
 class _Placement(TorchFunctionMode):
-    """Handles what a default device and dtype do not reach.
+    """Converts the tensors that a default device and a default dtype do not affect.
 
-    That is casts such as `x.type(torch.Tensor)` and `x.float()`, and tensors that come from
+    These come from casts such as `x.type(torch.Tensor)` and `x.float()`, from
     `torch.Tensor([...])`, from NumPy, from a list or from a global variable.
     """
 
@@ -78,7 +78,7 @@ class _Placement(TorchFunctionMode):
         return self._moved[value]
 
     def _dtype_for(self, target: Any) -> torch.dtype:
-        """`target` is a dtype, a class such as `torch.LongTensor`, or the name of that class."""
+        """Returns the dtype to use for a dtype, a class like `torch.LongTensor`, or its name."""
         if isinstance(target, str):
             target = pkgutil.resolve_name(target)
         if not isinstance(target, torch.dtype):

@@ -1,4 +1,4 @@
-"""The deep dense sigmoidal flow of Huang et al., Neural Autoregressive Flows (2018)."""
+"""Implements the deep dense sigmoidal flow of Huang et al., Neural Autoregressive Flows (2018)."""
 
 import math
 
@@ -16,9 +16,10 @@ _SIZES = ((1, _UNITS), (_UNITS, 1))
 
 
 class Sigmoidal(Flow):
-    """Two layers of 16 units for each component. It starts near the identity.
+    """A sigmoidal flow with two layers of 16 units per component. It starts near the identity.
 
-    Each domain's weights are free or, with an `embedding` size, a linear map of its embedding.
+    Each domain has its own weights. With an `embedding` size, they are a linear map of a learned
+    embedding of the domain.
     """
 
     def __init__(self, n: int, domains: int, weights: Streams, embedding: int = 0) -> None:
@@ -36,6 +37,7 @@ class Sigmoidal(Flow):
             self.embedding = nn.Parameter(weights.normal(domains, embedding) / embedding**0.5)
 
     def forward(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Maps z (runs, rows, n) to z̃ of the same shape and log |det ∂z̃/∂z| (runs, rows)."""
         table = self.table if self.embedding is None else self.embedding @ self.table
         parts = table.unflatten(2, (self.n, -1)).split([*map(math.prod, self.shapes)], dim=3)
         u_1, a_1, b_1, w_1, u_2, a_2, b_2, w_2 = (
@@ -49,7 +51,7 @@ class Sigmoidal(Flow):
         for domain, h in enumerate(z.mT.unsqueeze(2).split(domains.sizes, dim=3)):
             log_slope = torch.zeros_like(h)
             for layer in layers:
-                h, log_slope = _layer(h, log_slope, *(each[:, domain] for each in layer))
+                h, log_slope = _layer(h, log_slope, *(parameter[:, domain] for parameter in layer))
             values.append(h)
             log_slopes.append(log_slope)
         return torch.cat(values, 3).squeeze(2).mT, torch.cat(log_slopes, 3).sum((1, 2))
@@ -58,9 +60,9 @@ class Sigmoidal(Flow):
 def _layer(
     h: Tensor, log_slope: Tensor, u: Tensor, a: Tensor, b: Tensor, w: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """h ↦ logit(W σ(a ⊙ U h + b)), where a > 0 and the rows of U and W sum to one.
+    """Computes h ↦ logit(W σ(a ⊙ U h + b)), where a > 0 and the rows of U and W sum to one.
 
-    h is (runs, n, inputs, rows), and log ∂h/∂z is carried along beside it.
+    h is (runs, n, inputs, rows). `log_slope` is log ∂h/∂z, and is returned for the new h.
     """
     inner = a * (u @ h) + b
     log_on, log_off = F.logsigmoid(inner), F.logsigmoid(-inner)
@@ -70,6 +72,6 @@ def _layer(
 
 
 def _log_matmul(matrix: Tensor, logs: Tensor) -> Tensor:
-    """log(matrix @ exp(logs)), without underflow where the sigmoids saturate."""
-    top = logs.detach().amax(2, keepdim=True)
-    return top + (matrix @ (logs - top).exp()).log()
+    """Computes log(matrix @ exp(logs)), without underflow where the sigmoids saturate."""
+    maximum = logs.detach().amax(2, keepdim=True)
+    return maximum + (matrix @ (logs - maximum).exp()).log()

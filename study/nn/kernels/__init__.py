@@ -1,6 +1,6 @@
-"""Faster forms of the stacked layers, the random draws and the optimiser's step for the CPU, in C.
+"""Provides C kernels that speed up layers, random draws and the optimiser step on the CPU.
 
-PyTorch takes a whole stack through each operation in turn, and so through main memory. A kernel
-takes one run through all of them. Kernels run only inside `library.using_kernels`, and give
-PyTorch's values and derivatives, of any order, to rounding.
+PyTorch applies each operation to the whole stack in turn, so the data passes through main memory. A
+kernel applies all operations to one run, which stays in the cache. Kernels run only inside
+`library.using_kernels`. Their values and derivatives of any order equal PyTorch's up to rounding.
 """

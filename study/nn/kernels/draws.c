@@ -1,4 +1,4 @@
-/* The counter-based generator of counter_streams.py, to the bit, and the rows that it picks. */
+/* Implements the generator of counter_streams.py bit for bit, and gathers the sampled rows. */
 #include "vectors.h"
 
 #define GAMMA 0x9E3779B97F4A7C15u

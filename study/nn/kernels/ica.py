@@ -17,11 +17,11 @@ def fused_ica(
     sharpness: float,
     tolerance: float,
 ) -> tuple[Tensor, list[bool]] | None:
-    """Each run's rotation and whether it converged, or None where the kernel does not apply.
+    """Returns each run's FastICA rotation and whether it converged, or None without a kernel.
 
     Args:
-        white: (runs, rows, n). A run's first `ranks[run]` columns are white, and the rest are zero.
-        start: (runs, n, n), orthogonal within those columns.
+        white: (runs, rows, n). A run's first `ranks[run]` columns are whitened; the rest are zero.
+        start: The initial rotations (runs, n, n), orthogonal within those columns.
     """
     # The kernel's tanh is exact to single precision only.
     if white.dtype != torch.float32 or (functions := kernels_for(white)) is None:

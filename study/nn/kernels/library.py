@@ -1,4 +1,4 @@
-"""Compiles the kernels for this processor, and says where they are switched on."""
+"""Compiles and loads the C kernels, switches them on and off, and calls them."""
 
 import ctypes
 import hashlib
@@ -29,7 +29,7 @@ _TYPES = {torch.float32: "float", torch.float64: "double"}
 
 @dataclass(frozen=True)
 class Kernels:
-    """The compiled functions for one `dtype`, and a warning if the user should hear of one."""
+    """The compiled functions for one `dtype`, and any warning for the user from compiling them."""
 
     functions: ctypes.CDLL | None
     dtype: torch.dtype
@@ -52,7 +52,7 @@ def using_kernels(kernels: Kernels | None) -> Iterator[None]:
 
 @contextmanager
 def recording_kernels(calls: list[Callable[[], object]]) -> Iterator[None]:
-    """Within the block, each call of a kernel is also added to `calls`, to be made again."""
+    """Appends each kernel call inside the block to `calls`, so that it can be replayed."""
     token = _recorded.set(calls)
     try:
         yield
@@ -61,36 +61,40 @@ def recording_kernels(calls: list[Callable[[], object]]) -> Iterator[None]:
 
 
 def kernels_for(*tensors: Tensor) -> ctypes.CDLL | None:
-    """The functions that are switched on, if they can take these tensors."""
+    """Returns the active kernels if they support these tensors, and otherwise None."""
     kernels = _active.get()
     # The tensors of torch.func's transforms have no memory to point to.
     if kernels is None or torch._C._are_functorch_transforms_active():
         return None
-    fit = all(tensor.dtype == kernels.dtype and tensor.is_cpu for tensor in tensors)
-    return kernels.functions if fit else None
+    supported = all(tensor.dtype == kernels.dtype and tensor.is_cpu for tensor in tensors)
+    return kernels.functions if supported else None
 
 
 def load_kernels(dtype: torch.dtype) -> Kernels:
-    """Compiled by `CC` or `cc`, once for each processor, into the user's cache folder."""
+    """Loads the kernels for `dtype` from the user's cache, and compiles them first if needed.
+
+    The compiler is `CC` or `cc`. Each type of processor gets its own build.
+    """
     if dtype not in _TYPES:
         return Kernels(None, dtype)
     return _load(os.environ.get("CC") or "cc", dtype)
 
 
 def view(tensor: Tensor | None) -> tuple[int, ...]:
-    """A tensor of two or three dimensions as the fields of `View` in vectors.h."""
+    """Returns the fields of `View` in vectors.h for a tensor of two or three dimensions."""
     return (0, 0, 0, 0) if tensor is None else (tensor.data_ptr(), *tensor.stride(), 0)[:4]
 
 
 def pack(integers: Iterable[int], *reals: float) -> bytes:
-    """A C struct that has sizes and addresses first, and then doubles."""
+    """Builds the bytes of a C struct: first 64-bit sizes and addresses, then doubles."""
     return array("q", integers).tobytes() + array("d", reals).tobytes()
 
 
 def over_runs(kernel: Callable[..., int], runs: int, *structs: bytes, owner: object = None) -> None:
     """Calls `kernel(first, last, *structs)`, with the runs shared among PyTorch's threads.
 
-    A recording keeps `owner`, which holds any memory that the structs point to besides tensors.
+    `owner` holds any memory other than tensors that the structs point to. A recording keeps it
+    alive.
     """
     if (calls := _recorded.get()) is not None:
         calls.append(partial(_over_runs, kernel, runs, structs, owner))

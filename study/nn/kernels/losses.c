@@ -2,7 +2,7 @@
    All tensors are (runs, rows, n) or (runs, rows, 1). Those that are written have their rows last. */
 #include "elementary.h"
 
-/* One run of `from` as (n, rows) with contiguous rows: as it lies, or else copied to `memory`. */
+/* Returns one run of `from` as (n, rows) with contiguous rows, copied to `memory` if needed. */
 static View rows_last(count rows, count n, View from, count run, real *memory) {
     from = transposed(of_run(from, run));
     if (from.column == 1) return from;
@@ -50,7 +50,7 @@ int row_loss_forward(int first, int last, const RowLoss *loss, const View *sums)
 }
 
 typedef struct {
-    View by_sums, by_a;
+    View grad_sums, grad_a;
 } RowLossGradients;
 
 int row_loss_backward(int first, int last, const RowLoss *loss, const RowLossGradients *by) {
@@ -60,13 +60,13 @@ int row_loss_backward(int first, int last, const RowLoss *loss, const RowLossGra
     for (count run = first; run < last; run++) {
         View a = rows_last(rows, n, loss->a, run, scratch), b = {0};
         if (loss->b.data) b = rows_last(rows, n, loss->b, run, scratch + size);
-        View outer = rows_last(rows, 1, by->by_sums, run, scratch + 2 * size);
+        View outer = rows_last(rows, 1, by->grad_sums, run, scratch + 2 * size);
         for (count j = 0; j < n; j++)
             for (count i = 0; i < rows; i += LANES) {
                 vector x = GET(a), factor = (real)loss->scale * load(outer.data + i, rows - i, 1);
                 if (loss->logistic) x = 1 / (1 + exponential(-x));
                 if (b.data) x -= GET(b);
-                PUT(by->by_a, factor * x);
+                PUT(by->grad_a, factor * x);
             }
     }
     free(scratch);
@@ -106,9 +106,9 @@ int posterior_forward(int first, int last, const Posterior *p, const Drawn *draw
     return 0;
 }
 
-/* The gradient by the mean is `by_z` itself. */
+/* The gradient with respect to the mean is `grad_z` itself. */
 typedef struct {
-    View by_z, by_log_q, by_log_var;
+    View grad_z, grad_log_q, grad_log_var;
 } PosteriorGradients;
 
 int posterior_backward(int first, int last, const Posterior *p, const PosteriorGradients *by) {
@@ -116,15 +116,15 @@ int posterior_backward(int first, int last, const Posterior *p, const PosteriorG
     real *scratch = allocate(3 * size + padded(rows)), limit = p->limit;
     if (!scratch) return 1;
     for (count run = first; run < last; run++) {
-        View by_z = rows_last(rows, n, by->by_z, run, scratch);
+        View grad_z = rows_last(rows, n, by->grad_z, run, scratch);
         View log_var = rows_last(rows, n, p->log_var, run, scratch + size);
         View noise = rows_last(rows, n, p->noise, run, scratch + 2 * size);
-        View by_log_q = rows_last(rows, 1, by->by_log_q, run, scratch + 3 * size);
+        View grad_log_q = rows_last(rows, 1, by->grad_log_q, run, scratch + 3 * size);
         for (count j = 0; j < n; j++)
             for (count i = 0; i < rows; i += LANES) {
-                vector v = GET(log_var), outer = load(by_log_q.data + i, rows - i, 1);
-                vector inner = GET(by_z) * exponential((real)0.5 * v) * GET(noise);
-                PUT(by->by_log_var, pick(v <= limit, (real)0.5 * (inner - outer), ZERO));
+                vector v = GET(log_var), outer = load(grad_log_q.data + i, rows - i, 1);
+                vector inner = GET(grad_z) * exponential((real)0.5 * v) * GET(noise);
+                PUT(by->grad_log_var, pick(v <= limit, (real)0.5 * (inner - outer), ZERO));
             }
     }
     free(scratch);

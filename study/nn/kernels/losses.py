@@ -1,4 +1,4 @@
-"""Runs loss terms through losses.c. Each function returns None for what it leaves to PyTorch."""
+"""Computes loss terms with losses.c. A function returns None if PyTorch must compute the term."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -8,39 +8,48 @@ from torch import Tensor
 from study.nn.kernels.fused import Fused, Gradients, empty_rows_last
 from study.nn.kernels.library import kernels_for, over_runs, pack, view
 
-Plain = Callable[..., tuple[Tensor, ...]]
+Reference = Callable[..., tuple[Tensor, ...]]
 
 
 def fused_row_loss(
-    inputs: Sequence[Tensor], logistic: bool, scale: float, plain: Plain
+    inputs: Sequence[Tensor], logistic: bool, scale: float, reference: Reference
 ) -> tuple[Tensor, ...] | None:
-    """`plain(a, b)` or `plain(a)`, which is `RowLoss` of losses.c. `b` may need no gradient."""
+    """Computes `reference(a, b)` or `reference(a)` with `RowLoss` of losses.c.
+
+    The kernel gives no gradient for `b`, so it is not used if `b` requires one.
+    """
     functions = _functions_for(inputs)
     if functions is None or any(tensor.requires_grad for tensor in inputs[1:]):
         return None
-    return _RowLoss(functions, logistic, scale, plain)(*inputs)
+    return _RowLoss(functions, logistic, scale, reference)(*inputs)
 
 
 def fused_posterior(
-    inputs: Sequence[Tensor], limit: float, plain: Plain
+    inputs: Sequence[Tensor], limit: float, reference: Reference
 ) -> tuple[Tensor, ...] | None:
-    """`plain(mean, log_var, noise)`, which is `Posterior` of losses.c."""
+    """Computes `reference(mean, log_var, noise)` with `Posterior` of losses.c."""
     functions = _functions_for(inputs)
     if functions is None or inputs[2].requires_grad:
         return None
-    return _Posterior(functions, limit, plain)(*inputs)
+    return _Posterior(functions, limit, reference)(*inputs)
 
 
 def _functions_for(inputs: Sequence[Tensor]) -> ctypes.CDLL | None:
     shape = inputs[0].shape
-    fit = len(shape) == 3 and 0 not in shape and all(tensor.shape == shape for tensor in inputs)
-    return kernels_for(*inputs) if fit else None
+    supported = (
+        len(shape) == 3 and 0 not in shape and all(tensor.shape == shape for tensor in inputs)
+    )
+    return kernels_for(*inputs) if supported else None
 
 
 class _RowLoss(Fused):
-    def __init__(self, functions: ctypes.CDLL, logistic: bool, scale: float, plain: Plain) -> None:
+    """One call of the kernel that sums a squared or logistic loss over each row."""
+
+    def __init__(
+        self, functions: ctypes.CDLL, logistic: bool, scale: float, reference: Reference
+    ) -> None:
         self._functions, self._logistic = functions, logistic
-        self._scale, self._plain = scale, plain
+        self._scale, self._reference = scale, reference
 
     def forward(self, inputs: Sequence[Tensor], keep: bool) -> tuple[Tensor]:
         a, b = inputs[0], inputs[1] if len(inputs) > 1 else None
@@ -50,20 +59,22 @@ class _RowLoss(Fused):
         return (sums,)
 
     def backward(
-        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+        self, inputs: Sequence[Tensor], grad_outputs: Sequence[Tensor], needed: Sequence[bool]
     ) -> Gradients:
-        by_a = empty_rows_last(inputs[0], inputs[0].shape[2])
-        call = pack((*view(by_outputs[0]), *view(by_a)))
-        over_runs(self._functions.row_loss_backward, len(by_a), self._struct, call)
-        return (by_a, None)[: len(inputs)]
+        grad_a = empty_rows_last(inputs[0], inputs[0].shape[2])
+        call = pack((*view(grad_outputs[0]), *view(grad_a)))
+        over_runs(self._functions.row_loss_backward, len(grad_a), self._struct, call)
+        return (grad_a, None)[: len(inputs)]
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self._plain(*inputs)
+        return self._reference(*inputs)
 
 
 class _Posterior(Fused):
-    def __init__(self, functions: ctypes.CDLL, limit: float, plain: Plain) -> None:
-        self._functions, self._limit, self._plain = functions, limit, plain
+    """One call of the kernel that samples from a Gaussian posterior."""
+
+    def __init__(self, functions: ctypes.CDLL, limit: float, reference: Reference) -> None:
+        self._functions, self._limit, self._reference = functions, limit, reference
 
     def forward(self, inputs: Sequence[Tensor], keep: bool) -> tuple[Tensor, Tensor]:
         mean, log_var, noise = inputs
@@ -75,13 +86,13 @@ class _Posterior(Fused):
         return z, log_q
 
     def backward(
-        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+        self, inputs: Sequence[Tensor], grad_outputs: Sequence[Tensor], needed: Sequence[bool]
     ) -> Gradients:
-        by_z, by_log_q = by_outputs
-        by_log_var = empty_rows_last(by_z, by_z.shape[2])
-        call = pack((*view(by_z), *view(by_log_q), *view(by_log_var)))
-        over_runs(self._functions.posterior_backward, len(by_z), self._struct, call)
-        return by_z, by_log_var, None
+        grad_z, grad_log_q = grad_outputs
+        grad_log_var = empty_rows_last(grad_z, grad_z.shape[2])
+        call = pack((*view(grad_z), *view(grad_log_q), *view(grad_log_var)))
+        over_runs(self._functions.posterior_backward, len(grad_z), self._struct, call)
+        return grad_z, grad_log_var, None
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return self._plain(*inputs)
+        return self._reference(*inputs)

@@ -19,7 +19,7 @@ INLINE void transpose(const real *from, count from_row, real *to, count to_row) 
     UNROLLED for (int i = 0; i < LANES; i++) AT(to + i * to_row) = v[i];
 }
 
-/* Between any two layouts. The last vector of a row may overlap the one before it. */
+/* Copies a matrix between any two layouts. A row's last vector may overlap the one before it. */
 void copy(count rows, count columns, View from, View to) {
     if (to.column != 1 || (columns == 1 && to.row == 1)) {
         count swap = rows;

@@ -23,7 +23,7 @@ typedef struct {
     double slope, dropout;
 } Network;
 
-/* What a layer keeps for the backward pass. */
+/* The values that a layer saves for the backward pass. */
 typedef struct {
     real *output, *normal, *inverse_spread;
 } Kept;
@@ -38,7 +38,7 @@ static Kept kept_at(const Network *net, const Layer *layer, real *memory) {
     return (Kept){memory, memory + size, memory + 2 * size};
 }
 
-/* The number of values that one run keeps. */
+/* Returns the number of values that one run saves for the backward pass. */
 count mlp_kept(const Network *net) {
     count size = 0;
     for (count i = 0; i < net->depth; i++) size += kept_by(net, net->layers + i);
@@ -70,7 +70,7 @@ INLINE vector of_group(count i, count first, count end, vector inside, vector ou
     return pick((lanes >= (int)(first - i)) & (lanes < (int)(end - i)), inside, outside);
 }
 
-/* The statistics of all features come first, so that one's sums need not wait for another's. */
+/* Computes the statistics of all features first, so that their sums can overlap in time. */
 static void normalise(const Network *net, const Layer *layer, count run, Kept kept) {
     count n = layer->outputs, row = padded(net->rows);
     const real *scale = values_of(layer->scale, run), *shift = values_of(layer->shift, run);
@@ -117,11 +117,11 @@ static void normalise(const Network *net, const Layer *layer, count run, Kept ke
 }
 
 static void normalise_backward(const Network *net, const Layer *layer, count run, Kept kept,
-                               real *gradient, real *by_scale, real *by_shift) {
+                               real *gradient, real *grad_scale, real *grad_shift) {
     count n = layer->outputs, row = padded(net->rows);
     const real *scale = values_of(layer->scale, run);
     real sums[n], alongs[n];
-    memset(by_scale, 0, sizeof sums), memset(by_shift, 0, sizeof sums);
+    memset(grad_scale, 0, sizeof sums), memset(grad_shift, 0, sizeof sums);
     for (count group = 0, first = 0; group < net->groups; first += net->sizes[group++]) {
         count size = net->sizes[group], end = first + size;
         real share = (real)1 / size;
@@ -132,15 +132,15 @@ static void normalise_backward(const Network *net, const Layer *layer, count run
                 vector own = of_group(i, first, end, AT(gradient + j * row + i), ZERO);
                 sum += own, along += own * AT(kept.normal + j * row + i);
             }
-            by_shift[j] += sums[j] = total(sum), by_scale[j] += alongs[j] = total(along);
+            grad_shift[j] += sums[j] = total(sum), grad_scale[j] += alongs[j] = total(along);
         }
         for (count j = 0; j < n; j++) {
             real *own = gradient + j * row, *normal = kept.normal + j * row;
             real factor = scale[j] * kept.inverse_spread[group * n + j];
             real sum = sums[j] * share, along = alongs[j] * share;
             GROUP(i) {
-                vector by_input = factor * (AT(own + i) - sum - along * AT(normal + i));
-                AT(own + i) = of_group(i, first, end, by_input, AT(own + i));
+                vector grad_input = factor * (AT(own + i) - sum - along * AT(normal + i));
+                AT(own + i) = of_group(i, first, end, grad_input, AT(own + i));
             }
         }
     }
@@ -157,7 +157,7 @@ static void drop(const Network *net, const Layer *layer, count run, real *y) {
         }
 }
 
-/* The output tells the slope: it has the input's sign, and is zero where it was dropped. */
+/* The slope is read from the output, which has the input's sign and is zero where dropped. */
 static void activate_backward(const Network *net, const Layer *layer, real *y, real *gradient) {
     vector above = ZERO + (real)(layer->noise.data ? 1 / (1 - net->dropout) : 1);
     vector below = above * (real)net->slope, at_zero = layer->noise.data ? ZERO : below;
@@ -198,11 +198,11 @@ int mlp_forward(int first, int last, const Network *net, const Forward *call) {
     return 0;
 }
 
-/* by_weight = gradient × inputᵀ, for `gradient` (outputs, rows) and `input` (inputs, rows). The
+/* grad_weight = gradient × inputᵀ, for `gradient` (outputs, rows) and `input` (inputs, rows). The
    product's vectors run along whichever side wastes less on padding. */
 static void weight_backward(count outputs, count inputs, count rows, View gradient, View input,
-                            real *by_weight, real *turned, real *product) {
-    View to = matrix(by_weight, inputs);
+                            real *grad_weight, real *turned, real *product) {
+    View to = matrix(grad_weight, inputs);
     if (inputs * (whole(outputs) + 1) * 9 < outputs * (whole(inputs) + 1) * 8) {
         View swap = gradient;
         count other = outputs;
@@ -215,12 +215,12 @@ static void weight_backward(count outputs, count inputs, count rows, View gradie
     if (!in_place) copy(outputs, inputs, result, to);
 }
 
-/* `by_x.data` may be null. `by_parameters` has the weight, the bias and, with a batch norm, the
+/* `grad_x.data` may be null. `grad_parameters` has the weight, the bias and, with a batch norm, the
    scale and the shift of each layer. */
 typedef struct {
-    View x, by_y, by_x;
+    View x, grad_y, grad_x;
     real *memory;
-    real *by_parameters[];
+    real *grad_parameters[];
 } Backward;
 
 int mlp_backward(int first, int last, const Network *net, const Backward *call) {
@@ -230,9 +230,9 @@ int mlp_backward(int first, int last, const Network *net, const Backward *call) 
     real *turned = scratch + 2 * size, *product = turned + size;
     for (count run = first; run < last; run++) {
         const Layer *layer = net->layers + net->depth - 1;
-        real *memory = call->memory + (run + 1) * mlp_kept(net), *const *by = call->by_parameters;
+        real *memory = call->memory + (run + 1) * mlp_kept(net), *const *by = call->grad_parameters;
         for (count i = 0; i < net->depth; i++) by += net->layers[i].scale.values ? 4 : 2;
-        View gradient = pad(layer->outputs, rows, transposed(of_run(call->by_y, run)), scratch);
+        View gradient = pad(layer->outputs, rows, transposed(of_run(call->grad_y, run)), scratch);
         View next = matrix(scratch + size, row);
         for (int activated_already = 0; layer >= net->layers; layer--) {
             count n = layer->outputs, k = layer->inputs, is_first = layer == net->layers;
@@ -251,14 +251,14 @@ int mlp_backward(int first, int last, const Network *net, const Backward *call) 
                 by[1][run * n + j] = total(sum);
             }
             weight_backward(n, k, rows, gradient, input, by[0] + run * n * k, turned, product);
-            if (is_first && !call->by_x.data) break;
+            if (is_first && !call->grad_x.data) break;
             activated_already = !is_first && layer[-1].activated && !layer[-1].noise.data;
             Finish finish = {NULL, input.data, activated_already ? net->slope : 1};
             if (layer > net->layers + 1) finish.ahead = input.data - kept_by(net, layer - 2);
             View weight = matrix(values_of(layer->weight, run), k), used = gradient;
             multiply(k, rows, n, transposed(weight), gradient, next, finish);
             gradient = next, next = used;
-            if (is_first) copy(k, rows, gradient, transposed(of_run(call->by_x, run)));
+            if (is_first) copy(k, rows, gradient, transposed(of_run(call->grad_x, run)));
         }
     }
     free(scratch);

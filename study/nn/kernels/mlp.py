@@ -12,14 +12,14 @@ from torch.nn import functional as F
 from study.nn.kernels.fused import Fused, Gradients, empty_rows_last, is_dense_per_run
 from study.nn.kernels.library import kernels_for, over_runs, pack, view
 
-_WIDEST = 1024
-"""Past this, a run no longer fits the cache, and PyTorch's matrix products are faster."""
+_MAX_WIDTH = 1024
+"""With wider layers a run does not fit in the cache, and PyTorch's matrix products are faster."""
 _NO_NORM = (0,) * 6
 
 
 @dataclass(slots=True)
 class Network:
-    """An MLP's tensors and settings, for one call.
+    """The tensors and settings of an MLP, collected for one call of the kernel.
 
     Attributes:
         layers: Each one's weight (runs, outputs, inputs) and bias (runs, outputs, 1) and, with a
@@ -42,7 +42,10 @@ class Network:
 
 
 def fused_mlp(x: Tensor, network: Network) -> Tensor | None:
-    """None for what is left to PyTorch, which includes input that PyTorch will refuse."""
+    """Applies the MLP to x (runs, rows, inputs), or returns None if the kernel does not apply.
+
+    Invalid input also gives None, so that PyTorch raises its usual error.
+    """
     parameters = [tensor for layer in network.layers for tensor in layer]
     functions = kernels_for(x, *parameters)
     if functions is None or x.ndim != 3 or not x.numel() or sum(network.sizes) != x.shape[1]:
@@ -50,18 +53,18 @@ def fused_mlp(x: Tensor, network: Network) -> Tensor | None:
     if network.running and (1 in network.sizes if network.training else torch.is_grad_enabled()):
         return None
     layers = _layer_fields(x, network)
-    return None if layers is None else _Call(functions, network, layers)(x, *parameters)[0]
+    return None if layers is None else _FusedMLP(functions, network, layers)(x, *parameters)[0]
 
 
 def _layer_fields(x: Tensor, network: Network) -> list[int] | None:
-    """The fields of each `Layer` in mlp.c, or None if a tensor is not as the kernel reads it."""
+    """Returns the fields of each `Layer` in mlp.c, or None if a tensor's layout is unsupported."""
     runs, rows, inputs = x.shape
     fields: list[int] = []
     for i, (weight, bias, *norm) in enumerate(network.layers):
         outputs = weight.shape[1]
         noise = network.noise[i] if i < len(network.noise) else None
         if (
-            max(inputs, outputs) > _WIDEST
+            max(inputs, outputs) > _MAX_WIDTH
             or (weight.shape, bias.shape) != ((runs, outputs, inputs), (runs, outputs, 1))
             or not (is_dense_per_run(weight) and is_dense_per_run(bias))
             or (noise is not None and noise.shape != (runs, rows, outputs))
@@ -83,7 +86,9 @@ def _layer_fields(x: Tensor, network: Network) -> list[int] | None:
     return fields
 
 
-class _Call(Fused):
+class _FusedMLP(Fused):
+    """One call of the MLP kernel."""
+
     def __init__(self, functions: ctypes.CDLL, network: Network, layers: list[int]) -> None:
         self._functions, self._network = functions, network
         self._arrays = array("q", network.sizes), array("q", layers)
@@ -102,15 +107,15 @@ class _Call(Fused):
         return (y,)
 
     def backward(
-        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+        self, inputs: Sequence[Tensor], grad_outputs: Sequence[Tensor], needed: Sequence[bool]
     ) -> Gradients:
         x, *parameters = inputs
-        by_x = empty_rows_last(x, x.shape[2]) if needed[0] else None
-        by_parameters = [x.new_empty(parameter.shape) for parameter in parameters]
-        fields = [*view(x), *view(by_outputs[0]), *view(by_x), self._kept.data_ptr()]
-        call = pack(fields + [gradient.data_ptr() for gradient in by_parameters])
+        grad_x = empty_rows_last(x, x.shape[2]) if needed[0] else None
+        grad_parameters = [x.new_empty(parameter.shape) for parameter in parameters]
+        fields = [*view(x), *view(grad_outputs[0]), *view(grad_x), self._kept.data_ptr()]
+        call = pack(fields + [gradient.data_ptr() for gradient in grad_parameters])
         over_runs(self._functions.mlp_backward, x.shape[0], self._struct, call, owner=self)
-        return by_x, *by_parameters
+        return grad_x, *grad_parameters
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor]:
         network, parameters = self._network, iter(inputs[1:])

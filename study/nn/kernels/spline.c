@@ -63,7 +63,7 @@ INLINE Point linear_rational(Dual t, Dual a, Dual b, Dual cut) {
                    over(scaled, times(width, denominator))};
 }
 
-/* Of one run's splines, one for each component and domain, or the gradient by the same.
+/* The knots of one run's splines (one spline per component and domain), or their gradients.
    `x`, `y` and `derivative` have bins + 1 knots a spline. The others are laid out like the
    parameters: the bins' shares, the sigmoid of the cuts, and the softplus and its slope. */
 typedef struct {
@@ -119,15 +119,15 @@ static void place(const Spline *s, count run, Knots knots) {
     }
 }
 
-static void place_axis_backward(const Spline *s, const real *shares, const real *by_knots,
-                                real *by_logits) {
+static void place_axis_backward(const Spline *s, const real *shares, const real *grad_knots,
+                                real *grad_logits) {
     count bins = s->bins, size = s->n * s->domains * bins;
     real scale = 2 * s->bound * (1 - FLOOR * bins);
-    for (count own = 0; own < size; own += bins, by_knots += bins + 1) {
-        real *by = by_logits + own, later = 0, mean = 0;
+    for (count own = 0; own < size; own += bins, grad_knots += bins + 1) {
+        real *by = grad_logits + own, later = 0, mean = 0;
         by[bins - 1] = 0;
         for (count k = bins - 2; k >= 0; k--) {
-            by[k] = later += scale * by_knots[k + 1];
+            by[k] = later += scale * grad_knots[k + 1];
             mean += later * shares[own + k];
         }
         for (count k = 0; k < bins; k++) by[k] = shares[own + k] * (by[k] - mean);
@@ -224,22 +224,22 @@ int spline_forward(int first, int last, const Spline *s, const Forward *call) {
     return 0;
 }
 
-/* `by_log_det` is repeated for each component, and `by_z` has its rows last. */
+/* `grad_log_det` is repeated for each component, and `grad_z` has its rows last. */
 typedef struct {
-    View z, by_z_tilde, by_log_det, by_z;
-    real *by_widths, *by_heights, *by_derivatives, *by_cuts;
+    View z, grad_z_tilde, grad_log_det, grad_z;
+    real *grad_widths, *grad_heights, *grad_derivatives, *grad_cuts;
 } Backward;
 
 static void place_backward(const Spline *s, count run, Knots knots, Knots by, const Backward *call) {
     count bins = s->bins, splines = s->n * s->domains, size = splines * bins;
-    place_axis_backward(s, knots.width, by.x, call->by_widths + run * size);
-    place_axis_backward(s, knots.height, by.y, call->by_heights + run * size);
-    real *by_derivatives = call->by_derivatives + run * (size - splines);
+    place_axis_backward(s, knots.width, by.x, call->grad_widths + run * size);
+    place_axis_backward(s, knots.height, by.y, call->grad_heights + run * size);
+    real *grad_derivatives = call->grad_derivatives + run * (size - splines);
     for (count which = 0, i = 0; which < splines; which++)
         for (count k = 1; k < bins; k++, i++)
-            by_derivatives[i] = knots.softness[i] * by.derivative[which * (bins + 1) + k];
+            grad_derivatives[i] = knots.softness[i] * by.derivative[which * (bins + 1) + k];
     for (count i = 0; s->cuts.values && i < size; i++)
-        call->by_cuts[run * size + i] = knots.cut[i] * (1 - knots.cut[i]) * by.cut[i];
+        call->grad_cuts[run * size + i] = knots.cut[i] * (1 - knots.cut[i]) * by.cut[i];
 }
 
 int spline_backward(int first, int last, const Spline *s, const Backward *call) {
@@ -255,23 +255,23 @@ int spline_backward(int first, int last, const Spline *s, const Backward *call) 
                 Found f;
                 find(s, knots, domain + i, j, LOAD(call->z), &f);
                 Point point = point_of(s, &f);
-                vector given = LOAD(call->by_z_tilde), outer = pick(f.inside, given, ZERO);
-                vector logged = pick(f.inside, LOAD(call->by_log_det), ZERO), inner[4];
+                vector given = LOAD(call->grad_z_tilde), outer = pick(f.inside, given, ZERO);
+                vector logged = pick(f.inside, LOAD(call->grad_log_det), ZERO), inner[4];
                 UNROLLED for (int k = 0; k < 4; k++)
                     inner[k] = outer * f.height * point.value.by[k] +
                                logged / point.slope.is * point.slope.by[k];
-                /* By the log of height / width, which a and b are divided by. */
+                /* The gradient with respect to log(height / width), the divisor of a and b. */
                 vector steepness = logged - inner[1] * f.a - inner[2] * f.b;
-                vector width = -(steepness + inner[0] * f.t) / f.width, by_z = inner[0] / f.width;
+                vector width = -(steepness + inner[0] * f.t) / f.width, grad_z = inner[0] / f.width;
                 vector height = steepness / f.height + outer * point.value.is;
-                vector left = -(width + by_z), bottom = outer - height, ratio = f.width / f.height;
-                vector by_a = inner[1] * ratio, by_b = inner[2] * ratio;
-                store(ITEM(call->by_z), s->rows - i, pick(f.inside, by_z, given));
+                vector left = -(width + grad_z), bottom = outer - height, ratio = f.width / f.height;
+                vector grad_a = inner[1] * ratio, grad_b = inner[2] * ratio;
+                store(ITEM(call->grad_z), s->rows - i, pick(f.inside, grad_z, given));
                 for (count lane = 0; lane < least(LANES, s->rows - i); lane++) {
                     count k = f.knot[lane];
                     by.x[k] += left[lane], by.x[k + 1] += width[lane];
                     by.y[k] += bottom[lane], by.y[k + 1] += height[lane];
-                    by.derivative[k] += by_a[lane], by.derivative[k + 1] += by_b[lane];
+                    by.derivative[k] += grad_a[lane], by.derivative[k + 1] += grad_b[lane];
                     by.cut[f.bin[lane]] += inner[3][lane];
                 }
             }

@@ -13,32 +13,41 @@ Transform = Callable[..., tuple[Tensor, Tensor]]
 
 
 def fused_spline(
-    z: Tensor, parameters: Sequence[Tensor], sizes: Sequence[int], bound: float, plain: Transform
+    z: Tensor,
+    parameters: Sequence[Tensor],
+    sizes: Sequence[int],
+    bound: float,
+    reference: Transform,
 ) -> tuple[Tensor, ...] | None:
-    """`plain(z, *parameters)`, or None for what is left to PyTorch.
+    """Computes `reference(z, *parameters)` in C, or returns None if the kernel does not apply.
 
-    `parameters` are the widths, heights, derivatives and any cuts, and `sizes` the domains' rows.
+    `parameters` are the widths, heights, derivatives and any cuts. `sizes` is the number of rows in
+    each domain.
     """
     functions = kernels_for(z, *parameters)
     runs, n, domains, bins = parameters[0].shape
     shapes = [(runs, n, domains, bins - (i == 2)) for i in range(len(parameters))]
     if functions is None or (z.shape, len(sizes)) != ((runs, sum(sizes), n), domains):
         return None
-    if [p.shape for p in parameters] != shapes or not all(map(is_dense_per_run, parameters)):
+    if [parameter.shape for parameter in parameters] != shapes or not all(
+        map(is_dense_per_run, parameters)
+    ):
         return None
-    return _Call(functions, parameters, sizes, bound, plain)(z, *parameters)
+    return _FusedSpline(functions, parameters, sizes, bound, reference)(z, *parameters)
 
 
-class _Call(Fused):
+class _FusedSpline(Fused):
+    """One call of the spline kernel."""
+
     def __init__(
         self,
         functions: ctypes.CDLL,
         parameters: Sequence[Tensor],
         sizes: Sequence[int],
         bound: float,
-        plain: Transform,
+        reference: Transform,
     ) -> None:
-        self._functions, self._plain, self._sizes = functions, plain, array("q", sizes)
+        self._functions, self._reference, self._sizes = functions, reference, array("q", sizes)
         fields = [*parameters[0].shape[1:], sum(sizes), self._sizes.buffer_info()[0]]
         for parameter in parameters:
             fields += (parameter.data_ptr(), parameter.stride(0))
@@ -52,16 +61,16 @@ class _Call(Fused):
         return z_tilde, log_det
 
     def backward(
-        self, inputs: Sequence[Tensor], by_outputs: Sequence[Tensor], needed: Sequence[bool]
+        self, inputs: Sequence[Tensor], grad_outputs: Sequence[Tensor], needed: Sequence[bool]
     ) -> Gradients:
-        (z, *parameters), (by_z_tilde, by_log_det) = inputs, by_outputs
-        by_z = empty_rows_last(z, z.shape[2])
-        by_parameters = [z.new_empty(parameter.shape) for parameter in parameters]
-        fields = [*view(z), *view(by_z_tilde), *view(by_log_det)]
-        fields += (*view(by_z), *(gradient.data_ptr() for gradient in by_parameters), 0)
+        (z, *parameters), (grad_z_tilde, grad_log_det) = inputs, grad_outputs
+        grad_z = empty_rows_last(z, z.shape[2])
+        grad_parameters = [z.new_empty(parameter.shape) for parameter in parameters]
+        fields = [*view(z), *view(grad_z_tilde), *view(grad_log_det)]
+        fields += (*view(grad_z), *(gradient.data_ptr() for gradient in grad_parameters), 0)
         call = pack(fields)
         over_runs(self._functions.spline_backward, z.shape[0], self._struct, call, owner=self)
-        return by_z, *by_parameters
+        return grad_z, *grad_parameters
 
     def reference(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self._plain(*inputs)
+        return self._reference(*inputs)

@@ -49,7 +49,7 @@ INLINE count whole(count n) { return (n + LANES - 1) / LANES * LANES; }
 /* A row's length in memory: whole vectors, and no stride that maps all rows to few cache sets. */
 INLINE count padded(count n) { return whole(n) % 128 ? whole(n) : whole(n) + LANES; }
 
-/* `n` values that start on a cache line. The caller frees them. */
+/* Allocates `n` values that start on a cache line. The caller frees them. */
 INLINE real *allocate(count n) { return aligned_alloc(64, (n * sizeof(real) + 64) / 64 * 64); }
 
 INLINE vector pick(mask which, vector yes, vector no) {
@@ -62,7 +62,7 @@ INLINE mask lane_numbers(void) {
     return numbers;
 }
 
-/* The lanes of `a` and then `b`, in the given order. */
+/* Picks lanes from the concatenation of `a` and `b`, in the given order. */
 INLINE vector shuffle(vector a, vector b, mask order) {
 #ifdef __clang__
     vector v;
@@ -78,7 +78,7 @@ INLINE real total(vector v) {
     return v[0];
 }
 
-/* Up to a vector's worth of `n` values. The other lanes are zero. */
+/* Loads the first `n` values, at most one vector. The other lanes are zero. */
 INLINE vector load(const real *values, count n, count stride) {
     if (n >= LANES && stride == 1) return AT(values);
     if (stride == 0 && n >= LANES) return ZERO + values[0];
@@ -100,7 +100,7 @@ INLINE vector root(vector v) {
 /* Defined in matrices.c. */
 void copy(count rows, count columns, View from, View to);
 
-/* What becomes of a product as it is stored. `bias`, one for each row, is added. Then what lies
+/* Changes applied to a product as it is stored. `bias`, one per row, is added. Then what lies
    below zero is multiplied by `slope`; with `signs`, laid out like the product, what lies below
    zero there. `ahead`, laid out in the same way, is fetched into the cache meanwhile. */
 typedef struct {
