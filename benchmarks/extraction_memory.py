@@ -1,4 +1,4 @@
-"""Peak memory of reading images and extracting their features, at two counts of made-up images.
+"""Measures the peak memory of feature extraction, for two numbers of random images.
 
 python benchmarks/extraction_memory.py [--counts 10000 100000]
 """
@@ -20,16 +20,18 @@ from study.datasets.images.kind import Images
 
 
 def measure(root: Path) -> None:
+    """Extracts the features of the images under `root`, and prints the peak memory."""
     kind = Images(
         path=root, backbone="timm/test_resnet", weights=root / "w.safetensors", size=32, target="0"
     )
-    features = [each.x for each in kind.gather(kind.read(), use_gpu=False).values()]
+    features = [domain.x for domain in kind.gather(kind.read(), use_gpu=False).values()]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
-    size = sum(each.nbytes for each in features) / 2**20
+    size = sum(array.nbytes for array in features) / 2**20
     print(f"{sum(map(len, features)):,} images: peak {peak:.0f} MB, features {size:.0f} MB")
 
 
 def main() -> None:
+    """Writes each number of images, and measures it in a new process."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)

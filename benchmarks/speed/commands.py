@@ -1,4 +1,4 @@
-"""From command to finished report, each in a fresh process and an empty folder."""
+"""Times whole commands up to the finished report, each in a new process and an empty folder."""
 
 import json
 import subprocess
@@ -17,18 +17,24 @@ from workloads import HERE, Workload
 
 @dataclass(frozen=True)
 class Timing:
+    """The duration of a command, its driver's peak resident memory, and its output."""
+
     seconds: float
     megabytes: float
     output: str
 
 
 def product(workload: Workload) -> Timing:
-    overrides = [f"--set={each}" for each in workload.overrides]
+    """Times `study run` on the workload."""
+    overrides = [f"--set={override}" for override in workload.overrides]
     return _timed("-m", "study", "run", str(workload.file), *overrides)
 
 
 def baseline(workload: Workload) -> float:
-    """Seconds for the whole study. The runs beyond the sample add their training time alone."""
+    """Estimates the baseline's seconds for the whole study from a sample of its runs.
+
+    Each run outside the sample adds only its training time.
+    """
     timing = _timed(
         str(HERE / "plain_tune.py"), workload.name, str(workload.sampled), *workload.overrides
     )
@@ -38,16 +44,16 @@ def baseline(workload: Workload) -> float:
 
 
 def _timed(*arguments: str) -> Timing:
-    """`megabytes` is the most resident memory that the driver was seen with."""
+    """Runs Python with these arguments, and measures its time and memory."""
     with TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
-        start, most = time.perf_counter(), 0
+        start, peak = time.perf_counter(), 0
         process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=output)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                most = max(most, process.memory_info().rss)
+                peak = max(peak, process.memory_info().rss)
             time.sleep(0.1)
         seconds = time.perf_counter() - start
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, arguments)
         output.seek(0)
-        return Timing(seconds, most / 2**20, output.read())
+        return Timing(seconds, peak / 2**20, output.read())

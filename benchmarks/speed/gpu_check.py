@@ -35,7 +35,7 @@ from study.training.step.backends import BackendName
 from workloads import Workload
 
 _TOLERANCE = 1e-5
-"""Of weights and scores against the CPU's, in double precision."""
+"""The largest allowed difference from the CPU's weights and scores, in double precision."""
 _SHORT = {"steps": 20, "checkpoints": 2, "batch_size": 32}
 _FITTING = {"ica_iterations": 5}
 """Where FastICA does not converge, many iterations would magnify rounding."""
@@ -46,13 +46,13 @@ _FLOWS = ("rational_quadratic", "linear_rational", "sigmoidal")
 
 @dataclass(frozen=True)
 class Trained:
-    """A stack's last weights and scores by name, and what the engine said."""
+    """A stack's last weights and scores by name, and the engine's notices."""
 
     values: dict[str, torch.Tensor]
     notices: list[str]
 
     def distance(self, other: "Trained") -> float:
-        """The largest difference: relative for values above 1, and else absolute."""
+        """Returns the largest difference: relative for values above 1, and otherwise absolute."""
         return max(
             ((value - other.values[name]).abs() / value.abs().clamp(min=1)).max().item()
             for name, value in self.values.items()
@@ -60,21 +60,21 @@ class Trained:
 
 
 def cases() -> Iterator[tuple[str, str, list[Job]]]:
-    """A name, a method and a stack of three runs: for every built-in method and every flow."""
+    """Yields a name, a method and a stack of three runs, for every built-in method and flow."""
     labelled = DomainShift(domains=4, samples=400, classes=3).build({}, 0)
     tasks = Multitask(latents=4, tasks=4, samples=400, distribution="uniform").build({}, 0)
     for kind, method in METHODS.items():
         fields = method.Settings.model_fields
         on_tasks = kind in ("erm_ica", "ic_erm", "fastica")
         wanted = _SHORT | _FITTING | (_NETWORK if on_tasks else _ADAPTING)
-        given = {name: value for name, value in wanted.items() if name in fields}
-        yield kind, kind, _jobs(kind, tasks if on_tasks else labelled, given)
+        overrides = {name: value for name, value in wanted.items() if name in fields}
+        yield kind, kind, _jobs(kind, tasks if on_tasks else labelled, overrides)
     for flow in _FLOWS:
         yield f"imsda, {flow}", "imsda", _jobs("imsda", labelled, _SHORT | {"flow": flow})
 
 
 def check(kind: str, jobs: list[Job], device: torch.device) -> tuple[str, list[str]]:
-    """A line of figures, and the problems found."""
+    """Compares training on `device` with the CPU. Returns a line of figures and any problems."""
     reference = _train(kind, jobs, CPU, torch.float64, "eager")
     replayed = _train(kind, jobs, device, torch.float64, "graph")
     first, second = (_train(kind, jobs, device, torch.float32, "graph") for _ in range(2))
@@ -89,6 +89,7 @@ def check(kind: str, jobs: list[Job], device: torch.device) -> tuple[str, list[s
 
 
 def check_methods(device: torch.device) -> bool:
+    """Checks every case and prints the results. Returns whether all passed."""
     print(f"{'Largest difference from the CPU':32}  float64  float32")
     passed = True
     for name, kind, jobs in cases():
@@ -104,6 +105,7 @@ def check_methods(device: torch.device) -> bool:
 
 
 def time_stacks(device: torch.device, folder: Path) -> None:
+    """Prints the time and memory of a stacked step, beside those of a plain PyTorch loop."""
     is_gpu = device.type == "cuda"
     random = np.random.default_rng(0)
     for domain in "abcd":
@@ -119,16 +121,18 @@ def time_stacks(device: torch.device, folder: Path) -> None:
     }
     print(f"\n{'µs per step of one run':24} stack     plain   stacked  speed-up  peak MB of each")
     for name, workload in workloads.items():
-        found = training.measure(workload, device, steps=200 if is_gpu else 10)
-        speeds = f"{found['plain']:9,.0f} {found['stacked']:9,.1f}"
-        ratio = f"{found['plain'] / found['stacked']:9.1f}"
-        memory = f"{found['plain MB']:,.0f}, {found['stacked MB']:,.0f}" if is_gpu else "unmeasured"
-        print(f"{name:24} {found['runs']:5.0f} {speeds} {ratio}  {memory}", flush=True)
+        timings = training.measure(workload, device, steps=200 if is_gpu else 10)
+        speeds = f"{timings['plain']:9,.0f} {timings['stacked']:9,.1f}"
+        ratio = f"{timings['plain'] / timings['stacked']:9.1f}"
+        memory = (
+            f"{timings['plain MB']:,.0f}, {timings['stacked MB']:,.0f}" if is_gpu else "unmeasured"
+        )
+        print(f"{name:24} {timings['runs']:5.0f} {speeds} {ratio}  {memory}", flush=True)
     print("The aim for synthetic iMSDA on a GPU is a speed-up of 100.")
 
 
 def time_fine_tuning(device: torch.device, folder: Path) -> None:
-    """On random pictures of PACS's size, from random weights."""
+    """Times a fine-tuning step on random images of PACS's size, from random weights."""
     from torchvision.models import resnet18
 
     import images
@@ -142,14 +146,14 @@ def time_fine_tuning(device: torch.device, folder: Path) -> None:
     save_file(resnet18().state_dict(), weights := folder / "resnet18.safetensors")
     overrides = ["data.backbone=torchvision/resnet18", f"data.weights={weights}"]
     overrides += ["data.size=224", "methods.iMSDA.batch_size=48"] if is_gpu else ["data.size=32"]
-    found = images.fine_tuning(folder / "images", device, overrides)
-    speeds = f"{1e3 * found['ours']:.1f} ms a step, plain {1e3 * found['plain']:.1f}"
-    memory = f"; peak {found['ours MB']:,.0f} and {found['plain MB']:,.0f} MB" if is_gpu else ""
+    timings = images.fine_tuning(folder / "images", device, overrides)
+    speeds = f"{1e3 * timings['ours']:.1f} ms a step, plain {1e3 * timings['plain']:.1f}"
+    memory = f"; peak {timings['ours MB']:,.0f} and {timings['plain MB']:,.0f} MB" if is_gpu else ""
     print(f"\nFine-tuning ResNet-18: {speeds}{memory}. The aim on a GPU is to be level.")
 
 
-def _jobs(kind: str, data: Dataset, given: dict[str, Any]) -> list[Job]:
-    settings = method_settings(Kind(kind, METHODS[kind], kind), given, data.shape)
+def _jobs(kind: str, data: Dataset, overrides: dict[str, Any]) -> list[Job]:
+    settings = method_settings(Kind(kind, METHODS[kind], kind), overrides, data.shape)
     return [Job(settings, data, seed) for seed in range(3)]
 
 
@@ -164,12 +168,17 @@ def _train(
         scores = {name: torch.tensor(value) for name, value in outcome.selected["last"].items()}
         # A fitted map has no fixed signs or order, so it is judged by the scores that it gives.
         weights = load(outcome.weights[max(outcome.weights)])
-        trained = {n: v for n, v in weights.items() if not n.startswith(("unmixing", "refitted"))}
+        trained = {
+            name: value
+            for name, value in weights.items()
+            if not name.startswith(("unmixing", "refitted"))
+        }
         values |= {f"{outcome.run} {name}": value for name, value in (trained | scores).items()}
     return Trained(values, [event.text for event in events if isinstance(event, Notice)])
 
 
 def main() -> int:
+    """Runs the checks and the timings, and returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", type=torch.device, default="cuda")
     device, started = parser.parse_args().device, time.monotonic()

@@ -1,4 +1,4 @@
-"""Feature extraction and a fine-tuning step, against torchvision's transforms and a plain loop."""
+"""Times feature extraction and fine-tuning against torchvision's transforms and a plain loop."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ _TO_TENSOR = (v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True), v2.Normal
 
 
 def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
-    """Images a second, at 224 pixels and with an empty cache."""
+    """Measures images per second, at 224 pixels and with an empty cache."""
     paths = list(images_under(pacs))[:: 50 if device.type == "cpu" else 2]
     network = timm.create_model(_NAME, pretrained=True, num_classes=0).eval().to(device)
     transform = v2.Compose([v2.Resize((224, 224), v2.InterpolationMode.BICUBIC), *_TO_TENSOR])
@@ -54,18 +54,18 @@ def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
 def fine_tuning(
     pacs: Path, device: torch.device, overrides: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Seconds a step of `pacs-finetune-small`. The plain step has only a linear classifier."""
+    """Measures seconds per step of `pacs-finetune-small`. The baseline has only a linear head."""
     runs = make_plan("pacs-finetune-small", [f"data.path={pacs}", *overrides]).runs
     settings, data = runs[0].run.method.settings, data_of(runs[0])
-    # On a GPU a round must be long, or the plain loop would take only batches that lay ready.
+    # On a GPU a round must be long, or the plain loop would use only prefetched batches.
     steps = 2 if device.type == "cpu" else 100
     with closing(plain_fine_tuning(data, settings, device)) as losses:
         makers = {
             "plain": lambda: lambda: list(islice(losses, steps))[-1].item(),
             "ours": lambda: stacked(runs, device, steps),
         }
-        found = side_by_side(makers, device, rounds=3)
-    return found | {name: found[name] / steps for name in makers}
+        timings = side_by_side(makers, device, rounds=3)
+    return timings | {name: timings[name] / steps for name in makers}
 
 
 def plain_fine_tuning(

@@ -1,4 +1,4 @@
-"""What a careful researcher would write: PyTorch and nflows, one run at a time.
+"""The baseline: what a careful researcher would write in PyTorch and nflows, one run at a time.
 
 The data stays on the device, one spline call serves all domains, the optimiser is fused, and no
 step waits for a value. Sizes and rates come from the product's settings, so the models are equal.
@@ -20,6 +20,7 @@ from study.training.optim.optimizer import schedule
 
 
 def mlp(sizes: list[int], slope: float, norm: bool = False) -> nn.Sequential:
+    """Builds an MLP with leaky ReLUs. With `norm`, every layer has a batch norm and a leaky ReLU."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), *[nn.BatchNorm1d(outputs)] * norm]
@@ -28,6 +29,8 @@ def mlp(sizes: list[int], slope: float, norm: bool = False) -> nn.Sequential:
 
 
 class Erm(nn.Module):
+    """An encoder and a linear head, for the multitask data."""
+
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
         self.encoder = mlp([shape.features, settings.width, settings.latents], settings.slope, True)
@@ -35,10 +38,13 @@ class Erm(nn.Module):
         self.risk = F.mse_loss if shape.task == "regression" else F.binary_cross_entropy_with_logits
 
     def forward(self, x: Tensor, domain: Tensor, y: Tensor) -> Tensor:
+        """Returns the loss of a batch."""
         return self.risk(self.head(self.encoder(x)), y)
 
 
 class SyntheticImsda(nn.Module):
+    """iMSDA with a spline flow and no classifier, for the synthetic data."""
+
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
         self.settings, hidden, n = settings, [settings.width] * settings.depth, shape.features
@@ -49,6 +55,7 @@ class SyntheticImsda(nn.Module):
         )
 
     def forward(self, x: Tensor, domain: Tensor, y: None) -> Tensor:
+        """Returns the negative ELBO of a batch, with the KL term weighted by β."""
         mean, log_var = self.encoder(x).chunk(2, dim=1)
         z = mean + (0.5 * log_var).exp() * torch.randn_like(mean)
         z_c, z_s = z.split([self.settings.n_c, self.settings.n_s], dim=1)
@@ -60,6 +67,8 @@ class SyntheticImsda(nn.Module):
 
 
 class FeatureImsda(nn.Module):
+    """iMSDA with an affine flow and a classifier, for extracted features."""
+
     def __init__(self, settings: Any, shape: DataShape) -> None:
         super().__init__()
         self.settings, width, n = settings, settings.width, settings.n_c + settings.n_s
@@ -71,16 +80,19 @@ class FeatureImsda(nn.Module):
         self.affine = nn.Parameter(torch.zeros(shape.domains, 2, settings.n_s))
 
     def posterior(self, x: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:
+        """Returns the mean and log-variance of q(z | x). `sizes` has each domain's rows."""
         parts = zip(self.norms, self.first(x).split(sizes), strict=True)
         hidden = torch.cat([norm(part) for norm, part in parts]).relu_()
         return self.second(F.dropout(hidden, self.settings.dropout, self.training)).chunk(2, dim=1)
 
     def standardise(self, z: Tensor, domain: Tensor) -> tuple[Tensor, Tensor]:
+        """Applies each domain's flow to z_s. Returns the new z and the log-determinant."""
         z_c, z_s = z.split([self.settings.n_c, self.settings.n_s], dim=1)
         shift, log_slope = self.affine[domain].unbind(1)
         return torch.cat([z_c, (z_s - shift) * log_slope.exp()], 1), log_slope.sum(1)
 
     def forward(self, x: Tensor, domain: Tensor, y: Tensor) -> Tensor:
+        """Returns the cross-entropy plus the weighted entropy and VAE losses of a batch."""
         mean, log_var = self.posterior(x, self.sizes)
         z = mean + (0.5 * log_var).exp() * torch.randn_like(mean)
         standard, log_det = self.standardise(z, domain)
@@ -94,6 +106,7 @@ class FeatureImsda(nn.Module):
 
 
 def model_for(settings: Any, shape: DataShape) -> nn.Module:
+    """Builds the baseline model for this kind of data."""
     models = {"domain_shift": SyntheticImsda, "multitask": Erm, "features": FeatureImsda}
     return models[shape.family](settings, shape)
 
@@ -101,13 +114,13 @@ def model_for(settings: Any, shape: DataShape) -> nn.Module:
 def losses(
     model: nn.Module, settings: Any, data: Dataset, device: torch.device
 ) -> Iterator[Tensor]:
-    """Takes one step for each loss that it yields."""
-    x, domain = (torch.from_numpy(each).to(device) for each in (data.train.x, data.train.domain))
+    """Trains the model, and yields the loss after each step."""
+    x, domain = (torch.from_numpy(array).to(device) for array in (data.train.x, data.train.domain))
     y = None if data.train.y is None else torch.from_numpy(data.train.y).to(device)
     sizes = torch.tensor(batch_sizes(data.shape, settings.batch_size, with_target=True))
     counts = torch.tensor(data.train.sizes)
     first, choices = (
-        v.repeat_interleave(sizes).to(device) for v in (counts.cumsum(0) - counts, counts)
+        values.repeat_interleave(sizes).to(device) for values in (counts.cumsum(0) - counts, counts)
     )
     parameters = list(model.to(device).parameters())
     options = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
@@ -128,6 +141,6 @@ def losses(
 
 
 def operations(model: nn.Module, rows: int) -> int:
-    """The floating-point operations of one step's matrix products, forward and backward."""
-    weights = (each.weight for each in model.modules() if isinstance(each, nn.Linear))
+    """Counts the floating-point operations of one step's matrix products, in both passes."""
+    weights = (layer.weight for layer in model.modules() if isinstance(layer, nn.Linear))
     return 6 * rows * sum(math.prod(weight.shape) for weight in weights)

@@ -31,12 +31,12 @@ class Matching:
 
 
 def correlations(z: Array, z_hat: Array, *, ranks: bool) -> Array:
-    """Absolute Spearman (`ranks`) or Pearson correlations, (n, n̂). A constant scores zero."""
+    """Returns absolute Spearman (`ranks`) or Pearson correlations, (n, n̂). Constants score 0."""
     return np.abs(_unit_columns(z, ranks).T @ _unit_columns(z_hat, ranks)).clip(max=1)
 
 
 def match(z: Array, z_hat: Array, *, ranks: bool) -> Matching:
-    """The one-to-one matching with the highest MCC. A true component left over counts as zero."""
+    """Finds the one-to-one matching with the highest MCC. An unmatched true component scores 0."""
     table = correlations(z, z_hat, ranks=ranks)
     true, estimated = linear_sum_assignment(table, maximize=True)
     return Matching(true, estimated, float(table[true, estimated].sum() / z.shape[1]))
@@ -44,22 +44,22 @@ def match(z: Array, z_hat: Array, *, ranks: bool) -> Matching:
 
 def _unit_columns(values: Array, ranks: bool) -> Array:
     # With each column contiguous, the sums below are several times faster.
-    values = np.array([_ranks(each) if ranks else each for each in values.T], np.float64).T
+    values = np.array([_ranks(column) if ranks else column for column in values.T], np.float64).T
     centred = values - values.mean(axis=0)
     varies = np.ptp(values, axis=0) > 0
     return centred / np.where(varies, np.linalg.norm(centred, axis=0), np.inf)
 
 
 def _ranks(values: Array) -> Array:
-    """Equal values share the mean of their ranks."""
+    """Ranks the values. Equal values share the mean of their ranks."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - (counts - 1) / 2)[which]
 
 
 def mcc_within(z: Array, z_hat: Array, domain: Array, matching: Matching) -> float:
-    """Spearman MCC inside each domain under one matching, averaged over the domains.
+    """Returns the Spearman MCC within each domain under one matching, averaged over domains.
 
-    The domains' different means, which earn most of the pooled MCC, earn nothing here.
+    Differences between the domains' means explain most of the pooled MCC, but add nothing here.
     """
     tables = [
         correlations(z[domain == u], z_hat[domain == u], ranks=True) for u in np.unique(domain)
@@ -68,13 +68,13 @@ def mcc_within(z: Array, z_hat: Array, domain: Array, matching: Matching) -> flo
 
 
 def r2(y: Array, predicted: Array) -> Array:
-    """Of each column. A constant one scores 1 if it is predicted exactly, and else 0."""
+    """Returns each column's R². A constant column scores 1 if predicted exactly, or else 0."""
     error, spread = np.square(y - predicted).mean(axis=0), y.var(axis=0)
     return 1 - np.divide(error, spread, out=np.sign(error), where=spread > 0)
 
 
 def kernel_r2(inputs: Array, targets: Array) -> Array:
-    """How well each column of `targets` can be predicted from `inputs`.
+    """Returns the R² with which `inputs` predict each column of `targets`.
 
     RBF kernel ridge on standardised values (gamma 1 / n, penalty 1), fitted on the even rows and
     scored on the odd ones. The kernel is approximated from landmarks (Nyström's method), which
@@ -105,7 +105,7 @@ def _kernel(x: Array, landmarks: Array) -> Array:
 
 
 def _far_apart(x: Array, count: int) -> Array:
-    """Up to `count` rows, each the farthest from those before it."""
+    """Picks up to `count` rows, each the farthest from those picked before it."""
     x = np.asfortranarray(x)
     norms = np.square(x).sum(axis=1)
     chosen, distance = [int(norms.argmin())], np.full(len(x), np.inf)
@@ -117,7 +117,7 @@ def _far_apart(x: Array, count: int) -> Array:
 
 
 def most_changing(z_hat: Array, domain: Array, count: int) -> Array:
-    """The `count` components that depend most on the domain. It reads no true latent.
+    """Finds the `count` components that depend most on the domain, without the true latents.
 
     The measure is log(pooled variance) − mean log(variance within a domain), which is twice the
     mutual information with the domain if all are Gaussian.
@@ -129,7 +129,7 @@ def most_changing(z_hat: Array, domain: Array, count: int) -> Array:
 
 
 def best_split(truth: Latents, z_hat: Array) -> Array:
-    """The components that match z_s best. It reads the truth, so only an oracle may use it."""
+    """Finds the components that best match the true z_s. Only an oracle may use this."""
     return match(truth.z[:, -truth.n_s :], z_hat, ranks=True).estimated
 
 
@@ -152,7 +152,7 @@ def partial_scores(
 
 
 def agreement(estimates: Sequence[Array], *, ranks: bool) -> Array:
-    """For each of two or more estimates of the same rows' latents, its mean MCC with the others."""
+    """Returns each estimate's mean MCC with the other estimates of the same latents."""
     total = np.zeros(len(estimates))
     for i, j in combinations(range(len(estimates)), 2):
         total[[i, j]] += match(estimates[i], estimates[j], ranks=ranks).mcc
@@ -160,22 +160,22 @@ def agreement(estimates: Sequence[Array], *, ranks: bool) -> Array:
 
 
 def accuracy(logits: Array, y: Array) -> float:
-    """The share of rows whose class has the highest logit."""
+    """Returns the fraction of rows whose class has the highest logit."""
     return float(np.mean(logits.argmax(axis=1) == y))
 
 
 def label_accuracy(logits: Array, y: Array) -> float:
-    """The accuracy of binary tasks, averaged over the tasks."""
+    """Returns the accuracy of binary tasks, averaged over the tasks."""
     return float(np.mean((logits > 0) == (y > 0.5)))
 
 
 def label_r2(predicted: Array, y: Array) -> float:
-    """R² of regression tasks, averaged over the tasks."""
+    """Returns the R² of regression tasks, averaged over the tasks."""
     return float(r2(y.astype(np.float64), predicted.astype(np.float64)).mean())
 
 
 def mean_loss(outputs: Array, y: Array, task: Task) -> float:
-    """Cross-entropy, logistic loss or squared error, as the task has it."""
+    """Returns the mean cross-entropy, logistic loss or squared error, depending on the task."""
     outputs = outputs.astype(np.float64)
     if task == "classes":
         return float(-log_softmax(outputs, axis=1)[np.arange(len(y)), y].mean())
@@ -187,10 +187,11 @@ def mean_loss(outputs: Array, y: Array, task: Task) -> float:
 def fit_ica(
     x: Array, seed: int, iterations: int, sharpness: float = 1.0, dtype: torch.dtype = torch.float64
 ) -> tuple[Callable[[Array], Array], str | None]:
-    """FastICA's unmixing, and a warning if it did not converge. `sharpness` is a in log cosh(a y).
+    """Fits FastICA. Returns the unmixing function, and a warning if it did not converge.
 
-    Directions in which x is constant to single precision cannot be whitened and are left out.
-    The iterations are in `dtype`; single precision takes a quarter of the time.
+    `sharpness` is a in log cosh(a y). Directions in which x is constant to single precision cannot
+    be whitened and are left out. The iterations are in `dtype`; single precision takes a quarter of
+    the time.
     """
     from sklearn.decomposition import PCA, FastICA
     from sklearn.exceptions import ConvergenceWarning
@@ -218,7 +219,7 @@ def fit_ica(
 
 
 def fit_head(x: Array, y: Array, task: Task, outputs: int) -> Callable[[Array], Array]:
-    """Linear or logistic regression of y on x, as a function to outputs or logits."""
+    """Fits a linear or logistic regression of y on x. Returns a function to outputs or logits."""
     from sklearn.linear_model import LinearRegression
 
     if task == "regression":

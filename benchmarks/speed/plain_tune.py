@@ -26,8 +26,9 @@ from workloads import HERE, Workload, data_of
 
 @torch.no_grad()
 def scores(model: Any, settings: Any, data: Dataset) -> dict[str, float]:
+    """Computes the baseline's scores at one checkpoint."""
     splits = (data.train, data.validation, data.test)
-    train, held_out, test = (torch.from_numpy(each.x) for each in splits)
+    train, held_out, test = (torch.from_numpy(split.x) for split in splits)
     if isinstance(model, plain.SyntheticImsda):
         elbo = -model(held_out, torch.from_numpy(data.validation.domain), None).item()
         z, changing = (
@@ -36,23 +37,24 @@ def scores(model: Any, settings: Any, data: Dataset) -> dict[str, float]:
         )
         return {"elbo": elbo} | partial_scores(data.latents, z, list(changing), data.test.domain)
     if isinstance(model, plain.Erm):
-        train, held_out, test = (model.encoder(each).numpy() for each in (train, held_out, test))
+        train, held_out, test = (model.encoder(x).numpy() for x in (train, held_out, test))
         unmix, _ = fit_ica(train, 0, settings.ica_iterations, settings.ica_sharpness, torch.float32)
         head = fit_head(unmix(train), data.train.y, data.task, data.outputs)
         return {
             "validation_loss": mean_loss(head(unmix(held_out)), data.validation.y, data.task),
             "mcc": match(data.latents.z, unmix(test), ranks=False).mcc,
         }
-    found = {}
+    accuracies = {}
     for name, x, rows in (("source", held_out, data.validation), ("target", test, data.test)):
         z = model.standardise(
             model.posterior(x, list(rows.sizes))[0], torch.from_numpy(rows.domain)
         )[0]
-        found[f"{name}_accuracy"] = accuracy(model.classifier(z).numpy(), rows.y)
-    return found
+        accuracies[f"{name}_accuracy"] = accuracy(model.classifier(z).numpy(), rows.y)
+    return accuracies
 
 
 def trial(config: dict[str, Any], runs: list[tuple[Any, Dataset]]) -> None:
+    """Trains one run as a Ray Tune trial, and reports at each checkpoint."""
     from ray import tune
 
     # A worker's first optimiser imports much of PyTorch, which must not count as a run's time.
@@ -72,7 +74,8 @@ def trial(config: dict[str, Any], runs: list[tuple[Any, Dataset]]) -> None:
 
 
 def sweep(workload: Workload, folder: Path) -> list[float]:
-    runs = [(each.run.method.settings, data_of(each)) for each in workload.sample()]
+    """Trains the workload's sampled runs, and returns the seconds that each trial took."""
+    runs = [(planned.run.method.settings, data_of(planned)) for planned in workload.sample()]
     quiet_mlflow()
     with environment(DRIVER | {"PYTHONPATH": str(HERE)}), local_ray(allocate(workload.plan.spec)):
         from ray import tune
@@ -87,7 +90,7 @@ def sweep(workload: Workload, folder: Path) -> list[float]:
         ).fit()
     if results.errors:
         raise results.errors[0]
-    table = pd.DataFrame([each.metrics for each in results])
+    table = pd.DataFrame([result.metrics for result in results])
     (folder / "table.tex").write_text(table.describe().to_latex())
     return list(table.seconds)
 

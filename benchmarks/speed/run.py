@@ -1,4 +1,4 @@
-"""The product against a plain PyTorch, Ray Tune and MLflow script. Run it on an idle machine.
+"""Times the product against a plain PyTorch, Ray Tune and MLflow script. Use an idle machine.
 
     python benchmarks/speed/run.py [PART]... [--pacs FOLDER]
 
@@ -23,11 +23,12 @@ LONGER = replace(SYNTHETIC, overrides=("methods.iMSDA.steps=25000",))
 
 
 def study(workload: Workload, whole: bool) -> None:
+    """Prints the time of a training step and, with `whole`, of the whole command."""
     step = training.compare(workload)
     runs, plain = step.pop("runs"), step["plain"]
     print(f"{workload.name}: µs per step of one run, in a stack of {runs:.0f}")
-    for name, each in step.items():
-        print(f"  {name}: {each:,.0f} ({plain / each:.1f} times)")
+    for name, microseconds in step.items():
+        print(f"  {name}: {microseconds:,.0f} ({plain / microseconds:.1f} times)")
     if not whole:
         return
     import commands
@@ -39,13 +40,14 @@ def study(workload: Workload, whole: bool) -> None:
     if workload is SYNTHETIC:
         plain_rate = 1e6 * allocate(plan.spec).slots / plain
         print(f"  run-steps a second of the plain loop on every core: {plain_rate:,.0f}")
-        for each, timing in ((workload, ours), (LONGER, commands.product(LONGER))):
-            steps = each.plan.runs[0].run.method.settings.steps
+        for variant, timing in ((workload, ours), (LONGER, commands.product(LONGER))):
+            steps = variant.plan.runs[0].run.method.settings.steps
             rate = len(plan.runs) * steps / timing.seconds
             print(f"  whole command, {steps:,} steps: {rate:,.0f} ({rate / plain_rate:.1f} times)")
 
 
 def pictures(pacs: Path) -> None:
+    """Prints the speed of feature extraction and of fine-tuning on PACS."""
     import images
 
     torch.set_flush_denormal(True)
@@ -55,6 +57,7 @@ def pictures(pacs: Path) -> None:
 
 
 def driver() -> None:
+    """Prints the driver's start-up time, cost per run and recording speed."""
     import commands
     from recording import recording_rates
 
@@ -70,6 +73,7 @@ def driver() -> None:
 
 
 def main() -> None:
+    """Runs the parts of the benchmark that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--pacs", type=Path, help="PACS's images, for features and images")

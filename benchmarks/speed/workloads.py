@@ -1,4 +1,4 @@
-"""The studies that are timed."""
+"""Defines the studies that the benchmarks time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Workload:
-    """The baseline is timed on `sampled` of its runs."""
+    """A study file with overrides. The baseline is timed on `sampled` of its runs."""
 
     name: str
     sampled: int
@@ -21,18 +21,21 @@ class Workload:
 
     @property
     def file(self) -> Path:
+        """The path of the study file."""
         return HERE / f"{self.name}.yaml"
 
     @cached_property
     def plan(self) -> Plan:
+        """The plan of the study, with the overrides applied."""
         return make_plan(self.file, self.overrides)
 
     def sample(self) -> list[PlannedRun]:
-        """Evenly spaced, so that every size of model has its share."""
+        """Returns evenly spaced runs, so that every size of model is represented."""
         runs = self.plan.runs
         return [runs[i * len(runs) // self.sampled] for i in range(self.sampled)]
 
 
 def data_of(planned: PlannedRun) -> Dataset:
+    """Builds the data set of a planned run."""
     cell = planned.configuration.data
     return cell.settings.build(cell.gathered(True), planned.run.seed)

@@ -1,4 +1,4 @@
-"""The speed benchmark is fair only while its plain script trains the product's own models."""
+"""Tests that the speed benchmark's baseline trains the same models as the product."""
 
 import math
 from itertools import islice
@@ -30,8 +30,8 @@ def test_the_plain_model_has_the_products_layers(planned):
     settings, shape = planned.run.method.settings, data_of(planned).shape
     ours = planned.configuration.method(settings, Stack([Member(settings, 0)], shape))
     layers = plain.model_for(settings, shape).modules()
-    theirs = [each.weight.shape for each in layers if isinstance(each, torch.nn.Linear)]
-    matrices = [each.weight.shape[1:] for each in ours.modules() if isinstance(each, Linear)]
+    theirs = [layer.weight.shape for layer in layers if isinstance(layer, torch.nn.Linear)]
+    matrices = [layer.weight.shape[1:] for layer in ours.modules() if isinstance(layer, Linear)]
     assert sorted(theirs) == sorted(matrices)
 
 

@@ -1,4 +1,4 @@
-"""The script for a GPU must work on the day that there is one."""
+"""Tests the GPU check script on a machine that need not have a GPU."""
 
 import subprocess
 import sys
