@@ -20,7 +20,7 @@ from study.training.optim.optimizer import schedule
 
 
 def mlp(sizes: list[int], slope: float, norm: bool = False) -> nn.Sequential:
-    """Builds an MLP with leaky ReLUs. With `norm`, every layer has a batch norm and a leaky ReLU."""
+    """Builds an MLP with leaky ReLUs. With `norm`, every layer also has a batch norm."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), *[nn.BatchNorm1d(outputs)] * norm]

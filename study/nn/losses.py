@@ -17,9 +17,8 @@ def prediction_loss(outputs: Tensor, y: Tensor, task: Task) -> Tensor:
         return F.cross_entropy(outputs.mT, y, reduction="none")
     reference = _logistic if task == "binary" else _squared_error
     scale = (1 if task == "binary" else 2) / outputs.shape[2]
-    return (
-        fused_row_loss((outputs, y), task == "binary", scale, reference) or reference(outputs, y)
-    )[0]
+    fused = fused_row_loss((outputs, y), task == "binary", scale, reference)
+    return (fused or reference(outputs, y))[0]
 
 
 def entropy(logits: Tensor) -> Tensor:

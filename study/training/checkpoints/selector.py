@@ -77,21 +77,15 @@ class CheckpointSelector:
         best_restart = max(
             alive, key=lambda member: self._restart_rule.merit(label_free[member]) or 0.0
         )
-        metrics, weights = (
-            label_free[best_restart] | alive[best_restart].truth,
-            weights_of(best_restart),
-        )
-        if (predicted := alive[best_restart].predicted) is not None:
+        best_evaluation = alive[best_restart]
+        metrics = label_free[best_restart] | best_evaluation.truth
+        weights = weights_of(best_restart)
+        if (predicted := best_evaluation.predicted) is not None:
             self._predicted.append(Predicted(metrics=metrics, classes=predicted.tolist()))
         for name, rule in RULES.items():
             if not rule.reads_truth:
-                self._keep_if_best(
-                    name,
-                    rule.merit(label_free[best_restart]),
-                    metrics,
-                    alive[best_restart],
-                    weights,
-                )
+                merit = rule.merit(label_free[best_restart])
+                self._keep_if_best(name, merit, metrics, best_evaluation, weights)
                 continue
             for member, evaluation in alive.items():
                 for truth in (evaluation.truth, evaluation.oracle_truth):
@@ -99,7 +93,7 @@ class CheckpointSelector:
                         name, rule.merit(truth), label_free[member] | truth, evaluation, None
                     )
         self.curve.append(metrics)
-        self._sample = alive[best_restart].sample
+        self._sample = best_evaluation.sample
         return metrics
 
     def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
