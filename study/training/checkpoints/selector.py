@@ -1,0 +1,163 @@
+"""Records one run's checkpoints, and selects the best restart and checkpoint by each rule."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from safetensors.torch import save
+from torch import Tensor
+
+from study.core.data import Dataset
+from study.core.events import Metrics, Outcome
+from study.core.predictions import Predicted, Predictions
+from study.core.records import Status
+from study.core.samples import Sample
+from study.core.selection import LAST, RULES, Rule
+from study.core.settings import Settings, TrainingSettings, restarts_of
+from study.training.checkpoints.input_metadata import input_metadata
+from study.training.evaluation.evaluator import Evaluation
+
+Weights = dict[str, Tensor]
+_RESTART_RULES = {**RULES, "agreement": Rule(("agreement",), "the restart most like the others")}
+
+
+@dataclass(frozen=True)
+class _BestCheckpoint:
+    """The best checkpoint so far by one rule. Snapshots store these field names."""
+
+    merit: float
+    metrics: Metrics
+    warning: str | None
+    weights: Weights | None
+
+
+class CheckpointSelector:
+    """Records the metrics of one run, and keeps its best checkpoint for each selection rule.
+
+    Attributes:
+        run: The run's position among the jobs of the stack.
+        members: The positions of the run's restarts in the stack.
+        curve: The best restart's metrics at each checkpoint so far.
+    """
+
+    def __init__(self, run: int, settings: Settings, first_member: int, data: Dataset) -> None:
+        self.run = run
+        self.members = range(first_member, first_member + restarts_of(settings))
+        restart_by = settings.restart_by if isinstance(settings, TrainingSettings) else LAST
+        self._restart_rule = _RESTART_RULES[restart_by]
+        self._data = data
+        self._predicted: list[Predicted] = []
+        self._best_by_rule: dict[str, _BestCheckpoint] = {}
+        self._diverged_restarts = 0
+        self._sample: Callable[[], Sample] | None = None
+        self.curve: list[Metrics] = []
+
+    def record(
+        self,
+        step: int,
+        evaluations: Mapping[int, Evaluation],
+        loss_terms: Mapping[int, Metrics],
+        weights_of: Callable[[int], Weights],
+    ) -> Metrics | None:
+        """Records a checkpoint. Returns the best restart's metrics, or None if all diverged."""
+        alive = {member: evaluations[member] for member in self.members if member in evaluations}
+        if not alive:
+            return None
+        self._diverged_restarts = len(self.members) - len(alive)
+        label_free = {
+            member: loss_terms[member] | evaluation.held_out | {"step": float(step)}
+            for member, evaluation in alive.items()
+        }
+        if len(self.members) > 1:
+            for member in alive:
+                label_free[member]["restart"] = member - self.members.start
+
+        # `label_free` holds no score that uses target labels or true latents.
+        best_restart = max(
+            alive, key=lambda member: self._restart_rule.merit(label_free[member]) or 0.0
+        )
+        best_evaluation = alive[best_restart]
+        metrics = label_free[best_restart] | best_evaluation.truth
+        weights = weights_of(best_restart)
+        if (predicted := best_evaluation.predicted) is not None:
+            self._predicted.append(Predicted(metrics=metrics, classes=predicted.tolist()))
+        for name, rule in RULES.items():
+            if not rule.reads_truth:
+                merit = rule.merit(label_free[best_restart])
+                self._keep_if_best(name, merit, metrics, best_evaluation, weights)
+                continue
+            for member, evaluation in alive.items():
+                for truth in (evaluation.truth, evaluation.oracle_truth):
+                    self._keep_if_best(
+                        name, rule.merit(truth), label_free[member] | truth, evaluation, None
+                    )
+        self.curve.append(metrics)
+        self._sample = best_evaluation.sample
+        return metrics
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
+        """Returns the recorded history as JSON values, and the selected weights by step."""
+        values = {
+            "picks": {
+                name: vars(best) | {"weights": bool(best.weights)}
+                for name, best in self._best_by_rule.items()
+            },
+            "predicted": [predicted.model_dump() for predicted in self._predicted],
+            "curve": self.curve,
+        }
+        return values, {str(step): weights for step, weights in self._selected_weights().items()}
+
+    def restore(self, values: dict[str, Any], weights: Mapping[str, Weights]) -> None:
+        """Loads what `state` returned."""
+        self.curve = values["curve"]
+        self._predicted = [Predicted(**fields) for fields in values["predicted"]]
+        for name, best in values["picks"].items():
+            stored = weights[str(int(best["metrics"]["step"]))] if best["weights"] else None
+            self._best_by_rule[name] = _BestCheckpoint(**best | {"weights": stored})
+
+    def _selected_weights(self) -> dict[int, Weights]:
+        selected = self._best_by_rule.values()
+        return {int(best.metrics["step"]): best.weights for best in selected if best.weights}
+
+    def outcome(self) -> Outcome:
+        """Returns the result of the finished run, with its selected checkpoints and weights."""
+        stored = self._selected_weights()
+        notes = [
+            best.warning for best in self._best_by_rule.values() if best.weights and best.warning
+        ]
+        if self._diverged_restarts:
+            notes.append(f"{self._diverged_restarts} of {len(self.members)} restarts diverged.")
+        tensors, metadata = input_metadata(self._data)
+        return Outcome(
+            self.run,
+            Status.FINISHED,
+            selected={name: best.metrics for name, best in self._best_by_rule.items()},
+            weights={step: save(weights | tensors, metadata) for step, weights in stored.items()},
+            note=" ".join(dict.fromkeys(notes)),
+            predictions=self._predictions() if self._predicted else None,
+            sample=self._sample() if self._sample else None,
+            curve=self.curve,
+        )
+
+    def _predictions(self) -> Predictions:
+        return Predictions(
+            names=list(self._data.classes),
+            rows=list(map(str, self._data.target_rows)),
+            target=hashlib.sha256(self._data.test.x.tobytes()).hexdigest()[:16],
+            checkpoints=self._predicted,
+        )
+
+    def _keep_if_best(
+        self,
+        rule: str,
+        merit: float | None,
+        metrics: Metrics,
+        evaluation: Evaluation,
+        weights: Weights | None,
+    ) -> None:
+        """Keeps the checkpoint if it is the best so far by `rule`. The later one wins a tie."""
+        if merit is not None and (
+            rule not in self._best_by_rule or merit >= self._best_by_rule[rule].merit
+        ):
+            self._best_by_rule[rule] = _BestCheckpoint(merit, metrics, evaluation.warning, weights)

@@ -1,0 +1,154 @@
+"""Serves a stack's data from its device: random batches to train on, and chunks to evaluate."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from study.core.data import Array, DataShape, Rows
+from study.methods.base import CPU, Method, Stack
+from study.methods.batch import Batch, Draw
+from study.nn.counter_streams import CounterStreams
+from study.nn.domains import Domains
+from study.nn.kernels.library import kernels_for, over_runs, pack
+from study.training.data.legacy_indices import LegacyBatchIndices
+from study.training.images.finetuning import FineTuned
+
+_CHUNK = 512
+"""The number of rows evaluated at once. It is fixed, so no result depends on the stack's size."""
+
+
+class StackedRows:
+    """Holds one data split for every member of a stack. Members with the same data share a copy.
+
+    `front` is an optional module, such as a fine-tuned backbone, that turns the stored rows into
+    the method's inputs.
+    """
+
+    def __init__(self, rows: Sequence[Rows], stack: Stack, front: nn.Module | None = None) -> None:
+        self.first = rows[0]
+        self._front = front or (lambda x, domains: x)
+        self._stack = stack
+        self._sizes = np.array(rows[0].sizes)
+        distinct = list({id(split): split for split in rows}.values())
+        position = {id(split): i for i, split in enumerate(distinct)}
+        self._data_index = torch.tensor(
+            [position[id(split)] for split in rows], device=stack.device
+        )
+        self._x = self._tensor([split.x for split in distinct])
+        labels = [split.y for split in distinct if split.y is not None]
+        self._y = self._tensor(labels) if labels else None
+
+    def chunks(self, domains: int) -> Iterator[tuple[Tensor, Domains]]:
+        """Yields the rows of the first `domains` domains in order, as (runs, rows, features)."""
+        edges = np.concatenate([[0], self._sizes.cumsum()])
+        for start in range(0, edges[domains], _CHUNK):
+            stop = min(start + _CHUNK, edges[domains])
+            sizes = np.diff(edges.clip(start, stop)).tolist()
+            part = Domains(sizes, self._stack.device, self._stack.dtype)
+            yield self._front(self._x[:, start:stop].index_select(0, self._data_index), part), part
+
+    def take(self, ids: Tensor, labelled: int) -> tuple[Tensor, Tensor | None]:
+        """Returns the rows at `ids` (runs, rows), and the labels of the first `labelled` ones."""
+        y = None if self._y is None else self._take(self._y, ids[:, :labelled])
+        return self._take(self._x, ids), y
+
+    def _take(self, table: Tensor, ids: Tensor) -> Tensor:
+        if functions := kernels_for(self._x):
+            taken = table.new_empty(*ids.shape, *table.shape[2:])
+            row_bytes = math.prod(table.shape[2:]) * table.itemsize
+            tables = pack(
+                (table.data_ptr(), table.shape[1], row_bytes, self._data_index.data_ptr())
+            )
+            take = pack((ids.data_ptr(), ids.stride(0), ids.shape[1], taken.data_ptr()))
+            over_runs(functions.take_rows, len(ids), tables, take)
+            return taken
+        flat = torch.add(ids, self._data_index[:, None], alpha=table.shape[1]).view(-1)
+        return table.flatten(0, 1).index_select(0, flat).view(*ids.shape, *table.shape[2:])
+
+    def _tensor(self, arrays: list[Array]) -> Tensor:
+        values = torch.from_numpy(np.stack(arrays))
+        dtype = self._stack.dtype if values.is_floating_point() else torch.int64
+        return values.to(self._stack.device, dtype).contiguous()
+
+
+class Sampler:
+    """Draws training batches with replacement, with a fixed number of rows from each domain."""
+
+    def __init__(self, rows: StackedRows, model: Method) -> None:
+        stack = model.stack
+        settings: Any = stack.members[0].settings
+        self._rows, self._stack, self._settings = rows, stack, settings
+        self._front = model.front
+        sizes = batch_sizes(stack.shape, settings.batch_size, model.batches_hold_target(settings))
+        self._domains = Domains(sizes, stack.device, stack.dtype)
+        counts = np.array(rows.first.sizes)
+        bounds = np.repeat(counts.cumsum() - counts, sizes), np.repeat(counts, sizes)
+        self._host_bounds = [torch.from_numpy(bound.astype(np.int64)) for bound in bounds]
+        self._bounds = [bound.to(stack.device) for bound in self._host_bounds]
+        self._legacy_indices = (
+            LegacyBatchIndices(stack.members, *bounds) if stack.generator == 1 else None
+        )
+        self._host_streams = CounterStreams([stack.members[0].key], CPU, stack.dtype)
+        self._step = 0
+        self.batch_class = Batch
+
+    def stage(self, step: int) -> None:
+        """Copies the step's images, if any, to the device. Call it before the step."""
+        if isinstance(self._front, FineTuned):
+            self._front.stage(step, self._image_positions)
+
+    def draw(self, counter: Tensor, step: int) -> Batch:
+        """Draws the batch that follows `counter` steps. `step` is `counter` as a Python number."""
+        if self._legacy_indices:
+            ids = self._legacy_indices.at(step).to(self._stack.device)
+        else:
+            assert isinstance(self._stack.noise, CounterStreams)
+            ids = self._stack.noise.integers(*self._bounds)
+        self._step = step
+        x, y = self._rows.take(ids, self._settings.batch_size)
+        x = x if self._front is None else self._front(x, self._domains)
+        draw = Draw(self._stack.shape, ids, counter, self._settings.steps, self._augmented)
+        return self._batch(x, y, draw)
+
+    def refreshed(self, batch: Batch) -> Batch:
+        """Returns the same batch, with its features recomputed if a backbone was just updated."""
+        if self._front is None:
+            return batch
+        return self._batch(self._through_front(batch), batch.y, batch.draw)
+
+    def _batch(self, x: Tensor, y: Tensor | None, draw: Draw | None) -> Batch:
+        return self.batch_class(x, self._domains, y, self._settings.batch_size, self._step, draw)
+
+    def _augmented(self, batch: Batch, noise: float) -> Tensor:
+        if isinstance(self._front, FineTuned) and self._front.images.augment != "none":
+            return self._through_front(batch)
+        std = batch.x.detach().std(1, keepdim=True)
+        return batch.x + noise * std * self._stack.noise.normal(*batch.x.shape[1:])
+
+    def _through_front(self, batch: Batch) -> Tensor:
+        assert self._front is not None
+        return self._front(self._rows.take(batch.ids, 0)[0], self._domains)
+
+    def _image_positions(self, step: int) -> list[int]:
+        """Computes any step's image positions on the host, so that images can be prefetched."""
+        if self._legacy_indices:
+            ids = self._legacy_indices.at(step)
+        else:
+            self._host_streams.start_step(torch.tensor(step))
+            ids = self._host_streams.integers(*self._host_bounds)
+        return self._rows.first.x[ids[0].numpy(), 0].astype(int).tolist()
+
+
+def batch_sizes(shape: DataShape, batch_size: int, with_target: bool) -> list[int]:
+    """Returns the number of rows that each domain has in a batch.
+
+    The sources share `batch_size` rows evenly. With `with_target`, the target gets another
+    `batch_size` rows.
+    """
+    share, extra = divmod(batch_size, shape.sources)
+    sizes = [share + (source < extra) for source in range(shape.sources)]
+    return sizes + [batch_size * with_target] * shape.has_target

@@ -1,0 +1,230 @@
+"""Evaluates every member of a stack at one checkpoint, all at once and on the stack's device."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from study.core.data import Array, Dataset
+from study.core.events import Metrics
+from study.core.samples import Sample
+from study.core.seeds import derive
+from study.methods.base import Method
+from study.metrics.components import most_changing, take_components
+from study.nn.chunks import in_chunks
+from study.training.data.batches import StackedRows
+from study.training.evaluation.label_free_scores import (
+    LabelFreeScorer,
+    metrics_by_run,
+    restart_agreement,
+)
+from study.training.evaluation.latent_samples import LatentSamples
+from study.training.evaluation.output_cache import reusing_outputs
+from study.training.evaluation.outputs import (
+    Function,
+    Outputs,
+    apply_to_all_rows,
+    is_finite,
+    take_members,
+)
+from study.training.evaluation.truth_scores import TruthScorer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The scores and predictions of one member at one checkpoint.
+
+    Attributes:
+        held_out: The label-free scores.
+        truth: The scores that read target labels or true latents.
+        oracle_truth: Like `truth`, but the true latents decide which components are z_s, unless
+            the method fixes them.
+        warning: A warning from the method's fit after training.
+        predicted: The predicted class of each target row.
+        sample: Returns a sample of the latents for figures.
+    """
+
+    held_out: Metrics
+    truth: Metrics
+    oracle_truth: Metrics
+    warning: str | None = None
+    predicted: Array | None = None
+    sample: Callable[[], Sample] | None = None
+
+
+class Evaluator:
+    """Evaluates a stack at a checkpoint, without any effect on later training."""
+
+    def __init__(self, model: Method, data: Sequence[Dataset], train: StackedRows) -> None:
+        stack = model.stack
+        self._model = model
+        self._data = data
+        self._train = train
+        self._validation = StackedRows([dataset.validation for dataset in data], stack, model.front)
+        self._test = StackedRows([dataset.test for dataset in data], stack, model.front)
+        # The restarts of a run get the same noise, so that noise does not decide which one is best.
+        self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
+        layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
+        by_layout: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
+        for member, dataset in enumerate(data):
+            by_layout[layouts[id(dataset)]][member] = dataset
+        self._groups = [_GroupScorer(model, members) for members in by_layout.values()]
+
+    @torch.no_grad()
+    def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
+        """Evaluates the members in `alive`, and leaves out those whose outputs are not finite."""
+        model = self._model
+        modes = {module: module.training for module in model.modules()}
+        model.eval()
+        with model.stack.noise.detour(self._seeds):
+            warnings = self._fit_after_training(sorted(alive))
+            validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
+            test = self._outputs(self._test, model.encode, model.predict)
+        model.train()
+        # A method may keep a part, such as a teacher, in evaluation mode.
+        for module, training in modes.items():
+            module.training = training
+        finite = (validation.finite() & test.finite()).tolist()
+        evaluations: dict[int, Evaluation] = {}
+        for group in self._groups:
+            if members := [
+                member for member in group.data if member in warnings and finite[member]
+            ]:
+                outputs = validation.select(members), test.select(members)
+                evaluations |= group.evaluate(members, *outputs, warnings)
+        return {member: evaluations[member] for member in alive if member in evaluations}
+
+    def _fit_after_training(self, alive: Sequence[int]) -> dict[int, str | None]:
+        """Runs the method's fit after training, such as ICA, for the members that are finite.
+
+        Returns a warning or None for each of these members.
+        """
+        model, domains = self._model, self._model.domains_seen
+        if type(model).represent is Method.represent:
+            return dict.fromkeys(alive)
+        (representations,) = apply_to_all_rows([model.represent], self._train, domains)
+        assert representations is not None
+        finite = is_finite(representations).tolist()
+        if not (members := [member for member in alive if finite[member]]):
+            return {}
+        rows = [self._data[member].train.first(domains) for member in members]
+        warnings = model.finish_stack(members, take_members(representations, members), rows)
+        return dict(zip(members, warnings, strict=True))
+
+    def _outputs(self, rows: StackedRows, *functions: Function) -> Outputs:
+        with reusing_outputs(self._model):
+            latents, *others = apply_to_all_rows(functions, rows, self._model.stack.shape.domains)
+        assert latents is not None
+        return Outputs(latents, *others)
+
+
+class _GroupScorer:
+    """Scores the members whose data sets have the same layout. Usually there is only one group.
+
+    Attributes:
+        data: The data set of each member.
+    """
+
+    def __init__(self, model: Method, data: Mapping[int, Dataset]) -> None:
+        self.data = data
+        self._model = model
+        distinct = _distinct(data.values())
+        self._position = {id(dataset): i for i, dataset in enumerate(distinct)}
+        first, shape, device = distinct[0], model.stack.shape, model.stack.device
+        self._has_latents = first.latents is not None
+        self._n_s = first.latents.n_s if first.latents else 0
+        self._truth = TruthScorer(distinct, device)
+        targets = [dataset.test.x[-shape.test[-1] :] for dataset in distinct]
+        self._label_free = LabelFreeScorer(
+            shape,
+            [dataset.train for dataset in distinct],
+            [dataset.validation for dataset in distinct],
+            targets if _has_neighbours(first) else None,
+            device,
+        )
+
+    def evaluate(
+        self,
+        members: Sequence[int],
+        validation: Outputs,
+        test: Outputs,
+        warnings: Mapping[int, str | None],
+    ) -> dict[int, Evaluation]:
+        """Scores `members`. `validation` and `test` hold the outputs of these members only."""
+        positions = [self._position[id(self.data[member])] for member in members]
+        data_index = torch.tensor(positions, device=test.latents.device)
+        changing = self._changing_components(validation.latents)
+        truth = oracle_truth = self._truth.scores(test, data_index, changing)
+        if changing is not None and not self._model.changing:
+            oracle_truth = self._truth.with_best_split(truth, test, data_index, changing)
+
+        scores, predicted = self._label_free.held_out_scores(validation, data_index), None
+        if (logits := self._label_free.target_logits(test)) is not None:
+            classes = logits.argmax(2)
+            scores |= self._label_free.target_scores(logits, classes, data_index)
+            predicted = classes.cpu().numpy()
+        held_out = metrics_by_run(scores, len(members))
+        for i, score in self._agreement(members, validation.latents, changing).items():
+            held_out[i]["agreement"] = score
+
+        samples = LatentSamples(validation.latents, test.latents, self._has_latents)
+        return {
+            member: Evaluation(
+                held_out=held_out[i],
+                truth=truth[i],
+                oracle_truth=oracle_truth[i],
+                warning=warnings[member],
+                predicted=None if predicted is None else predicted[i],
+                sample=partial(samples.sample, i, self.data[member]),
+            )
+            for i, member in enumerate(members)
+        }
+
+    def _changing_components(self, latents: Tensor) -> Tensor | None:
+        """Returns the indices (members, k) of the latent components that are treated as z_s."""
+        if count := self._model.changing:
+            last = torch.arange(latents.shape[2], device=latents.device)[-count:]
+            return last.expand(len(latents), -1)
+        if not self._n_s:
+            return None
+        sizes = self._model.stack.shape.validation
+        return in_chunks(partial(most_changing, sizes=sizes, count=self._n_s), latents)
+
+    def _agreement(
+        self, members: Sequence[int], latents: Tensor, changing: Tensor | None
+    ) -> dict[int, float]:
+        """Scores how well restarts agree on the identifiable latents, by position in `members`."""
+        stack = self._model.stack
+        runs = defaultdict(list)
+        for position, member in enumerate(members):
+            runs[member - stack.members[member].restart].append(position)
+        if len(runs) == len(members):
+            return {}
+        identified = latents if changing is None else take_components(latents, changing)
+        return restart_agreement(identified, list(runs.values()), ranks=stack.shape.domains > 1)
+
+
+def apply(functions: Sequence[Function], rows: StackedRows, domains: int) -> list[Array | None]:
+    """Applies each function to all rows in one pass, and returns the outputs as NumPy arrays."""
+    outputs = apply_to_all_rows(functions, rows, domains)
+    return [None if values is None else values.cpu().numpy() for values in outputs]
+
+
+def _distinct(data: Iterable[Dataset]) -> list[Dataset]:
+    return list({id(dataset): dataset for dataset in data}.values())
+
+
+def _layout(data: Dataset) -> Hashable:
+    """Returns the properties that affect scoring but are not part of `DataShape`."""
+    labelled = tuple(rows.y is not None for rows in (data.train, data.validation, data.test))
+    latents = data.latents and (data.latents.z.shape, data.latents.n_s)
+    return labelled, latents, _has_neighbours(data)
+
+
+def _has_neighbours(data: Dataset) -> bool:
+    """Whether the target's inputs are finite and fixed. Fine-tuning changes the inputs."""
+    return data.has_target and not data.images and bool(np.isfinite(data.test.x).all())
