@@ -1,0 +1,48 @@
+site_name: latent-study
+site_description: Ablation studies for domain adaptation and identifiable representation learning
+use_directory_urls: false  # so that the pages also open from disk
+
+theme:
+  name: material
+  font: false  # the site loads nothing from other hosts
+  features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [style.css]
+
+hooks: [docs/hooks/reference.py]
+exclude_docs: |
+  /hooks/
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+nav:
+  - Home: index.md
+  - Getting started:
+      - tutorial.md
+      - concepts.md
+  - Guide:
+      - study-files.md
+      - data.md
+      - methods.md
+      - Selection: selection.md
+      - Reports and models: reports.md
+      - GPUs and clusters: clusters.md
+      - Extending: extending.md
+  - Measured results:
+      - Identifiability: identifiability.md
+      - Domain adaptation: adaptation.md
+      - speed.md
+  - Reference:
+      - reference/keys.md      # written by the hook
+      - reference/commands.md  # written by the hook
+      - Stored records: records.md
+      - Architecture: architecture.md
