@@ -2,8 +2,12 @@
 
 import re
 import runpy
+import shlex
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +53,50 @@ def page():
         browser.close()
 
 
-def test_the_tutorial_and_its_own_method(tutorial):
+def follow(page):
+    """Saves each titled block of a page as a file, and runs each `sh` block, in their order.
+
+    Yields the study's runs after each `study run`.
+    """
+    folder = Path.cwd()
+    fences = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', page.read_text(), re.DOTALL)
+    for language, title, text in fences:
+        if title:
+            (folder / title).write_text(text)
+            continue
+        assert language == "sh", f"A reader would not know what to do with:\n{text}"
+        for program, *arguments in map(shlex.split, text.splitlines()):
+            if program != "study":
+                command = [sys.executable if program == "python" else program, *arguments]
+                subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
+            elif arguments[0] == "run":
+                study(folder, *arguments)
+                yield read_report(folder, arguments[1].removesuffix(".yaml"), "runs.csv")
+            else:
+                call(arguments)
+
+
+def test_the_tutorial_leads_from_csv_files_to_a_pdf(tmp_path, monkeypatch, workspace):
+    needs(shutil.which("pdflatex"), "pdflatex")
+    monkeypatch.chdir(tmp_path)
+    first, ablation = follow(ROOT / "docs" / "tutorial.md")
+
+    assert (len(first), len(ablation)) == (6, 15)
+    assert set(ablation.status) == {"finished"}
+    assert set(first.mlflow_run_id) < set(ablation.mlflow_run_id)
+    accuracy = first.groupby("label").target_accuracy.mean()
+    assert accuracy["iMSDA"] > accuracy["Source only"] + 0.1
+    imsda = ablation[ablation.label == "iMSDA"]
+    norm, entropy = (
+        np.ptp(imsda.groupby(f"method.{axis}").target_accuracy.mean())
+        for axis in ("batch_norm", "alpha_1")
+    )
+    assert norm > 3 * entropy
+    assert "custom.tex" in (tmp_path / "paper.log").read_text().replace("\n", "")
+    assert (tmp_path / "paper.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_guide_and_its_own_method(tutorial):
     runs = read_report(tutorial, "coral", "runs.csv")
     weak, strong = runs.groupby("method.alignment").coral.mean()
     assert strong < weak

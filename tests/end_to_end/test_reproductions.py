@@ -9,7 +9,7 @@ from study.cli import app
 from study.planning.plan import make_plan
 
 pytestmark = pytest.mark.ray
-PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL})
+PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL, ROOT / "docs" / "tutorial.md"})
 COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
 
 
