@@ -6,6 +6,7 @@ from itertools import combinations
 
 from study.core.errors import InputError, suggest
 from study.core.records import Published, plain
+from study.core.scores import SCORES
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, objective
 from study_analysis import names
 from study_analysis.frames import axes_of
@@ -26,7 +27,7 @@ class Tabulator:
         )
 
     def scores(self) -> list[str]:
-        return [name for name in self.metrics() if name in names.SCORES]
+        return [name for name in self.metrics() if name in SCORES]
 
     def headline(self) -> list[str]:
         """Target accuracy where there is any, and else the papers' scores."""

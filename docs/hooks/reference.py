@@ -20,7 +20,7 @@ from study.core.selection import RULES
 from study.core.settings import Mark, Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
-from study.planning.spec import Resources, TopLevel
+from study.planning.study_file.spec import Resources, TopLevel
 
 Kinds = Mapping[str, type[Settings]]
 
