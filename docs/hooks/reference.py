@@ -16,16 +16,18 @@ from pydantic.fields import FieldInfo
 from study.cli import app
 from study.core.data import DataShape, Family, Task
 from study.core.records import Published, SearchSettings, plain
+from study.core.scores import DIRECTIONS
 from study.core.selection import RULES
 from study.core.settings import Mark, Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
-from study.planning.study_file.spec import Resources, TopLevel
+from study.planning.study_file.spec import Resources, SeedRange, TopLevel
 
 Kinds = Mapping[str, type[Settings]]
 
 BLOCKS: Kinds = {
     "Top level": TopLevel,
+    "`seeds`": SeedRange,
     "`resources`": Resources,
     "`search`": SearchSettings,
     "`published`": Published,
@@ -44,7 +46,8 @@ that it links to. [Data](../data.md) describes the file formats.
 _METHOD_INTRODUCTION = """\
 These keys go under a method's label, beside `kind`. A kind takes its own keys and the groups of
 shared keys that it links to. [Methods](../methods.md) gives the losses and the defaults that
-depend on the data.
+depend on the data. Every method also takes `ablate: terms`, which adds a row for each of its loss
+terms switched off.
 
 The column "stacks" says whether runs that differ in the key can still train in one
 [stack](../concepts.md#stacks). A grid over such a key is the cheapest kind of ablation.
@@ -189,11 +192,13 @@ def _table(settings: type[Settings], keys: Iterable[str], methods: Sequence[str]
             row["stacks"] = "yes" if Mark.PER_RUN in field.metadata else "no"
         else:
             row["default"] = _field_default(field)
-        # These two keys get their default and their values outside the class.
+        # These keys get their default and their values outside the class.
         if (settings, key) == (TopLevel, "name"):
             row["default"] = "the file's name"
         if (settings, key) == (TopLevel, "select"):
             row["values"] = _names(RULES)
+        if (settings, key) == (TopLevel, "metric"):
+            row["values"] = _names(DIRECTIONS)
         rows.append(row | {"description": _escape(description(settings, key))})
     if not rows:
         return ""

@@ -13,6 +13,7 @@ FORMAT = 2
 """The version of the MLflow records, the outbox, the snapshots and the weights."""
 GENERATOR = 2
 """The version of the random generator for batches and noise. Format 1 always used generator 1."""
+DEFAULT_MARGIN = 0.01
 
 
 class Status(StrEnum):
@@ -52,6 +53,7 @@ class Tag(StrEnum):
     CONFIG = "study.config"
     GENERATOR = "study.generator"
     VERSIONS = "study.versions"
+    REPLACES = "study.replaces"
     MANIFEST = "study.manifest"
 
 
@@ -64,6 +66,8 @@ class Cell(BaseModel, frozen=True):
         search_id: The key in `Manifest.searches`, if the cell is tuned.
         declined: Why the method does not apply to this cell's data.
         protocol: How the inputs were made, such as by which backbone.
+        ablation_of: For a row that `ablate: terms` added, the label of the whole method.
+        term: For such a row, the weight that is set to 0.
     """
 
     label: str
@@ -72,6 +76,8 @@ class Cell(BaseModel, frozen=True):
     search_id: str = ""
     declined: str = ""
     protocol: str = ""
+    ablation_of: str = ""
+    term: str = ""
 
 
 class SearchSettings(Settings):
@@ -133,6 +139,10 @@ class Manifest(BaseModel, frozen=True):
     """The study as it was last run, from which a report knows the runs that belong in it.
 
     Attributes:
+        seeds: The seeds that every cell is trained on.
+        max_seeds: If it is set, cells in an open comparison get more seeds, up to this many.
+        metric: The metric of the main tables. If it is empty, the data decides.
+        margin: Differences that are surely smaller than this count as equivalent.
         searches: By search id. Earlier searches stay, so that returning to one repeats nothing.
         inputs: A hash of each data path and user's file, so that a change can be reported.
     """
@@ -146,6 +156,9 @@ class Manifest(BaseModel, frozen=True):
     searches: dict[str, Search] = {}
     published: list[Published] = []
     inputs: dict[str, str] = {}
+    max_seeds: int | None = None
+    metric: str = ""
+    margin: float = DEFAULT_MARGIN
     format: int = FORMAT
 
     @property

@@ -16,11 +16,13 @@ class Component:
         kind: Its `kind` in the study file.
         settings: All its settings, including the defaults.
         source: For a class in a user's file, `file.py:Class` with an absolute path.
+        modules: The modules of this package that define its class, for the code version.
     """
 
     kind: str
     settings: Settings
     source: str = ""
+    modules: tuple[str, ...] = ()
 
     def described(self) -> dict[str, Any]:
         """Returns the kind and all the settings as JSON values."""

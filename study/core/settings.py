@@ -16,6 +16,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
+from pydantic.fields import FieldInfo
 
 
 class Mark(Enum):
@@ -65,6 +66,16 @@ class Settings(BaseModel):
     def shared(self) -> str:
         """Returns a key that is equal exactly for settings whose runs can share a stack."""
         return self.model_dump_json(exclude=set(self.marked(Mark.PER_RUN)))
+
+    def loss_weights(self) -> list[str]:
+        """Returns the names of the `Weight` settings that are above 0 and weigh a loss term."""
+        return [
+            name
+            for name, field in type(self).model_fields.items()
+            if field.metadata == FieldInfo.from_annotation(Weight).metadata  # type: ignore[arg-type]
+            and name != "weight_decay"
+            and getattr(self, name)
+        ]
 
 
 class TrainingSettings(Settings):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from study.core.data import Array, DataShape, Rows
-from study.core.settings import Settings
+from study.core.settings import Settings, TrainingSettings
 from study.methods.batch import Batch
 from study.methods.phases import MAIN, Group, Phase
 from study.methods.stack import CPU, Member, Stack
@@ -81,6 +81,16 @@ class Method(nn.Module):
     def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
         """Return the settings that have no effect on this data, each with the reason."""
         return {}
+
+    @classmethod
+    def loss_terms(cls, settings: Any, shape: DataShape) -> list[str]:
+        """Return the settings that `ablate: terms` sets to 0, one at a time.
+
+        By default these are the `Weight` settings that are above 0 and have an effect.
+        """
+        idle = cls.idle(settings, shape)
+        idle |= settings.idle() if isinstance(settings, TrainingSettings) else {}
+        return [name for name in settings.loss_weights() if name not in idle]
 
     @classmethod
     def cautions(cls, settings: Any, shape: DataShape) -> list[str]:

@@ -21,6 +21,7 @@ ALPHA_1 = 0.1
 """The weight of the entropy term in the iMSDA paper."""
 NEED_ALPHA_1 = ("class_balance", "entropy_threshold", "neighbours", "entropy_ramp")
 KEYS = ("alpha_1", *NEED_ALPHA_1)
+ENTROPY_WEIGHT = "target_entropy"
 
 
 class TargetTermSettings(TrainingSettings):
@@ -39,6 +40,7 @@ class TargetTermSettings(TrainingSettings):
         entropy_threshold: If it is set, entropy is minimised only on the rows whose entropy is
             below this number of nats.
         entropy_ramp: The fraction of the steps over which `alpha_1` rises from 0.
+        target_entropy: The weight of the entropy alone. At 0, only the other two terms remain.
     """
 
     alpha_1: Weight = 0.0
@@ -46,20 +48,33 @@ class TargetTermSettings(TrainingSettings):
     neighbours: Weight = 0.0
     entropy_threshold: PositiveFloat | None = None
     entropy_ramp: Annotated[float, Field(ge=0, le=1)] = 0.0
+    target_entropy: Weight = 1.0
 
     def idle(self) -> dict[str, str]:
         """Return the settings that have no effect, including those that need `alpha_1`."""
-        unused = NEED_ALPHA_1 if not self.own_keys() and self.alpha_1 == 0 else ()
+        is_off = not self.own_keys() and self.alpha_1 == 0
+        unused = (*NEED_ALPHA_1, ENTROPY_WEIGHT) if is_off else ()
         return super().idle() | dict.fromkeys(unused, "while alpha_1 is 0")
 
     @classmethod
     @cache
     def own_keys(cls) -> frozenset[str]:
         """Return the target-term keys that a plugin's settings redefine for another purpose."""
+        return cls.plugin_keys().intersection(KEYS)
+
+    @classmethod
+    @cache
+    def plugin_keys(cls) -> frozenset[str]:
+        """Return the keys that a plugin's settings classes define."""
         plugin_classes = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
-        return frozenset(KEYS).intersection(
-            key for base in plugin_classes for key in inspect.get_annotations(base)
-        )
+        return frozenset(key for base in plugin_classes for key in inspect.get_annotations(base))
+
+    def loss_weights(self) -> list[str]:
+        """Return the weights that are on. The entropy has its own only beside another term."""
+        weights = super().loss_weights()
+        if ENTROPY_WEIGHT in self.plugin_keys() or {"class_balance", "neighbours"} & set(weights):
+            return weights
+        return [name for name in weights if name != ENTROPY_WEIGHT]
 
 
 class OptionalTargetTerms(TargetTermSettings):
@@ -123,6 +138,11 @@ class TargetTerms:
             stack.per_run(name) if stack.uses(name) else None
             for name in ("class_balance", "neighbours")
         )
+        # A plugin may define this key itself, with another meaning.
+        is_weighted = ENTROPY_WEIGHT not in settings.plugin_keys() and any(
+            getattr(member.settings, ENTROPY_WEIGHT) != 1 for member in stack.members
+        )
+        self._entropy_weight = stack.per_run(ENTROPY_WEIGHT) if is_weighted else None
 
     def add(self, terms: dict[str, Tensor], logits: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Return `terms` with the target terms added to `loss`, and recorded as `entropy`.
@@ -135,6 +155,8 @@ class TargetTerms:
         else:
             is_confident = row_entropy < threshold
             term = (row_entropy * is_confident).sum(1) / is_confident.sum(1).clamp(min=1)
+        if self._entropy_weight is not None:
+            term = self._entropy_weight * term
         if self._class_balance is not None:
             marginal_entropy = entropy(logits.log_softmax(2).logsumexp(1, keepdim=True))[:, 0]
             term = term - self._class_balance * marginal_entropy

@@ -4,12 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from study.core.errors import SettingError
 from study.core.records import Cell
-from study.planning.configurations import Configuration, ConfigurationBuilder, Declined, PlannedRun
+from study.core.settings import digest
+from study.planning.configurations import (
+    ABLATE,
+    Configuration,
+    ConfigurationBuilder,
+    Declined,
+    PlannedRun,
+)
 from study.planning.data_cells import DataCell, DataChoice, DataReader, axis_values
 from study.planning.space_checks import check_space
 from study.planning.spaces import Space
 from study.planning.study_file.spec import Spec
+from study.planning.study_file.validation import located
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class PlannedCell:
         configuration: What to train, or why the method declines the data. For a tuned cell it is
             the first configuration of the search space.
         space: The search space, if the cell is tuned.
+        ablation_of: For a row that `ablate: terms` added, the label of the whole method.
+        term: For such a row, the weight that is set to 0.
     """
 
     label: str
@@ -30,24 +41,28 @@ class PlannedCell:
     data: DataCell
     configuration: Configuration | Declined
     space: Space | None = None
+    ablation_of: str = ""
+    term: str = ""
 
     def record(self) -> Cell:
         """Returns the cell as the manifest stores it."""
+        row = Cell(label=self.label, axes=self.axes, ablation_of=self.ablation_of, term=self.term)
         if isinstance(self.configuration, Declined):
-            return Cell(label=self.label, axes=self.axes, declined=self.configuration.reason)
+            return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
-        return Cell(label=self.label, axes=self.axes, protocol=self.data.settings.protocol(), **ids)
+        return row.model_copy(update={"protocol": self.data.settings.protocol(), **ids})
 
 
 def plan_cells(
     spec: Spec, choices: Sequence[DataChoice], reader: DataReader, builder: ConfigurationBuilder
 ) -> list[PlannedCell]:
     """Plans and checks a cell for each choice of data, method and combination of its grids."""
+    planner = _CellPlanner(spec, reader, builder)
     return [
-        _plan_cell(spec, choice, label, values, reader, builder)
+        cell
         for choice in choices
-        for label, grid in spec.method_grids.items()
-        for values in grid
+        for label in spec.methods
+        for cell in planner.cells(choice, label)
     ]
 
 
@@ -70,32 +85,86 @@ def distinct_spaces(cells: Sequence[PlannedCell]) -> list[Space]:
     return list(spaces.values())
 
 
-def _plan_cell(
-    spec: Spec,
-    choice: DataChoice,
-    label: str,
-    values: dict[str, Any],
-    reader: DataReader,
-    builder: ConfigurationBuilder,
-) -> PlannedCell:
-    grid = spec.method_grids[label]
-    data = reader.cell(choice.values)
-    configuration = builder.build(label, data, values)
-    axes = choice.axes | axis_values("method", grid, configuration.component)
-    if isinstance(configuration, Declined) or not spec.is_tuned(label):
-        return PlannedCell(label, axes, data, configuration)
+@dataclass(frozen=True)
+class _CellPlanner:
+    spec: Spec
+    reader: DataReader
+    builder: ConfigurationBuilder
 
-    def build_trial(
-        data_block: dict[str, Any], method_block: dict[str, Any]
-    ) -> Configuration | Declined:
-        return builder.build(label, reader.cell(data_block), method_block)
+    def cells(self, choice: DataChoice, label: str) -> list[PlannedCell]:
+        """Plans a method's cells on one choice of data, followed by those of `ablate: terms`."""
+        grid = self.spec.method_grids[label]
+        whole = [(values, self._cell(choice, label, values)) for values in grid]
+        with located(self.spec.document, ("methods", label)):
+            # Cells that differ only in a term's weight become one cell when the term is off.
+            ablated: dict[tuple[str, str], dict[str, Any]] = {}
+            for values, cell in whole:
+                for term in self._terms_to_ablate(cell, values):
+                    without_term = values | {term: 0}
+                    ablated.setdefault((term, digest(without_term)), without_term)
+        return [cell for _, cell in whole] + [
+            self._cell(choice, label, values, term) for (term, _), values in ablated.items()
+        ]
 
-    ranges = {
-        f"{block}.{name}": tuned_range
-        for block, tuned in (("data", spec.data_grid.tuned), ("method", grid.tuned))
-        for name, tuned_range in tuned.items()
-    }
-    blocks = {"data": choice.values, "method": values}
-    space = Space(label, axes, ranges, blocks, configuration, build_trial)
-    check_space(space, spec)
-    return PlannedCell(label, axes, data, configuration, space)
+    def _terms_to_ablate(self, cell: PlannedCell, values: dict[str, Any]) -> list[str]:
+        configuration = cell.configuration
+        if cell.space:
+            # A range may start at 0, where its term would seem to be off.
+            highest = {name: tuned.values[-1] for name, tuned in cell.space.ranges.items()}
+            candidates = [configuration, cell.space.configure(highest)]
+        else:
+            candidates = [configuration]
+        terms = [
+            term
+            for candidate in candidates
+            if isinstance(candidate, Configuration) and _asks_for_ablation(candidate, values)
+            for term in candidate.method.loss_terms(candidate.component.settings, cell.data.shape)
+        ]
+        for term in terms:
+            if (label := _ablated_label(cell.label, term)) in self.spec.methods:
+                raise SettingError(ABLATE, f"adds the row {label}, which is a label already.")
+        return list(dict.fromkeys(terms))
+
+    def _cell(
+        self, choice: DataChoice, label: str, values: dict[str, Any], term: str = ""
+    ) -> PlannedCell:
+        """Plans one cell. If a `term` is switched off, it is neither an axis nor tuned there."""
+        grid, data = self.spec.method_grids[label], self.reader.cell(choice.values)
+        configuration = self.builder.build(label, data, values)
+        if ABLATE in grid.axes + list(grid.tuned) and not _is_setting(configuration, ABLATE):
+            key = ("methods", label, ABLATE)
+            raise self.spec.document.error(key, "cannot be swept. Write ablate: terms.")
+        axes = choice.axes | axis_values("method", grid, configuration.component)
+        axes.pop(f"method.{term}", None)
+        ranges = {
+            f"{block}.{name}": tuned_range
+            for block, tuned in (("data", self.spec.data_grid.tuned), ("method", grid.tuned))
+            for name, tuned_range in tuned.items()
+        }
+        ranges.pop(f"method.{term}", None)
+        row_label = _ablated_label(label, term) if term else label
+        space = None
+        if ranges and isinstance(configuration, Configuration):
+
+            def build_trial(
+                data_block: dict[str, Any], method_block: dict[str, Any]
+            ) -> Configuration | Declined:
+                return self.builder.build(label, self.reader.cell(data_block), method_block)
+
+            blocks = {"data": choice.values, "method": values}
+            space = Space(row_label, axes, ranges, blocks, configuration, build_trial)
+            if not term:
+                check_space(space, self.spec)
+        return PlannedCell(row_label, axes, data, configuration, space, label if term else "", term)
+
+
+def _ablated_label(label: str, term: str) -> str:
+    return f"{label} without {term}"
+
+
+def _is_setting(configuration: Configuration | Declined, name: str) -> bool:
+    return name in type(configuration.component.settings).model_fields
+
+
+def _asks_for_ablation(configuration: Configuration, values: dict[str, Any]) -> bool:
+    return values.get(ABLATE) == "terms" and not _is_setting(configuration, ABLATE)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from study.core.data import DataShape
+from study.core.errors import SettingError
 from study.core.runs import Component, Run
 from study.core.settings import digest
 from study.methods.base import Method
@@ -14,7 +15,10 @@ from study.planning.data_cells import DataCell
 from study.planning.kinds import find_kind
 from study.planning.method_settings import method_settings
 from study.planning.study_file.document import Document
-from study.planning.study_file.validation import located
+from study.planning.study_file.validation import located, shown
+
+ABLATE = "ablate"
+ABLATE_VALUES = ("terms", "none", None)
 
 
 @dataclass(frozen=True)
@@ -80,8 +84,12 @@ class ConfigurationBuilder:
             kind = find_kind(values["kind"], METHODS, Method, folder)
             self.inputs |= kind.inputs
             written = {name: value for name, value in values.items() if name != "kind"}
+            # A plugin may have a setting of this name, which then keeps its own meaning.
+            ablate = None if ABLATE in kind.cls.Settings.model_fields else written.pop(ABLATE, None)
+            if ablate not in ABLATE_VALUES:
+                raise SettingError(ABLATE, f"is {shown(ablate)}, but should be terms or none.")
             settings = method_settings(kind, written, data.shape)
-            component = Component(kind.name, settings, kind.source)
+            component = Component(kind.name, settings, kind.source, kind.modules)
             if reason := kind.cls.declines(settings, data.shape):
                 return Declined(component, reason)
             key = (kind.identity, settings.shared(), data.shape)

@@ -85,7 +85,7 @@ class DataReader:
             with located(self._spec.document, ("data",)):
                 kind, settings, files = self._read(values)
                 self._cells[key] = DataCell(
-                    component=Component(kind.name, settings, kind.source),
+                    component=Component(kind.name, settings, kind.source, kind.modules),
                     settings=settings,
                     files=files,
                     shape=settings.shape(files, self._spec.seeds[0]),

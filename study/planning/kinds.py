@@ -35,6 +35,12 @@ class Kind(Generic[T]):
     source: str = ""
     inputs: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The modules of this package that define the class or its base classes."""
+        modules = (base.__module__ for base in self.cls.__mro__)
+        return tuple(dict.fromkeys(name for name in modules if name.startswith("study.")))
+
 
 def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Path) -> Kind[T]:
     """Finds the subclass of `base` called `name`. A file's path is relative to `folder`."""

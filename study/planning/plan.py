@@ -44,6 +44,7 @@ def plan_document(document: Document) -> Plan:
     reader, builder = DataReader(spec), ConfigurationBuilder(document)
     data_choices = reader.choices()
     cells = plan_cells(spec, data_choices, reader, builder)
+    spec.check_run_count(sum(spec.runs_per_cell(bool(cell.space)) for cell in cells))
     runs, spaces = distinct_runs(cells, spec.seeds), distinct_spaces(cells)
     if not runs and not spaces:
         reasons = " ".join(cell_warnings(cells))
@@ -57,5 +58,8 @@ def plan_document(document: Document) -> Plan:
         search=spec.search if spaces else None,
         published=spec.published,
         inputs=reader.inputs | builder.inputs,
+        max_seeds=spec.max_seeds,
+        metric=spec.metric or "",
+        margin=spec.margin,
     )
     return Plan(spec, manifest, runs, spaces)

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.core.records import Published, SearchSettings
+from study.core.scores import DIRECTIONS
 from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
+from study.planning.configurations import ABLATE, ABLATE_VALUES
 from study.planning.study_file.ranges import RANGE_KINDS
-from study.planning.study_file.spec import Resources, TopLevel
+from study.planning.study_file.spec import Resources, SeedRange, TopLevel
 
 _SWEPT = {"$ref": "#/$defs/swept"}
 
@@ -18,9 +20,12 @@ def study_schema() -> dict[str, Any]:
     """Returns the schema, with the settings of every built-in method and kind of data."""
     top = TopLevel.model_json_schema()
     method_settings = {name: method.Settings for name, method in METHODS.items()}
+    ablate = {ABLATE: {"enum": list(ABLATE_VALUES)}}
+    top["properties"]["seeds"]["anyOf"][-1] = SeedRange.model_json_schema()
     top["properties"] |= {
-        "data": _by_kind(DATA_KINDS),
-        "methods": {"type": "object", "additionalProperties": _by_kind(method_settings)},
+        "data": _by_kind(DATA_KINDS, {}),
+        "methods": {"type": "object", "additionalProperties": _by_kind(method_settings, ablate)},
+        "metric": {"enum": list(DIRECTIONS)},
         "select": {"enum": list(RULES)},
         "resources": Resources.model_json_schema(),
         "search": SearchSettings.model_json_schema(),
@@ -39,20 +44,20 @@ def study_schema() -> dict[str, Any]:
     return top | header | {"required": ["data", "methods"], "$defs": {"swept": swept}}
 
 
-def _by_kind(kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
+def _by_kind(kinds: Mapping[str, type[Settings]], more_keys: dict[str, Any]) -> dict[str, Any]:
     cases = [
-        {"if": {"properties": {"kind": {"const": name}}}, "then": _block(settings)}
+        {"if": {"properties": {"kind": {"const": name}}}, "then": _block(settings, more_keys)}
         for name, settings in kinds.items()
     ]
     kind = {"anyOf": [{"enum": list(kinds)}, {"type": "string", "pattern": ":"}, _SWEPT]}
     return {"type": "object", "required": ["kind"], "properties": {"kind": kind}, "allOf": cases}
 
 
-def _block(settings: type[Settings]) -> dict[str, Any]:
+def _block(settings: type[Settings], more_keys: dict[str, Any]) -> dict[str, Any]:
     """Returns one kind's schema. It requires no setting, since defaults depend on the data."""
     fields = _numbers_as_text(settings.model_json_schema()["properties"])
     properties = {name: {"anyOf": [field, _SWEPT]} for name, field in fields.items()}
-    return {"properties": properties | {"kind": {}}, "additionalProperties": False}
+    return {"properties": properties | more_keys | {"kind": {}}, "additionalProperties": False}
 
 
 def _numbers_as_text(schema: Any) -> Any:

@@ -12,7 +12,13 @@ from study.methods.base import Batch, Stack, needs_domains
 from study.methods.generative.domain_flow import STACKABLE_FLOWS, DomainFlow, FlowSettings
 from study.methods.generative.vae import Vae, VaeSettings
 from study.methods.parts import networks
-from study.methods.target_terms import ALPHA_1, KEYS, TargetTerms, TargetTermSettings
+from study.methods.target_terms import (
+    ALPHA_1,
+    ENTROPY_WEIGHT,
+    KEYS,
+    TargetTerms,
+    TargetTermSettings,
+)
 from study.nn.domains import Domains
 from study.nn.losses import prediction_loss
 
@@ -128,8 +134,15 @@ class Imsda(Vae):
         """Return the settings that the flow, a lack of labels or `alpha_2: 0` makes unused."""
         idle = settings.idle_flow_settings()
         if shape.task == "none":
-            return idle | dict.fromkeys(("alpha_2", "classifier_width", *KEYS), "without labels")
+            return idle | dict.fromkeys(
+                ("alpha_2", "classifier_width", ENTROPY_WEIGHT, *KEYS), "without labels"
+            )
         return idle | ({"beta": "while alpha_2 is 0"} if settings.alpha_2 == 0 else {})
+
+    @classmethod
+    def loss_terms(cls, settings: ImsdaSettings, shape: DataShape) -> list[str]:
+        """Return the weights that are on. `capacity` shapes the KL term, and is not a term."""
+        return [name for name in super().loss_terms(settings, shape) if name != "capacity"]
 
     @classmethod
     def cautions(cls, settings: ImsdaSettings, shape: DataShape) -> list[str]:

@@ -5,14 +5,24 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from study.core.errors import suggest
-from study.core.records import Published, SearchSettings
-from study.core.selection import DEFAULT, RULES
+from study.core.errors import SettingError, suggest
+from study.core.records import DEFAULT_MARGIN, Published, SearchSettings
+from study.core.scores import DIRECTIONS
+from study.core.selection import DEFAULT, RULES, SEED_AGREEMENT
 from study.core.settings import Seed, Settings
+from study.core.statistics.intervals import LEAST_SEEDS
 from study.planning.study_file.document import Document
 from study.planning.study_file.grid import Grid
 from study.planning.study_file.validation import located, validate
@@ -41,6 +51,24 @@ class Resources(Settings):
         return gpus
 
 
+class SeedRange(Settings):
+    """A number of seeds that grows only where a comparison is open.
+
+    Attributes:
+        min: The number of seeds that every cell is trained on.
+        max: The most seeds for a cell. Its seeds double until its comparisons are settled.
+    """
+
+    min: Annotated[int, Field(ge=LEAST_SEEDS)] = LEAST_SEEDS
+    max: PositiveInt
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max < self.min:
+            raise SettingError("max", f"is {self.max}, but should be at least min, {self.min}.")
+        return self
+
+
 class TopLevel(Settings):
     """The top-level keys of a study file.
 
@@ -48,12 +76,16 @@ class TopLevel(Settings):
         name: The name of the study's MLflow experiment and of its folder. By default it is the
             file's name without the extension.
         seeds: The number of seeds, counted from 0, or a list of seeds. Every configuration is
-            trained once with each seed.
+            trained once with each seed. With `min` and `max`, more seeds go to open comparisons.
         data: The `kind` of data and its settings.
         methods: The methods to compare. Each key is a label for the tables, and its value holds
             the method's `kind` and settings.
         select: The selection rule, which picks the checkpoint and the tuned configuration that
             each cell reports.
+        metric: The metric of the main tables, and the one whose comparisons get more seeds. By
+            default it is target accuracy or, without a target, MCC.
+        margin: Two results are equivalent if they surely differ by less than this. It is in the
+            metric's stored unit, so 0.01 is one point of accuracy.
         resources: The `cpus` and `gpus` that each stack reserves. By default they are detected.
         search: How tuned settings are searched, such as the number of trials and the sampler.
         published: Figures from other papers, to quote beside the results in the report.
@@ -66,10 +98,12 @@ class TopLevel(Settings):
     """
 
     name: str
-    seeds: PositiveInt | tuple[Seed, ...] = 3
+    seeds: PositiveInt | tuple[Seed, ...] | dict[str, Any] = 3
     data: dict[str, Any]
     methods: dict[str, Any]
     select: str = DEFAULT
+    metric: str | None = None
+    margin: NonNegativeFloat = DEFAULT_MARGIN
     resources: dict[str, Any] | None = None
     search: dict[str, Any] | None = None
     published: tuple[dict[str, Any], ...] = ()
@@ -88,7 +122,7 @@ class TopLevel(Settings):
 
     @field_validator("seeds")
     @classmethod
-    def _distinct_seeds(cls, seeds: int | tuple[int, ...]) -> int | tuple[int, ...]:
+    def _distinct_seeds(cls, seeds: Any) -> Any:
         if isinstance(seeds, tuple) and (not seeds or len(set(seeds)) < len(seeds)):
             raise ValueError("should list one or more seeds, each once")
         return seeds
@@ -100,6 +134,13 @@ class TopLevel(Settings):
             raise ValueError(f"is not a selection rule. {suggest(select, RULES)}")
         return select
 
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str | None) -> str | None:
+        if metric is not None and metric not in DIRECTIONS:
+            raise ValueError(f"is not a score. {suggest(metric, DIRECTIONS)}")
+        return metric
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -109,6 +150,8 @@ class Spec:
 
     Attributes:
         document: The file itself, which adds the line to error messages.
+        seeds: The seeds that every cell is trained on.
+        max_seeds: The most seeds for a cell, if `seeds` has a `min` and a `max`.
         data: The `data` block as it was written.
         methods: Each method's block as it was written, by label.
         data_grid: The parsed `data` block.
@@ -118,11 +161,14 @@ class Spec:
     document: Document
     name: str
     seeds: Sequence[int]
+    max_seeds: int | None
     data: dict[str, Any]
     methods: dict[str, dict[str, Any]]
     data_grid: Grid
     method_grids: dict[str, Grid]
     select: str
+    metric: str | None
+    margin: float
     resources: Resources
     search: SearchSettings
     published: list[Published]
@@ -137,7 +183,10 @@ class Spec:
 
     def check_runs(self, data_choices: int) -> None:
         """Refuses the study if this many choices of data would give more than `max_runs` runs."""
-        runs = data_choices * self._runs_per_data_choice
+        self.check_run_count(data_choices * self._runs_per_data_choice)
+
+    def check_run_count(self, runs: int) -> None:
+        """Refuses the study if this number of runs is over `max_runs`."""
         if runs > self.max_runs:
             raise self.document.error(
                 ("max_runs",),
@@ -145,13 +194,17 @@ class Spec:
                 f"values or seeds, or raise the limit with --set max_runs={runs}.",
             )
 
-    @cached_property
-    def _runs_per_data_choice(self) -> int:
+    def runs_per_cell(self, is_tuned: bool) -> int:
+        """Returns the most runs that one cell can have."""
         # len() of a range overflows at sizes that a typing mistake can reach.
         seeds = self.seeds.stop if isinstance(self.seeds, range) else len(self.seeds)
-        runs_per_search = self.search.trials * seeds + self.search.final_seeds
+        added = self.max_seeds - seeds if self.max_seeds else 0
+        return added + (self.search.trials * seeds + self.search.final_seeds if is_tuned else seeds)
+
+    @cached_property
+    def _runs_per_data_choice(self) -> int:
         return sum(
-            grid.count() * (runs_per_search if self.is_tuned(label) else seeds)
+            grid.count() * self.runs_per_cell(self.is_tuned(label))
             for label, grid in self.method_grids.items()
         )
 
@@ -167,8 +220,10 @@ def read_spec(document: Document) -> Spec:
     with located(document, ("published",)):
         published = [validate(Published, figure, "a published figure") for figure in top.published]
     methods = _method_blocks(document, top.methods)
+    seeds, max_seeds = _seeds(document, top, search)
     parsed: dict[str, Any] = {
-        "seeds": range(top.seeds) if isinstance(top.seeds, int) else top.seeds,
+        "seeds": seeds,
+        "max_seeds": max_seeds,
         "methods": methods,
         "data_grid": _data_grid(document, top.data),
         "method_grids": {label: _method_grid(document, label, methods[label]) for label in methods},
@@ -182,6 +237,26 @@ def read_spec(document: Document) -> Spec:
         raise document.error(("search",), problem)
     spec.check_runs(spec.data_grid.count())
     return spec
+
+
+def _seeds(
+    document: Document, top: TopLevel, search: SearchSettings
+) -> tuple[Sequence[int], int | None]:
+    """Returns the seeds of every cell, and the most seeds for a cell if more may be added."""
+    if not isinstance(top.seeds, dict):
+        return range(top.seeds) if isinstance(top.seeds, int) else top.seeds, None
+    with located(document, ("seeds",)):
+        counts = validate(SeedRange, top.seeds, "seeds")
+    if search.final_seeds:
+        problem = "cannot be combined with a min and a max of seeds. Remove one of the two."
+        raise document.error(("search", "final_seeds"), problem)
+    if top.select == SEED_AGREEMENT:
+        problem = (
+            f"is {SEED_AGREEMENT}, under which a new seed changes the results of the others. "
+            "Use another rule, or a fixed number of seeds."
+        )
+        raise document.error(("select",), problem)
+    return range(counts.min), counts.max if counts.max > counts.min else None
 
 
 def _method_blocks(document: Document, blocks: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,1 @@
+LEAST_SEEDS = 3
