@@ -12,8 +12,7 @@ import statistics
 from study.core.selection import ORACLE, RULES
 from study.core.workspace import Workspace
 from study.store.reader import load_study
-from study_analysis.selection import CellResult, cell_results
-from study_analysis.tables import grouped
+from study_analysis.selection import CellResult, cell_results, grouped
 
 LABEL_FREE = ("last", "source_accuracy", "validation_loss", "information", "nuclear_norm")
 LABEL_FREE += ("smoothness", "seed_agreement")

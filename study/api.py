@@ -49,6 +49,7 @@ __all__ = [
     "schema",
     "status",
     "table",
+    "tables",
     "ui",
 ]
 
@@ -99,6 +100,7 @@ def plan(
     study: str | Path,
     overrides: Sequence[str] = (),
     *,
+    retrain: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Outline:
@@ -110,7 +112,7 @@ def plan(
     from study.planning.outline import preview
     from study.store.reader import load_history
 
-    return preview(planned, *load_history(workspace, planned.spec.name))
+    return preview(planned, *load_history(workspace, planned.spec.name), retrain)
 
 
 def run(
@@ -119,12 +121,15 @@ def run(
     *,
     address: str | None = None,
     figures: bool = True,
+    retrain: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
     on_start: Callable[[Outline], None] | None = None,
     on_progress: Callable[[StudyProgress], None] | None = None,
 ) -> Report:
     """Trains what is missing and writes the report.
+
+    With `retrain`, runs whose training code has changed are trained again.
 
     Ctrl-C and SIGTERM close the open MLflow runs and then raise `KeyboardInterrupt`.
     """
@@ -134,7 +139,7 @@ def run(
 
     from study.launch.driver import run_plan
 
-    run_plan(planned, workspace, address, figures, on_start, on_progress)
+    run_plan(planned, workspace, address, figures, retrain, on_start, on_progress)
 
     from study.store.errors import store_errors
     from study.store.writer import set_description
@@ -187,16 +192,43 @@ def table(
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Table:
-    """Makes one table. With `write`, it is saved in the report's folder as `tables/custom.*`."""
-    from study_analysis.report import report_folder, table_files, tabulator, write_files
+    """Makes one table. If the results are on several data sets, their tables are stacked.
+
+    With `write`, it is saved in the report's folder as `tables/custom.*`.
+    """
+    from study_analysis.custom import stacked
+
+    layout: dict[str, Any] = {"rows": rows, "columns": columns, "metric": metric, "where": where}
+    store: dict[str, Any] = {"dir": dir, "tracking_uri": tracking_uri}
+    return stacked(tables(names, select=select, write=write, **layout, **store))
+
+
+def tables(
+    names: Names,
+    *,
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    metric: str | None = None,
+    where: Mapping[str, object] | None = None,
+    select: str | None = None,
+    write: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> list[Table]:
+    """Makes the same table for each data set. `write` saves them as `custom`, `custom-2` and on."""
+    from study_analysis.custom import custom_tables
+    from study_analysis.layouts import Tabulator
+    from study_analysis.report import report_folder, table_files, write_files
 
     studies = _load_studies(names, dir, tracking_uri)
-    result = tabulator(studies, select).custom(rows, columns, metric, where or {})
+    made = custom_tables(Tabulator.of(studies, select), rows, columns, metric, where or {})
     if write:
-        write_files(
-            report_folder(Workspace.at(dir, tracking_uri), studies), table_files(result, "custom")
-        )
-    return result
+        written = table_files(made[0], "custom")
+        for number, other in enumerate(made[1:], 2):
+            written |= table_files(other, f"custom-{number}")
+        folder = report_folder(Workspace.at(dir, tracking_uri), studies)
+        write_files(folder, written, replacing=["tables/custom-[0-9]*.*"])
+    return made
 
 
 def runs(
@@ -208,11 +240,11 @@ def runs(
 ) -> pd.DataFrame:
     """Returns the rows of runs.csv, without writing a report."""
     from study_analysis.frames import runs_frame
-    from study_analysis.report import tabulator
+    from study_analysis.layouts import Tabulator
 
     studies = _load_studies(names, dir, tracking_uri)
-    chosen = tabulator(studies, select)
-    return runs_frame(studies, chosen.results, chosen.rule).infer_objects()
+    tabulator = Tabulator.of(studies, select)
+    return runs_frame(studies, tabulator.results, tabulator.rule).infer_objects()
 
 
 @contextmanager

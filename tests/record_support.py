@@ -33,7 +33,7 @@ def record(recorder, run, events):
     recorder.record([run], events)
 
 
-def run_here(plan, workspace, slots=1):
+def run_here(plan, workspace, slots=1, retrain=False):
     """Follows the real scheduler with the real engine and store, a stack at a time, without Ray.
 
     Returns the scheduler, and each stack's size with the steps that it spanned.
@@ -41,7 +41,7 @@ def run_here(plan, workspace, slots=1):
     trained = []
     with recording(workspace, plan.spec.name) as recorder:
         snapshots = Snapshots(workspace.folder(plan.spec.name), "cpu")
-        scheduler = Scheduler(plan, Allocation(1, 0, slots), recorder, snapshots)
+        scheduler = Scheduler(plan, Allocation(1, 0, slots), recorder, snapshots, retrain=retrain)
         while stack := scheduler.next_stack():
             jobs = [_job(run, snapshots) for run in stack.runs]
             start, limits = (

@@ -1,64 +1,98 @@
-"""Tables of differences, paired by seed: from a baseline, and from the oracle."""
+"""Tables of differences: from a baseline, from a method without one term, and from the oracle."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from study_analysis import names
-from study_analysis.stats import ALPHA, LEAST_SEEDS, Difference, holm, paired
+from study.core.statistics.intervals import Comparison
+from study_analysis.families import Families, ResultFamily
+from study_analysis.pivot import mean_and_spread
+from study_analysis.selection import CellResult
 from study_analysis.tables import Entry, Row, Table
+from study_analysis.wording import comparison_text, procedure_text
 
 
-def from_baseline(table: Table, baseline: str | None) -> Table | None:
-    """Every other row minus the first row with the baseline's label, or the first row of all."""
+def from_baseline(table: Table, baseline: str | None, families: Families) -> Table | None:
+    """Each row minus the first row with the baseline's label, or minus the first row of all."""
     measured = [row for row in table.rows if not row.source]
-    base = next((row for row in measured if baseline in (None, *row.stubs)), None)
-    others = [row for row in measured if row is not base]
-    if base is None or not others:
+    label = table.header.index("method")
+    base = next((row for row in measured if baseline in (None, row.stubs[label])), None)
+    if base is None:
         return None
-    title = f"{table.title}, minus {table.name_of(base)}"
-    return _differences(table, others, [base] * len(others), title)
+    pairs = [(row.stubs, row, base) for row in measured if row is not base]
+    return _differences(table, pairs, f"{table.title}, minus {table.name_of(base)}", families)
+
+
+def term_gains(table: Table, families: Families) -> Table | None:
+    """Each method minus the same method with one loss term off, if the study has such rows."""
+    row_of = {result: row for row in table.rows for entry in row.entries for result in entry.cells}
+    pairs: dict[tuple[str, ...], tuple[tuple[str, ...], Row, Row]] = {}
+    for data_set in dict.fromkeys(result.data_set for result in row_of):
+        family = families.get(data_set, table.metrics[0])
+        for column in family.columns.values():
+            for samples in family.ablations(column):
+                whole, ablated = (family.results[sample][0] for sample in samples)
+                if whole in row_of and ablated in row_of:
+                    stubs = (*row_of[whole].stubs, ablated.cell.term)
+                    pairs[stubs] = (stubs, row_of[whole], row_of[ablated])
+    header = [*table.header[: table.stubs], "term", *table.header[table.stubs :]]
+    title = f"{table.title}: what each loss term earns"
+    return _differences(replace(table, header=header), list(pairs.values()), title, families)
 
 
 def oracle_gap(oracle: Table, selected: Table) -> Table:
-    rows = [row for row in selected.rows if not row.source]
-    title = f"{selected.title}: what the oracle adds"
-    return _differences(oracle, oracle.rows, rows, title)
-
-
-def _differences(table: Table, rows: Sequence[Row], bases: Sequence[Row], title: str) -> Table:
-    found = [
-        [paired(a.by_seed, b.by_seed) for a, b in zip(row.entries, base.entries, strict=True)]
-        for row, base in zip(rows, bases, strict=True)
-    ]
-    p_values = [each.p if each else None for row in found for each in row]
-    adjusted = iter(holm(p_values))
-    metrics = table.metrics * len(rows[0].entries)
-    lines = [
+    """The oracle's results minus those of the study's rule. No test is made: none is negative."""
+    rows = [
         Row(
-            row.stubs,
+            best.stubs,
             [
-                _entry(each, metric, next(adjusted))
-                for each, metric in zip(differences, metrics, strict=False)
+                _gap(first, second, oracle.metric_of(column))
+                for column, (first, second) in enumerate(
+                    zip(best.entries, own.entries, strict=True)
+                )
             ],
         )
-        for row, differences in zip(rows, found, strict=True)
+        for best, own in zip(oracle.rows, selected.rows, strict=False)
     ]
-    tests = sum(p is not None for p in p_values)
-    caption = (
-        "Mean difference, paired by seed where seeds are shared, with its own 95% t "
-        "interval. * Significant at 5% after "
-        f"Holm's correction for the {tests} comparisons in this table."
-        if tests
-        else f"Mean difference, paired by seed. Too few seeds to tell: a test needs {LEAST_SEEDS}."
-    )
-    return replace(table, title=title, caption=f"{caption} {table.protocol}".strip(), rows=lines)
+    caption = f"Mean ± standard deviation of the difference over seeds. {oracle.protocol}".strip()
+    title = f"{selected.title}: what the oracle adds"
+    return replace(oracle, title=title, caption=caption, rows=rows, legend="")
 
 
-def _entry(difference: Difference | None, metric: str, p: float) -> Entry:
-    if difference is None:
+def _gap(oracle: Entry, selected: Entry, metric: str) -> Entry:
+    if not oracle.by_seed or not selected.by_seed:
         return Entry("no result")
-    text = names.number(difference.mean, metric, "+")
-    if difference.margin is None:
-        return Entry(f"{text} (n={difference.n})")
-    low, high = (names.number(difference.mean + s * difference.margin, metric) for s in (-1, 1))
-    return Entry(f"{text} [{low}, {high}]{'*' * (p < ALPHA)}")
+    seeds = [seed for seed in oracle.by_seed if seed in selected.by_seed]
+    gaps = [oracle.by_seed[seed] - selected.by_seed[seed] for seed in seeds]
+    return Entry(mean_and_spread(gaps or [oracle.mean - selected.mean], metric, "+"))
+
+
+def _differences(
+    table: Table, pairs: Sequence[tuple[tuple[str, ...], Row, Row]], title: str, families: Families
+) -> Table | None:
+    rows, comparisons, family = [], [], None
+    for stubs, first, second in pairs:
+        entries = []
+        for column, (a, b) in enumerate(zip(first.entries, second.entries, strict=True)):
+            comparison, metric = Comparison(None, reason="no result"), table.metric_of(column)
+            if a.cells and b.cells:
+                family = families.get(a.cells[0].data_set, metric)
+                comparison = _compare(family, a.cells, b.cells)
+            comparisons.append(comparison)
+            entries.append(Entry(comparison_text(comparison, metric)))
+        rows.append(Row(stubs, entries))
+    if family is None:
+        return None
+    caption = (
+        "Mean difference, its interval and the verdict. After open comes about the number of seeds "
+        f"that would settle it. {procedure_text(family, comparisons)} {table.protocol}"
+    )
+    return replace(table, title=title, caption=caption.strip(), rows=rows, legend="")
+
+
+def _compare(
+    family: ResultFamily, first: Sequence[CellResult], second: Sequence[CellResult]
+) -> Comparison:
+    a, b = family.sample_of(first), family.sample_of(second)
+    if a is None or b is None or a.column != b.column:
+        return Comparison(None, reason="other data")
+    return family.compare(a, b)

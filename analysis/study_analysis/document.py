@@ -12,7 +12,7 @@ Importances = Callable[[Sequence[Mapping[str, Any]], Sequence[float]], dict[str,
 
 @dataclass(frozen=True)
 class Picture:
-    """`name` is the file's, without a suffix."""
+    """A figure in two formats. `name` is that of its files, without their endings."""
 
     name: str
     caption: str
@@ -22,6 +22,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the report, under one heading."""
+
     heading: str
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
@@ -29,33 +31,10 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
-    """`findings` are sentences read off the first tables, and `notes` are warnings and failures."""
+    """A whole report. `findings` are its main results, and `notes` its warnings and failures."""
 
     title: str
     summary: str
     findings: list[str]
     notes: list[str]
     sections: list[Section]
-
-
-def findings(tables: list[Table]) -> list[str]:
-    """Who leads in each table's last column, and whether the seeds can tell."""
-    sentences = []
-    for table in tables[:6]:
-        column = 0 if len(table.metrics) > 1 else -1
-        rows = [row for row in table.rows if row.entries[column].by_seed]
-        best = next((row for row in rows if row.entries[column].mark == "best"), None)
-        if best is None:
-            continue
-        name = table.name_of(best)
-        close = sum(row.entries[column].mark != "" for row in rows) - 1
-        verdict = f"{close} of the other {len(rows) - 1} rows cannot be told from it"
-        if "too few" in table.legend:
-            verdict = "There are too few seeds to tell it from the others"
-        elif not close:
-            verdict = "It can be told from every other row"
-        heading = table.header[table.stubs :][column]
-        sentences.append(
-            f"{table.title}, {heading}: {name} leads with {best.entries[column].text}. {verdict}."
-        )
-    return sentences

@@ -1,142 +1,166 @@
-"""The tables that a study's axes imply, and any other that a user asks for."""
+"""The tables that a study's axes imply."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from study.core.errors import InputError, suggest
 from study.core.records import Published, plain
-from study.core.scores import SCORES
+from study.core.scores import SCORES, main_metric
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, objective
+from study.core.statistics.cells import DATA_SET_AXES, TARGET
+from study.store.reader import StoredStudy
 from study_analysis import names
-from study_analysis.frames import axes_of
-from study_analysis.selection import CellResult
-from study_analysis.tables import Entry, Layout, Row, Table, grouped, make_table, protocol_of
+from study_analysis.data_sets import by_data_set, with_data_sets
+from study_analysis.families import Families, ResultFamily
+from study_analysis.marks import with_marks
+from study_analysis.pivot import Layout, make_table, protocol_of
+from study_analysis.selection import CellResult, axes_of, cell_results, grouped
+from study_analysis.tables import Entry, Row, Table
 
 
 @dataclass(frozen=True)
 class Tabulator:
-    """The results of one or more studies under one rule."""
+    """Makes tables of the results of one or more studies under one selection rule.
+
+    Attributes:
+        families: The comparisons among all cells of the report, of which `results` may be a part.
+        data_set: The data set's name for titles, if `results` is one of several data sets.
+    """
 
     results: Sequence[CellResult]
     rule: str
+    families: Families
+    data_set: str = ""
+
+    @classmethod
+    def of(cls, studies: Sequence[StoredStudy], select: str | None) -> "Tabulator":
+        """Selects the studies' results. `select` replaces their own selection rule."""
+        own_rules = {study.manifest.select for study in studies}
+        if select is None and len(own_rules) > 1:
+            rules = " and ".join(sorted(own_rules))
+            raise InputError(f"The studies select by {rules}. Give one --select.")
+        rule = select or own_rules.pop()
+        if rule not in RULES:
+            raise InputError(f"--select {rule} is no selection rule. {suggest(rule, RULES)}")
+        results = with_data_sets([cell for study in studies for cell in cell_results(study, rule)])
+        return cls(results, rule, Families(results))
+
+    def by_data_set(self) -> list["Tabulator"]:
+        """A tabulator for each data set."""
+        groups = by_data_set(self.results).items()
+        return [replace(self, results=results, data_set=name) for name, results in groups]
+
+    def family(self, metric: str) -> ResultFamily:
+        """The comparisons of one metric. The results must all be on one data set."""
+        return self.families.get(self.results[0].data_set, metric)
 
     def metrics(self) -> list[str]:
-        return names.ordered(
-            name for each in self.results for m in each.by_seed.values() for name in m
-        )
+        """Every recorded metric, in the order of the report."""
+        runs = (metrics for result in self.results for metrics in result.by_seed.values())
+        return names.ordered(name for metrics in runs for name in metrics)
 
     def scores(self) -> list[str]:
-        return [name for name in self.metrics() if name in SCORES]
+        """The metrics by which methods are compared, starting with the main one."""
+        recorded = self.metrics()
+        main = main_metric(self._chosen_metric(), recorded)
+        return (
+            [main, *(name for name in recorded if name in SCORES and name != main)] if main else []
+        )
 
     def headline(self) -> list[str]:
-        """Target accuracy where there is any, and else the papers' scores."""
+        """The study's `metric`, or else target accuracy, or else the scores of identifiability."""
         scores = self.scores()
-        papers = [name for name in scores if name in ("mcc", "mcc_within", "r2")]
-        return ["target_accuracy"] if "target_accuracy" in scores else papers or scores
+        if scores and scores[0] in (self._chosen_metric(), "target_accuracy"):
+            return scores[:1]
+        return [name for name in scores if name in ("mcc", "mcc_within", "r2")] or scores
 
-    def across(self) -> tuple[str, ...]:
-        """The axis whose values are the columns: the target, or else the data's last."""
-        axes = [axis for axis in axes_of(self.results) if axis.startswith("data.")]
-        return (names.TARGET,) if names.TARGET in axes else tuple(axes[-1:])
+    def column_axes(self) -> tuple[str, ...]:
+        """The axis whose values are the columns: the target, or else the data's last axis."""
+        axes = [axis for axis in self.axes() if axis.startswith("data.")]
+        return (TARGET,) if TARGET in axes else tuple(axes[-1:])
 
-    def main(self, metrics: Sequence[str], published: Sequence[Published] = ()) -> list[Table]:
-        """Every cell. Data axes beside the columns' split the tables."""
-        across, axes = self.across(), axes_of(self.results)
-        rows = (*self._studies(), "label", *(axis for axis in axes if axis.startswith("method.")))
-        splitting = [axis for axis in axes if axis not in (*rows, *across)]
-        if not across:
-            layout = Layout(tuple(metrics), rows, title="Results")
-            return [self._table(self.results, layout, published)] if metrics else []
+    def axes(self) -> list[str]:
+        """The axes of the results. Within one data set, those that name it are left out."""
+        axes = axes_of(self.results)
+        return [axis for axis in axes if not (self.data_set and axis in DATA_SET_AXES)]
+
+    def method_axes(self) -> list[str]:
+        """The axes that name a method: its label, and its study if there are several."""
+        is_combined = len({result.study.manifest.name for result in self.results}) > 1
+        return ["study", "label"] if is_combined else ["label"]
+
+    def main(self, metrics: Sequence[str], quote: bool = True) -> list[Table]:
+        """Tables of every cell, and of the published figures if `quote` is set.
+
+        Data axes other than that of the columns give separate tables.
+        """
+        columns, axes = self.column_axes(), self.axes()
+        rows = (*self.method_axes(), *(axis for axis in axes if axis.startswith("method.")))
+        splitting = [axis for axis in axes if axis not in (*rows, *columns)]
+        manifests = {result.study.manifest.name: result.study.manifest for result in self.results}
+        published = [
+            figure for manifest in manifests.values() for figure in manifest.published
+        ] * quote
+        if not columns:
+            title = "Results" if list(metrics) == self.headline() else "Other scores"
+            layout = Layout(tuple(metrics), rows, title=title)
+            return [self.table(self.results, layout, published)] if metrics else []
         tables = []
         for metric in metrics:
-            for place, part in grouped(self.results, splitting).items():
-                where = (
-                    f"{names.short(a)} {v}" for a, v in zip(splitting, place, strict=True) if v
-                )
-                layout = Layout((metric,), rows, across, ", ".join([names.title(metric), *where]))
-                if any(each.values(metric) for each in part):
-                    tables.append(self._table(part, layout, () if splitting else published))
+            for values, part in grouped(self.results, splitting).items():
+                pairs = zip(splitting, values, strict=True)
+                where = (f"{names.short(axis)} {value}" for axis, value in pairs if value)
+                layout = Layout((metric,), rows, columns, ", ".join([names.title(metric), *where]))
+                if any(result.values(metric) for result in part):
+                    tables.append(self.table(part, layout, () if splitting else published))
         return tables
 
     def ablations(self) -> Iterator[Table]:
-        """One axis at a time, and each pair of a method's axes, averaged over the rest."""
-        across, metrics = self.across(), tuple(self.headline()[:1])
-        for (*_, label), part in grouped(self.results, [*self._studies(), "label"]).items():
-            axes = [axis for axis in axes_of(part) if axis not in across]
-            for axis in axes if len(axes) > 1 and metrics else ():
-                title = f"{names.title(*metrics)} of {label}, by {names.short(axis)}"
-                yield self._table(part, Layout(metrics, (axis,), across, title))
-            for first, second in combinations(axes if metrics else (), 2):
-                pair = f"{names.short(first)} and {names.short(second)}"
-                title = f"{names.title(*metrics)} of {label}, by {pair}"
-                yield self._table(part, Layout(metrics, (first,), (second,), title, one_best=True))
-
-    def custom(
-        self,
-        rows: Sequence[str],
-        columns: Sequence[str],
-        metric: str | None,
-        where: Mapping[str, object],
-    ) -> Table:
-        axes, results = ["label", "study", *axes_of(self.results)], list(self.results)
-        for given, value in where.items():
-            axis = names.find_axis("--where", given, axes)
-            present = dict.fromkeys(
-                plain(each.place[axis]) for each in results if axis in each.place
-            )
-            wanted = {each for each in present if _same(each, plain(value))}
-            if not wanted:
-                raise InputError(
-                    f"--where {given}={value} matches no cell. {suggest(value, present)}"
+        """For each method, a table by each axis and each pair of axes, averaged over the rest."""
+        columns, metrics = self.column_axes(), tuple(self.headline()[:1])
+        whole = [result for result in self.results if not result.cell.term] if metrics else []
+        for (*_, label), part in grouped(whole, self.method_axes()).items():
+            axes = [axis for axis in axes_of(part) if axis in self.axes() and axis not in columns]
+            title = f"{names.title(*metrics)} of {label}, by"
+            for axis in axes if len(axes) > 1 else ():
+                yield self.table(
+                    part, Layout(metrics, (axis,), columns, f"{title} {names.short(axis)}")
                 )
-            # A baseline that lacks the axis stays, to be compared with.
-            results = [e for e in results if axis not in e.place or plain(e.place[axis]) in wanted]
-        if metric is not None and metric not in self.metrics():
-            raise InputError(
-                f"--metric {metric} was not recorded. {suggest(metric, self.metrics())}"
-            )
-        if not (metrics := (metric,) if metric else tuple(self.headline()[:1])):
-            raise InputError("No run has finished, so there is nothing to put in a table.")
-        down = tuple(names.find_axis("--rows", each, axes) for each in rows)
-        across = tuple(names.find_axis("--columns", each, axes) for each in columns)
-        if twice := set(down) & set(across):
-            raise InputError(f"--rows and --columns both name {min(twice)}. Keep it in one.")
-        across = across or tuple(axis for axis in self.across() if axis not in down)
-        down = down or tuple(
-            a for a in axes_of(results) if a.startswith("method.") and a not in across
-        )
-        # Different methods and studies are never averaged together.
-        apart = tuple(axis for axis in (*self._studies(), "label") if axis not in (*down, *across))
-        return self._table(results, Layout(metrics, apart + down, across))
+            for first, second in combinations(axes, 2):
+                pair = f"{names.short(first)} and {names.short(second)}"
+                yield self.table(part, Layout(metrics, (first,), (second,), f"{title} {pair}"))
 
-    def chosen(self) -> list[Table]:
-        """The values that each search chose."""
-        tuned = [each for each in self.results if each.tuned]
-        axes = [*self._studies(), "label", *axes_of(tuned)]
-        keys = list(dict.fromkeys(key for each in tuned for key in each.tuned))
+    def chosen_settings(self) -> list[Table]:
+        """A table of the values that each search chose, if there are searches."""
+        tuned = [result for result in self.results if result.tuned]
+        axes = [*self.method_axes(), *axes_of(tuned)]
+        keys = list(dict.fromkeys(key for result in tuned for key in result.tuned))
         rows = [
-            Row(place, [Entry(plain(each.tuned.get(key, ""))) for key in keys])
-            for place, (each, *_) in grouped(tuned, axes).items()
+            Row(stubs, [Entry(plain(result.tuned.get(key, ""))) for key in keys])
+            for stubs, (result, *_) in grouped(tuned, axes).items()
         ]
-        header = [names.short(name) for name in (*axes, *keys)]
         if not rows:
             return []
-        protocol = protocol_of(tuned)
-        caption = f"{self._selection(tuned)} {protocol}".strip()
-        return [Table((), "Chosen settings", caption, header, rows, protocol)]
+        header, protocol = [names.short(name) for name in (*axes, *keys)], protocol_of(tuned)
+        caption = f"{self.selection_text(tuned)} {protocol}".strip()
+        return [Table((), self.titled("Chosen settings"), caption, header, rows, protocol)]
 
-    def _table(
-        self, part: Sequence[CellResult], layout: Layout, published: Sequence[Published] = ()
+    def table(
+        self, cells: Sequence[CellResult], layout: Layout, published: Sequence[Published] = ()
     ) -> Table:
-        return make_table(part, layout, self._selection(part), published)
+        """A table of some of the results, with its marks."""
+        table = make_table(cells, layout, self.selection_text(cells), published)
+        return with_marks(replace(table, title=self.titled(table.title)), self.families)
 
-    def _studies(self) -> list[str]:
-        return ["study"] * (len({each.study.manifest.name for each in self.results}) > 1)
+    def titled(self, title: str) -> str:
+        """A title, with the data set's name if the report has several."""
+        return f"{title}, on {self.data_set}" if self.data_set else title
 
-    def _selection(self, part: Sequence[CellResult]) -> str:
+    def selection_text(self, cells: Sequence[CellResult]) -> str:
+        """The sentences of a caption that say how checkpoints and configurations were chosen."""
         rule = RULES[self.rule]
-        runs = [metrics for each in part for metrics in each.by_seed.values()]
+        runs = [metrics for result in cells for metrics in result.by_seed.values()]
         applies = {rule.metric(metrics) is not None for metrics in runs}
         if True not in applies and not rule.reads_truth:
             rule = RULES[LAST]
@@ -144,7 +168,7 @@ class Tabulator:
         if rule is not RULES[LAST] and False in applies:
             lacking = "seeds on the same rows" if self.rule == SEED_AGREEMENT else "that score"
             text += f" or, without {lacking}, its last"
-        if tuned := next((each for each in part if each.tuned and each.by_seed), None):
+        if tuned := next((result for result in cells if result.tuned and result.by_seed), None):
             manifest, metrics = tuned.study.manifest, next(iter(tuned.by_seed.values()))
             assert manifest.search
             score = objective(self.rule, metrics).metric(metrics)
@@ -154,11 +178,7 @@ class Tabulator:
             text += ", trained again on fresh seeds" if is_fresh else ", on the seeds that chose it"
         if rule.reads_truth:
             return f"ORACLE, chosen with target labels or true latents. {text}."
-        return f"{text}. No target label or true latent chose anything."
+        return f"{text}. This selection uses no target label or true latent."
 
-
-def _same(first: str, second: str) -> bool:
-    try:
-        return float(first) == float(second)
-    except ValueError:
-        return first.casefold() == second.casefold()
+    def _chosen_metric(self) -> str:
+        return next((r.study.manifest.metric for r in self.results if r.study.manifest.metric), "")

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from study.core.errors import InputError, suggest
 from study.core.scores import DIRECTIONS, SCORES
 
-TARGET = "data.target"
 _AXIS_NAMES = {"label": "method", "data.n_s": "true n_s", "data.n_c": "true n_c"}
 
 
@@ -48,3 +47,8 @@ def find_axis(flag: str, name: str, axes: list[str]) -> str:
     if len(matches) != 1:
         raise InputError(f"{flag} {name} names no single axis. {suggest(name, matches or axes)}")
     return matches[0]
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 seed" or "3 seeds"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

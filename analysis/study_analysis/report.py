@@ -8,35 +8,41 @@ from pathlib import Path
 import pandas as pd
 
 from study.core.errors import InputError, StoreError, suggest
-from study.core.selection import ORACLE, RULES
+from study.core.selection import ORACLE
 from study.core.workspace import Workspace
 from study.store.reader import StoredStudy
 from study_analysis import frames
-from study_analysis.comparisons import from_baseline, oracle_gap
-from study_analysis.document import Document, Importances, Section, findings
+from study_analysis.document import Document, Importances, Section
+from study_analysis.effects import effects_of
+from study_analysis.findings import findings
 from study_analysis.formats.html import report_html
 from study_analysis.formats.latex import table_latex
 from study_analysis.formats.markdown import report_markdown
 from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
-from study_analysis.selection import cell_results
+from study_analysis.sections import report_sections
 from study_analysis.status import StudyStatus, study_status
 from study_analysis.tables import Table
 
-_WRITTEN = (
+_STALE_FILES = (
     "tables/[0-9][0-9]*-*.*",
     "figures/*.png",
     "figures/*.pdf",
     "trials.csv",
     "predictions.csv",
 )
+"""The files of an earlier report that a new one might not overwrite."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """`tables` are the headline ones. `runs` and `results` hold what the two CSV files do.
+    """A report that has been written.
 
-    `description` is the start of the report in Markdown, for the experiment's page in MLflow.
+    Attributes:
+        tables: The main tables.
+        runs: The rows of runs.csv. `results`, `comparisons` and `effects` are those of theirs.
+        description: The start of the report in Markdown, for the experiment's page in MLflow.
+        findings: The sentences at the top of the report.
     """
 
     folder: Path
@@ -45,21 +51,14 @@ class Report:
     runs: pd.DataFrame
     results: pd.DataFrame
     description: str
+    comparisons: pd.DataFrame
+    effects: pd.DataFrame
+    findings: list[str]
 
     @property
     def complete(self) -> bool:
+        """Whether no study has a run left to train."""
         return all(status.complete for status in self.statuses)
-
-
-def tabulator(studies: Sequence[StoredStudy], select: str | None) -> Tabulator:
-    """`select` replaces the studies' own selection rule."""
-    own = {study.manifest.select for study in studies}
-    if select is None and len(own) > 1:
-        raise InputError(f"The studies select by {' and '.join(sorted(own))}. Give one --select.")
-    rule = select or own.pop()
-    if rule not in RULES:
-        raise InputError(f"--select {rule} is no selection rule. {suggest(rule, RULES)}")
-    return Tabulator([each for study in studies for each in cell_results(study, rule)], rule)
 
 
 def write_report(
@@ -70,60 +69,77 @@ def write_report(
     figures: bool,
     importances: Importances,
 ) -> Report:
-    chosen, oracle = tabulator(studies, select), tabulator(studies, ORACLE)
-    labels = dict.fromkeys(each.cell.label for each in chosen.results)
+    """Builds the report of the studies, and writes all its files into the folder."""
+    selected, oracle = Tabulator.of(studies, select), Tabulator.of(studies, ORACLE)
+    labels = dict.fromkeys(result.cell.label for result in selected.results)
     if baseline is not None and baseline not in labels:
         raise InputError(f"--baseline {baseline} is no method's label. {suggest(baseline, labels)}")
     statuses = [study_status(study) for study in studies]
-    trials = frames.trials_frame(chosen.results, chosen.rule)
-    sections = _sections(chosen, oracle, studies, baseline)
+    effects = [(part, effects_of(part)) for part in selected.by_data_set()]
+    sections = report_sections(selected, oracle, effects, baseline)
     if figures:
         from study_analysis.figures import make_pictures
 
-        sections.insert(1, Section("Figures", pictures=make_pictures(chosen, trials, importances)))
-    headline = sections[0].tables
+        sections.insert(3, Section("Figures", pictures=make_pictures(selected, importances)))
     document = Document(
         title=" and ".join(status.name for status in statuses),
         summary=" ".join(_summary(status) for status in statuses),
-        findings=findings(headline),
+        findings=[line for pair in effects for line in findings(*pair, baseline)],
         notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
-        sections=[each for each in sections if each.tables or each.pictures],
+        sections=[section for section in sections if section.tables or section.pictures],
     )
-    runs = frames.runs_frame(studies, chosen.results, chosen.rule)
-    results = frames.results_frame({chosen.rule: chosen.results, ORACLE: oracle.results})
-    extras = {"trials": trials, "predictions": frames.predictions_frame(chosen.results)}
-    sheets = {"runs": runs, "results": results} | {k: v for k, v in extras.items() if len(v)}
-    files: dict[str, str | bytes] = {
-        f"{name}.csv": frame_csv(each) for name, each in sheets.items()
+    results = selected.results
+    sheets = {
+        "runs": frames.runs_frame(studies, results, selected.rule),
+        "results": frames.results_frame({selected.rule: results, ORACLE: oracle.results}),
+        "comparisons": frames.comparisons_frame(selected, baseline),
+        "effects": frames.effects_frame([e for _, part in effects for e in part], results),
     }
-    files |= {"report.md": report_markdown(document), "index.html": report_html(document)}
-    for number, table in enumerate((t for each in sections for t in each.tables), 1):
-        files |= table_files(
-            table, f"{number:02}-{re.sub('[^a-z0-9]+', '-', table.title.lower())[:70].strip('-')}"
-        )
-    for picture in (p for each in sections for p in each.pictures):
-        files |= {
-            f"figures/{picture.name}.png": picture.png,
-            f"figures/{picture.name}.pdf": picture.pdf,
-        }
-    write_files(folder, files, replacing=_WRITTEN)
+    optional = {
+        "trials": frames.trials_frame(results, selected.rule),
+        "predictions": frames.predictions_frame(results),
+    }
+    written = sheets | {name: frame for name, frame in optional.items() if len(frame)}
+    csv_files = {f"{name}.csv": frame_csv(frame) for name, frame in written.items()}
+    write_files(folder, _document_files(document) | csv_files, replacing=_STALE_FILES)
     summary = f"{document.summary} The whole report is {folder / 'index.html'}."
-    description = report_markdown(replace(document, summary=summary, sections=sections[:1]))
     return Report(
-        folder, statuses, headline, runs.infer_objects(), results.infer_objects(), description
+        folder=folder,
+        statuses=statuses,
+        tables=sections[0].tables,
+        description=report_markdown(replace(document, summary=summary, sections=sections[:1])),
+        findings=document.findings,
+        **{name: frame.infer_objects() for name, frame in sheets.items()},
     )
+
+
+def _document_files(document: Document) -> dict[str, str | bytes]:
+    files: dict[str, str | bytes] = {
+        "report.md": report_markdown(document),
+        "index.html": report_html(document),
+    }
+    tables = (table for section in document.sections for table in section.tables)
+    for number, table in enumerate(tables, 1):
+        words = re.sub("[^a-z0-9]+", "-", table.title.lower())[:70].strip("-")
+        files |= table_files(table, f"{number:02}-{words}")
+    for picture in (picture for section in document.sections for picture in section.pictures):
+        files[f"figures/{picture.name}.png"] = picture.png
+        files[f"figures/{picture.name}.pdf"] = picture.pdf
+    return files
 
 
 def report_folder(workspace: Workspace, studies: Sequence[StoredStudy]) -> Path:
+    """The folder for the report of these studies."""
     return workspace.folder("+".join(study.manifest.name for study in studies)[:200]) / "report"
 
 
 def table_files(table: Table, name: str) -> dict[str, str | bytes]:
+    """A table as LaTeX and as CSV, by the files' paths in the report."""
     return {f"tables/{name}.tex": table_latex(table, name), f"tables/{name}.csv": table_csv(table)}
 
 
 def write_files(folder: Path, files: dict[str, str | bytes], replacing: Sequence[str] = ()) -> None:
-    """First removes what matches `replacing`, so that no table of an earlier report lingers."""
+    """Writes files into a folder, after removing those that match the patterns in `replacing`."""
     try:
         for stale in [path for pattern in replacing for path in folder.glob(pattern)]:
             stale.unlink()
@@ -134,37 +150,6 @@ def write_files(folder: Path, files: dict[str, str | bytes], replacing: Sequence
         raise StoreError(f"The report cannot be written to {folder}: {error.strerror}.") from error
 
 
-def _sections(
-    chosen: Tabulator, oracle: Tabulator, studies: Sequence[StoredStudy], baseline: str | None
-) -> list[Section]:
-    published = [each for study in studies for each in study.manifest.published]
-    metrics = chosen.headline()
-    main = chosen.main(metrics, published)
-    others = chosen.main([name for name in chosen.scores() if name not in metrics], published)
-    sections = [
-        Section("Results", main + chosen.chosen()),
-        Section(
-            "Differences", [each for table in main if (each := from_baseline(table, baseline))]
-        ),
-        Section("Ablations", list(chosen.ablations())),
-        Section("Other scores", others),
-    ]
-    by_title = {table.title: table for table in main}
-    if not RULES[chosen.rule].reads_truth and {"target_accuracy", "mcc"} & set(metrics):
-        pairs = [
-            (table, by_title[table.title])
-            for table in oracle.main(metrics)
-            if table.title in by_title
-        ]
-        tables = [
-            each
-            for best, own in pairs
-            for each in (replace(best, title=f"Oracle: {best.title}"), oracle_gap(best, own))
-        ]
-        sections.append(Section("Oracle, for comparison only", tables))
-    return sections
-
-
 def _summary(status: StudyStatus) -> str:
     text = f"Runs of {status.name}: {status.summary()}."
     if status.other_runs:
@@ -173,5 +158,8 @@ def _summary(status: StudyStatus) -> str:
 
 
 def _notes(study: StoredStudy, status: StudyStatus) -> list[str]:
-    notes = [f"{len(n.runs)} {n.status} (such as {n.runs[0]}): {n.gist}" for n in status.notes]
-    return study.manifest.warnings + notes
+    notes = [
+        f"{len(note.runs)} {note.status} (such as {note.runs[0]}): {note.gist}"
+        for note in status.notes
+    ]
+    return status.warnings + study.manifest.warnings + notes

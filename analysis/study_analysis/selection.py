@@ -1,8 +1,10 @@
 """What each cell reports under a selection rule: which configuration, at which checkpoint."""
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -10,21 +12,29 @@ import numpy as np
 
 from study.core.events import Metrics
 from study.core.predictions import PREDICTIONS, Predictions
-from study.core.records import Cell, Status, Trial, run_id
+from study.core.records import Cell, Status, Trial, plain, run_id
+from study.core.seed_rounds import added_seeds
 from study.core.selection import SEED_AGREEMENT, selected
 from study.core.trials import best_trial, search_winner, trial_objective
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study_analysis.agreement import shared_information
 
+Key = tuple[str, ...]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class CellResult:
-    """The selected metrics of a cell's finished runs by seed, and what became of the others.
+    """What one cell reports.
 
     Attributes:
-        seeds: How many runs the cell should have.
+        seeds: The number of runs that the cell should have.
+        by_seed: The selected metrics of its finished runs.
+        records: The records of those runs, by seed.
+        unfinished: The number of its other runs, by status.
+        diverged: The seeds whose runs diverged.
         tuned: The values that its search chose.
+        data_set: The name of its data set, if the report has several.
     """
 
     study: StoredStudy
@@ -33,80 +43,113 @@ class CellResult:
     by_seed: dict[int, Metrics] = field(default_factory=dict)
     records: dict[int, RunRecord] = field(default_factory=dict)
     unfinished: Counter[Status] = field(default_factory=Counter)
+    diverged: frozenset[int] = frozenset()
     tuned: dict[str, Any] = field(default_factory=dict)
+    config_id: str = ""
+    data_set: str = ""
 
-    @property
-    def place(self) -> dict[str, Any]:
+    @cached_property
+    def coordinates(self) -> dict[str, Any]:
+        """The cell's study, its label, and its value on each axis."""
         return {"study": self.study.manifest.name, "label": self.cell.label, **self.cell.axes}
 
     def values(self, metric: str) -> dict[int, float]:
-        return {seed: each[metric] for seed, each in self.by_seed.items() if metric in each}
+        """One metric by seed."""
+        return {seed: run[metric] for seed, run in self.by_seed.items() if metric in run}
 
 
 def cell_results(study: StoredStudy, rule: str) -> list[CellResult]:
-    return [_cell_result(study, cell, rule) for cell in study.manifest.cells]
+    """The result of each of the study's cells under a selection rule."""
+    cells = zip(study.manifest.cells, added_seeds(study.manifest, study.records), strict=True)
+    return [_cell_result(study, cell, more_seeds, rule) for cell, more_seeds in cells]
 
 
 def trial_result(
     study: StoredStudy, cell: Cell, trial: Trial, seeds: list[int], rule: str
 ) -> CellResult:
+    """The result of one configuration on these seeds."""
     ids = {seed: run_id(trial.config_id, seed) for seed in seeds}
-    records = {s: study.records[i] for s, i in ids.items() if study.status(i) == Status.FINISHED}
-    unfinished = Counter(study.status(i) for seed, i in ids.items() if seed not in records)
+    statuses = {seed: study.status(ids[seed]) for seed in seeds}
+    records = {s: study.records[ids[s]] for s in seeds if statuses[s] == Status.FINISHED}
     by_seed = {seed: selected(record.selected, rule) for seed, record in records.items()}
     if rule == SEED_AGREEMENT:
         by_seed = _where_seeds_agree(study, records) or by_seed
-    return CellResult(study, cell, len(seeds), by_seed, records, unfinished, trial.values)
+    unfinished = Counter(statuses[seed] for seed in seeds if seed not in records)
+    diverged = frozenset(seed for seed in seeds if statuses[seed] == Status.DIVERGED)
+    runs = by_seed, records, unfinished, diverged
+    return CellResult(study, cell, len(seeds), *runs, trial.values, trial.config_id)
 
 
-def mean_merit(result: CellResult, rule: str) -> float | None:
-    """None unless every seed finished, so that a pruned or diverged trial is never chosen."""
-    if result.unfinished:
-        return None
-    return trial_objective(result.by_seed.values(), rule)
+def mean_objective(result: CellResult, rule: str) -> float | None:
+    """A trial's objective, or None unless every seed finished."""
+    return None if result.unfinished else trial_objective(result.by_seed.values(), rule)
 
 
-def _cell_result(study: StoredStudy, cell: Cell, rule: str) -> CellResult:
+def _cell_result(study: StoredStudy, cell: Cell, more_seeds: list[int], rule: str) -> CellResult:
     manifest = study.manifest
     trials = manifest.trials(cell)
-    tried = [trial_result(study, cell, trial, manifest.seeds, rule) for trial in trials]
-    if tried and not cell.search_id:
-        return tried[0]
-    has_final_seeds = manifest.final_seeds and rule == manifest.select
-    if has_final_seeds and (winner := search_winner(manifest, cell, study.records)):
+    if trials and not cell.search_id:
+        return trial_result(study, cell, trials[0], manifest.seeds + more_seeds, rule)
+    winner = search_winner(manifest, cell, study.records)
+    if winner and manifest.final_seeds and rule == manifest.select:
         return trial_result(study, cell, winner, manifest.final_seeds, rule)
+    tried = [trial_result(study, cell, trial, manifest.seeds, rule) for trial in trials]
     finished = [
         (trial, result.by_seed.values())
         for trial, result in zip(trials, tried, strict=True)
         if not result.unfinished
     ]
     if best := best_trial(finished, rule):
-        return tried[trials.index(best)]
-    unfinished = sum((each.unfinished for each in tried), Counter[Status]())
+        seeds = manifest.seeds + (more_seeds if best == winner else [])
+        return trial_result(study, cell, best, seeds, rule)
+    unfinished = sum((result.unfinished for result in tried), Counter[Status]())
     if cell.search_id and not tried:
         unfinished[Status.MISSING] = len(manifest.seeds)
     return CellResult(study, cell, len(manifest.seeds), unfinished=unfinished)
 
 
+def grouped(results: Iterable[CellResult], axes: Sequence[str]) -> dict[Key, list[CellResult]]:
+    """Groups cells by their values on these axes, as text. A cell that lacks an axis has ""."""
+    groups = defaultdict(list)
+    for result in results:
+        values = result.coordinates
+        groups[tuple(plain(values[axis]) if axis in values else "" for axis in axes)].append(result)
+    return groups
+
+
+def axes_of(results: Iterable[CellResult]) -> list[str]:
+    """The cells' axes in the order of the study file, with the data's first."""
+    axes = dict.fromkeys(name for result in results for name in result.cell.axes)
+    return sorted(axes, key=lambda name: not name.startswith("data."))
+
+
 def predictions_of(study: StoredStudy, record: RunRecord) -> Predictions | None:
+    """A run's predictions on the target at every checkpoint, if it made any."""
     content = study.artifact(record, PREDICTIONS)
     return None if content is None else Predictions.unpack(content)
 
 
 def _where_seeds_agree(study: StoredStudy, records: dict[int, RunRecord]) -> dict[int, Metrics]:
-    """Where seeds draw their own data, their rows differ, and there is nothing to compare."""
-    stored = {seed: each for seed, r in records.items() if (each := predictions_of(study, r))}
-    if len(stored) < 2 or len({each.target for each in stored.values()}) > 1:
+    """Each seed's metrics at the checkpoint where the seeds' predictions agree most.
+
+    The result is empty if the seeds drew different target rows, which cannot be compared.
+    """
+    by_seed = {
+        seed: predictions
+        for seed, record in records.items()
+        if (predictions := predictions_of(study, record))
+    }
+    if len(by_seed) < 2 or len({predictions.target for predictions in by_seed.values()}) > 1:
         return {}
     scores = [
         statistics.fmean(
-            shared_information(np.array(a.classes), np.array(b.classes))
-            for a, b in combinations(at, 2)
+            shared_information(np.array(first.classes), np.array(second.classes))
+            for first, second in combinations(checkpoint, 2)
         )
-        for at in zip(*(each.checkpoints for each in stored.values()), strict=True)
+        for checkpoint in zip(*(run.checkpoints for run in by_seed.values()), strict=True)
     ]
     best = max(reversed(range(len(scores))), key=scores.__getitem__)
     return {
-        s: each.checkpoints[best].metrics | {SEED_AGREEMENT: scores[best]}
-        for s, each in stored.items()
+        seed: predictions.checkpoints[best].metrics | {SEED_AGREEMENT: scores[best]}
+        for seed, predictions in by_seed.items()
     }

@@ -1,8 +1,9 @@
 """How far a study has got."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from study.core.outdated import outdated_runs, outdated_warnings
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
 from study.store.reader import StoredStudy
@@ -10,7 +11,7 @@ from study.store.reader import StoredStudy
 
 @dataclass(frozen=True)
 class Note:
-    """What some runs have to say: a failure's traceback, or a warning about a result."""
+    """A text that some runs share: the traceback of a failure, or a warning about a result."""
 
     status: Status
     text: str
@@ -24,12 +25,23 @@ class Note:
 
 @dataclass(frozen=True)
 class StudyStatus:
-    """`other_runs` counts runs in the experiment that the study, as last run, does not ask for."""
+    """How far a study has got.
+
+    Attributes:
+        counts: The number of the study's runs with each status.
+        other_runs: The number of stored runs that the study, as it was last run, does not need.
+        outdated: For each label, the number of its results whose training code has changed.
+    """
 
     name: str
     counts: dict[Status, int]
     notes: list[Note]
     other_runs: int
+    outdated: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return outdated_warnings(self.outdated)
 
     @property
     def complete(self) -> bool:
@@ -52,4 +64,5 @@ def study_status(study: StoredStudy) -> StudyStatus:
         left.counts(),
         [Note(status, text, list(runs.values())) for (status, text), runs in notes.items()],
         len(study.records.keys() - left.statuses.keys()),
+        outdated_runs(study.manifest, study.records),
     )

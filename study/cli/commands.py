@@ -16,6 +16,7 @@ from study.cli.flags import (
     HiddenStoreFlags,
     Name,
     Overrides,
+    Retrain,
     Select,
     StoreFlags,
     Study,
@@ -34,6 +35,7 @@ def run(
         Parameter(help="The Ray cluster to train on: auto, or HOST:PORT. By default this machine."),
     ] = None,
     figures: Figures = True,
+    retrain: Retrain = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Train the runs that have no result yet, print the tables and write the report."""
@@ -43,18 +45,27 @@ def run(
             overrides or (),
             address=address,
             figures=figures,
+            retrain=retrain,
             on_start=progress.start,
             on_progress=progress.update,
             **vars(store),
         )
     display.show_report(result)
-    return 0 if result.complete else 1
+    is_outdated = retrain and any(status.outdated for status in result.statuses)
+    return 0 if result.complete and not is_outdated else 1
 
 
-def plan(study: Study, /, *, overrides: Overrides = None, store: StoreFlags = DEFAULT_STORE) -> int:
+def plan(
+    study: Study,
+    /,
+    *,
+    overrides: Overrides = None,
+    retrain: Retrain = False,
+    store: StoreFlags = DEFAULT_STORE,
+) -> int:
     """Check a study and its data, and show what would be trained."""
     with ProgressDisplay():
-        outline = api.plan(study, overrides or (), **vars(store))
+        outline = api.plan(study, overrides or (), retrain=retrain, **vars(store))
     display.show_plan(outline)
     return 0
 
@@ -100,7 +111,7 @@ def report(
         )
         display.show_report(result)
         return 0 if result.complete else 1
-    table = api.table(
+    tables = api.tables(
         [name, *others],
         rows=_parse_axes(rows),
         columns=_parse_axes(columns),
@@ -110,9 +121,10 @@ def report(
         write=True,
         **vars(store),
     )
-    display.show_tables([table])
+    display.show_tables(tables)
+    others_saved = ", and the others as custom-2 and so on" * (len(tables) > 1)
     display.console.print(
-        "Saved in the report's folder as tables/custom.tex and tables/custom.csv."
+        f"Saved in the report's folder as tables/custom.tex and tables/custom.csv{others_saved}."
     )
     return 0
 

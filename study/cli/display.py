@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _MAX_RUNS_LISTED = 3
-_MARKS = {"": "", "best": "* ", "tied": "~ "}
+_MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? "}
 
 
 def counted(count: int, noun: str) -> str:
@@ -51,6 +51,8 @@ def show_outline(outline: Outline) -> None:
         runs, stacks = counted(sum(outline.stacks), "run"), counted(len(outline.stacks), "stack")
         at_once = min(outline.slots, len(outline.stacks))
         console.print(f"To train: {runs} in {stacks}, {at_once} at a time on the {outline.device}.")
+    if outline.max_seeds:
+        console.print(f"Cells in an open comparison get more seeds, up to {outline.max_seeds:,}.")
     for warning in outline.warnings:
         console.print(Text.assemble(("Warning: ", "yellow"), warning))
 
@@ -85,6 +87,8 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
         style = "yellow" if note.status != "failed" else "red"
         console.print(Text.assemble((f"{len(note.runs):,} {note.status}", style), f" ({names})"))
         console.print(textwrap.indent(note.text.strip() if tracebacks else note.gist, "  "))
+    for warning in status.warnings:
+        console.print(Text.assemble(("Warning: ", "yellow"), warning))
     if status.other_runs:
         others = counted(status.other_runs, "run")
         console.print(f"MLflow also keeps {others} from earlier versions of the study.")
@@ -112,6 +116,11 @@ def show_report(report: Report) -> None:
     """Prints a report's tables, the status of its studies and the paths of its files."""
     if report.tables:
         show_tables(report.tables)
+        console.print()
+    for finding in report.findings:
+        width = min(console.width, 100)
+        console.print(textwrap.fill(finding, width, initial_indent="- ", subsequent_indent="  "))
+    if report.findings:
         console.print()
     for status in report.statuses:
         show_status(status, tracebacks=False)

@@ -17,6 +17,10 @@ Select = Annotated[
 Figures = Annotated[
     bool, Parameter(negative="--no-figures", help="Whether to draw the report's figures.")
 ]
+Retrain = Annotated[
+    bool,
+    Parameter(help="Train again the runs whose training code has changed since they were trained."),
+]
 Overrides = Annotated[
     list[str] | None,
     Parameter(

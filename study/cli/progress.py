@@ -39,7 +39,6 @@ class ProgressDisplay:
         )
         self._task = self._bar.add_task("reading", total=None)
         self._started_at = self._logged_at = time.monotonic()
-        self._runs = 0
         self._last_description = ""
 
     def __enter__(self) -> Self:
@@ -54,9 +53,9 @@ class ProgressDisplay:
     def start(self, outline: Outline) -> None:
         """Prints the study's outline, and starts a new bar for training."""
         show_outline(outline)
-        self._runs = outline.runs - outline.done
+        has_work = outline.done < outline.runs
         self._bar.remove_task(self._task)
-        self._task = self._bar.add_task("starting Ray" if self._runs else "reporting", total=None)
+        self._task = self._bar.add_task("starting Ray" if has_work else "reporting", total=None)
 
     def _on_task(self, progress: TaskProgress) -> None:
         if progress.total:
@@ -74,7 +73,7 @@ class ProgressDisplay:
             for status, count in progress.ended.items()
             if status != "finished"
         ]
-        text = ", ".join([f"{ended:,} of {self._runs:,} runs ended", *unfinished])
+        text = ", ".join([f"{ended:,} of {progress.runs:,} runs ended", *unfinished])
         self._show(progress.fraction, text)
 
     def _show(self, fraction: float, text: str) -> None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from study.core.records import Cell, Manifest, Status, Trial, run_id
-from study.core.trials import Results, search_has_ended, search_winner, status_of, trial_status
+from study.core.seed_rounds import added_seeds, reported_trial
+from study.core.trials import Results, search_has_ended, status_of, trial_status
 
 
 class RequiredRun(NamedTuple):
@@ -68,15 +69,16 @@ def remaining(manifest: Manifest, results: Results) -> Remaining:
 
 
 def required_runs(manifest: Manifest, results: Results) -> Iterator[RequiredRun]:
-    """Yields the runs that each cell needs, as far as its search has got."""
-    for cell in manifest.cells:
+    """Yields the runs that each cell needs, as far as its search and seeds have got."""
+    for cell, more_seeds in zip(manifest.cells, added_seeds(manifest, results), strict=True):
         for trial in manifest.trials(cell):
             if cell.search_id:
                 yield from _trial_runs(cell, trial, manifest.seeds, results)
             else:
                 yield from _whole_runs(cell, trial, manifest.seeds, results)
-        if manifest.final_seeds and (winner := search_winner(manifest, cell, results)):
-            yield from _whole_runs(cell, winner, manifest.final_seeds, results)
+        seeds = more_seeds + (manifest.final_seeds if cell.search_id else [])
+        if seeds and (reported := reported_trial(manifest, cell, results)):
+            yield from _whole_runs(cell, reported, seeds, results)
 
 
 def _runs(cell: Cell, trial: Trial, seeds: list[int], results: Results) -> Iterator[RequiredRun]:

@@ -1,6 +1,6 @@
 """The metrics by which methods can be compared: their titles, and which direction is better."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 
@@ -30,3 +30,8 @@ DIRECTIONS: Mapping[str, int] = {
     "validation_loss": -1,
 }
 """The direction of every metric that has one. This includes the selection rules' scores."""
+
+
+def main_metric(chosen: str, recorded: Collection[str]) -> str | None:
+    """The study's `metric` if any run has it, and otherwise the most important recorded score."""
+    return next((name for name in (chosen, *SCORES) if name in recorded), None)

@@ -72,7 +72,7 @@ class Settings(BaseModel):
         return [
             name
             for name, field in type(self).model_fields.items()
-            if field.metadata == FieldInfo.from_annotation(Weight).metadata  # type: ignore[arg-type]
+            if field.metadata == FieldInfo.from_annotation(Weight).metadata
             and name != "weight_decay"
             and getattr(self, name)
         ]

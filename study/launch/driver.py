@@ -23,6 +23,7 @@ def run_plan(
     workspace: Workspace,
     address: str | None,
     figures: bool,
+    retrain: bool,
     on_start: Callable[[Outline], None] | None,
     on_progress: Callable[[StudyProgress], None] | None,
 ) -> None:
@@ -56,7 +57,7 @@ def run_plan(
         recorder = exits.enter_context(recording(workspace, plan.spec.name))
         snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
         with store_errors():
-            scheduler = Scheduler(plan, allocation, recorder, snapshots, on_progress)
+            scheduler = Scheduler(plan, allocation, recorder, snapshots, on_progress, retrain)
         if on_start:
             on_start(scheduler.outline)
         if scheduler.finished:

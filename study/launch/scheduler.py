@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from study.core.events import Checkpoint, Event, Failure, Notice, Outcome, Progress, Snapshot
 from study.core.notices import warn_once
+from study.core.outdated import usable_results
 from study.core.records import Manifest, Status
 from study.core.remaining import remaining
 from study.core.snapshots import Snapshots
+from study.core.trials import status_of
 from study.launch.budget import TimeBudget
 from study.launch.progress import ProgressMeter, StudyProgress
 from study.launch.retries import RetryPolicy
@@ -15,6 +17,7 @@ from study.launch.run_states import RunStates
 from study.launch.search.searches import Searches
 from study.launch.stack_queue import ScheduledStack, StackQueue, TrainingRequest
 from study.planning.configurations import PlannedRun
+from study.planning.missing import missing_runs
 from study.planning.outline import outline
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, work
@@ -38,6 +41,7 @@ class Scheduler:
         recorder: Recorder,
         snapshots: Snapshots,
         on_progress: Callable[[StudyProgress], None] | None = None,
+        retrain: bool = False,
     ) -> None:
         self.plan, self.allocation, self.snapshots = plan, allocation, snapshots
         self._recorder, self._on_progress = recorder, on_progress
@@ -45,20 +49,24 @@ class Scheduler:
         self.queue = StackQueue(snapshots)
         self._retries = RetryPolicy(plan.spec.retries)
         self._meter = ProgressMeter()
-        self._states = RunStates(recorder.writer.done, recorder.writer.curve)
+        self._states = RunStates(
+            usable_results(recorder.writer.done, retrain), recorder.writer.curve
+        )
         self._stacks_running = 0
         self._recorded_manifest: Manifest | None = None
 
         earlier = recorder.writer.manifest()
         manifest = plan.manifest.continuing(earlier)
-        left = remaining(manifest, self._states.results)
+        self._check_snapshots(retrain)
         self.searches = Searches(manifest, plan.spaces, self._states)
-        to_train = left.to_train
-        self._update([TrainingRequest(run) for run in plan.runs if run.run.id in to_train])
+        unsuggested = remaining(manifest, self._states.results).unsuggested
+        self._update(self._missing_runs())
         stacks = [stack.runs for stack in self.queue.stacks]
-        self.outline = outline(plan, allocation, stacks, left, earlier)
-        self._meter.total_work = sum(map(work, stacks)) + sum(
-            left.unsuggested.get(space.id, 0) * space.first.cost.work for space in plan.spaces
+        self.outline = outline(plan, allocation, stacks, earlier, recorder.writer.done, retrain)
+        self._meter.expect(
+            self.outline.runs - self.outline.done,
+            sum(map(work, stacks))
+            + sum(unsuggested.get(space.id, 0) * space.first.cost.work for space in plan.spaces),
         )
 
     @property
@@ -120,6 +128,33 @@ class Scheduler:
             self.handle_events(stack, [Failure(f"The worker was lost: {error}", lost=True)])
         self._stacks_running -= 1
         self._update()
+        if self.plan.manifest.max_seeds and not self._states.active:
+            self._start_next_round()
+
+    def _start_next_round(self) -> None:
+        """Queues more seeds for the comparisons that are still open."""
+        requests = self._missing_runs()
+        self._meter.expect(len(requests), sum(work([request.planned]) for request in requests))
+        self._update(requests)
+
+    def _missing_runs(self) -> list[TrainingRequest]:
+        """Leaves out runs that have failed since this start. The next start tries them again."""
+        results = self._states.results
+        return [
+            TrainingRequest(planned)
+            for planned in missing_runs(self.plan, self.searches.manifest, results)
+            if status_of(results, planned.run.id) != Status.FAILED
+        ]
+
+    def _check_snapshots(self, retrain: bool) -> None:
+        """Discards the snapshots of outdated code if `retrain` is set, and otherwise notes them."""
+        writer = self._recorder.writer
+        for run_id, record in writer.unfinished.items():
+            if record.is_outdated and self.snapshots.step(run_id):
+                if retrain:
+                    self.snapshots.discard(run_id)
+                else:
+                    self._recorder.mixed_code.add(run_id)
 
     def _handle_failure(self, stack: ScheduledStack, failure: Failure) -> None:
         runs = [stack.runs[i] for i in sorted(stack.training)]

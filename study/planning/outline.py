@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from study.core.errors import InputError
+from study.core.outdated import StoredResults, outdated_runs, outdated_warnings, usable_results
 from study.core.records import Cell, Manifest
-from study.core.remaining import Remaining, remaining
-from study.core.trials import Results
+from study.core.remaining import remaining
 from study.planning.configurations import PlannedRun
+from study.planning.missing import missing_runs
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, allocate, pack
 
@@ -21,6 +22,8 @@ class Outline:
         trials: Each tuned cell's budget.
         stacks: The number of runs in each stack that waits. Searches add theirs as they go.
         slots: How many stacks train at once.
+        max_seeds: The most seeds for a cell, if open comparisons get more. `runs` counts only
+            the seeds that have been added so far.
     """
 
     name: str
@@ -33,9 +36,10 @@ class Outline:
     slots: int
     device: str
     warnings: list[str]
+    max_seeds: int | None = None
 
 
-def preview(plan: Plan, earlier: Manifest | None, results: Results) -> Outline:
+def preview(plan: Plan, earlier: Manifest | None, stored: StoredResults, retrain: bool) -> Outline:
     """What running the plan on this machine would train, given what is stored of earlier runs."""
     resources, unmet_resources = plan.spec.resources, []
     try:
@@ -44,10 +48,8 @@ def preview(plan: Plan, earlier: Manifest | None, results: Results) -> Outline:
         # This is only a warning, since the study may be meant for a cluster.
         allocation = Allocation(resources.cpus, resources.gpus or 0, 1)
         unmet_resources.append(str(error))
-    left = remaining(plan.manifest.continuing(earlier), results)
-    to_train = left.to_train
-    stacks = pack((planned for planned in plan.runs if planned.run.id in to_train), allocation)
-    summary = outline(plan, allocation, stacks, left, earlier)
+    missing = missing_runs(plan, plan.manifest.continuing(earlier), usable_results(stored, retrain))
+    summary = outline(plan, allocation, pack(missing, allocation), earlier, stored, retrain)
     return replace(summary, warnings=summary.warnings + unmet_resources)
 
 
@@ -55,11 +57,15 @@ def outline(
     plan: Plan,
     allocation: Allocation,
     stacks: Sequence[Sequence[PlannedRun]],
-    left: Remaining,
     earlier: Manifest | None,
+    stored: StoredResults,
+    retrain: bool,
 ) -> Outline:
-    """Summarises a plan, and warns of inputs that have changed since the `earlier` manifest."""
-    manifest, runs = plan.manifest, sum(left.counts().values())
+    """Summarises a plan, and warns of inputs and code that have changed since its last run."""
+    manifest = plan.manifest.continuing(earlier)
+    left = remaining(manifest, usable_results(stored, retrain))
+    runs = sum(left.counts().values())
+    outdated = {} if retrain else outdated_runs(manifest, stored)
     before = earlier.inputs if earlier else {}
     changed = [
         f"what is read from {path} has changed since the last run. Earlier results are not used."
@@ -76,5 +82,6 @@ def outline(
         stacks=[len(stack) for stack in stacks],
         slots=allocation.slots,
         device="GPU" if allocation.gpus else "CPU",
-        warnings=manifest.warnings + changed,
+        warnings=manifest.warnings + changed + outdated_warnings(outdated),
+        max_seeds=manifest.max_seeds,
     )

@@ -67,7 +67,7 @@ def _circular_searches(spec: Spec, cell: PlannedCell) -> Iterator[str]:
         DEFAULT if spec.select == LAST or (spec.select == "elbo" and not has_elbo) else spec.select
     )
     keys = _MEASURED_KEYS.get(rule, ())
-    if rule == "smoothness" and getattr(cell.space.first.component.settings, "neighbours", 0):
+    if rule == "smoothness" and getattr(cell.space.first.component.settings, "neighbours", False):
         keys = ("alpha_1", *keys)
     if tuned := [key for key in keys if f"method.{key}" in cell.space.ranges]:
         yield (

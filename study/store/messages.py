@@ -1,15 +1,14 @@
 """What is recorded about a run when it starts, at each checkpoint, and when it ends."""
 
-import hashlib
 import json
 import platform
 import time
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+from study.core.code_version import code_version
 from study.core.events import Checkpoint, Outcome
 from study.core.predictions import PREDICTIONS
 from study.core.records import FORMAT, Tag, flatten, plain, run_name, weights_path
@@ -25,8 +24,15 @@ _NOTE_CHARACTERS = 4000
 _PARAM_CHARACTERS = 6000
 
 
-def started(attempt: str, run: Run, device: str) -> Message:
-    """The message that opens an attempt, with the run's settings and the code's versions."""
+def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool) -> Message:
+    """The message that opens an attempt, with the run's settings and the code's versions.
+
+    Args:
+        replaces: The attempt whose result this one is to replace, if there is one.
+        mixes_code: Whether the run goes on from a snapshot that other code made.
+    """
+    modules = run.method.modules + run.data.modules
+    code = {"code": "mixed" if mixes_code else code_version(modules), "modules": modules}
     config: dict[str, Any] = {
         "data": run.data.described(),
         "method": run.method.described(),
@@ -41,8 +47,10 @@ def started(attempt: str, run: Run, device: str) -> Message:
         Tag.ATTEMPT: attempt,
         Tag.LABEL: run.label,
         Tag.CONFIG: json.dumps(config),
-        Tag.VERSIONS: json.dumps(_versions() | {"device": device}),
+        Tag.VERSIONS: json.dumps(code | _library_versions() | {"device": device}),
     }
+    if replaces:
+        tags[Tag.REPLACES] = replaces
     return Message(attempt, run.id, _now(), params=params, tags=tags)
 
 
@@ -93,10 +101,5 @@ def _now() -> int:
 
 
 @cache
-def _versions() -> dict[str, str]:
-    """The libraries' versions, and a hash of this package's code, which may have been edited."""
-    code = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(path.read_bytes())
-    libraries = {name: version(name) for name in _LIBRARIES}
-    return {"code": code.hexdigest()[:16], "python": platform.python_version(), **libraries}
+def _library_versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}

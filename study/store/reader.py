@@ -1,7 +1,7 @@
 """Loads studies and runs from the store. Nothing here writes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from study.core.errors import InputError, suggest
 from study.core.records import Manifest, Status, Tag
@@ -48,7 +48,7 @@ def load_history(workspace: Workspace, name: str) -> tuple[Manifest | None, dict
     manifest = outbox.waiting_manifest() or (study.manifest if study else None)
     done: dict[str, RunRecord] = {}
     for record in [*(study.records.values() if study else ()), *outbox.ended_runs()]:
-        if record.status.is_done and not _has_result(done, record.run_id):
+        if record.status.is_done and record.supersedes(done.get(record.run_id)):
             done[record.run_id] = record
     return manifest, done
 
@@ -85,10 +85,10 @@ def _find_study(workspace: Workspace, name: str) -> StoredStudy | None:
             return None
         records: dict[str, RunRecord] = {}
         for record in store.records(experiment.experiment_id):
-            if not _has_result(records, record.run_id):
+            if record.supersedes(records.get(record.run_id)):
                 records[record.run_id] = record
+            elif record.status == Status.FAILED:
+                kept = records[record.run_id]
+                note = f"Retraining failed, so the earlier result is kept.\n{record.note}"
+                records[record.run_id] = replace(kept, tags=kept.tags | {Tag.NOTE.value: note})
     return StoredStudy(manifest, records, store)
-
-
-def _has_result(records: dict[str, RunRecord], run_id: str) -> bool:
-    return run_id in records and records[run_id].status.is_result

@@ -17,7 +17,7 @@ from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store import messages
 from study.store.errors import store_errors
-from study.store.outbox import Entry, Outbox
+from study.store.outbox import Entry, Message, Outbox
 from study.store.writer import ABANDONED, Writer
 
 _DELIVERY_SECONDS = 2.0
@@ -41,12 +41,17 @@ class _Attempt:
 
 
 class Recorder:
-    """Writes everything to the outbox first. A background thread delivers it from there."""
+    """Writes everything to the outbox first. A background thread delivers it from there.
+
+    Attributes:
+        mixed_code: The ids of the runs that go on from a snapshot which other code made.
+    """
 
     def __init__(self, outbox: Outbox, writer: Writer) -> None:
         self._outbox = outbox
         self.writer = writer
         self._open: dict[str, _Attempt] = {}
+        self.mixed_code: set[str] = set()
 
     def set_manifest(self, manifest: Manifest) -> None:
         self._outbox.set_manifest(manifest)
@@ -58,10 +63,13 @@ class Recorder:
         }
         if not new:
             return
-        self._outbox.add(
-            [messages.started(attempt.id, run, device) for attempt, run in new.values()]
-        )
+        self._outbox.add([self._started(attempt, run, device) for attempt, run in new.values()])
         self._open |= {run_id: attempt for run_id, (attempt, _) in new.items()}
+
+    def _started(self, attempt: _Attempt, run: Run, device: str) -> Message:
+        earlier = self.writer.done.get(run.id)
+        replaces = earlier.attempt if earlier and earlier.status.is_result else ""
+        return messages.started(attempt.id, run, device, replaces, run.id in self.mixed_code)
 
     def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
         """Stores the events of the stack that holds `runs`. A step is recorded only once."""

@@ -2,9 +2,10 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+from study.core.code_version import code_version
 from study.core.records import Status, Tag, check_format
 from study.core.tags import unpacked
 
@@ -36,6 +37,20 @@ class RunRecord:
     def note(self) -> str:
         return self.tags.get(Tag.NOTE, "")
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the code of its method, its data or the engine has changed since it trained."""
+        return _is_outdated(self.tags[Tag.VERSIONS])
+
+    def supersedes(self, earlier: "RunRecord | None") -> bool:
+        """Whether this attempt stands for the run, in place of an earlier one.
+
+        A result gives way only to a completed attempt that was made to replace it.
+        """
+        if earlier is None or not earlier.status.is_result:
+            return True
+        return self.status.is_done and self.tags.get(Tag.REPLACES) == earlier.attempt
+
     @cached_property
     def status(self) -> Status:
         return Status.RUNNING if self.is_open else Status(self.tags.get(Tag.STATUS, Status.KILLED))
@@ -52,3 +67,10 @@ class RunRecord:
             return {}
         stored = unpacked(self.tags, Tag.SELECTED)
         return {rule: stored["checkpoints"][i] for rule, i in stored["rules"].items()}
+
+
+@lru_cache(maxsize=1024)
+def _is_outdated(versions_tag: str) -> bool:
+    versions = json.loads(versions_tag)
+    # The first release recorded no modules, and its training code has changed since.
+    return "modules" not in versions or versions["code"] != code_version(tuple(versions["modules"]))

@@ -31,10 +31,12 @@ class Writer:
     """Writes a study's manifest and runs to its experiment, which it creates if necessary.
 
     Each attempt at a run is one MLflow run. A new attempt deletes the earlier ones that did not
-    finish, because MLflow would otherwise show their curves as the latest.
+    finish, because MLflow would otherwise show their curves as the latest. With `--retrain`, an
+    attempt replaces a result, which is deleted only once the new attempt is done.
 
     Attributes:
         done: By run id, the runs that had a result or were pruned at the last `refresh`.
+        unfinished: By run id, the last attempts that were killed or failed.
     """
 
     def __init__(self, workspace: Workspace, name: str) -> None:
@@ -51,6 +53,7 @@ class Writer:
         self._states: dict[str, dict[str, Status]] = {}
         self._maybe_created: set[str] = set()
         self.done: dict[str, RunRecord] = {}
+        self.unfinished: dict[str, RunRecord] = {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -58,7 +61,9 @@ class Writer:
         for record in self._store.records(self._experiment):
             self._mlflow_ids[record.attempt] = record.mlflow_run_id
             self._states.setdefault(record.run_id, {})[record.attempt] = record.status
-            if record.status.is_done:
+            if not record.status.is_done:
+                self.unfinished[record.run_id] = record
+            elif record.supersedes(self.done.get(record.run_id)):
                 self.done[record.run_id] = record
 
     def manifest(self) -> Manifest | None:
@@ -90,21 +95,31 @@ class Writer:
         """Brings MLflow up to date with one attempt, of which `entries` are all the messages."""
         first, last = entries[0].message, entries[-1].message
         states = self._states.setdefault(first.run_id, {})
-        if _has_result(states):
-            return
-        if first.attempt in self._mlflow_ids:
-            messages = [entry.message for entry in entries if not entry.delivered]
-        else:
-            messages = [entry.message for entry in entries]
-            self._create(first)
-        mlflow_id = self._mlflow_ids[first.attempt]
-        for earlier in [attempt for attempt in states if attempt != first.attempt]:
-            self._client.delete_run(self._mlflow_ids[earlier])
-            del states[earlier], self._mlflow_ids[earlier]
-
-        if self._write_with_sql(mlflow_id, messages, files):
+        replaced = first.tags.get(Tag.REPLACES)
+        results = {attempt for attempt in states if states[attempt].is_result} - {replaced}
+        if not results:
+            is_new = first.attempt not in self._mlflow_ids
+            if is_new:
+                self._create(first)
+            self._delete_attempts(first.run_id, keep={first.attempt, replaced})
+            messages = [entry.message for entry in entries if is_new or not entry.delivered]
+            if not self._write_with_sql(self._mlflow_ids[first.attempt], messages, files):
+                self._write_with_api(messages, last, files)
             states[first.attempt] = last.status
-            return
+        if states.get(first.attempt, Status.MISSING).is_done:
+            self._delete_attempts(first.run_id, keep={first.attempt})
+
+    def _delete_attempts(self, run_id: str, keep: set[str | None]) -> None:
+        """Moves a run's other attempts to MLflow's deleted runs, where they can be restored."""
+        for attempt in self._states[run_id].keys() - keep:
+            assert attempt
+            self._client.delete_run(self._mlflow_ids[attempt])
+            del self._states[run_id][attempt], self._mlflow_ids[attempt]
+
+    def _write_with_api(
+        self, messages: Sequence[Message], last: Message, files: Mapping[str, bytes]
+    ) -> None:
+        mlflow_id = self._mlflow_ids[last.attempt]
         self._client.log_batch(
             mlflow_id,
             [
@@ -120,7 +135,7 @@ class Writer:
             if files:
                 with _folder_of(files) as folder:
                     self._client.log_artifacts(mlflow_id, folder)
-            self._end(first.run_id, first.attempt, last.status, last.time)
+            self._end(last.run_id, last.attempt, last.status, last.time)
 
     def _write_with_sql(
         self, mlflow_id: str, messages: Sequence[Message], files: Mapping[str, bytes]
@@ -196,7 +211,3 @@ def _folder_of(files: Mapping[str, bytes]) -> Iterator[str]:
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
         yield folder
-
-
-def _has_result(states: Mapping[str, Status]) -> bool:
-    return any(status.is_result for status in states.values())

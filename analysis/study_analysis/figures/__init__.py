@@ -1,6 +1,6 @@
 """The report's figures. Each function yields those that the results allow."""
 
-import pandas as pd
+from dataclasses import replace
 
 from study_analysis.document import Importances, Picture
 from study_analysis.figures import ablations, latents, selection
@@ -8,17 +8,34 @@ from study_analysis.figures.style import styled
 from study_analysis.layouts import Tabulator
 
 
-def make_pictures(
-    tabulator: Tabulator, trials: pd.DataFrame, importances: Importances
-) -> list[Picture]:
-    if not tabulator.scores():
-        return []
+def make_pictures(tabulator: Tabulator, importances: Importances) -> list[Picture]:
+    """Draws the figures. Each data set has its own."""
+    pictures = []
+    for number, part in enumerate(tabulator.by_data_set(), 1):
+        for picture in _pictures(part, importances) if part.scores() else ():
+            name, caption = (
+                f"data-{number}-{picture.name}",
+                f"On {part.data_set}. {picture.caption}",
+            )
+            pictures.append(
+                replace(picture, name=name, caption=caption) if part.data_set else picture
+            )
+    return pictures
+
+
+def _pictures(tabulator: Tabulator, importances: Importances) -> list[Picture]:
+    # The rows of `ablate: terms` have their own table, and would crowd out the methods here.
+    methods = replace(tabulator, results=[r for r in tabulator.results if not r.cell.term])
     with styled():
-        return [
-            *ablations.against_counts(tabulator),
-            *ablations.heat_maps(tabulator),
-            *latents.latent_pictures(tabulator),
-            *selection.curves(tabulator),
-            *selection.scores_against_accuracy(tabulator),
-            *selection.searches(tabulator, trials, importances),
-        ]
+        return (
+            [
+                *ablations.against_counts(methods),
+                *ablations.heat_maps(methods),
+                *latents.latent_pictures(methods),
+                *selection.curves(methods),
+                *selection.scores_against_accuracy(tabulator),
+                *selection.searches(methods, importances),
+            ]
+            if methods.scores()
+            else []
+        )

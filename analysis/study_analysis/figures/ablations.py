@@ -4,36 +4,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from study.core.statistics.cells import TARGET
 from study_analysis import names
 from study_analysis.document import Picture
-from study_analysis.figures.style import legend, look, panels, picture, symbol
-from study_analysis.frames import axes_of
+from study_analysis.figures.style import legend, line_style, panels, picture, symbol
 from study_analysis.layouts import Tabulator
-from study_analysis.tables import Layout, grouped, make_table
+from study_analysis.pivot import Layout, make_table
+from study_analysis.selection import axes_of, grouped
 
 _COUNTS = ("data.domains", "data.sources", "data.tasks")
 _MOST_PANELS, _MOST_MAPS = 9, 4
 
 
 def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
+    """A line for each method, against each data axis that counts domains, sources or tasks."""
     results = tabulator.results
     for axis in _COUNTS:
         cells = [
-            each for each in results if isinstance(each.cell.axes.get(axis), int) and each.by_seed
+            result
+            for result in results
+            if isinstance(result.cell.axes.get(axis), int) and result.by_seed
         ]
-        others = [
-            a for a in axes_of(cells) if a.startswith("data.") and a not in (axis, names.TARGET)
-        ]
+        others = [a for a in axes_of(cells) if a.startswith("data.") and a not in (axis, TARGET)]
         parts = list(grouped(cells, others).items())
         metrics = tabulator.headline()[: 1 if others else None]
         shown = [(metric, *part) for metric in metrics for part in parts][:_MOST_PANELS]
         if not shown:
             continue
         figure, axes = panels(len(shown), sharey=True)
-        labels = list(dict.fromkeys(each.cell.label for each in cells))
+        methods = tuple(tabulator.method_axes())
+        labels = list(grouped(cells, methods))
         caption, scaled = "", names.scale(metrics[0])
-        for ax, (metric, place, part) in zip(axes, shown, strict=True):
-            table = make_table(part, Layout((metric,), ("label",), (axis,)), "")
+        for ax, (metric, where, part) in zip(axes, shown, strict=True):
+            table = make_table(part, Layout((metric,), methods, (axis,)), "")
             counts = [int(key[0]) for key in grouped(part, [axis])]
             for row in table.rows:
                 points = sorted(
@@ -43,13 +46,13 @@ def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
                 )
                 x, mean = [p[0] for p in points], np.array([scaled * np.mean(p[1]) for p in points])
                 std = np.array([scaled * np.std(p[1], ddof=len(p[1]) > 1) for p in points])
-                style = look(labels.index(row.stubs[0]))
-                ax.plot(x, mean, gid=row.stubs[0], **style)
+                style = line_style(labels.index(row.stubs))
+                ax.plot(x, mean, gid=": ".join(row.stubs), **style)
                 ax.fill_between(x, mean - std, mean + std, color=style["color"], alpha=0.12, lw=0)
             true_n_s = next(iter(part[0].records.values())).config["data"].get("n_s")
             if axis == "data.domains" and true_n_s:
                 ax.axvline(2 * true_n_s + 1, color="grey", linestyle=":", gid="2 n_s + 1 domains")
-            title = ", ".join(f"{names.short(a)} {v}" for a, v in zip(others, place, strict=True))
+            title = ", ".join(f"{names.short(a)} {v}" for a, v in zip(others, where, strict=True))
             ax.set(xlabel=names.short(axis), ylabel=names.title(metric), xticks=counts, title=title)
             caption = table.caption if not others else caption or table.caption.partition(" At ")[0]
         legend(figure, axes)
@@ -58,10 +61,15 @@ def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
 
 
 def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
+    """The main metric over the first two axes of each method that has two."""
     metric, number = tabulator.headline()[0], 0
     for (_, label), part in grouped(tabulator.results, ["study", "label"]).items():
         axes = [axis for axis in axes_of(part) if axis.startswith("method.")][:2]
-        if len(axes) < 2 or not any(each.values(metric) for each in part) or number == _MOST_MAPS:
+        if (
+            len(axes) < 2
+            or not any(result.values(metric) for result in part)
+            or number == _MOST_MAPS
+        ):
             continue
         table = make_table(part, Layout((metric,), (axes[0],), (axes[1],)), "")
         means = np.array([[e.mean if e.by_seed else np.nan for e in r.entries] for r in table.rows])

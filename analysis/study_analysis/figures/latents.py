@@ -1,4 +1,4 @@
-"""What the representations look like, at the last checkpoint of each method's first seed."""
+"""What the representations line_style like, at the last checkpoint of each method's first seed."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from study.core.samples import SAMPLE, Sample
 from study_analysis.document import Picture
 from study_analysis.figures.style import legend, panels, picture
 from study_analysis.layouts import Tabulator
-from study_analysis.tables import grouped
+from study_analysis.selection import grouped
 
 _MOST_METHODS, _MOST_LATENTS = 6, 5
 
@@ -22,7 +22,7 @@ def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
     Of many methods, these are the first, which is usually the baseline, and the last ones.
     """
     samples = {}
-    finished = [each for each in tabulator.results if each.records]
+    finished = [result for result in tabulator.results if result.records]
     first, *others = grouped(finished, ["label"]).values()
     for *_, last in [first, *others[1 - _MOST_METHODS :]]:
         seed, record = next(iter(last.records.items()))
@@ -31,10 +31,10 @@ def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
                 run_name("", last.cell.axes, seed).strip(),
                 Sample.unpack(content),
             )
-    for number, (label, (place, sample)) in enumerate(samples.items(), 1):
+    for number, (label, (where, sample)) in enumerate(samples.items(), 1):
         if sample.true is not None and number <= 2:
-            yield _against_truth(f"latents-{number}", f"{label} {place}", sample)
-    if embedded := {label: each for label, each in samples.items() if each[1].is_target.any()}:
+            yield _against_truth(f"latents-{number}", f"{label} {where}", sample)
+    if embedded := {label: pair for label, pair in samples.items() if pair[1].is_target.any()}:
         yield _tsne(embedded)
 
 
@@ -88,7 +88,7 @@ def _tsne(samples: dict[str, tuple[str, Sample]]) -> Picture:
         ax.set(title=label, xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
     legend(figure, axes)
-    places = {place for place, _ in samples.values()}
-    named = [f"{label} {place}" for label, (place, _) in samples.items()]
-    runs = places.pop() if len(places) == 1 else "; ".join(named)
+    run_names = {where for where, _ in samples.values()}
+    named = [f"{label} {where}" for label, (where, _) in samples.items()]
+    runs = run_names.pop() if len(run_names) == 1 else "; ".join(named)
     return picture(figure, "t-sne", f"t-SNE of held-out source rows and target rows, for {runs}.")

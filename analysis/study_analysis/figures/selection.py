@@ -10,45 +10,48 @@ from study.core.records import cell_name
 from study.core.selection import LAST, objective
 from study_analysis import names
 from study_analysis.document import Importances, Picture
-from study_analysis.figures.style import legend, look, panels, picture, symbol
+from study_analysis.figures.style import legend, line_style, panels, picture, symbol
+from study_analysis.frames import trials_frame
 from study_analysis.layouts import Tabulator
-from study_analysis.tables import grouped
+from study_analysis.selection import grouped
 
 _LABEL_FREE = ("source_accuracy", "information", "nuclear_norm", "smoothness")
 _MOST_METHODS, _MOST_SEEDS, _MOST_POINTS, _MOST_SEARCHES = 8, 3, 1500, 4
 
 
 def curves(tabulator: Tabulator) -> Iterator[Picture]:
-    finished = [each for each in tabulator.results if each.by_seed]
+    """Each method's main metric and validation loss against the training step."""
+    finished = [result for result in tabulator.results if result.by_seed]
     cells = [part[-1] for part in grouped(finished, ["label"]).values()][:_MOST_METHODS]
     metrics = [tabulator.headline()[0], "validation_loss"]
     figure, axes = panels(len(metrics), size=(3.0, 2.2))
     for ax, metric in zip(axes, metrics, strict=True):
         for i, cell in enumerate(cells):
             records = list(cell.records.values())[:_MOST_SEEDS]
-            seeds = pd.DataFrame([cell.study.store.curve(each, metric) for each in records])
+            seeds = pd.DataFrame([cell.study.store.curve(record, metric) for record in records])
             if seeds.shape[1] > 1:
-                values, style = names.scale(metric) * seeds, look(i)
+                values, style = names.scale(metric) * seeds, line_style(i)
                 ax.plot(values.mean(), ms=2.5, gid=cell.cell.label, **style)
                 low, high = values.min(), values.max()
                 ax.fill_between(list(seeds), low, high, color=style["color"], alpha=0.1, lw=0)
         ax.set(xlabel="step", ylabel=names.title(metric).replace("_", " "))
     if axes[0].lines:
         legend(figure, axes)
-        place = {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}
-        where = cell_name("", place).strip()
+        data_axes = {k: v for k, v in cells[-1].cell.axes.items() if k.startswith("data.")}
+        where = cell_name("", data_axes).strip()
         caption = f"The mean and range of up to {_MOST_SEEDS} seeds, in each method's last cell"
         yield picture(figure, "curves", f"{caption} ({where})." if where else f"{caption}.")
 
 
 def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
+    """How well each label-free score predicts target accuracy."""
     rows = [
-        record.selected[LAST] | {"label": each.cell.label, "data": i}
+        record.selected[LAST] | {"label": result.cell.label, "data": i}
         for i, part in enumerate(
-            grouped(tabulator.results, ["study", *tabulator.across()]).values()
+            grouped(tabulator.results, ["study", *tabulator.column_axes()]).values()
         )
-        for each in part
-        for record in each.records.values()
+        for result in part
+        for record in result.records.values()
         if "target_accuracy" in record.selected[LAST]
     ]
     runs = pd.DataFrame(rows)
@@ -67,7 +70,7 @@ def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
                 ms=3,
                 alpha=0.7,
                 gid=label,
-                **look(i),
+                **line_style(i),
             )
         ranks = runs.groupby("data")[[score, "target_accuracy"]].rank(pct=True)
         within = ranks.corr().iloc[0, 1]
@@ -83,9 +86,9 @@ def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Picture]:
     yield picture(figure, "selection-scores", caption)
 
 
-def searches(
-    tabulator: Tabulator, trials: pd.DataFrame, importances: Importances
-) -> Iterator[Picture]:
+def searches(tabulator: Tabulator, importances: Importances) -> Iterator[Picture]:
+    """For each of the first searches, its objective by trial and its settings' importances."""
+    trials = trials_frame(tabulator.results, tabulator.rule)
     parts = list(trials.groupby("cell")) if len(trials) else []
     for number, (position, part) in enumerate(parts[:_MOST_SEARCHES], 1):
         result, done = tabulator.results[position], part[part.objective.notna()]
@@ -94,7 +97,7 @@ def searches(
         metrics = next(iter(result.by_seed.values()))
         rule, values = objective(tabulator.rule, metrics), done.objective.astype(float)
         figure, (history, importance) = panels(2, size=(3.0, 2.2))
-        history.plot(done.trial, rule.sign * values, ls="", gid="finished", **look(0))
+        history.plot(done.trial, rule.sign * values, ls="", gid="finished", **line_style(0))
         history.step(
             done.trial,
             rule.sign * values.cummax(),

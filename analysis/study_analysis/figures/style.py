@@ -1,4 +1,4 @@
-"""One look for all figures."""
+"""The style that all figures share."""
 
 import io
 import warnings
@@ -30,22 +30,26 @@ _STYLE: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Applies the style to the figures that are drawn within the block."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
-def look(position: int) -> dict[str, Any]:
+def line_style(position: int) -> dict[str, Any]:
+    """The colour and the marker of the method at this position."""
     return {"color": COLOURS[position % len(COLOURS)], "marker": _MARKERS[position % len(_MARKERS)]}
 
 
 def symbol(name: str) -> str:
+    """A setting's name as a Greek letter, if it has one."""
     return _SYMBOLS.get(name, name)
 
 
 def panels(
     count: int, across: int = 3, size: tuple[float, float] = (2.5, 2.2), **shared: Any
 ) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` panels of `size` inches, in rows of `across`."""
     across = min(count, across)
     down = -(-count // across)
     figure = Figure((max(3.6, size[0] * across), size[1] * down + 0.35), layout="constrained")
@@ -63,6 +67,7 @@ def legend(figure: Figure, axes: Sequence[Axes]) -> None:
 
 
 def picture(figure: Figure, name: str, caption: str) -> Picture:
+    """Renders a figure as PNG and PDF."""
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=170)
     figure.set_layout_engine("none")

@@ -1,4 +1,4 @@
-"""One page that needs no network."""
+"""The report as one HTML page, which needs no network."""
 
 import base64
 

@@ -7,7 +7,7 @@ from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from study_analysis.tables import Entry, Table
 
-_OWN = {
+_SPECIAL = {
     "±": r"$\pm$", "†": r"$^\dagger$", "²": r"$^2$", "[": "{[}", "]": "{]}", "*": "{*}",
     "|": r"\textbar{}", '"': "''",
 }  # fmt: skip
@@ -20,19 +20,19 @@ _SYMBOLS = {
     "z_c": "$z_c$",
 }
 _PIECES = re.compile(rf"\b({'|'.join(_SYMBOLS)})\b|(.)", re.DOTALL)
-_MARKS = {"": "%s", "best": r"\textbf{%s}", "tied": r"\underline{%s}"}
+_MARKS = {"": "%s", "best": r"\textbf{%s}", "tied": r"\underline{%s}", "open": "%s\\,?"}
 _ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all")
 
 
 def escape(text: str) -> str:
-    """A character that pdfLaTeX's fonts may lack is written as its code point."""
+    """Escapes text. A character that pdfLaTeX's fonts may lack is written as its code point."""
 
     def piece(match: re.Match[str]) -> str:
         if match[1]:
             return _SYMBOLS[match[1]]
         character = match[2]
-        if character in _OWN:
-            return _OWN[character]
+        if character in _SPECIAL:
+            return _SPECIAL[character]
         base = unicodedata.normalize("NFD", character)[0]
         if base.isascii() or "α" <= character <= "ω" or character in "ßøØæÆ×–—’°":
             return str(_ENCODER.unicode_to_latex(character))

@@ -1,4 +1,4 @@
-"""report.md."""
+"""The report as Markdown."""
 
 import re
 
@@ -6,11 +6,11 @@ from study_analysis.document import Document
 from study_analysis.tables import Table
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
-_MARKS = {"": "{}", "best": "**{}**", "tied": "*{}*"}
+_MARKS = {"": "{}", "best": "**{}**", "tied": "*{}*", "open": "{} ?"}
 
 
 def escape(text: str) -> str:
-    """An underscore inside a word, as in alpha_2, means nothing to Markdown and is left alone."""
+    """Escapes text. An underscore inside a word, as in alpha_2, needs no escape."""
     return _SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
 
@@ -19,7 +19,7 @@ def table_markdown(table: Table) -> str:
     body = [
         [
             *map(escape, row.stubs),
-            *(_MARKS[each.mark].format(escape(each.text)) for each in row.entries),
+            *(_MARKS[entry.mark].format(escape(entry.text)) for entry in row.entries),
         ]
         for row in table.rows
     ]

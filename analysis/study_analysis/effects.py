@@ -1,0 +1,206 @@
+"""What mattered: how far each axis moves each score, and its share of the score's variance."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from study.core.data import Array
+from study.core.statistics.family import Family, Sample
+from study.core.statistics.intervals import Comparison
+from study_analysis import names
+from study_analysis.families import ResultFamily
+from study_analysis.layouts import Tabulator
+from study_analysis.pivot import protocol_of
+from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.tables import Entry, Row, Table
+from study_analysis.wording import interval_text
+
+SEED = "seed"
+HIGHER_INTERACTIONS = "higher interactions"
+_LEAST_SHARE_SHOWN = 0.02
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How much one axis, one pair of axes, or the seed matters for one method's score.
+
+    Attributes:
+        cell: One of the method's cells.
+        axes: The dotted names of the axes, or `SEED` or `HIGHER_INTERACTIONS`.
+        variance_share: The share of the score's variance over the method's cells and seeds.
+        comparison: For an axis, its highest value's mean score minus its lowest's. For two axes,
+            the most by which one changes the effect of the other.
+        levels: For an axis, its values with the lowest and with the highest score.
+        means: The scores at those two values.
+        left_out: The number of the method's cells that lack some runs, and so are not used.
+    """
+
+    cell: CellResult
+    axes: Key
+    metric: str
+    variance_share: float
+    comparison: Comparison | None = None
+    levels: tuple[str, str] | None = None
+    means: tuple[float, float] | None = None
+    left_out: int = 0
+
+
+def effects_of(tabulator: Tabulator) -> list[Effect]:
+    """The effects for every method and score. The results must all be on one data set."""
+    methods, scores = grouped(tabulator.results, ["study", "label"]).values(), tabulator.scores()
+    return [
+        effect
+        for cells in methods
+        for metric in scores
+        for effect in _Sweep(cells, tabulator.family(metric)).effects()
+    ]
+
+
+def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | None:
+    """A row for each method's axes, its larger interactions and its seeds."""
+    shown = [effect for effect in effects if not effect.cell.cell.term]
+    metrics = tuple(dict.fromkeys(effect.metric for effect in shown))
+    by_row: dict[tuple[Key, Key], dict[str, Effect]] = defaultdict(dict)
+    for effect in shown:
+        method = tuple(effect.cell.coordinates[axis] for axis in tabulator.method_axes())
+        by_row[method, effect.axes][effect.metric] = effect
+    rows = [
+        Row((*method, " × ".join(map(names.short, axes))), [_entry(row.get(m)) for m in metrics])
+        for (method, axes), row in by_row.items()
+        if (len(axes) == 1 and axes != (HIGHER_INTERACTIONS,))
+        or max(effect.variance_share for effect in row.values()) >= _LEAST_SHARE_SHOWN
+    ]
+    if not rows:
+        return None
+    caption = (
+        "Each axis's share of the variance over a method's cells and seeds, and its effect: the "
+        "mean score at its best value minus that at its worst, with a 95% interval that allows for "
+        "choosing those two. For two axes, the effect is the most by which one changes the effect "
+        "of the other. Interactions under 2% are only in effects.csv."
+    )
+    if any(effect.left_out for effect in shown):
+        caption += " Cells with diverged or missing runs are left out, so shares are approximate."
+    header = [*map(names.short, tabulator.method_axes()), "axis", *map(names.title, metrics)]
+    protocol = protocol_of(tabulator.results)
+    caption = f"{caption} {tabulator.selection_text(tabulator.results)} {protocol}".strip()
+    return Table(metrics, tabulator.titled("What mattered"), caption, header, rows, protocol)
+
+
+def _entry(effect: Effect | None) -> Entry:
+    if effect is None:
+        return Entry("not measured")
+    size = f", {interval_text(effect.comparison, effect.metric)}" if effect.comparison else ""
+    return Entry(f"{effect.variance_share:.0%}{size}")
+
+
+class _Sweep:
+    """One method's values of one score: `scores` is (cells, seeds)."""
+
+    def __init__(self, cells: Sequence[CellResult], family: ResultFamily) -> None:
+        self._family, metric = family, family.metric
+        manifest = cells[0].study.manifest
+        measured = next((values for cell in cells if (values := cell.values(metric))), {})
+        # Seeds that were added to some cells depend on the results, so they are not used here.
+        is_fresh = bool(measured) and set(measured) <= set(manifest.final_seeds)
+        self._seeds = manifest.final_seeds if is_fresh else manifest.seeds
+        self._cells = [cell for cell in cells if cell.values(metric).keys() >= set(self._seeds)]
+        self._left_out = sum(bool(c.unfinished) for c in set(cells) - set(self._cells))
+        self._axes = [axis for axis in axes_of(cells) if len(grouped(self._cells, [axis])) > 1]
+        by_seed = [cell.values(metric) for cell in self._cells]
+        self._scores = np.array([[values[seed] for seed in self._seeds] for values in by_seed])
+        self._position = {cell: position for position, cell in enumerate(self._cells)}
+
+    def effects(self) -> Iterator[Effect]:
+        if not self._axes:
+            return
+        for axes, share in self._variance_shares().items():
+            comparison, levels, means = None, None, None
+            if len(axes) == 2:
+                comparison = self._interaction(*axes)
+            elif axes[0] in self._axes and (main := self._main_effect(*axes)):
+                comparison, levels, means = main
+            cell, metric = self._cells[0], self._family.metric
+            yield Effect(cell, axes, metric, share, comparison, levels, means, self._left_out)
+
+    def _variance_shares(self) -> dict[Key, float]:
+        """Splits the sum of squares by taking out group means in turn.
+
+        For a full grid this is the analysis of variance. Otherwise, what two axes have in common
+        goes to the earlier one.
+        """
+        cell_means = self._scores.mean(axis=1)
+        residuals, squares = cell_means - cell_means.mean(), {}
+        for axes in [*combinations(self._axes, 1), *combinations(self._axes, 2)]:
+            fitted = np.zeros_like(residuals)
+            for cells in grouped(self._cells, axes).values():
+                positions = self._positions(cells)
+                fitted[positions] = residuals[positions].mean()
+            squares[axes], residuals = float(fitted @ fitted), residuals - fitted
+        if len(self._axes) > 2:
+            squares[HIGHER_INTERACTIONS,] = float(residuals @ residuals)
+        squares[SEED,] = float(self._scores.var(axis=1).sum())
+        total = sum(squares.values())
+        return {axes: part / total if total > 1e-24 else 0.0 for axes, part in squares.items()}
+
+    def _main_effect(
+        self, axis: str
+    ) -> tuple[Comparison, tuple[str, str], tuple[float, float]] | None:
+        """Compares the axis's values at the settings of the other axes that they all have."""
+        by_level = self._matched([axis], self._cells)
+        size = math.comb(len(grouped(self._cells, [axis])), 2)
+        if not by_level:
+            # The axis's values depend on another axis, so they are compared at one value of that.
+            others = [other for other in self._axes if other != axis]
+            parts = (p for other in others for p in grouped(self._cells, [other]).values())
+            options = [matched for p in parts if len(matched := self._matched([axis], p)) > 1]
+            if not options:
+                return None
+            by_level = max(
+                options, key=lambda o: np.ptp([self._mean(c).mean() for c in o.values()])
+            )
+        samples = {level: self._sample(level, self._mean(c)) for level, c in by_level.items()}
+        lowest, *_, highest = sorted(samples, key=lambda level: samples[level].mean)
+        high, low = (self._family.sample_of(by_level[level]) for level in (highest, lowest))
+        family: Family = self._family
+        # A comparison that the tables make too is taken from their family, so that both agree.
+        if high is None or low is None or high.column != low.column:
+            high, low = samples[highest], samples[lowest]
+            family = Family(list(samples.values()), 1, family.margin, size=size)
+        return family.compare(high, low), (lowest[0], highest[0]), (low.mean, high.mean)
+
+    def _interaction(self, first: str, second: str) -> Comparison | None:
+        """The largest difference of differences, if the two axes are fully crossed."""
+        levels = {axis: list(grouped(self._cells, [axis])) for axis in (first, second)}
+        fewer, more = sorted(levels, key=lambda axis: len(levels[axis]))
+        by_levels = self._matched([fewer, more], self._cells)
+        if len(by_levels) < len(levels[fewer]) * len(levels[more]):
+            return None
+        table = np.array(
+            [[self._mean(by_levels[a + b]) for b in levels[more]] for a in levels[fewer]]
+        )
+        differences = (a - b for a, b in combinations(table, 2))
+        widest = max(differences, key=lambda difference: np.ptp(difference.mean(axis=1)))
+        low, high = (self._sample(i, widest[i]) for i in widest.mean(axis=1).argsort()[[0, -1]])
+        size = math.comb(len(levels[fewer]), 2) * math.comb(len(levels[more]), 2)
+        return Family([high, low], 1, self._family.margin, size=size).compare(high, low)
+
+    def _matched(self, axes: list[str], cells: list[CellResult]) -> dict[Key, list[CellResult]]:
+        """Groups cells by `axes`, keeping the settings of the other axes that every group has."""
+        others = [axis for axis in self._axes if axis not in axes]
+        count = len(grouped(cells, axes))
+        settings = [group for group in grouped(cells, others).values() if len(group) == count]
+        return grouped((cell for group in settings for cell in group), axes)
+
+    def _positions(self, cells: Sequence[CellResult]) -> list[int]:
+        return [self._position[cell] for cell in cells]
+
+    def _mean(self, cells: Sequence[CellResult]) -> Array:
+        """The cells' mean score for each seed."""
+        return self._scores[self._positions(cells)].mean(axis=0)
+
+    def _sample(self, row: object, by_seed: Array) -> Sample:
+        return Sample(str(row), "", dict(zip(self._seeds, by_seed.tolist(), strict=True)))

@@ -1,0 +1,142 @@
+"""The sentences at the top of a report. They restate comparisons, and make none of their own."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from study.core.statistics.cells import TARGET, Pair, Purpose
+from study.core.statistics.family import Sample
+from study.core.statistics.intervals import LEAST_SEEDS, Verdict
+from study_analysis import names
+from study_analysis.effects import SEED, Effect
+from study_analysis.families import ResultFamily
+from study_analysis.layouts import Tabulator
+from study_analysis.pivot import mean_and_spread
+from study_analysis.wording import column_name, interval_text, row_name, verdict_counts
+
+_MOST_LEADERS, _MOST_TERMS, _MOST_AXES = 3, 6, 4
+
+
+def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | None) -> list[str]:
+    """What was found on one data set: against the baseline, by term, by axis, and who leads."""
+    if not tabulator.scores():
+        return []
+    family = tabulator.family(tabulator.scores()[0])
+    pairs = family.pairs(baseline)
+    sentences = [
+        *_against_baseline(family, pairs),
+        *list(_terms(family, pairs))[:_MOST_TERMS],
+        *list(_axes(effects, family.metric))[:_MOST_AXES],
+        *_leaders(family),
+    ]
+    return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
+
+
+def _against_baseline(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
+    if compared := [pair for pair in pairs if pair.purpose == Purpose.BASELINE]:
+        subject = f"{names.title(family.metric)} against {row_name(family, compared[0].second)}"
+        yield f"{subject}: {_summary(family, compared, name_rows=True)}"
+
+
+def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
+    by_term = defaultdict(list)
+    for pair in pairs:
+        if pair.purpose == Purpose.TERM:
+            ablated = family.results[pair.second][0].cell
+            by_term[ablated.ablation_of, ablated.term].append(pair)
+    for (label, term), compared in by_term.items():
+        yield f"{label} with the term {term}, against without: {_summary(family, compared)}"
+
+
+def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = False) -> str:
+    """Counts the verdicts, and quotes the largest clear gain and the largest clear loss."""
+
+    def quoted(what: str, pair: Pair) -> str:
+        row = f" for {row_name(family, pair.first)}" if name_rows else ""
+        return (
+            f"{what} is {interval_text(pair.result, family.metric)}{row}{_at(family, pair.first)}."
+        )
+
+    def largest(candidates: Sequence[Pair]) -> Pair:
+        return max(candidates, key=lambda pair: abs(pair.result.difference or 0))
+
+    sentences = [f"{verdict_counts(pair.result for pair in pairs)}."]
+    for verdict, what in ((Verdict.BETTER, "gain"), (Verdict.WORSE, "loss")):
+        if clear := [pair for pair in pairs if pair.result.verdict == verdict]:
+            sentences.append(quoted(f"The largest clear {what}", largest(clear)))
+    if len(sentences) == 1:
+        sentences.append(quoted("The largest difference", largest(pairs)))
+    return " ".join(sentences)
+
+
+def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
+    """For each axis, the score that it clearly moves most. The methods' own axes come first."""
+    by_axis, seed_shares = defaultdict(list), {}
+    for effect in effects:
+        method = effect.cell.study.manifest.name, effect.cell.cell.label
+        if effect.axes == (SEED,):
+            seed_shares[method, effect.metric] = effect.variance_share
+        elif effect.levels and effect.axes != (TARGET,) and not effect.cell.cell.term:
+            by_axis[method, effect.axes[0]].append(effect)
+    ranked = []
+    for (method, axis), axis_effects in by_axis.items():
+        clear = [e for e in axis_effects if _is_clear(e) and e.metric != "source_accuracy"]
+        main = [effect for effect in axis_effects if effect.metric == main_metric]
+        # The main metric is always quoted, and beside it the two others that move most.
+        others = sorted(set(clear) - set(main), key=lambda effect: -effect.variance_share)[:2]
+        parts = [_effect_text(e, seed_shares[method, e.metric]) for e in [*main, *others]]
+        rank = axis.startswith("data."), -max((e.variance_share for e in clear), default=0)
+        if parts:
+            ranked.append((rank, f"{names.short(axis)} in {method[1]}: {' '.join(parts)}"))
+    yield from (sentence for _, sentence in sorted(ranked, key=lambda pair: pair[0]))
+
+
+def _is_clear(effect: Effect) -> bool:
+    return bool(effect.comparison and effect.comparison.verdict in (Verdict.BETTER, Verdict.WORSE))
+
+
+def _effect_text(effect: Effect, seed_share: float) -> str:
+    assert effect.comparison and effect.levels and effect.means
+    title, size = names.title(effect.metric), interval_text(effect.comparison, effect.metric)
+    if effect.comparison.verdict == Verdict.EQUIVALENT:
+        return f"{title} stays within the margin, {size}."
+    if not _is_clear(effect):
+        return f"Its effect on {title} is open, {size}."
+    low, high = (names.number(mean, effect.metric) for mean in effect.means)
+    return (
+        f"{title} moves from {low} at {effect.levels[0]} to {high} at {effect.levels[1]}, {size}. "
+        f"That is {effect.variance_share:.0%} of its variance, and seeds are {seed_share:.0%}."
+    )
+
+
+def _leaders(family: ResultFamily) -> Iterator[str]:
+    """Who leads on average over the targets or else, if there are few, in each column."""
+    columns = [column for column in family.columns.values() if len(column) > 1]
+    columns = [column for column in columns if column[0].averaged > 1] or columns
+    if len(columns) > _MOST_LEADERS:
+        leaders = [row_name(family, family.leader(column)) for column in columns]
+        most = max(leaders, key=leaders.count)
+        yield f"{most} leads with the best mean in {leaders.count(most)} of {len(columns)} columns."
+        return
+    for column in columns:
+        leader = family.leader(column)
+        score = mean_and_spread(list(leader.values.values()), family.metric)
+        yield (
+            f"{row_name(family, leader)} leads with {score}{_at(family, leader)}. "
+            f"{_lead_text(family, leader, column)}"
+        )
+
+
+def _lead_text(family: ResultFamily, leader: Sample, column: Sequence[Sample]) -> str:
+    comparisons = [family.compare(sample, leader) for sample in column if sample is not leader]
+    if not any(comparison.interval for comparison in comparisons):
+        return f"Its lead is not tested: that needs {LEAST_SEEDS} seeds, whose results vary."
+    text = f"The other rows against it: {verdict_counts(comparisons)}."
+    needed = sorted({c.seeds_needed for c in comparisons if c.seeds_needed})
+    if not needed:
+        return text
+    seeds = f"{needed[0]:,}" + (f" to {needed[-1]:,}" if len(needed) > 1 else "")
+    return f"{text} About {seeds} seeds would settle what is open."
+
+
+def _at(family: ResultFamily, sample: Sample) -> str:
+    return f" at {column}" if (column := column_name(family, sample)) else ""

@@ -1,0 +1,152 @@
+"""Lays cells out as the rows and columns of a table, with its caption."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from study.core.records import Published, Status
+from study.core.selection import COLLAPSED
+from study.core.statistics.cells import TARGET
+from study_analysis import names
+from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.tables import Entry, Row, Table
+from study_analysis.wording import AVERAGE
+
+_MOST_VALUES_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The axes of a table's rows and columns. Without `columns`, each metric has a column."""
+
+    metrics: Key
+    rows: Key
+    columns: Key = ()
+    title: str = ""
+
+
+def make_table(
+    results: Sequence[CellResult],
+    layout: Layout,
+    selection: str,
+    published: Sequence[Published] = (),
+) -> Table:
+    """Makes a table without marks. `selection` is the caption's sentence on the selection rule.
+
+    Axes that are neither rows nor columns are averaged within each seed, never chosen from.
+    """
+    stubs = [axis for axis in layout.rows if any(axis in cell.coordinates for cell in results)]
+    columns = list(grouped(results, layout.columns))
+    has_average = layout.columns == (TARGET,) and len(columns) > 1
+    metrics = layout.metrics * (len(columns) + has_average) if layout.columns else layout.metrics
+    header = [_heading(layout.columns, key) for key in columns] + [AVERAGE] * has_average
+    shows_seeds = len({result.seeds for result in results}) > 1
+    rows = []
+    for key, cells in grouped(results, stubs).items():
+        by_column = grouped(cells, layout.columns)
+        groups = [by_column.get(column, []) for column in columns]
+        # An average over fewer targets than the other rows have would only seem comparable.
+        groups += [cells if all(groups) else []] * has_average
+        groups = groups if layout.columns else [cells] * len(metrics)
+        pairs = zip(groups, metrics, strict=True)
+        rows.append(Row(key, [_entry(group, metric, shows_seeds) for group, metric in pairs]))
+
+    shown = (*layout.rows, *layout.columns)
+    hidden = [axis for axis in (*axes_of(results), "label") if axis not in shown]
+    header = header if layout.columns else list(map(names.title, metrics))
+    quoted = [row for paper in published if (row := _quoted(paper, header, metrics, len(stubs)))]
+    protocol = protocol_of(results)
+    caption = [_spread_text(results), selection, _hidden_axes_text(results, hidden), protocol]
+    if any("†" in entry.text for row in rows for entry in row.entries):
+        caption.append("† A run's predictions on the target collapsed to a few classes.")
+    if quoted:
+        sources = "; ".join(dict.fromkeys(row.source for row in quoted))
+        caption.append(f"Rows marked as published are quoted, not measured here: {sources}.")
+    title = layout.title or ", ".join(map(names.title, layout.metrics))
+    header = [*map(names.short, stubs), *header]
+    text = " ".join(filter(None, caption))
+    return Table(layout.metrics, title, text, header, rows + quoted, protocol)
+
+
+def mean_and_spread(values: Sequence[float], metric: str, sign: str = "") -> str:
+    """As in `62.0 ± 2.1`. One value has no standard deviation."""
+    text = names.number(statistics.fmean(values), metric, sign)
+    spread = standard_deviation(values)
+    return text if spread is None else f"{text} ± {names.number(spread, metric)}"
+
+
+def standard_deviation(values: Sequence[float]) -> float | None:
+    """The sample standard deviation, or None for one value. `statistics.stdev` is far slower."""
+    mean, count = statistics.fmean(values), len(values)
+    return (sum((x - mean) ** 2 for x in values) / (count - 1)) ** 0.5 if count > 1 else None
+
+
+def protocol_of(results: Sequence[CellResult]) -> str:
+    """The sentence of a caption that names the backbones, if there are any."""
+    protocols = dict.fromkeys(result.cell.protocol for result in results if result.cell.protocol)
+    return f"Backbone: {'; '.join(protocols)}." if protocols else ""
+
+
+def _heading(axes: Key, values: Key) -> str:
+    named = (
+        value if axis in (TARGET, "label", "study") else f"{names.short(axis)} {value}"
+        for axis, value in zip(axes, values, strict=True)
+        if value
+    )
+    return ", ".join(named) or "none"
+
+
+def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry:
+    """Averages the cells within each seed that they all have, and summarises over those seeds."""
+    by_cell = [cell.values(metric) for cell in cells]
+    seeds = sorted(set.intersection(*map(set, by_cell))) if by_cell else []
+    unfinished = sum((cell.unfinished for cell in cells), Counter[Status]())
+    gaps = ", ".join(f"{count} {status}" for status, count in unfinished.items())
+    if not seeds:
+        if any(result.cell.declined for result in cells):
+            return Entry("declined")
+        return Entry(gaps or ("not measured" if cells else "no such cell"))
+    by_seed = {seed: statistics.fmean(values[seed] for values in by_cell) for seed in seeds}
+    text = mean_and_spread(list(by_seed.values()), metric)
+    varieties = (value for cell in cells for value in cell.values("variety").values())
+    text += "†" * (metric != "source_accuracy" and min(varieties, default=1) < COLLAPSED)
+    if gaps or shows_seeds:
+        text += f" (n={len(seeds)}{'; ' * bool(gaps)}{gaps})"
+    return Entry(text, by_seed, cells=tuple(cells))
+
+
+def _quoted(published: Published, header: list[str], metrics: Key, stubs: int) -> Row | None:
+    """The row of a paper's figures, if it has one for every column."""
+    entries = []
+    for heading, metric in zip(header, metrics, strict=True):
+        words = {heading.casefold(), *re.split(r"[\s_]+", heading.casefold())}
+        values = [value for key, value in published.values.items() if key.casefold() in words]
+        entries.append(Entry(f"{values[0]:g}" if values and metric == published.metric else ""))
+    if not all(entry.text for entry in entries):
+        return None
+    return Row((f"{published.label} (published)", *[""] * (stubs - 1)), entries, published.source)
+
+
+def _spread_text(results: Sequence[CellResult]) -> str:
+    counts = sorted({result.seeds for result in results})
+    seeds = " or ".join(map(str, counts))
+    text = "One seed." if counts == [1] else f"Mean ± standard deviation over n = {seeds} seeds."
+    if any(result.study.manifest.max_seeds for result in results):
+        text += " Seeds were added where a comparison was open."
+    return text
+
+
+def _hidden_axes_text(results: Sequence[CellResult], axes: Sequence[str]) -> str:
+    """Says which of the axes that a table does not show are averaged, and which are fixed."""
+    averaged, fixed = [], []
+    for axis in axes:
+        values = [value for (value,) in grouped(results, [axis]) if value]
+        if len(values) > 1:
+            shown = values[:_MOST_VALUES_LISTED] + ["..."] * (len(values) > _MOST_VALUES_LISTED)
+            averaged.append(f"{names.short(axis)} ({', '.join(shown)})")
+        elif values and axis != "label":
+            fixed.append(f"{names.short(axis)} {values[0]}")
+    parts = [f"Averaged over {' and '.join(averaged)}."] * bool(averaged)
+    return " ".join(parts + [f"At {', '.join(fixed)}."] * bool(fixed))

@@ -1,0 +1,58 @@
+"""Decides which tables a report has, and in which order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from study.core.selection import RULES
+from study_analysis.comparisons import from_baseline, oracle_gap, term_gains
+from study_analysis.document import Section
+from study_analysis.effects import Effect, effects_table
+from study_analysis.layouts import Tabulator
+from study_analysis.tables import Table
+
+
+def report_sections(
+    selected: Tabulator,
+    oracle: Tabulator,
+    effects: Sequence[tuple[Tabulator, Sequence[Effect]]],
+    baseline: str | None,
+) -> list[Section]:
+    """The sections of tables. The first has the main results; any of them may be empty."""
+    parts, families = _parts(selected), selected.families
+    main = [table for part in parts for table in part.main(part.headline())]
+    other_scores = [
+        table
+        for part in parts
+        for table in part.main([name for name in part.scores() if name not in part.headline()])
+    ]
+    mattered = [*(term_gains(t, families) for t in main), *(effects_table(*e) for e in effects)]
+    return [
+        Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
+        Section("What mattered", list(filter(None, mattered))),
+        Section("Differences", [d for t in main if (d := from_baseline(t, baseline, families))]),
+        Section("Ablations", [t for part in selected.by_data_set() for t in part.ablations()]),
+        Section("Other scores", other_scores),
+        Section("Oracle, for comparison only", list(_oracle_tables(selected, oracle, main))),
+    ]
+
+
+def _parts(tabulator: Tabulator) -> list[Tabulator]:
+    """One study's axes keep its data sets apart in the main tables. Several studies' do not."""
+    return tabulator.by_data_set() if "study" in tabulator.method_axes() else [tabulator]
+
+
+def _oracle_tables(selected: Tabulator, oracle: Tabulator, main: list[Table]) -> Iterator[Table]:
+    """The main tables under the oracle, without marks, and what the oracle adds to each."""
+    if RULES[selected.rule].reads_truth:
+        return
+    by_title = {table.title: table for table in main}
+    for part in _parts(oracle):
+        has_oracle = {"target_accuracy", "mcc"} & set(part.headline())
+        for table in part.main(part.headline(), quote=False) if has_oracle else ():
+            rows = [
+                replace(row, entries=[replace(entry, mark="") for entry in row.entries])
+                for row in table.rows
+            ]
+            if table.title in by_title:
+                yield replace(table, title=f"Oracle: {table.title}", rows=rows, legend="")
+                yield oracle_gap(table, by_title[table.title])

@@ -1,0 +1,92 @@
+"""How comparisons are put into words, so that tables, captions and findings say the same."""
+
+import math
+from collections.abc import Iterable
+
+from study.core.records import cell_name, plain
+from study.core.statistics.cells import TARGET
+from study.core.statistics.family import Sample
+from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
+from study_analysis import names
+from study_analysis.families import ResultFamily
+
+AVERAGE = "average"
+
+
+def interval_text(comparison: Comparison, metric: str) -> str:
+    """The difference with its interval, as in `+4.2 [1.0, 7.4]`."""
+    if comparison.difference is None:
+        return comparison.reason
+    difference = names.number(comparison.difference, metric, "+")
+    if comparison.interval is None:
+        return difference
+    low, high = (
+        names.number(end, metric) if math.isfinite(end) else "no bound"
+        for end in comparison.interval
+    )
+    return f"{difference} [{low}, {high}]"
+
+
+def comparison_text(comparison: Comparison, metric: str) -> str:
+    """The difference, its interval and the verdict, as in `+1.2 [-3.0, 5.4] open (9)`."""
+    text = interval_text(comparison, metric)
+    if comparison.difference is None:
+        return text
+    if comparison.reason:
+        return f"{text} open ({comparison.reason})"
+    needed = f" ({comparison.seeds_needed:,})" if comparison.seeds_needed else ""
+    return f"{text} {comparison.verdict}{needed}"
+
+
+def verdict_counts(comparisons: Iterable[Comparison]) -> str:
+    """As in `2 better, 1 equivalent and 4 open`."""
+    verdicts = [comparison.verdict for comparison in comparisons]
+    return listed([f"{verdicts.count(v):,} {v}" for v in Verdict if v in verdicts])
+
+
+def listed(parts: list[str]) -> str:
+    """As in `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> str:
+    """The sentences of a caption that say how these comparisons of the family were made."""
+    made = [comparison for comparison in comparisons if comparison.difference is not None]
+    tested = [comparison for comparison in made if comparison.interval]
+    if not tested:
+        return f"No test is made: it needs {LEAST_SEEDS} seeds, whose results vary."
+    unpaired = sum(not comparison.paired for comparison in tested)
+    pairing = "paired by seed"
+    if unpaired == len(tested):
+        pairing = "unpaired, because the cells have different seeds"
+    elif unpaired:
+        pairing += f", except for {unpaired:,} between cells with different seeds"
+    rounds = f" and all {len(family.looks)} rounds of seeds" if family.looks else ""
+    text = (
+        f"Comparisons are {pairing}, and hold with 95% confidence jointly for the "
+        f"{names.counted(family.size, 'pair')} of rows on the same data{rounds}. Equivalent means "
+        f"within ±{names.scale(family.metric) * family.margin:g}."
+    )
+    if any(math.isinf(end) for comparison in tested for end in comparison.interval or ()):
+        text += " A cell with diverged runs is never called better."
+    return text
+
+
+def row_name(family: ResultFamily, sample: Sample) -> str:
+    """The sample's method with its settings, as in `iMSDA n_s=4`."""
+    result = family.results[sample][0]
+    axes = {axis: value for axis, value in result.cell.axes.items() if axis.startswith("method.")}
+    study = f" of {result.study.manifest.name}" if family.has_several_studies else ""
+    return cell_name(result.cell.label, axes) + study
+
+
+def column_name(family: ResultFamily, sample: Sample) -> str:
+    """The sample's data, as in `target sketch`. It is empty if the data has no axes."""
+    axes = family.results[sample][0].cell.axes
+    return ", ".join(
+        f"the {AVERAGE} target"
+        if axis == TARGET and sample.averaged > 1
+        else f"{names.short(axis)} {plain(value)}"
+        for axis, value in axes.items()
+        if axis.startswith("data.")
+    )

@@ -1,0 +1,136 @@
+"""Arranges the cells of one data set as a family, and lists the comparisons that are reported."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from study.core.records import Cell, plain
+from study.core.statistics.family import Family, Sample, mean_of
+from study.core.statistics.intervals import Comparison
+
+TARGET = "data.target"
+DATA_SET_AXES = ("data.kind", "data.path")
+"""Cells that differ in one of these are on different data sets, and never in the same family."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredCell:
+    """One cell's values of a metric by seed, and the seeds whose runs diverged."""
+
+    study: str
+    cell: Cell
+    config_id: str
+    values: Mapping[int, float]
+    diverged: frozenset[int]
+
+
+class Purpose(StrEnum):
+    """Why a comparison is reported."""
+
+    BASELINE = "baseline"
+    TERM = "term"
+    LEADER = "leader"
+
+
+class Pair(NamedTuple):
+    """A reported comparison: `first` minus `second`."""
+
+    first: Sample
+    second: Sample
+    purpose: Purpose
+    result: Comparison
+
+
+class CellFamily(Family):
+    """A row for each method and its settings, and a column for each choice of data.
+
+    Columns that differ only in their target also get a column of their average.
+
+    Attributes:
+        cells: The cells that each sample is made of.
+    """
+
+    def __init__(
+        self, scored: Sequence[ScoredCell], direction: int, margin: float, looks: Sequence[int]
+    ) -> None:
+        self.cells: dict[Sample, list[ScoredCell]] = {}
+        by_average: dict[Hashable, dict[Hashable, list[ScoredCell]]] = defaultdict(dict)
+        for item in scored:
+            self._add(_axis_values(item.cell, "data."), [item])
+            if TARGET in item.cell.axes:
+                column = _axis_values(item.cell, "data.", without=TARGET)
+                by_average[column].setdefault(_row(item), []).append(item)
+        for other_axes, rows in by_average.items():
+            targets = {plain(item.cell.axes[TARGET]) for row in rows.values() for item in row}
+            for row in rows.values():
+                if len(row) == len(targets) > 1:
+                    self._add(("average", other_axes), row)
+        super().__init__(list(self.cells), direction, margin, looks)
+
+    def pairs(self, baseline: str | None = None) -> list[Pair]:
+        """Compares each row with the baseline and the leader, and each method with its ablations.
+
+        The baseline is the first row with that label or, by default, the first row of all.
+        """
+        labelled = (s for s in self.cells if baseline in (None, self.cells[s][0].cell.label))
+        baseline_row = next((sample.row for sample in labelled), None)
+        pairs = []
+        for column in self.columns.values():
+            wanted = [
+                *(
+                    (s, b, Purpose.BASELINE)
+                    for b in column
+                    if b.row == baseline_row
+                    for s in column
+                ),
+                *((whole, ablated, Purpose.TERM) for whole, ablated in self.ablations(column)),
+            ]
+            known = {frozenset(pair[:2]) for pair in wanted}
+            leader = self.leader(column)
+            wanted += [(s, leader, Purpose.LEADER) for s in column if {s, leader} not in known]
+            pairs += [Pair(a, b, why, self.compare(a, b)) for a, b, why in wanted if a is not b]
+        return pairs
+
+    def ablations(self, column: Sequence[Sample]) -> Iterator[tuple[Sample, Sample]]:
+        """Pairs each sample of a method with those in which one of its loss terms is off."""
+        first_cells = {sample: self.cells[sample][0] for sample in column}
+        ablated = {
+            (
+                item.study,
+                item.cell.ablation_of,
+                item.cell.term,
+                _axis_values(item.cell, "method."),
+            ): s
+            for s, item in first_cells.items()
+            if item.cell.term
+        }
+        terms = dict.fromkeys(term for _, _, term, _ in ablated)
+        for sample, item in first_cells.items():
+            for term in terms:
+                axes = _axis_values(item.cell, "method.", without=f"method.{term}")
+                other = ablated.get((item.study, item.cell.label, term, axes))
+                if other and other.runs != sample.runs:
+                    yield sample, other
+
+    def _add(self, column: Hashable, cells: list[ScoredCell]) -> None:
+        seeds = [seed for seed in cells[0].values if all(seed in item.values for item in cells)]
+        sample = Sample(
+            row=_row(cells[0]),
+            column=column,
+            values={seed: mean_of([item.values[seed] for item in cells]) for seed in seeds},
+            diverged=frozenset().union(*(item.diverged for item in cells)),
+            runs=tuple(item.config_id for item in cells),
+            averaged=len(cells),
+        )
+        self.cells[sample] = cells
+
+
+def _row(item: ScoredCell) -> Hashable:
+    return item.study, item.cell.label, _axis_values(item.cell, "method.")
+
+
+def _axis_values(cell: Cell, block: str, without: str = "") -> Hashable:
+    axes = (axis for axis in sorted(cell.axes) if axis.startswith(block) and axis != without)
+    return tuple((axis, plain(cell.axes[axis])) for axis in axes)

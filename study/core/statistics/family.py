@@ -1,0 +1,228 @@
+"""A family of comparisons: every pair of rows within each column of a table of samples."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, islice, pairwise
+
+from study.core.statistics.intervals import (
+    LEAST_SEEDS,
+    MOST_POOLED_FREEDOM,
+    Comparison,
+    Judge,
+    Uncertainty,
+    Verdict,
+)
+
+_PAIRS_PER_ROW = 20
+"""In a long column, the pooled variance is estimated from about this many pairs for each row."""
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The scores of one row in one column. Only samples of the same column are compared.
+
+    Attributes:
+        values: The score of each finished run, by seed.
+        diverged: The seeds whose runs diverged.
+        runs: Identifies the runs. Two samples with the same non-empty value are the same.
+        averaged: The number of other columns that this sample is the mean of, or 1.
+    """
+
+    row: Hashable
+    column: Hashable
+    values: Mapping[int, float]
+    diverged: frozenset[int] = frozenset()
+    runs: tuple[str, ...] = ()
+    averaged: int = 1
+
+    @property
+    def mean(self) -> float:
+        return mean_of(self.values.values())
+
+
+@dataclass(frozen=True)
+class _Difference:
+    """The mean and the variance of a difference, as though it were measured once per seed."""
+
+    mean: float
+    variance: float
+    seeds: int
+    paired: bool
+    diverged: tuple[bool, bool]
+
+
+@dataclass
+class _Pool:
+    """A mean of variances, weighted by their degrees of freedom."""
+
+    squares: float = 0.0
+    weight: int = 0
+    freedom_by_sample: dict[Sample, int] = field(default_factory=dict)
+
+    def add(self, difference: _Difference, *samples: Sample) -> None:
+        self.squares += difference.variance * (difference.seeds - 1)
+        self.weight += difference.seeds - 1
+        self.freedom_by_sample |= dict.fromkeys(samples, difference.seeds - 1)
+
+    @property
+    def variance(self) -> float:
+        return self.squares / max(1, self.weight)
+
+
+class Family:
+    """Compares samples so that, with 95% confidence, all intervals of the family hold at once.
+
+    The family has every pair within a column. So its intervals hold also for a pair that is chosen
+    after seeing the scores, such as the best row and another.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        direction: int,
+        margin: float,
+        looks: Sequence[int] = (),
+        size: int | None = None,
+    ) -> None:
+        """Pools the variances of the samples' differences.
+
+        Args:
+            direction: 1 if a higher score is better, and -1 if a lower one is.
+            margin: The largest difference that counts as equivalent.
+            looks: If seeds are added in rounds, the number of seeds after each round.
+            size: The number of comparisons to correct for, if there are more than the pairs.
+        """
+        self.direction, self.margin, self.looks = direction, margin, looks
+        self.columns: dict[Hashable, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            if sample.values:
+                self.columns[sample.column].append(sample)
+        self.size = size or sum(math.comb(len(column), 2) for column in self.columns.values())
+        self._pools: dict[tuple[Hashable, ...], _Pool] = defaultdict(_Pool)
+        for first, second in self._pairs_to_pool():
+            difference = self._difference(first, second)
+            if difference.variance and difference.seeds > 1:
+                for key in self._pool_keys(first, second, difference.paired):
+                    if first.averaged == 1 or key[1] == "column":
+                        self._pools[key].add(difference, first, second)
+        self._freedom = {paired: self._pooled_freedom(paired) for paired in (True, False)}
+        self._comparisons: dict[tuple[Sample, Sample], Comparison] = {}
+
+    def compare(self, first: Sample, second: Sample) -> Comparison:
+        """The first sample minus the second, with its interval and its verdict."""
+        if (first, second) not in self._comparisons:
+            self._comparisons[first, second] = self._compare(first, second)
+        return self._comparisons[first, second]
+
+    def leader(self, samples: Sequence[Sample]) -> Sample:
+        """The sample with the best mean. One with diverged runs leads only if all have some."""
+        ranked = sorted(samples, key=lambda s: (bool(s.diverged), -self.direction * s.mean))
+        # A mean over more seeds can lead and yet be worse on the seeds that both samples have.
+        unbeaten = (
+            sample
+            for sample in ranked
+            if all(self.compare(other, sample).verdict != Verdict.BETTER for other in ranked)
+        )
+        return next(unbeaten, ranked[0])
+
+    def _compare(self, first: Sample, second: Sample) -> Comparison:
+        if not first.values or not second.values:
+            return Comparison(None, reason="no result")
+        difference = self._difference(first, second)
+        mean, seeds = difference.mean, difference.seeds
+        result = Comparison(mean, seeds, difference.paired)
+        if first.runs and first.runs == second.runs:
+            return replace(result, interval=(0.0, 0.0), verdict=Verdict.EQUIVALENT)
+        judge = Judge(self.direction, self.margin, difference.diverged)
+        uncertainty = self._uncertainty(first, second, difference)
+        if seeds < LEAST_SEEDS:
+            needed = judge.seeds_needed(mean, uncertainty, seeds) if uncertainty.variance else None
+            return replace(result, seeds_needed=needed, reason="too few seeds")
+        if not difference.variance:
+            return replace(result, reason="seeds do not vary")
+        interval = judge.interval(mean, uncertainty.half_width(seeds))
+        verdict = judge.verdict(interval)
+        needed = judge.seeds_needed(mean, uncertainty, seeds) if verdict == Verdict.OPEN else None
+        return replace(result, interval=interval, verdict=verdict, seeds_needed=needed)
+
+    def _uncertainty(self, first: Sample, second: Sample, difference: _Difference) -> Uncertainty:
+        """Uses the largest of the variances pooled over the family, the column and either row."""
+        pooled = max(
+            self._pools[key].variance / (1 if key[1] == "column" else first.averaged)
+            for key in self._pool_keys(first, second, difference.paired)
+        )
+        return Uncertainty(
+            variance=difference.variance if difference.seeds > 1 else pooled,
+            pooled_variance=pooled,
+            pooled_freedom=self._freedom[difference.paired] if pooled else 0,
+            comparisons=max(1, self.size),
+            looks=max(1, len(self.looks)),
+        )
+
+    def _difference(self, first: Sample, second: Sample) -> _Difference:
+        """Pairs the samples by seed, unless they were trained on different seeds."""
+        limit = self._last_look(first, second)
+        a, b = ({s: v for s, v in x.values.items() if s < limit} for x in (first, second))
+        if not a or not b:
+            a, b = dict(first.values), dict(second.values)
+        diverged = bool(first.diverged), bool(second.diverged)
+        shared = [seed for seed in a if seed in b]
+        seeds = min(len(a), len(b))
+        if len(shared) < min(seeds, LEAST_SEEDS):
+            variance = seeds * sum(_variance(x.values()) / len(x) for x in (a, b))
+            mean = mean_of(a.values()) - mean_of(b.values())
+            return _Difference(mean, variance, seeds, False, diverged)
+        differences = [a[seed] - b[seed] for seed in shared]
+        # A score that moves in steps, as accuracy does, can give the same difference for every
+        # seed by chance. The variance is then taken as though one more seed differed by one step.
+        variance = _variance(differences) or _smallest_step(a, b) ** 2 / (len(shared) + 1)
+        return _Difference(mean_of(differences), variance, len(shared), True, diverged)
+
+    def _last_look(self, first: Sample, second: Sample) -> float:
+        """The seeds of the last round that both samples completed. Later seeds are not used yet."""
+        completed = (
+            look
+            for look in reversed(self.looks)
+            if all(s in x.values or s in x.diverged for x in (first, second) for s in range(look))
+        )
+        return next(completed, math.inf)
+
+    def _pairs_to_pool(self) -> Iterator[tuple[Sample, Sample]]:
+        for column in self.columns.values():
+            distinct = list({sample.runs or sample: sample for sample in column}.values())
+            stride = 1 + len(distinct) // (2 * _PAIRS_PER_ROW)
+            yield from islice(combinations(distinct, 2), 0, None, stride)
+
+    @staticmethod
+    def _pool_keys(first: Sample, second: Sample, paired: bool) -> list[tuple[Hashable, ...]]:
+        rows = [(paired, "row", sample.row) for sample in (first, second)]
+        return [(paired, "family"), (paired, "column", first.column), *rows]
+
+    def _pooled_freedom(self, paired: bool) -> int:
+        """As in an analysis of variance with seeds as blocks: (rows − 1)(seeds − 1) per column."""
+        by_column = defaultdict(list)
+        for sample, freedom in self._pools[paired, "family"].freedom_by_sample.items():
+            by_column[sample.column].append(freedom)
+        total = sum(sum(column) - max(column) for column in by_column.values())
+        return min(total, MOST_POOLED_FREEDOM)
+
+
+def mean_of(values: Collection[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _variance(values: Collection[float]) -> float:
+    """The sample variance. It is 0 for a single value, and for values equal but for rounding."""
+    if max(values) - min(values) <= _ROUNDING:
+        return 0.0
+    mean = mean_of(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _smallest_step(*samples: Mapping[int, float]) -> float:
+    """The smallest gap between two different values of one sample, or 0 if there is none."""
+    gaps = (b - a for sample in samples for a, b in pairwise(sorted(sample.values())))
+    return min((gap for gap in gaps if gap > _ROUNDING), default=0.0)
