@@ -33,6 +33,18 @@ def record(recorder, run, events):
     recorder.record([run], events)
 
 
+def fill(workspace, plan, events_of):
+    """Records each run of the plan with the events that `events_of(run)` makes up."""
+    with recording(workspace, plan.spec.name) as recorder:
+        recorder.set_manifest(plan.manifest)
+        for planned_run in plan.runs:
+            record(recorder, planned_run.run, events_of(planned_run.run))
+
+
+def texts(table):
+    return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
+
+
 def run_here(plan, workspace, slots=1, retrain=False):
     """Follows the real scheduler with the real engine and store, a stack at a time, without Ray.
 

@@ -14,6 +14,7 @@ from study_analysis.pivot import mean_and_spread
 from study_analysis.wording import column_name, interval_text, row_name, verdict_counts
 
 _MOST_LEADERS, _MOST_TERMS, _MOST_AXES = 3, 6, 4
+_LARGE_SHARE = 0.2
 
 
 def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | None) -> list[str]:
@@ -69,7 +70,7 @@ def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = Fals
 
 
 def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
-    """For each axis, the score that it clearly moves most. The methods' own axes come first."""
+    """For each axis, the scores that it moves most. The methods' own axes come first."""
     by_axis, seed_shares = defaultdict(list), {}
     for effect in effects:
         method = effect.cell.study.manifest.name, effect.cell.cell.label
@@ -79,12 +80,20 @@ def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
             by_axis[method, effect.axes[0]].append(effect)
     ranked = []
     for (method, axis), axis_effects in by_axis.items():
-        clear = [e for e in axis_effects if _is_clear(e) and e.metric != "source_accuracy"]
+        notable = [
+            effect
+            for effect in axis_effects
+            if effect.metric != "source_accuracy"
+            and (_is_clear(effect) or effect.variance_share >= _LARGE_SHARE)
+        ]
         main = [effect for effect in axis_effects if effect.metric == main_metric]
         # The main metric is always quoted, and beside it the two others that move most.
-        others = sorted(set(clear) - set(main), key=lambda effect: -effect.variance_share)[:2]
+        others = sorted(
+            (e for e in notable if e.metric != main_metric),
+            key=lambda effect: -effect.variance_share,
+        )[:2]
         parts = [_effect_text(e, seed_shares[method, e.metric]) for e in [*main, *others]]
-        rank = axis.startswith("data."), -max((e.variance_share for e in clear), default=0)
+        rank = axis.startswith("data."), -max((e.variance_share for e in notable), default=0)
         if parts:
             ranked.append((rank, f"{names.short(axis)} in {method[1]}: {' '.join(parts)}"))
     yield from (sentence for _, sentence in sorted(ranked, key=lambda pair: pair[0]))
@@ -99,13 +108,12 @@ def _effect_text(effect: Effect, seed_share: float) -> str:
     title, size = names.title(effect.metric), interval_text(effect.comparison, effect.metric)
     if effect.comparison.verdict == Verdict.EQUIVALENT:
         return f"{title} stays within the margin, {size}."
-    if not _is_clear(effect):
-        return f"Its effect on {title} is open, {size}."
     low, high = (names.number(mean, effect.metric) for mean in effect.means)
-    return (
-        f"{title} moves from {low} at {effect.levels[0]} to {high} at {effect.levels[1]}, {size}. "
-        f"That is {effect.variance_share:.0%} of its variance, and seeds are {seed_share:.0%}."
-    )
+    change = f"{low} at {effect.levels[0]} to {high} at {effect.levels[1]}"
+    shares = f"{effect.variance_share:.0%} of its variance; seeds {seed_share:.0%}"
+    if _is_clear(effect):
+        return f"{title} moves from {change}, {size} ({shares})."
+    return f"The change in {title} from {change} is open, {size} ({shares})."
 
 
 def _leaders(family: ResultFamily) -> Iterator[str]:

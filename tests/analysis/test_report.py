@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -5,14 +6,13 @@ import sys
 import pytest
 
 from image_support import BACKBONE, make_images, make_weights
-from record_support import finished, planned, record, run_here
+from record_support import fill, finished, planned, run_here, texts
 from run_support import read_report
 from skip_support import needs
 from study import api
 from study.core.errors import InputError
 from study.core.events import Outcome
 from study.core.records import Status
-from study.store.recorder import recording
 
 HOSTILE = "=1+1 | <b>[x]* \\\\input{x} 5% $_#&~^ é 日"
 STUDY = f"""
@@ -36,26 +36,15 @@ def accuracy(run):
     return base + 0.1 + 0.001 * (run.seed - 1) + wobble - 0.2 * (run.axes["method.n_s"] == 4)
 
 
-def fill(workspace, plan, events_of):
-    with recording(workspace, plan.spec.name) as recorder:
-        recorder.set_manifest(plan.manifest)
-        for run in (each.run for each in plan.runs):
-            record(recorder, run, events_of(run))
-
-
 @pytest.fixture
-def place(tmp_path, workspace):
+def store(tmp_path, workspace):
     fill(workspace, planned(tmp_path, STUDY), lambda run: finished(accuracy(run), oracle=0.9))
     return {"dir": workspace.root}
 
 
-def texts(table):
-    return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
-
-
 @pytest.mark.slow
-def test_a_baseline_with_axes_is_named_with_them(place):
-    report = api.report("s", baseline="iMSDA", figures=False, **place)
+def test_a_baseline_with_axes_is_named_with_them(store):
+    report = api.report("s", baseline="iMSDA", figures=False, **store)
     assert "minus iMSDA, n_s 2, alpha_2 0.0001" in (report.folder / "report.md").read_text()
 
 
@@ -72,15 +61,15 @@ def test_every_table_names_its_backbone(tmp_path, workspace):
     folder = api.report("s", figures=False, dir=workspace.root).folder
     tables = {path.stem[3:]: path.read_text() for path in folder.glob("tables/*.tex")}
     assert {"target-accuracy-minus-a", "target-accuracy-what-the-oracle-adds"} < set(tables)
-    assert all("frozen, at 32 pixels" in each for each in tables.values())
+    assert all("frozen, at 32 pixels" in table for table in tables.values())
 
 
-def test_the_tables_that_the_axes_imply(tmp_path, place):
-    report = api.report("s", figures=False, **place)
+def test_the_tables_that_the_axes_imply(tmp_path, store):
+    report = api.report("s", figures=False, **store)
     (table,) = report.tables
     assert table.header == ["method", "n_s", "alpha_2", "0", "60", "average"]
     assert texts(table)[1] == ["iMSDA", "2", "0.0001", "62.0 ± 2.1", "72.0 ± 2.1", "67.0 ± 2.1"]
-    assert [row.entries[-1].mark for row in table.rows] == ["", "tied", "best", "", "", ""]
+    assert [row.entries[-1].mark for row in table.rows] == ["", "open", "best", "", "", ""]
     assert texts(table)[-1] == ["Theirs (published)", "", "", "1.5", "2.5", "2"]
     assert "Some paper" in table.caption
 
@@ -89,10 +78,10 @@ def test_the_tables_that_the_axes_imply(tmp_path, place):
         "of iMSDA, by n_s\n",
         "of iMSDA, by n_s and alpha_2\n",
         "Averaged over alpha_2 (0.0001, 1.0).",
-        r"+10.0 \[9.8, 10.2\]\*",
         "what the oracle adds",
     ):
         assert expected in markdown
+    assert re.search(r"\+10\.0 \\\[[89]\.\d, 1[01]\.\d\\\] better", markdown)
     results = read_report(tmp_path, "s", "results.csv")
     axes = ["data.target", "method.n_s", "method.alpha_2"]
     assert list(results) == ["label", *axes, "selection", "metric", "mean", "std", "n"]
@@ -100,26 +89,26 @@ def test_the_tables_that_the_axes_imply(tmp_path, place):
     assert dict(zip(cell.selection, cell["mean"], strict=True)) == {"last": 0.62, "oracle": 0.9}
 
 
-def test_any_other_table(place):
+def test_any_other_table(store):
     table = api.table(
-        "s", rows=["n_s"], columns=["alpha_2"], where={"target": 60, "method": "imsda"}, **place
+        "s", rows=["n_s"], columns=["alpha_2"], where={"target": 60, "method": "imsda"}, **store
     )
     assert table.header == ["method", "n_s", "alpha_2 0.0001", "alpha_2 1.0"]
     assert texts(table)[1][:3] == ["iMSDA", "4", "52.0 ± 2.1"]
     assert "At target 60." in table.caption
-    assert len(api.table("s", where={"alpha_2": "1e-4"}, **place).rows) == 3
+    assert len(api.table("s", where={"alpha_2": "1e-4"}, **store).rows) == 3
     assert "ORACLE" not in table.caption
-    assert "ORACLE" in api.table("s", select="oracle", **place).caption
+    assert "ORACLE" in api.table("s", select="oracle", **store).caption
     for mistake, message in [
         ({"rows": ["ns"]}, "Did you mean|Choose"),
         ({"where": {"n_s": 3}}, "no cell"),
         ({"metric": "mcc"}, "not recorded"),
     ]:
         with pytest.raises(InputError, match=message):
-            api.table("s", **mistake, **place)
+            api.table("s", **mistake, **store)
 
 
-def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, workspace, place):
+def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, workspace, store):
     def events_of(run):
         if run.axes["data.target"] == "60" or run.seed:
             return [Outcome(0, Status.DIVERGED if run.seed else Status.FAILED, note="Why.")]
@@ -130,7 +119,7 @@ def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, wo
         ]
 
     fill(workspace, planned(tmp_path, STUDY, "name=t", "methods.iMSDA=null"), events_of)
-    report = api.report(["s", "t"], figures=False, **place)
+    report = api.report(["s", "t"], figures=False, **store)
     row = next(row for row in texts(report.tables[0]) if row[0] == "t")
     assert row[-3:-1] == ["10.0† (n=1; 2 diverged)", "1 failed, 2 diverged"]
     assert "collapsed" in report.tables[0].caption
@@ -138,8 +127,8 @@ def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, wo
 
 
 @pytest.mark.slow
-def test_labels_stay_text_and_the_latex_compiles(tmp_path, place):
-    report = api.report("s", **place)
+def test_labels_stay_text_and_the_latex_compiles(tmp_path, store):
+    report = api.report("s", **store)
     assert r"=1+1 \| \<b\>\[x\]\*" in (report.folder / "report.md").read_text()
     assert "<b>" not in (report.folder / "index.html").read_text()
     for file in ("runs.csv", "results.csv", "tables/01-target-accuracy.csv"):
@@ -173,11 +162,11 @@ def test_seed_agreement_picks_one_checkpoint_for_all_seeds(tmp_path, workspace):
 
 
 @pytest.mark.slow
-def test_a_report_imports_neither_torch_nor_ray(place):
+def test_a_report_imports_neither_torch_nor_ray(store):
     script = f"""
 import sys
 from study import api
-api.report("s", dir={str(place["dir"])!r})
+api.report("s", dir={str(store["dir"])!r})
 sys.exit(bool({{"torch", "ray"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

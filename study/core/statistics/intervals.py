@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 from scipy.special import stdtrit
 
@@ -130,6 +131,7 @@ class Judge:
         return counts[position] if position < len(counts) else None
 
 
+@lru_cache(maxsize=2**14)
 def _t(freedom: int, alpha: float) -> float:
     """The critical value of a two-sided t test."""
     return float(-stdtrit(freedom, alpha / 2))
