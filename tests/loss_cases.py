@@ -1,0 +1,103 @@
+"""The stacks on which each method's loss is compared with its reference.
+
+A tuple gives a setting's value in each of the three runs. The weights are large, so that no term
+hides behind another.
+"""
+
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.multitask import Multitask
+
+RUNS = 3
+STEP = 7
+"""The number of steps before the compared one. Every ramp below is then between 0 and 1."""
+
+# With this many samples, no batch here holds a target row twice, so neighbours are never tied.
+UNLABELLED = DomainShift(domains=3, n_c=3, samples=5000)
+CLASSES = DomainShift(domains=4, n_c=3, samples=5000, classes=3)
+ONE_SOURCE = DomainShift(domains=2, n_c=3, samples=5000, classes=3)
+REGRESSION = Multitask(latents=4, tasks=3, samples=200, distribution="uniform")
+BINARY = Multitask(latents=4, tasks=3, samples=200, distribution="uniform", task="classification")
+ONE_TASK = Multitask(latents=4, tasks=1, samples=200, distribution="laplace", weights="ones")
+
+# Three sources cannot share 14 rows evenly, so a mean over rows is not a mean over domains.
+BUDGET = {"steps": 40, "batch_size": 14}
+PLAIN = BUDGET | {"width": 8, "depth": 2, "classifier_width": 6, "init": "torch"}
+PER_DOMAIN = PLAIN | {"batch_norm": "per_domain", "dropout": 0.25}
+POOLED = PLAIN | {"batch_norm": "pooled", "dropout": 0.25}
+
+TARGET_TERMS = {
+    "alpha_1": (0.8, 1.5, 0.4),
+    "target_entropy": (1.0, 0.6, 1.8),
+    "class_balance": (0.7, 0.0, 1.3),
+    "neighbours": (2.0, 3.0, 0.0),
+    "entropy_ramp": 0.5,
+}
+# In every run, some target rows have an entropy under the threshold, and some do not.
+THRESHOLD = {"entropy_threshold": 1.0}
+VAE = {"beta": (0.5, 2.0, 1.2)}
+IMSDA = VAE | {"alpha_1": (0.8, 1.5, 0.4), "alpha_2": (0.3, 0.1, 0.6)}
+# The first run has no capacity. The second run's KL is below its capacity, and the third's above.
+CAPACITY = {"capacity": (0.0, 30.0, 1.0), "capacity_steps": 20}
+ALIGNMENT = {"alignment": (0.7, 2.0, 1.3)}
+SPECTRAL = ALIGNMENT | {"spectral": (0.02, 0.05, 0.01)}
+MOMENTS = ALIGNMENT | {"moments": (0.2, 0.1, 0.4)}
+HSIC = {"penalty": "hsic", "independence": (2.0, 5.0, 3.0), "ramp": 0.6}
+INFORMATION = HSIC | {"penalty": "mutual_information"}
+
+# The splines are narrow, so that some values fall outside them.
+FLOWS = {
+    "affine": {"flow": "affine"},
+    "rational_quadratic": {"flow": "rational_quadratic", "flow_bins": 4, "flow_bound": 1.5},
+    "linear_rational": {"flow": "linear_rational", "flow_bins": 4, "flow_bound": 1.5},
+    "sigmoidal": {"flow": "sigmoidal"},
+    "embedded sigmoidal": {"flow": "sigmoidal", "flow_embedding": 2},
+}
+
+CASES = {
+    **{
+        f"imsda, {name}": ("imsda", CLASSES, PER_DOMAIN | IMSDA | flow)
+        for name, flow in FLOWS.items()
+    },
+    **{
+        f"imsda without labels, {name}": ("imsda", UNLABELLED, PLAIN | VAE | flow)
+        for name, flow in FLOWS.items()
+    },
+    "imsda, capacity": ("imsda", CLASSES, POOLED | IMSDA | CAPACITY),
+    "imsda without labels, capacity": ("imsda", UNLABELLED, PLAIN | VAE | CAPACITY),
+    "imsda, threshold": ("imsda", CLASSES, PER_DOMAIN | IMSDA | THRESHOLD),
+    "imsda, target terms": ("imsda", CLASSES, PER_DOMAIN | IMSDA | TARGET_TERMS),
+    "imsda_exact, affine": ("imsda_exact", UNLABELLED, BUDGET | {"depth": 2}),
+    "imsda_exact, spline": ("imsda_exact", CLASSES, BUDGET | FLOWS["rational_quadratic"]),
+    "beta_vae": ("beta_vae", UNLABELLED, PLAIN | VAE),
+    "ivae": ("ivae", UNLABELLED, PLAIN | VAE),
+    "ivae with a target": ("ivae", CLASSES, PER_DOMAIN | VAE),
+    "erm, classes": ("erm", CLASSES, POOLED),
+    "erm, binary": ("erm", BINARY, PLAIN),
+    "erm, regression": ("erm", REGRESSION, PLAIN | {"classifier_width": 0}),
+    "erm, target terms": ("erm", CLASSES, PER_DOMAIN | TARGET_TERMS),
+    "erm, threshold": ("erm", CLASSES, PER_DOMAIN | TARGET_TERMS | THRESHOLD),
+    "erm_pca": ("erm_pca", BINARY, PLAIN),
+    "erm_ica, whitened": ("erm_ica", REGRESSION, PLAIN | {"whiten": True}),
+    "ic_erm, hsic": ("ic_erm", BINARY, PLAIN | HSIC),
+    "ic_erm, mutual information": ("ic_erm", REGRESSION, PLAIN | INFORMATION),
+    "ic_erm, one task": ("ic_erm", ONE_TASK, PLAIN | HSIC),
+    "dann": ("dann", CLASSES, POOLED | ALIGNMENT),
+    "dann_bsp": ("dann_bsp", CLASSES, POOLED | SPECTRAL),
+    "dan": ("dan", CLASSES, POOLED | ALIGNMENT),
+    "mcd": ("mcd", CLASSES, POOLED | ALIGNMENT),
+    "m3sda": ("m3sda", CLASSES, POOLED | MOMENTS),
+    "m3sda, one source": ("m3sda", ONE_SOURCE, POOLED | MOMENTS),
+    **{
+        f"{kind}, target terms": (kind, CLASSES, PER_DOMAIN | TARGET_TERMS | own)
+        for kind, own in {
+            "erm_pca": {},
+            "erm_ica": {},
+            "ic_erm": HSIC,
+            "dann": ALIGNMENT,
+            "dann_bsp": SPECTRAL,
+            "dan": ALIGNMENT,
+            "mcd": ALIGNMENT,
+            "m3sda": MOMENTS,
+        }.items()
+    },
+}

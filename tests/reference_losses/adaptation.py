@@ -1,0 +1,146 @@
+"""The losses of the adaptation baselines.
+
+No gradient is reversed here. In an adversarial method, each player has its own objective.
+"""
+
+import math
+from itertools import combinations, permutations, product
+
+import torch
+from torch.nn import functional as F
+
+from reference_losses.networks import encoder, mlp
+from reference_losses.run import Loss
+from reference_losses.target_terms import target_terms
+
+BANDWIDTHS = (1 / 4, 1 / 2, 1, 2, 4)
+
+
+def alignment(run):
+    """The weight λ = alignment × (2 / (1 + exp(−10 p)) − 1) of Ganin et al., at the progress p."""
+    progress = run.step / run.settings.steps
+    return run.settings.alignment * (2 / (1 + math.exp(-10 * progress)) - 1)
+
+
+def dann(run, penalty=lambda z: 0):
+    """Ganin et al. (2016): the encoder minimises L_y − λ L_d, and the discriminator L_d.
+
+    L_d is the mean over all rows, and the discriminator's label for a source row is 1.
+    """
+    z = encoder(run, run.x)
+    common = classifier_loss(run, z) + penalty(z)
+    p_source = mlp(run, "discriminator", z)[:, 0].sigmoid()
+    log_likelihoods = torch.cat([run.sources(p_source).log(), (1 - run.target(p_source)).log()])
+    domain = run.term("domain loss", -log_likelihoods.mean())
+    return Loss(
+        common + domain,
+        {
+            "encoder": common - alignment(run) * domain,
+            "classifier": common,
+            "discriminator": domain,
+        },
+    )
+
+
+def dann_bsp(run):
+    """Chen et al. (2019): DANN + spectral × (σ₁² of the sources' z + σ₁² of the target's z)."""
+
+    def penalty(z):
+        source = run.term("source spectrum", torch.linalg.svdvals(run.sources(z))[0] ** 2)
+        target = run.term("target spectrum", torch.linalg.svdvals(run.target(z))[0] ** 2)
+        return run.settings.spectral * (source + target)
+
+    return dann(run, penalty)
+
+
+def dan(run):
+    """Long et al. (2015): cross-entropy + λ MMD², with the unbiased estimate from all pairs.
+
+    The bandwidths are multiples of the batch's mean squared distance, which gets no gradient.
+    """
+    z = encoder(run, run.x)
+    squared_distances = ((z[:, None] - z) ** 2).sum(2)
+    scale = squared_distances.mean().item()
+    k = sum(torch.exp(-squared_distances / (bandwidth * scale)) for bandwidth in BANDWIDTHS)
+    source, target = run.sources(range(len(z))), run.target(range(len(z)))
+
+    def mean_kernel(pairs):
+        first, second = torch.tensor(list(pairs)).T
+        return k[first, second].mean()
+
+    mmd = (
+        run.term("kernel within sources", mean_kernel(permutations(source, 2)))
+        + run.term("kernel within target", mean_kernel(permutations(target, 2)))
+        - 2 * run.term("kernel between", mean_kernel(product(source, target)))
+    )
+    return Loss(classifier_loss(run, z) + alignment(run) * mmd)
+
+
+def mcd(run):
+    """Saito et al. (2018): two classifiers maximise their discrepancy, the encoder minimises it."""
+    z = encoder(run, run.x)
+    pair = ("classifier", "rival")
+    first, second = (F.cross_entropy(mlp(run, name, run.sources(z)), run.y) for name in pair)
+    common = (
+        run.term("first cross-entropy", first)
+        + run.term("second cross-entropy", second)
+        + target_terms(run, lambda: vote(run, pair))
+    )
+    contested = alignment(run) * discrepancy(run, pair, run.target(z))
+    return Loss(common - contested, {"encoder": common + contested})
+
+
+def m3sda(run):
+    """Peng et al. (2019), M³SDA-β: moment matching, and MCD with two classifiers for each source.
+
+    The paper sums over the sources. Here the cross-entropy is a mean over their rows, and the
+    discrepancy a mean over their pairs of classifiers.
+    """
+    *sources, target = encoder(run, run.x).split(run.sizes)
+    names = ["classifier", *(f"others.{index}" for index in range(2 * len(sources) - 1))]
+    pairs = [names[2 * source : 2 * source + 2] for source in range(len(sources))]
+    first = second = 0
+    for pair, z, y in zip(pairs, sources, run.y.split(run.sizes[:-1]), strict=True):
+        first += F.cross_entropy(mlp(run, pair[0], z), y, reduction="sum") / len(run.y)
+        second += F.cross_entropy(mlp(run, pair[1], z), y, reduction="sum") / len(run.y)
+    common = (
+        run.term("first cross-entropy", first)
+        + run.term("second cross-entropy", second)
+        + run.settings.moments * moment_distance(run, sources, target)
+        + target_terms(run, lambda: vote(run, names))
+    )
+    contested = alignment(run) * _mean([discrepancy(run, pair, target) for pair in pairs])
+    return Loss(common - contested, {"encoder": common + contested})
+
+
+def classifier_loss(run, z):
+    """The cross-entropy on the sources and the target terms, for a method with one classifier."""
+    logits = mlp(run, "classifier", z)
+    cross_entropy = run.term("cross-entropy", F.cross_entropy(run.sources(logits), run.y))
+    return cross_entropy + target_terms(run, lambda: logits.softmax(1))
+
+
+def discrepancy(run, pair, z):
+    """The mean of |p₁ − p₂| over the rows and the classes."""
+    return F.l1_loss(*(mlp(run, name, z).softmax(1) for name in pair))
+
+
+def vote(run, classifiers):
+    """The mean of the classifiers' probabilities, from a new pass through the encoder."""
+    z = encoder(run, run.x)
+    return _mean([mlp(run, name, z).softmax(1) for name in classifiers])
+
+
+def moment_distance(run, sources, target):
+    """The mean of Σₖ ‖E aᵏ − E bᵏ‖ from a source to the target, plus its mean between sources."""
+
+    def distance(a, b):
+        return sum(torch.dist((a**k).mean(0), (b**k).mean(0)) for k in (1, 2))
+
+    to_target = _mean([distance(source, target) for source in sources])
+    between = _mean([distance(a, b) for a, b in combinations(sources, 2)])
+    return run.term("moments to target", to_target) + run.term("moments between sources", between)
+
+
+def _mean(values):
+    return sum(values) / len(values) if values else 0
