@@ -11,6 +11,7 @@ from engine_support import job, loop_of
 from loss_cases import CASES, RUNS, STEP
 from reference_losses import REFERENCES
 from reference_losses.run import Run
+from study.methods.registry import METHODS
 from study.nn.kernels.library import recording_kernels
 
 
@@ -48,6 +49,14 @@ def jobs_of(case, **changes):
         }
         jobs.append(job(kind, _built(data, run), run, **values))
     return jobs
+
+
+def weights_of(case):
+    """Return the weights that `ablate: terms` would set to 0 in any run of the case."""
+    method = METHODS[CASES[case][0]]
+    return sorted(
+        {name for job in jobs_of(case) for name in method.loss_terms(job.settings, job.data.shape)}
+    )
 
 
 @cache

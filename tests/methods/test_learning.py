@@ -1,4 +1,8 @@
-"""After training, each method passes a threshold that the untrained model does not reach."""
+"""After training, each method passes a threshold that the untrained model does not reach.
+
+A classifier passes such a threshold even if it does not adapt. So the methods that adapt to a
+target are tested in test_adaptation.py, against the same runs without the adaptation.
+"""
 
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -8,6 +12,7 @@ from study.core.records import Status
 from study.datasets.synthetic.domain_shift import DomainShift
 from study.datasets.synthetic.multitask import Multitask
 from study.datasets.synthetic.rotated_digits import RotatedDigits
+from study.methods.adaptation.adapter import Adapter
 from study.methods.registry import METHODS
 from study.metrics.correlation import match
 
@@ -23,9 +28,8 @@ NFLOWS = {
 }
 
 CASES = {
-    "imsda with labels": ("imsda", DIGITS, SMALL, "target_accuracy", 0.7),
     "imsda without labels": ("imsda", SHIFT, VAE, "elbo", -0.15),
-    "imsda with nflows": ("imsda", DIGITS, SMALL | NFLOWS | {"steps": 100}, "target_accuracy", 0.6),
+    "imsda with nflows": ("imsda", DIGITS, SMALL | NFLOWS | {"steps": 100}, "source_accuracy", 0.8),
     "imsda_exact": ("imsda_exact", SHIFT, {"steps": 1000, "restarts": 4}, "mcc_within", 0.9),
     "beta_vae": ("beta_vae", SHIFT, VAE, "elbo", -0.15),
     "ivae": ("ivae", SHIFT, VAE, "elbo", -0.15),
@@ -34,17 +38,14 @@ CASES = {
     "erm_ica": ("erm_ica", TASKS, {"steps": 300}, "mcc", 0.93),
     "erm_ica whitened": ("erm_ica", TASKS, {"steps": 300, "whiten": True, "lr": 0.3}, "mcc", 0.95),
     "erm_ica on domains": ("erm_ica", DIGITS, SMALL | {"latents": 12}, "source_accuracy", 0.9),
-    **{
-        kind: (kind, DIGITS, SMALL, "target_accuracy", 0.7)
-        for kind in ("dann", "dann_bsp", "dan", "mcd", "m3sda")
-    },
     "ic_erm": ("ic_erm", TASKS, {"steps": 1000}, "mcc", 0.9),
     "ic_erm with one task": ("ic_erm", SINGLE, {"steps": 500}, "mcc", 0.9),
 }
 
 
-def test_every_method_with_a_training_loop_has_a_case():
-    assert {case[0] for case in CASES.values()} | {"lda", "fastica"} == set(METHODS)
+def test_every_method_with_a_training_loop_has_a_case_or_is_an_adaptation_baseline():
+    adapters = {kind for kind, method in METHODS.items() if issubclass(method, Adapter)}
+    assert {case[0] for case in CASES.values()} | adapters | {"lda", "fastica"} == set(METHODS)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import torch
 
 import reference_losses
 from loss_cases import CASES
-from loss_comparison import gradient_errors, jobs_of, loss_error, observe, reference
+from loss_comparison import gradient_errors, jobs_of, loss_error, observe, reference, weights_of
 from reference_losses import REFERENCES
 from skip_support import needs
 from study.core.settings import TrainingSettings
@@ -57,14 +57,6 @@ SHAPING_SETTINGS = [
     ("erm, target terms", "entropy_ramp", 0),
     ("ic_erm, hsic", "ramp", 0),
 ]
-
-
-def weights_of(case):
-    """Return the weights that `ablate: terms` would set to 0 in any run of the case."""
-    method = METHODS[CASES[case][0]]
-    return sorted(
-        {name for job in jobs_of(case) for name in method.loss_terms(job.settings, job.data.shape)}
-    )
 
 
 def assert_matches(observed, tolerance=None):
