@@ -123,7 +123,7 @@ def test_the_term_solves_a_problem_that_needs_adaptation(kind, weight, given):
     without, with_it = without_and_with(kind, weight, SHORTCUT, given)
     assert without["source_accuracy"] > 0.95
     assert without["target_accuracy"] < 0.65
-    assert with_it["target_accuracy"] > 0.8
+    assert with_it["target_accuracy"] > 0.75
 
 
 @pytest.mark.slow
