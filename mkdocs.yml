@@ -34,6 +34,7 @@ nav:
       - data.md
       - methods.md
       - Selection: selection.md
+      - statistics.md
       - Reports and models: reports.md
       - GPUs and clusters: clusters.md
       - Extending: extending.md

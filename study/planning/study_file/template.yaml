@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=study.schema.json
 #
 # Check it with `study plan FILE`, and run it with `study run FILE`. The study takes the file's name.
-seeds: 3                            # 0, 1 and 2; or a list
+seeds: 3                            # 0, 1 and 2; or a list; or {min: 3, max: 20}
 
 data:
   kind: rotated_digits              # or domain_shift, multitask, features, table, images
@@ -16,6 +16,7 @@ methods:                            # a label for the tables: its settings
     kind: imsda
     steps: 300
     n_s: {grid: [2, 8]}
+    # ablate: terms                 # adds a row for each loss term switched off
     # lr: {log_uniform: [1e-3, 1e-1]}   # a range is tuned within each cell, without target labels
 
 # search: {trials: 20, sampler: tpe, pruner: none}   # with tuned keys; trials is a total per cell
