@@ -60,9 +60,16 @@ def effects_of(tabulator: Tabulator) -> list[Effect]:
     ]
 
 
+def main_methods(effects: Sequence[Effect]) -> list[Effect]:
+    """The effects that the report shows: those of the methods that have axes, if any has."""
+    whole = [effect for effect in effects if not effect.cell.cell.term]
+    swept = [e for e in whole if any(axis.startswith("method.") for axis in e.cell.cell.axes)]
+    return swept or whole
+
+
 def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | None:
     """A row for each method's axes, its larger interactions and its seeds."""
-    shown = [effect for effect in effects if not effect.cell.cell.term]
+    shown = main_methods(effects)
     metrics = tuple(dict.fromkeys(effect.metric for effect in shown))
     by_row: dict[tuple[Key, Key], dict[str, Effect]] = defaultdict(dict)
     for effect in shown:
@@ -80,14 +87,21 @@ def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | No
         "Each axis's share of the variance over a method's cells and seeds, and its effect: the "
         "mean score at its best value minus that at its worst, with a 95% interval that allows for "
         "choosing those two. For two axes, the effect is the most by which one changes the effect "
-        "of the other. Interactions under 2% are only in effects.csv."
+        "of the other. effects.csv has every method and interaction."
     )
     if any(effect.left_out for effect in shown):
         caption += " Cells with diverged or missing runs are left out, so shares are approximate."
     header = [*map(names.short, tabulator.method_axes()), "axis", *map(names.title, metrics)]
     protocol = protocol_of(tabulator.results)
     caption = f"{caption} {tabulator.selection_text(tabulator.results)} {protocol}".strip()
-    return Table(metrics, tabulator.titled("What mattered"), caption, header, rows, protocol)
+    return Table(
+        metrics,
+        tabulator.titled("Share of variance and effect of each axis"),
+        caption,
+        header,
+        rows,
+        protocol,
+    )
 
 
 def _entry(effect: Effect | None) -> Entry:
@@ -184,9 +198,9 @@ class _Sweep:
         )
         differences = (a - b for a, b in combinations(table, 2))
         widest = max(differences, key=lambda difference: np.ptp(difference.mean(axis=1)))
-        low, high = (self._sample(i, widest[i]) for i in widest.mean(axis=1).argsort()[[0, -1]])
+        samples = sorted((self._sample(*row) for row in enumerate(widest)), key=lambda s: s.mean)
         size = math.comb(len(levels[fewer]), 2) * math.comb(len(levels[more]), 2)
-        return Family([high, low], 1, self._family.margin, size=size).compare(high, low)
+        return Family(samples, 1, self._family.margin, size=size).compare(samples[-1], samples[0])
 
     def _matched(self, axes: list[str], cells: list[CellResult]) -> dict[Key, list[CellResult]]:
         """Groups cells by `axes`, keeping the settings of the other axes that every group has."""

@@ -7,7 +7,7 @@ from study.core.statistics.cells import TARGET, Pair, Purpose
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Verdict
 from study_analysis import names
-from study_analysis.effects import SEED, Effect
+from study_analysis.effects import SEED, Effect, main_methods
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import mean_and_spread
@@ -72,11 +72,11 @@ def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = Fals
 def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
     """For each axis, the scores that it moves most. The methods' own axes come first."""
     by_axis, seed_shares = defaultdict(list), {}
-    for effect in effects:
+    for effect in main_methods(effects):
         method = effect.cell.study.manifest.name, effect.cell.cell.label
         if effect.axes == (SEED,):
             seed_shares[method, effect.metric] = effect.variance_share
-        elif effect.levels and effect.axes != (TARGET,) and not effect.cell.cell.term:
+        elif effect.levels and effect.axes != (TARGET,):
             by_axis[method, effect.axes[0]].append(effect)
     ranked = []
     for (method, axis), axis_effects in by_axis.items():
@@ -113,7 +113,7 @@ def _effect_text(effect: Effect, seed_share: float) -> str:
     shares = f"{effect.variance_share:.0%} of its variance; seeds {seed_share:.0%}"
     if _is_clear(effect):
         return f"{title} moves from {change}, {size} ({shares})."
-    return f"The change in {title} from {change} is open, {size} ({shares})."
+    return f"{title} goes from {change}, which is not a clear effect, {size} ({shares})."
 
 
 def _leaders(family: ResultFamily) -> Iterator[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from error_rates import DIVERGING, SCENARIOS, Design, error_rate, power
-from study.core.statistics import intervals
+from study.core.statistics import intervals, pooling
 from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Judge, Verdict
 
@@ -142,8 +142,8 @@ def test_the_error_rate_holds_when_seeds_are_added():
 @pytest.mark.slow
 def test_the_simulation_catches_each_guard_being_removed(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(intervals, "_SINGLE_SHARE", 19)
-        patch.setattr(intervals, "_FAMILY_SHARE", 1)
+        patch.setattr(intervals.Uncertainty, "half_width", _pooled_alone)
+        patch.setattr(pooling, "fmean", lambda ratios: 1)
         assert error_rate(Design(6, 1), "one cell 10 times as noisy", 300, seed=1) > 0.076
     with monkeypatch.context() as patch:
         patch.setattr(Judge, "interval", lambda self, mean, half: (mean - half, mean + half))
@@ -152,10 +152,15 @@ def test_the_simulation_catches_each_guard_being_removed(monkeypatch):
     assert error_rate(Design(2, 1, 3, 24), "equal variances", studies=600, seed=1) > 0.068
 
 
-def _with_one_look(**values):
-    return intervals.Uncertainty(**values | {"looks": 1})
+def _pooled_alone(uncertainty, seeds):
+    critical = stats.t.isf(0.025 / uncertainty.comparisons, uncertainty.pooled.freedom)
+    return critical * math.sqrt(uncertainty.pooled.variance / seeds)
+
+
+def _with_one_look(variance, pooled, comparisons, looks):
+    return intervals.Uncertainty(variance, pooled, comparisons, 1)
 
 
 def test_pooling_gains_power_with_three_seeds_and_many_cells():
-    pooled, t_tests, _ = power(Design(7, 3), gap=8, studies=30, seed=1)
+    pooled, t_tests, _ = power(Design(7, 3), gap=6, studies=30, seed=1)
     assert pooled > 0.7 > 0.3 > t_tests

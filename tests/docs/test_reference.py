@@ -98,5 +98,5 @@ def test_the_nearest_class_describes_a_key():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_is_there_with_all_its_flags(commands, name):
     arguments = app[name].assemble_argument_collection(default_parameter=app.default_parameter)
-    flags = {flag for each in arguments if each.show for flag in each.names if flag[:2] == "--"}
+    flags = {flag for a in arguments if a.show for flag in a.names if flag[:2] == "--"}
     assert flags <= set(re.findall(r"--[\w-]+", commands[f"study {name}"]))

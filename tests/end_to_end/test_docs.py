@@ -115,7 +115,7 @@ def test_the_page_has_no_error_and_asks_no_host(tutorial, page):
     page.goto((tutorial / "studies/coral/report/index.html").as_uri())
     expect(page.locator(".findings")).to_contain_text("leads with")
     expect(page.locator(".findings")).to_be_in_viewport()
-    widths = page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)")
+    widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
     assert len(widths) >= 3
     assert all(widths)
     assert problems == []
@@ -124,7 +124,7 @@ def test_the_page_has_no_error_and_asks_no_host(tutorial, page):
 def test_the_ui_opens_on_the_runs_and_compares_them(tutorial, page):
     grids = "{kind: imsda, steps: 20, alpha_2: {grid: [1e-4, 1e-2]}, n_s: {grid: [2, 4]}}"
     changes = ["name=compared", "seeds=1", "data.domains=3", f"methods={{iMSDA: {grids}}}"]
-    study(tutorial, "run", "first.yaml", "--no-figures", *(f"--set={each}" for each in changes))
+    study(tutorial, "run", "first.yaml", "--no-figures", *(f"--set={change}" for change in changes))
     server = start(tutorial, "ui", "compared")
     try:
         page.goto(server.stdout.readline().strip())

@@ -3,17 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import combinations, islice, pairwise
 
 from study.core.statistics.intervals import (
     LEAST_SEEDS,
-    MOST_POOLED_FREEDOM,
     Comparison,
     Judge,
     Uncertainty,
     Verdict,
 )
+from study.core.statistics.pooling import PairVariance, Position, VariancePool
 
 _PAIRS_PER_ROW = 20
 """In a long column, the pooled variance is estimated from about this many pairs for each row."""
@@ -54,24 +54,6 @@ class _Difference:
     diverged: tuple[bool, bool]
 
 
-@dataclass
-class _Pool:
-    """A mean of variances, weighted by their degrees of freedom."""
-
-    squares: float = 0.0
-    weight: int = 0
-    freedom_by_sample: dict[Sample, int] = field(default_factory=dict)
-
-    def add(self, difference: _Difference, *samples: Sample) -> None:
-        self.squares += difference.variance * (difference.seeds - 1)
-        self.weight += difference.seeds - 1
-        self.freedom_by_sample |= dict.fromkeys(samples, difference.seeds - 1)
-
-    @property
-    def variance(self) -> float:
-        return self.squares / max(1, self.weight)
-
-
 class Family:
     """Compares samples so that, with 95% confidence, all intervals of the family hold at once.
 
@@ -101,14 +83,16 @@ class Family:
             if sample.values:
                 self.columns[sample.column].append(sample)
         self.size = size or sum(math.comb(len(column), 2) for column in self.columns.values())
-        self._pools: dict[tuple[Hashable, ...], _Pool] = defaultdict(_Pool)
+        self._positions: dict[Sample, Position] = {}
+        variances: dict[bool, list[PairVariance]] = {True: [], False: []}
         for first, second in self._pairs_to_pool():
             difference = self._difference(first, second)
             if difference.variance and difference.seeds > 1:
-                for key in self._pool_keys(first, second, difference.paired):
-                    if first.averaged == 1 or key[1] == "column":
-                        self._pools[key].add(difference, first, second)
-        self._freedom = {paired: self._pooled_freedom(paired) for paired in (True, False)}
+                cells = self._positions[first], self._positions[second]
+                pair = PairVariance(*cells, difference.variance, difference.seeds - 1)
+                variances[difference.paired].append(pair)
+        # Pairing removes what the seeds have in common, so unpaired differences vary more.
+        self._pools = {paired: VariancePool(pairs) for paired, pairs in variances.items()}
         self._comparisons: dict[tuple[Sample, Sample], Comparison] = {}
 
     def compare(self, first: Sample, second: Sample) -> Comparison:
@@ -149,18 +133,11 @@ class Family:
         return replace(result, interval=interval, verdict=verdict, seeds_needed=needed)
 
     def _uncertainty(self, first: Sample, second: Sample, difference: _Difference) -> Uncertainty:
-        """Uses the largest of the variances pooled over the family, the column and either row."""
-        pooled = max(
-            self._pools[key].variance / (1 if key[1] == "column" else first.averaged)
-            for key in self._pool_keys(first, second, difference.paired)
+        pooled = self._pools[difference.paired].estimate(
+            self._positions[first], self._positions[second]
         )
-        return Uncertainty(
-            variance=difference.variance if difference.seeds > 1 else pooled,
-            pooled_variance=pooled,
-            pooled_freedom=self._freedom[difference.paired] if pooled else 0,
-            comparisons=max(1, self.size),
-            looks=max(1, len(self.looks)),
-        )
+        variance = difference.variance if difference.seeds > 1 else pooled.variance
+        return Uncertainty(variance, pooled, max(1, self.size), max(1, len(self.looks)))
 
     def _difference(self, first: Sample, second: Sample) -> _Difference:
         """Pairs the samples by seed, unless they were trained on different seeds."""
@@ -191,23 +168,14 @@ class Family:
         return next(completed, math.inf)
 
     def _pairs_to_pool(self) -> Iterator[tuple[Sample, Sample]]:
+        """Samples of the same runs take part only once, and share a position."""
         for column in self.columns.values():
-            distinct = list({sample.runs or sample: sample for sample in column}.values())
+            distinct: dict[Hashable, Sample] = {}
+            for sample in column:
+                first = distinct.setdefault(sample.runs or sample, sample)
+                self._positions[sample] = Position(first.row, first.column, first.averaged)
             stride = 1 + len(distinct) // (2 * _PAIRS_PER_ROW)
-            yield from islice(combinations(distinct, 2), 0, None, stride)
-
-    @staticmethod
-    def _pool_keys(first: Sample, second: Sample, paired: bool) -> list[tuple[Hashable, ...]]:
-        rows = [(paired, "row", sample.row) for sample in (first, second)]
-        return [(paired, "family"), (paired, "column", first.column), *rows]
-
-    def _pooled_freedom(self, paired: bool) -> int:
-        """As in an analysis of variance with seeds as blocks: (rows − 1)(seeds − 1) per column."""
-        by_column = defaultdict(list)
-        for sample, freedom in self._pools[paired, "family"].freedom_by_sample.items():
-            by_column[sample.column].append(freedom)
-        total = sum(sum(column) - max(column) for column in by_column.values())
-        return min(total, MOST_POOLED_FREEDOM)
+            yield from islice(combinations(distinct.values(), 2), 0, None, stride)
 
 
 def mean_of(values: Collection[float]) -> float:

@@ -8,16 +8,17 @@ from functools import lru_cache
 
 from scipy.special import stdtrit
 
+from study.core.statistics.pooling import PooledVariance
+
 ALPHA = 0.05
 """The chance that any interval of a family misses its true difference."""
 LEAST_SEEDS = 3
 """With fewer seeds, no interval is given."""
-MOST_POOLED_FREEDOM = 10
-"""A pooled variance is never trusted more than this, because cells do not vary equally."""
-_FAMILY_SHARE = 0.25
-"""The share of alpha that each of the pooled and the unpooled interval gets."""
-_SINGLE_SHARE = 0.4
-"""The share of alpha for the uncorrected interval, than which no interval is narrower."""
+_POOLED_SHARE, _OWN_SHARE = 0.4, 0.2
+"""The shares of alpha for the pooled interval and for the comparison's own corrected interval.
+
+The rest is kept for cells that are noisier than they seem. benchmarks/error_rates.py checks this.
+"""
 _MOST_SEEDS_NEEDED = 100_000
 
 
@@ -59,15 +60,13 @@ class Uncertainty:
 
     Attributes:
         variance: The variance over seeds of this comparison's own differences.
-        pooled_variance: The same, pooled over the comparisons that are like this one.
-        pooled_freedom: The degrees of freedom of the pooled variance.
+        pooled: What other comparisons say about that variance.
         comparisons: The number of comparisons whose intervals must all hold at once.
         looks: How many times the comparison may be made, as seeds are added.
     """
 
     variance: float
-    pooled_variance: float
-    pooled_freedom: int
+    pooled: PooledVariance
     comparisons: int
     looks: int
 
@@ -75,18 +74,18 @@ class Uncertainty:
         """Half the width of the interval with this many seeds.
 
         The comparison's own variance gives an exact t interval, which is very wide with three
-        seeds. The pooled variance gives a narrower one, which is too narrow for a cell that is
-        noisier than the others. So the pooled interval is used, but kept between the own interval
-        without Bonferroni's correction and the own interval with it.
+        seeds and many comparisons. The pooled variance gives a narrower one. It is widened for a
+        cell that is noisier than the pool, and then kept between the own interval without
+        Bonferroni's correction and the own interval with it.
         """
-        alpha, freedom = ALPHA / self.looks, seeds - 1
-        own_error = math.sqrt(self.variance / seeds)
-        if self.comparisons == 1 or not self.pooled_freedom:
-            return _t(freedom, alpha / self.comparisons) * own_error
-        corrected = _FAMILY_SHARE * alpha / self.comparisons
-        pooled = _t(self.pooled_freedom, corrected) * math.sqrt(self.pooled_variance / seeds)
-        narrowest = _t(freedom, _SINGLE_SHARE * alpha) * own_error
-        return min(max(pooled, narrowest), _t(freedom, corrected) * own_error)
+        alpha, pooled = ALPHA / self.looks, self.pooled
+        corrected = alpha / self.comparisons
+        own_error, own_t = math.sqrt(self.variance / seeds), _t(seeds - 1, alpha)
+        if not pooled.freedom:
+            return _t(seeds - 1, corrected) * own_error
+        pooled_t = _t(pooled.freedom, _POOLED_SHARE * corrected)
+        width = math.sqrt((pooled_t**2 * pooled.variance + own_t**2 * pooled.excess) / seeds)
+        return min(max(width, own_t * own_error), _t(seeds - 1, _OWN_SHARE * corrected) * own_error)
 
 
 @dataclass(frozen=True)
@@ -132,6 +131,6 @@ class Judge:
 
 
 @lru_cache(maxsize=2**14)
-def _t(freedom: int, alpha: float) -> float:
+def _t(freedom: float, alpha: float) -> float:
     """The critical value of a two-sided t test."""
     return float(-stdtrit(freedom, alpha / 2))
