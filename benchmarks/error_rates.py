@@ -101,8 +101,8 @@ def simulated_family(design: Design, scores: Array) -> CellFamily:
         by_seed = dict(enumerate(scores[position][: design.seeds + len(added)].tolist()))
         diverged = frozenset(seed for seed, score in by_seed.items() if np.isnan(score))
         values = {seed: score for seed, score in by_seed.items() if seed not in diverged}
-        scored.append(ScoredCell(manifest.name, cell, cell.config_id, values, diverged))
-    return CellFamily(scored, 1, MARGIN, looks(manifest))
+        scored.append(ScoredCell(manifest.name, cell, None, values, diverged, looks(manifest)))
+    return CellFamily(scored, 1, MARGIN)
 
 
 def error_rate(design: Design, scenario: str, studies: int, seed: int = 0) -> float:

@@ -40,7 +40,7 @@ def term_gains(table: Table, families: Families) -> Table | None:
 
 
 def oracle_gap(oracle: Table, selected: Table) -> Table:
-    """The oracle's results minus those of the study's rule. No test is made: none is negative."""
+    """The oracle's results minus those of the study's rule. It is a description, with no test."""
     rows = [
         Row(
             best.stubs,
@@ -63,7 +63,7 @@ def _gap(oracle: Entry, selected: Entry, metric: str) -> Entry:
         return Entry("no result")
     seeds = [seed for seed in oracle.by_seed if seed in selected.by_seed]
     gaps = [oracle.by_seed[seed] - selected.by_seed[seed] for seed in seeds]
-    return Entry(mean_and_spread(gaps or [oracle.mean - selected.mean], metric, "+"))
+    return Entry(mean_and_spread(gaps, metric, "+") if gaps else "other seeds")
 
 
 def _differences(
@@ -83,8 +83,9 @@ def _differences(
     if family is None:
         return None
     caption = (
-        "Mean difference, its interval and the verdict. After open comes about the number of seeds "
-        f"that would settle it. {procedure_text(family, comparisons)} {table.protocol}"
+        "Mean difference, its interval and the verdict. For an open comparison, the number in "
+        f"parentheses estimates the seeds that would settle it. "
+        f"{procedure_text(family, comparisons)} {table.protocol}"
     )
     return replace(table, title=title, caption=caption.strip(), rows=rows, legend="")
 

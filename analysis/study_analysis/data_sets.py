@@ -52,13 +52,14 @@ def by_data_set(results: Sequence[CellResult]) -> dict[str, list[CellResult]]:
 
 
 def _data_settings(results: Sequence[CellResult]) -> dict[CellResult, dict[str, Any]]:
-    """Each cell's data settings by dotted name, from its axes and from one run of its study."""
+    """Each cell's data settings by dotted name, from its axes and from a run on the same kind."""
     settings = {}
-    for (study,), cells in grouped(results, ["study"]).items():
-        shared: dict[str, Any] = {"data.kind": study}
+    for (study, kind), cells in grouped(results, ["study", "data.kind"]).items():
+        shared: dict[str, Any] = {"data.kind": kind or study}
         if finished := next((result for result in cells if result.records), None):
             config = next(iter(finished.records.values())).config["data"]
             shared = {f"data.{key}": value for key, value in config.items()}
+            # The values that searches chose are told apart within the family of comparisons.
             shared |= {name: None for name in finished.tuned if name in shared}
         for result in cells:
             axes = result.cell.axes.items()

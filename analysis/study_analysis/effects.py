@@ -21,7 +21,9 @@ from study_analysis.wording import interval_text
 
 SEED = "seed"
 HIGHER_INTERACTIONS = "higher interactions"
+SHARED = "shared by several axes"
 _LEAST_SHARE_SHOWN = 0.02
+_MOST_SWEEPS = 200
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Effect:
 
     Attributes:
         cell: One of the method's cells.
-        axes: The dotted names of the axes, or `SEED` or `HIGHER_INTERACTIONS`.
+        axes: The dotted names of the axes, or `SEED`, `SHARED` or `HIGHER_INTERACTIONS`.
         variance_share: The share of the score's variance over the method's cells and seeds.
         comparison: For an axis, its highest value's mean score minus its lowest's. For two axes,
             the most by which one changes the effect of the other.
@@ -85,12 +87,12 @@ def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | No
         return None
     caption = (
         "Each axis's share of the variance over a method's cells and seeds, and its effect: the "
-        "mean score at its best value minus that at its worst, with a 95% interval that allows for "
+        "highest mean score among its values minus the lowest, with a 95% interval that allows for "
         "choosing those two. For two axes, the effect is the most by which one changes the effect "
         "of the other. effects.csv has every method and interaction."
     )
     if any(effect.left_out for effect in shown):
-        caption += " Cells with diverged or missing runs are left out, so shares are approximate."
+        caption += " Cells with diverged or missing runs are left out."
     header = [*map(names.short, tabulator.method_axes()), "axis", *map(names.title, metrics)]
     protocol = protocol_of(tabulator.results)
     caption = f"{caption} {tabulator.selection_text(tabulator.results)} {protocol}".strip()
@@ -109,6 +111,22 @@ def _entry(effect: Effect | None) -> Entry:
         return Entry("not measured")
     size = f", {interval_text(effect.comparison, effect.metric)}" if effect.comparison else ""
     return Entry(f"{effect.variance_share:.0%}{size}")
+
+
+def residual_squares(values: Array, groupings: Sequence[Array]) -> float:
+    """The sum of squares that is left after fitting a mean for each group of each grouping.
+
+    It takes out group means in turn until nothing changes, which converges to least squares.
+    """
+    residuals = values - values.mean()
+    total = left = float(residuals @ residuals)
+    for _ in range(_MOST_SWEEPS):
+        for groups in groupings:
+            residuals -= (np.bincount(groups, residuals) / np.bincount(groups))[groups]
+        before, left = left, float(residuals @ residuals)
+        if before - left <= 1e-12 * total:
+            break
+    return left
 
 
 class _Sweep:
@@ -141,24 +159,37 @@ class _Sweep:
             yield Effect(cell, axes, metric, share, comparison, levels, means, self._left_out)
 
     def _variance_shares(self) -> dict[Key, float]:
-        """Splits the sum of squares by taking out group means in turn.
-
-        For a full grid this is the analysis of variance. Otherwise, what two axes have in common
-        goes to the earlier one.
-        """
+        """The analysis of variance. An axis gets only what no other axis can explain."""
         cell_means = self._scores.mean(axis=1)
-        residuals, squares = cell_means - cell_means.mean(), {}
-        for axes in [*combinations(self._axes, 1), *combinations(self._axes, 2)]:
-            fitted = np.zeros_like(residuals)
-            for cells in grouped(self._cells, axes).values():
-                positions = self._positions(cells)
-                fitted[positions] = residuals[positions].mean()
-            squares[axes], residuals = float(fitted @ fitted), residuals - fitted
+        mains, pairs = list(combinations(self._axes, 1)), list(combinations(self._axes, 2))
+        groups = {axes: self._group_numbers(axes) for axes in [*mains, *pairs]}
+
+        def unexplained(terms: Sequence[Key]) -> float:
+            return residual_squares(cell_means, [groups[axes] for axes in terms])
+
+        left = unexplained(mains)
+        squares = {main: unexplained([m for m in mains if m != main]) - left for main in mains}
+        # This is 0 for a full grid, whose axes are independent of each other.
+        shared = unexplained([]) - left - sum(squares.values())
+        if shared > 1e-6 * unexplained([]):
+            squares[SHARED,] = shared
+        for count, pair in enumerate(pairs, 1):
+            before, left = left, unexplained([*mains, *pairs[:count]])
+            squares[pair] = before - left
         if len(self._axes) > 2:
-            squares[HIGHER_INTERACTIONS,] = float(residuals @ residuals)
-        squares[SEED,] = float(self._scores.var(axis=1).sum())
+            squares[HIGHER_INTERACTIONS,] = left
+        if len(self._seeds) > 1:
+            squares[SEED,] = float(self._scores.var(axis=1).sum())
+        squares = {axes: max(0.0, part) for axes, part in squares.items()}
         total = sum(squares.values())
         return {axes: part / total if total > 1e-24 else 0.0 for axes, part in squares.items()}
+
+    def _group_numbers(self, axes: Key) -> Array:
+        """For each cell, the number of its combination of values on these axes."""
+        numbers = np.zeros(len(self._cells), int)
+        for number, cells in enumerate(grouped(self._cells, axes).values()):
+            numbers[self._positions(cells)] = number
+        return numbers
 
     def _main_effect(
         self, axis: str
@@ -176,14 +207,14 @@ class _Sweep:
             by_level = max(
                 options, key=lambda o: np.ptp([self._mean(c).mean() for c in o.values()])
             )
-        samples = {level: self._sample(level, self._mean(c)) for level, c in by_level.items()}
-        lowest, *_, highest = sorted(samples, key=lambda level: samples[level].mean)
-        high, low = (self._family.sample_of(by_level[level]) for level in (highest, lowest))
+        # Comparisons that the tables make too are taken from their family, so that both agree.
         family: Family = self._family
-        # A comparison that the tables make too is taken from their family, so that both agree.
-        if high is None or low is None or high.column != low.column:
-            high, low = samples[highest], samples[lowest]
+        samples = {k: s for k, cells in by_level.items() if (s := self._family.sample_of(cells))}
+        if len(samples) < len(by_level) or len({s.column for s in samples.values()}) > 1:
+            samples = {level: self._sample(level, self._mean(c)) for level, c in by_level.items()}
             family = Family(list(samples.values()), 1, family.margin, size=size)
+        lowest, *_, highest = sorted(samples, key=lambda level: samples[level].mean)
+        high, low = samples[highest], samples[lowest]
         return family.compare(high, low), (lowest[0], highest[0]), (low.mean, high.mean)
 
     def _interaction(self, first: str, second: str) -> Comparison | None:

@@ -18,17 +18,10 @@ class ResultFamily(CellFamily):
     """
 
     def __init__(self, results: Sequence[CellResult], metric: str) -> None:
-        by_scored = {
-            ScoredCell(r.study.manifest.name, r.cell, r.config_id, r.values(metric), r.diverged): r
-            for r in results
-        }
+        by_scored = {_scored(result, metric): result for result in results}
         manifests = {r.study.manifest.name: r.study.manifest for r in results}.values()
-        super().__init__(
-            list(by_scored),
-            names.direction(metric),
-            min(manifest.margin for manifest in manifests),
-            sorted({look for manifest in manifests for look in looks(manifest)}),
-        )
+        margin = min(manifest.margin for manifest in manifests)
+        super().__init__(list(by_scored), names.direction(metric), margin)
         self.metric, self.has_several_studies = metric, len(manifests) > 1
         self.results = {
             sample: [by_scored[scored] for scored in cells] for sample, cells in self.cells.items()
@@ -51,3 +44,9 @@ class Families:
         if (data_set, metric) not in self._families:
             self._families[data_set, metric] = ResultFamily(self._by_data_set[data_set], metric)
         return self._families[data_set, metric]
+
+
+def _scored(result: CellResult, metric: str) -> ScoredCell:
+    manifest = result.study.manifest
+    values, rounds = result.values(metric), looks(manifest)
+    return ScoredCell(manifest.name, result.cell, result.trial, values, result.diverged, rounds)

@@ -24,7 +24,7 @@ def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | No
     family = tabulator.family(tabulator.scores()[0])
     pairs = family.pairs(baseline)
     sentences = [
-        *_against_baseline(family, pairs),
+        *_against_baseline(family, pairs, baseline),
         *list(_terms(family, pairs))[:_MOST_TERMS],
         *list(_axes(effects, family.metric))[:_MOST_AXES],
         *_leaders(family),
@@ -32,7 +32,14 @@ def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | No
     return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
 
 
-def _against_baseline(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
+def _against_baseline(
+    family: ResultFamily, pairs: Sequence[Pair], baseline: str | None
+) -> Iterator[str]:
+    if (row := family.baseline_row(baseline)) and not any(
+        s.values for s in family.cells if s.row == row
+    ):
+        name = row_name(family, next(sample for sample in family.cells if sample.row == row))
+        yield f"The baseline {name} has no result, so nothing is compared with it. See --baseline."
     if compared := [pair for pair in pairs if pair.purpose == Purpose.BASELINE]:
         subject = f"{names.title(family.metric)} against {row_name(family, compared[0].second)}"
         yield f"{subject}: {_summary(family, compared, name_rows=True)}"
@@ -49,7 +56,7 @@ def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = False) -> str:
-    """Counts the verdicts, and quotes the largest clear gain and the largest clear loss."""
+    """Counts the verdicts, and quotes the largest clear improvement and decline."""
 
     def quoted(what: str, pair: Pair) -> str:
         row = f" for {row_name(family, pair.first)}" if name_rows else ""
@@ -61,7 +68,7 @@ def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = Fals
         return max(candidates, key=lambda pair: abs(pair.result.difference or 0))
 
     sentences = [f"{verdict_counts(pair.result for pair in pairs)}."]
-    for verdict, what in ((Verdict.BETTER, "gain"), (Verdict.WORSE, "loss")):
+    for verdict, what in ((Verdict.BETTER, "improvement"), (Verdict.WORSE, "decline")):
         if clear := [pair for pair in pairs if pair.result.verdict == verdict]:
             sentences.append(quoted(f"The largest clear {what}", largest(clear)))
     if len(sentences) == 1:
@@ -92,7 +99,7 @@ def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
             (e for e in notable if e.metric != main_metric),
             key=lambda effect: -effect.variance_share,
         )[:2]
-        parts = [_effect_text(e, seed_shares[method, e.metric]) for e in [*main, *others]]
+        parts = [_effect_text(e, seed_shares.get((method, e.metric))) for e in [*main, *others]]
         rank = axis.startswith("data."), -max((e.variance_share for e in notable), default=0)
         if parts:
             ranked.append((rank, f"{names.short(axis)} in {method[1]}: {' '.join(parts)}"))
@@ -103,17 +110,19 @@ def _is_clear(effect: Effect) -> bool:
     return bool(effect.comparison and effect.comparison.verdict in (Verdict.BETTER, Verdict.WORSE))
 
 
-def _effect_text(effect: Effect, seed_share: float) -> str:
+def _effect_text(effect: Effect, seed_share: float | None) -> str:
     assert effect.comparison and effect.levels and effect.means
     title, size = names.title(effect.metric), interval_text(effect.comparison, effect.metric)
     if effect.comparison.verdict == Verdict.EQUIVALENT:
         return f"{title} stays within the margin, {size}."
     low, high = (names.number(mean, effect.metric) for mean in effect.means)
-    change = f"{low} at {effect.levels[0]} to {high} at {effect.levels[1]}"
-    shares = f"{effect.variance_share:.0%} of its variance; seeds {seed_share:.0%}"
+    axis = names.short(effect.axes[0])
+    change = f"{low} ({axis} {effect.levels[0]}) to {high} ({axis} {effect.levels[1]})"
+    shares = f"It explains {effect.variance_share:.0%} of the variance"
+    shares += "." if seed_share is None else f", and seeds {seed_share:.0%}."
     if _is_clear(effect):
-        return f"{title} moves from {change}, {size} ({shares})."
-    return f"{title} goes from {change}, which is not a clear effect, {size} ({shares})."
+        return f"{title} moves from {change}, {size}. {shares}"
+    return f"It has no clear effect on {title}, which goes from {change}, {size}."
 
 
 def _leaders(family: ResultFamily) -> Iterator[str]:
@@ -136,7 +145,7 @@ def _leaders(family: ResultFamily) -> Iterator[str]:
 
 def _lead_text(family: ResultFamily, leader: Sample, column: Sequence[Sample]) -> str:
     comparisons = [family.compare(sample, leader) for sample in column if sample is not leader]
-    if not any(comparison.interval for comparison in comparisons):
+    if not any(comparison.is_tested for comparison in comparisons):
         return f"Its lead is not tested: that needs {LEAST_SEEDS} seeds, whose results vary."
     text = f"The other rows against it: {verdict_counts(comparisons)}."
     needed = sorted({c.seeds_needed for c in comparisons if c.seeds_needed})

@@ -1,16 +1,22 @@
 """Marks the best entry on each choice of data, and how the others compare with it."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 
+from study.core.records import plain
+from study.core.statistics.cells import problem_settings
 from study.core.statistics.intervals import Comparison, Verdict
 from study_analysis import names
 from study_analysis.families import Families, ResultFamily
-from study_analysis.selection import axes_of, grouped
+from study_analysis.selection import CellResult, axes_of
 from study_analysis.tables import Entry, Mark, Table
 from study_analysis.wording import procedure_text
 
 _MARKS: dict[Verdict, Mark] = {Verdict.EQUIVALENT: "tied", Verdict.OPEN: "open"}
+_PASSED_OVER = (
+    "A better mean is passed over if some of its runs diverged, or if it loses on the shared seeds."
+)
 
 
 def with_marks(table: Table, families: Families) -> Table:
@@ -21,25 +27,33 @@ def with_marks(table: Table, families: Families) -> Table:
         for column, entry in enumerate(row.entries):
             if entry.by_seed and names.direction(metric := table.metric_of(column)):
                 axes = sorted(axis for axis in axes_of(entry.cells) if axis.startswith("data."))
-                data = (tuple(axes), frozenset(grouped(entry.cells, axes)))
+                data = (tuple(axes), frozenset(_data_of(cell, axes) for cell in entry.cells))
                 contests[entry.cells[0].data_set, metric, data].append((row, column))
     comparisons: list[Comparison] = []
-    family, has_untested = None, False
+    family, notes = None, set()
     for (data_set, metric, _), positions in contests.items():
         if len(positions) > 1:
             entries = [row.entries[column] for row, column in positions]
             family = families.get(data_set, metric)
             marks, made = _marks(entries, family)
             comparisons += made
-            has_untested |= not made
+            if not made:
+                notes.add("Means over settings are not tested.")
+            best = entries[marks.index("best")]
+            if any(family.direction * (entry.mean - best.mean) > 0 for entry in entries):
+                notes.add(_PASSED_OVER)
             for (row, column), entry, mark in zip(positions, entries, marks, strict=True):
                 row.entries[column] = replace(entry, mark=mark)
-    if not any(comparison.interval for comparison in comparisons):
+    if not any(comparison.is_tested for comparison in comparisons):
         # Nothing was tested, so a question mark on every entry would tell the reader nothing.
         for row in rows:
             row.entries[:] = [e if e.mark == "best" else replace(e, mark="") for e in row.entries]
-    legend = _legend(family, comparisons, has_untested) if family else ""
+    legend = _legend(family, comparisons, notes) if family else ""
     return replace(table, rows=rows, legend=legend)
+
+
+def _data_of(result: CellResult, axes: list[str]) -> Hashable:
+    return tuple(plain(result.cell.axes.get(axis)) for axis in axes), problem_settings(result.tuned)
 
 
 def _marks(entries: list[Entry], family: ResultFamily) -> tuple[list[Mark], list[Comparison]]:
@@ -59,14 +73,12 @@ def _marks(entries: list[Entry], family: ResultFamily) -> tuple[list[Mark], list
     return marks, list(made.values())
 
 
-def _legend(family: ResultFamily, comparisons: list[Comparison], has_untested: bool) -> str:
+def _legend(family: ResultFamily, comparisons: list[Comparison], notes: set[str]) -> str:
     parts = ["{best}: the best mean."]
-    if any(comparison.interval for comparison in comparisons):
+    if any(comparison.is_tested for comparison in comparisons):
         parts.append(
-            "{tied}: equivalent to it. ?: open, which needs more seeds. Unmarked: worse than it."
+            "{tied}: equivalent to it. ?: open, as the seeds cannot tell. Unmarked: worse than it."
         )
     if comparisons:
         parts.append(procedure_text(family, comparisons))
-    if has_untested:
-        parts.append("Means over settings are not tested.")
-    return " ".join(parts)
+    return " ".join([*parts, *sorted(notes)])

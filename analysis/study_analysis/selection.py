@@ -33,7 +33,7 @@ class CellResult:
         records: The records of those runs, by seed.
         unfinished: The number of its other runs, by status.
         diverged: The seeds whose runs diverged.
-        tuned: The values that its search chose.
+        trial: The configuration that it reports, if it has one.
         data_set: The name of its data set, if the report has several.
     """
 
@@ -44,14 +44,18 @@ class CellResult:
     records: dict[int, RunRecord] = field(default_factory=dict)
     unfinished: Counter[Status] = field(default_factory=Counter)
     diverged: frozenset[int] = frozenset()
-    tuned: dict[str, Any] = field(default_factory=dict)
-    config_id: str = ""
+    trial: Trial | None = None
     data_set: str = ""
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
         """The cell's study, its label, and its value on each axis."""
         return {"study": self.study.manifest.name, "label": self.cell.label, **self.cell.axes}
+
+    @property
+    def tuned(self) -> dict[str, Any]:
+        """The values that its search chose."""
+        return self.trial.values if self.trial else {}
 
     def values(self, metric: str) -> dict[int, float]:
         """One metric by seed."""
@@ -77,7 +81,7 @@ def trial_result(
     unfinished = Counter(statuses[seed] for seed in seeds if seed not in records)
     diverged = frozenset(seed for seed in seeds if statuses[seed] == Status.DIVERGED)
     runs = by_seed, records, unfinished, diverged
-    return CellResult(study, cell, len(seeds), *runs, trial.values, trial.config_id)
+    return CellResult(study, cell, len(seeds), *runs, trial)
 
 
 def mean_objective(result: CellResult, rule: str) -> float | None:

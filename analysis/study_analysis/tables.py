@@ -64,7 +64,10 @@ class Table:
     def name_of(self, row: Row) -> str:
         """A row's name in a sentence, as in `iMSDA, n_s 4`."""
         settings = zip(self.header[1:], row.stubs[1:], strict=False)
-        return ", ".join([row.stubs[0], *(f"{axis} {value}" for axis, value in settings if value)])
+        named = (
+            value if axis == "method" else f"{axis} {value}" for axis, value in settings if value
+        )
+        return ", ".join([row.stubs[0], *named])
 
     def metric_of(self, column: int) -> str:
         """The metric of the entries at this position."""

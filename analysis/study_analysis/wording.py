@@ -33,7 +33,7 @@ def comparison_text(comparison: Comparison, metric: str) -> str:
     if comparison.difference is None:
         return text
     if comparison.reason:
-        return f"{text} open ({comparison.reason})"
+        return f"{text} {comparison.verdict} ({comparison.reason})"
     needed = f" ({comparison.seeds_needed:,})" if comparison.seeds_needed else ""
     return f"{text} {comparison.verdict}{needed}"
 
@@ -52,7 +52,7 @@ def listed(parts: list[str]) -> str:
 def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> str:
     """The sentences of a caption that say how these comparisons of the family were made."""
     made = [comparison for comparison in comparisons if comparison.difference is not None]
-    tested = [comparison for comparison in made if comparison.interval]
+    tested = [comparison for comparison in made if comparison.is_tested]
     if not tested:
         return f"No test is made: it needs {LEAST_SEEDS} seeds, whose results vary."
     unpaired = sum(not comparison.paired for comparison in tested)
@@ -61,7 +61,7 @@ def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> s
         pairing = "unpaired, because the cells have different seeds"
     elif unpaired:
         pairing += f", except for {unpaired:,} between cells with different seeds"
-    rounds = f" and all {len(family.looks)} rounds of seeds" if family.looks else ""
+    rounds = f" and all {family.rounds} rounds of seeds" if family.rounds else ""
     text = (
         f"Comparisons are {pairing}, and hold with 95% confidence jointly for the "
         f"{names.counted(family.size, 'pair')} of rows on the same data{rounds}. Equivalent means "

@@ -80,12 +80,12 @@ def _next_round(
             seed: metrics[metric] for seed, metrics in by_seed if metrics and metric in metrics
         }
         diverged = frozenset(seed for seed, metrics in by_seed if metrics is None)
-        scored = ScoredCell(manifest.name, cell, trial.config_id if trial else "", values, diverged)
+        scored = ScoredCell(manifest.name, cell, trial, values, diverged, schedule)
         positions[scored] = position
         by_data_set[plain([cell.axes.get(axis) for axis in DATA_SET_AXES])].append(scored)
     raised = list(counts)
     for cells in by_data_set.values():
-        family = CellFamily(cells, DIRECTIONS[metric], manifest.margin, schedule)
+        family = CellFamily(cells, DIRECTIONS[metric], manifest.margin)
         for pair in family.pairs():
             if pair.result.seeds_needed:
                 involved = [

@@ -89,6 +89,7 @@ class Scheduler:
         while not self.queue.stacks and self.searches.can_suggest:
             self.searches.suggest(self.allocation)
             self._update()
+            self._start_next_round()
         if not self.queue.stacks:
             return None
         self._stacks_running += 1
@@ -128,11 +129,12 @@ class Scheduler:
             self.handle_events(stack, [Failure(f"The worker was lost: {error}", lost=True)])
         self._stacks_running -= 1
         self._update()
-        if self.plan.manifest.max_seeds and not self._states.active:
-            self._start_next_round()
+        self._start_next_round()
 
     def _start_next_round(self) -> None:
-        """Queues more seeds for the comparisons that are still open."""
+        """Once a round of seeds has ended, queues more for the comparisons that are still open."""
+        if not self.plan.manifest.max_seeds or self._states.active:
+            return
         requests = self._missing_runs()
         self._meter.expect(len(requests), sum(work([request.planned]) for request in requests))
         self._update(requests)

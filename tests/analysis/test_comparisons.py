@@ -7,7 +7,9 @@ from record_support import texts
 from run_support import read_report
 from study import api
 from study.core.errors import InputError
+from study.core.records import Cell, Trial
 from study.core.settings import digest
+from study.core.statistics.cells import CellFamily, ScoredCell
 
 STUDY = """
 data: {kind: rotated_digits, domains: {grid: [3, 4]}}
@@ -51,7 +53,7 @@ def test_marks_differences_and_findings_follow_the_comparisons(tmp_path, stored)
     quoted = f"{100 * gain.difference:+.1f} [{100 * gain.low:.1f}, {100 * gain.high:.1f}]"
     (differences,) = report.folder.glob("tables/*minus-base.csv")
     assert f"{quoted} better" in differences.read_text()
-    assert f"6 better and 2 worse. The largest clear gain is {quoted}" in report.findings[0]
+    assert f"6 better and 2 worse. The largest clear improvement is {quoted}" in report.findings[0]
     assert "against it: 2 worse, 1 equivalent and 1 open. About" in report.findings[-1]
     assert "jointly for the 20 pairs" in table.legend
 
@@ -79,8 +81,44 @@ def test_a_lone_surviving_seed_neither_ties_nor_leads(stored):
         lone = {"Poor": 0.096, "Close": 0.99}
         return accuracy(run) if run.label not in lone else None if run.seed else lone[run.label]
 
-    marks = [row.entries[0].mark for row in stored(STUDY, diverging).tables[0].rows]
-    assert marks == ["", "open", "open", "tied", "best"]
+    (table,) = stored(STUDY, diverging).tables
+    assert [row.entries[0].mark for row in table.rows] == ["", "open", "open", "tied", "best"]
+    assert "passed over if some of its runs diverged" in table.legend
+
+
+def test_a_baseline_without_results_is_pointed_out(stored):
+    report = stored(STUDY, lambda run: None if run.label == "Base" else accuracy(run))
+    assert report.findings[0].startswith("The baseline Base has no result")
+
+
+def test_two_rows_of_the_same_single_run_are_no_test(stored):
+    method = "methods={Best: {kind: imsda, alpha_2: {grid: [0, 1]}, ablate: terms}}"
+    report = stored(STUDY, lambda run: noise(run.id), "seeds=1", method)
+    assert "95% confidence" not in report.tables[0].legend
+    assert "seed" not in set(report.effects.axis)
+
+
+def test_another_studys_rounds_do_not_cut_a_fixed_studys_seeds(workspace, stored):
+    stored(STUDY, accuracy, "seeds=5")
+    stored(STUDY, accuracy, "name=t", "seeds={min: 3, max: 6}", "methods={Best: {kind: erm_pca}}")
+    comparisons = api.report(["s", "t"], figures=False, dir=workspace.root).comparisons
+    assert set(comparisons.query("study == 's' and `against.study` == 's'").seeds) == {5}
+
+
+@pytest.mark.parametrize(("key", "compared"), [("max_angle", False), ("scale", True)])
+def test_searches_that_chose_different_problems_are_not_compared(key, compared):
+    scored = [
+        ScoredCell(
+            "s",
+            Cell(label=label, axes={}),
+            Trial(values={f"data.{key}": label}, config_id=label),
+            {0: 1, 1: 2},
+            frozenset(),
+            (),
+        )
+        for label in "ab"
+    ]
+    assert bool(CellFamily(scored, 1, 0.01).pairs()) == compared
 
 
 def test_the_margin_and_the_metric_are_the_studys(stored):
@@ -169,6 +207,18 @@ class TestSeveralDataSets:
     def test_other_data_settings_are_other_data(self, store, stored):
         stored(self.TEXT, accuracy, "name=u", "data.domains=3")
         assert len(api.tables(["s", "u"], **store)) == 2
+
+    def test_each_kind_of_a_grid_keeps_its_own_settings(self, workspace, stored):
+        kinds = "data={kind: {grid: [rotated_digits, domain_shift]}, domains: 3}"
+        stored(self.TEXT, accuracy, kinds, "methods.Base=null")
+        stored(
+            self.TEXT,
+            accuracy,
+            "name=u",
+            "data={kind: domain_shift, domains: 3, n_s: 4}",
+            "methods.Base=null",
+        )
+        assert len(api.tables(["s", "u"], dir=workspace.root)) == 3
 
     def test_one_study_of_two_folders_never_averages_them(self, tmp_path, workspace, stored):
         for seed, folder in enumerate(("first", "second")):

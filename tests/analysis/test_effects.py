@@ -81,3 +81,12 @@ def test_an_axis_that_depends_on_another_is_compared_within_one_of_its_values(st
     nested = "methods.iMSDA.n_s={given: alpha_2, grid: {0.01: [1, 2], 1: [3, 4]}}"
     effects = stored(STUDY, scores, nested).effects.set_index(["label", "axis", "metric"])
     assert abs(effects.effect["iMSDA", "method.n_s", "mcc"]) < 0.02
+
+
+def test_axes_that_depend_on_each_other_share_their_variance_and_do_not_interact(stored):
+    nested = "methods.iMSDA.n_s={given: alpha_2, grid: {0.01: [1, 2], 1: [2, 3]}}"
+    report = stored(
+        STUDY, lambda run: run.axes.get("method.n_s", 0) / 10, nested, "methods.Base=null"
+    )
+    shares = report.effects.set_index("axis").variance_share
+    assert shares[["method.n_s", "shared by several axes"]].tolist() == pytest.approx([0.5, 0.5])

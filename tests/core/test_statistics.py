@@ -16,8 +16,8 @@ def sample(row, values, first_seed=0, **more):
     return Sample(row, "", dict(enumerate(values, first_seed)), **more)
 
 
-def compare(first, second, direction=1, margin=1, **options):
-    return Family([first, second], direction, margin, **options).compare(first, second)
+def compare(first, second, direction=1, margin=1):
+    return Family([first, second], direction, margin).compare(first, second)
 
 
 @given(st.integers(0, 1000), st.integers(3, 12))
@@ -116,15 +116,15 @@ def test_the_correction_covers_all_pairs_and_all_rounds():
     first, second = sample("a", [5, 6, 8]), sample("b", [0, 0, 0])
     others = [sample(i, [i, i + 2, i - 1]) for i in range(4)]
     alone, among = (Family([first, second, *more], 1, 1) for more in ([], others))
-    in_rounds = Family([first, second], 1, 1, looks=[3, 6])
-    lows = [family.compare(first, second).interval[0] for family in (alone, among, in_rounds)]
+    lows = [family.compare(first, second).interval[0] for family in (alone, among)]
+    lows.append(compare(sample("a", [5, 6, 8], looks=[3, 6]), second).interval[0])
     assert among.size == 15
     assert lows[0] > max(lows[1:])
 
 
 def test_seeds_of_an_unfinished_round_are_not_used():
-    first, second = sample("a", [5, 6, 8, 100]), sample("b", [0] * 6)
-    assert compare(first, second, looks=[3, 6]).seeds == 3
+    first, second = sample("a", [5, 6, 8, 100], looks=[3, 6]), sample("b", [0] * 6)
+    assert compare(first, second).seeds == 3
 
 
 @pytest.mark.slow

@@ -83,6 +83,12 @@ def test_a_failed_seed_ends_the_rounds_until_the_next_start(tmp_path, workspace)
     assert len(train(plan, workspace)) == 10
 
 
+def test_rounds_start_when_a_search_finds_its_space_used_up(tmp_path, workspace):
+    overrides = ["methods.Good.lr={choice: [0.1, 0.2]}", "search.trials=8"]
+    train(planned(tmp_path, STUDY, *overrides), workspace)
+    assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 26}
+
+
 @pytest.mark.slow
 def test_only_the_winner_of_a_search_gets_more_seeds(tmp_path, workspace):
     text = """

@@ -4,26 +4,39 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from study.core.records import Cell, plain
+from study.core.records import Cell, Trial, plain
 from study.core.statistics.family import Family, Sample, mean_of
 from study.core.statistics.intervals import Comparison
 
 TARGET = "data.target"
 DATA_SET_AXES = ("data.kind", "data.path")
 """Cells that differ in one of these are on different data sets, and never in the same family."""
+_INPUT_SETTINGS = (
+    *("data.scale", "data.row_norm", "data.backbone", "data.weights", "data.size"),
+    *("data.finetune", "data.backbone_lr", "data.augment", "data.crop_scale"),
+)
+"""The data settings that change how the inputs are prepared, and not which problem is solved."""
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredCell:
-    """One cell's values of a metric by seed, and the seeds whose runs diverged."""
+    """One cell's results in one metric.
+
+    Attributes:
+        trial: The configuration that it reports, if it has one.
+        values: The metric by seed.
+        diverged: The seeds whose runs diverged.
+        looks: If seeds are added in rounds, the number of seeds after each round.
+    """
 
     study: str
     cell: Cell
-    config_id: str
+    trial: Trial | None
     values: Mapping[int, float]
     diverged: frozenset[int]
+    looks: Sequence[int]
 
 
 class Purpose(StrEnum):
@@ -52,9 +65,7 @@ class CellFamily(Family):
         cells: The cells that each sample is made of.
     """
 
-    def __init__(
-        self, scored: Sequence[ScoredCell], direction: int, margin: float, looks: Sequence[int]
-    ) -> None:
+    def __init__(self, scored: Sequence[ScoredCell], direction: int, margin: float) -> None:
         self.cells: dict[Sample, list[ScoredCell]] = {}
         by_average: dict[Hashable, dict[Hashable, list[ScoredCell]]] = defaultdict(dict)
         for item in scored:
@@ -67,15 +78,16 @@ class CellFamily(Family):
             for row in rows.values():
                 if len(row) == len(targets) > 1:
                     self._add(("average", other_axes), row)
-        super().__init__(list(self.cells), direction, margin, looks)
+        super().__init__(list(self.cells), direction, margin)
+
+    def baseline_row(self, label: str | None) -> Hashable:
+        """The first row with this label or, without a label, the first row of all."""
+        labelled = (s for s in self.cells if label in (None, self.cells[s][0].cell.label))
+        return next((sample.row for sample in labelled), None)
 
     def pairs(self, baseline: str | None = None) -> list[Pair]:
-        """Compares each row with the baseline and the leader, and each method with its ablations.
-
-        The baseline is the first row with that label or, by default, the first row of all.
-        """
-        labelled = (s for s in self.cells if baseline in (None, self.cells[s][0].cell.label))
-        baseline_row = next((sample.row for sample in labelled), None)
+        """Compares each row with the baseline and the leader, and a method with its ablations."""
+        baseline_row = self.baseline_row(baseline)
         pairs = []
         for column in self.columns.values():
             wanted = [
@@ -118,13 +130,25 @@ class CellFamily(Family):
         seeds = [seed for seed in cells[0].values if all(seed in item.values for item in cells)]
         sample = Sample(
             row=_row(cells[0]),
-            column=column,
+            column=(column, frozenset().union(*map(_tuned_problem, cells))),
             values={seed: mean_of([item.values[seed] for item in cells]) for seed in seeds},
             diverged=frozenset().union(*(item.diverged for item in cells)),
-            runs=tuple(item.config_id for item in cells),
+            runs=tuple(item.trial.config_id for item in cells if item.trial),
+            looks=cells[0].looks,
             averaged=len(cells),
         )
         self.cells[sample] = cells
+
+
+def problem_settings(tuned: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
+    """The tuned values that change the problem. Cells that differ in them are not compared."""
+    names = (name for name in tuned if name.startswith("data.") and name not in _INPUT_SETTINGS)
+    return frozenset((name, plain(tuned[name])) for name in names)
+
+
+def _tuned_problem(item: ScoredCell) -> set[Hashable]:
+    target = plain(item.cell.axes.get(TARGET))
+    return {(target, pair) for pair in problem_settings(item.trial.values if item.trial else {})}
 
 
 def _row(item: ScoredCell) -> Hashable:

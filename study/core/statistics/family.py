@@ -29,6 +29,7 @@ class Sample:
         diverged: The seeds whose runs diverged.
         runs: Identifies the runs. Two samples with the same non-empty value are the same.
         averaged: The number of other columns that this sample is the mean of, or 1.
+        looks: If its seeds are added in rounds, the number of seeds after each round.
     """
 
     row: Hashable
@@ -37,6 +38,7 @@ class Sample:
     diverged: frozenset[int] = frozenset()
     runs: tuple[str, ...] = ()
     averaged: int = 1
+    looks: Sequence[int] = ()
 
     @property
     def mean(self) -> float:
@@ -66,7 +68,6 @@ class Family:
         samples: Sequence[Sample],
         direction: int,
         margin: float,
-        looks: Sequence[int] = (),
         size: int | None = None,
     ) -> None:
         """Pools the variances of the samples' differences.
@@ -74,10 +75,10 @@ class Family:
         Args:
             direction: 1 if a higher score is better, and -1 if a lower one is.
             margin: The largest difference that counts as equivalent.
-            looks: If seeds are added in rounds, the number of seeds after each round.
             size: The number of comparisons to correct for, if there are more than the pairs.
         """
-        self.direction, self.margin, self.looks = direction, margin, looks
+        self.direction, self.margin = direction, margin
+        self.rounds = max((len(sample.looks) for sample in samples), default=0)
         self.columns: dict[Hashable, list[Sample]] = defaultdict(list)
         for sample in samples:
             if sample.values:
@@ -119,7 +120,9 @@ class Family:
         mean, seeds = difference.mean, difference.seeds
         result = Comparison(mean, seeds, difference.paired)
         if first.runs and first.runs == second.runs:
-            return replace(result, interval=(0.0, 0.0), verdict=Verdict.EQUIVALENT)
+            return replace(
+                result, interval=(0.0, 0.0), verdict=Verdict.EQUIVALENT, reason="the same runs"
+            )
         judge = Judge(self.direction, self.margin, difference.diverged)
         uncertainty = self._uncertainty(first, second, difference)
         if seeds < LEAST_SEEDS:
@@ -137,7 +140,8 @@ class Family:
             self._positions[first], self._positions[second]
         )
         variance = difference.variance if difference.seeds > 1 else pooled.variance
-        return Uncertainty(variance, pooled, max(1, self.size), max(1, len(self.looks)))
+        looks = max(1, len({*first.looks, *second.looks}))
+        return Uncertainty(variance, pooled, max(1, self.size), looks)
 
     def _difference(self, first: Sample, second: Sample) -> _Difference:
         """Pairs the samples by seed, unless they were trained on different seeds."""
@@ -162,7 +166,7 @@ class Family:
         """The seeds of the last round that both samples completed. Later seeds are not used yet."""
         completed = (
             look
-            for look in reversed(self.looks)
+            for look in sorted({*first.looks, *second.looks}, reverse=True)
             if all(s in x.values or s in x.diverged for x in (first, second) for s in range(look))
         )
         return next(completed, math.inf)

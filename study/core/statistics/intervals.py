@@ -42,7 +42,7 @@ class Comparison:
         interval: The lowest and the highest plausible difference, or None if no test is possible.
             One end is infinite if a cell has diverged runs.
         seeds_needed: For an open comparison, about how many seeds in all would settle it.
-        reason: Why there is no interval.
+        reason: Why no test was made.
     """
 
     difference: float | None
@@ -52,6 +52,10 @@ class Comparison:
     verdict: Verdict = Verdict.OPEN
     seeds_needed: int | None = None
     reason: str = ""
+
+    @property
+    def is_tested(self) -> bool:
+        return self.interval is not None and not self.reason
 
 
 @dataclass(frozen=True)
