@@ -105,7 +105,7 @@ def simulated_family(design: Design, scores: Array) -> CellFamily:
     return CellFamily(scored, 1, MARGIN)
 
 
-def error_rate(design: Design, scenario: str, studies: int, seed: int = 0) -> float:
+def error_rate(design: Design, scenario: str, studies: int, seed: int = 2) -> float:
     """The share of studies in which an interval misses, when all methods are equally good."""
     random, errors = np.random.default_rng(seed), 0
     shape = design.methods, design.targets, design.max_seeds or design.seeds
@@ -120,7 +120,7 @@ def error_rate(design: Design, scenario: str, studies: int, seed: int = 0) -> fl
     return errors / studies
 
 
-def power(design: Design, gap: float, studies: int, seed: int = 0) -> tuple[float, float, float]:
+def power(design: Design, gap: float, studies: int, seed: int = 2) -> tuple[float, float, float]:
     """How often a method that leads all others by `gap` is called better than one on one target.
 
     Also returns how often paired t tests with Bonferroni's correction find that with the first

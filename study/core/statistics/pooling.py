@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _MOST_FREEDOM = 20
 """A pooled variance is never trusted more than this, because cells do not vary equally."""
-_MOST_BORROWED_FREEDOM = 6
+_MOST_BORROWED_FREEDOM = 4
 """How much a column may learn from the other columns."""
 
 
