@@ -1,4 +1,8 @@
-# Rotated digits: alpha_2 × n_s × domain count for iMSDA, beside source only and ERM-ICA
+# Rotated digits: alpha_2 × n_s × domain count for iMSDA, beside controls without its VAE
+#
+# "+ extras" adds terms that are not in the iMSDA paper. Each such method had the same grid of
+# weights, scored by target labels on seeds 10 and 11, and all three did best with the same ones:
+#     python benchmarks/tuning.py quickstart
 name: quickstart
 seeds: 3
 data:
@@ -13,16 +17,27 @@ methods:
       classifier_width: 128
       optimizer: adamw
       lr: 3e-3
-      schedule: cosine
-  ERM-ICA:
-    kind: erm_ica
+  ERM + entropy:                # the control: iMSDA's entropy term and batch norm, with no VAE
+    kind: erm
     <<: *budget
-  iMSDA:
+    alpha_1: 0.1
+  iMSDA:                        # the paper's loss
     kind: imsda
     <<: *budget
-    alpha_1: 0.5
-    class_balance: 1            # the ten digits are about equally common
-    neighbours: 5               # like class_balance, an addition to the paper's loss
-    entropy_ramp: 0.5
     alpha_2: {grid: [1e-3, 1e-1]}
     n_s: {grid: [2, 16]}
+  ERM + extras:
+    kind: erm
+    <<: &extras
+      <<: *budget
+      alpha_1: 0.5
+      class_balance: 1          # the ten digits are about equally common
+      neighbours: 5
+      entropy_ramp: 0.5
+  ERM-ICA + extras:
+    kind: erm_ica
+    <<: *extras
+  iMSDA + extras:
+    kind: imsda
+    <<: *extras
+    alpha_2: {grid: [0, 1e-3]}  # 0 switches the VAE's loss off

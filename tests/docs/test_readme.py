@@ -8,6 +8,6 @@ def test_the_readme_plans_the_same_runs_as_the_quickstart(tmp_path):
     (tmp_path / "quickstart.yaml").write_text(*blocks(ROOT / "README.md", "yaml"))
     shown = make_plan(tmp_path / "quickstart.yaml")
     bundled = make_plan(ROOT / "search_spaces" / "quickstart.yaml")
-    assert [each.run for each in shown.runs] == [each.run for each in bundled.runs]
+    assert [planned.run for planned in shown.runs] == [planned.run for planned in bundled.runs]
     assert shown.manifest.cells == bundled.manifest.cells
     assert shown.manifest.select == bundled.manifest.select
