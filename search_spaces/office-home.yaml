@@ -1,6 +1,17 @@
 # iMSDA's Table 3: Office-Home with a fine-tuned ResNet-50, for a GPU; give --set data.path=FOLDER
 #
 # The paper reports the best of 40 checkpoints on target labels, which is the report's oracle.
+#
+# The baselines' default weights suit frozen features, so this study takes their papers' weights, as
+# they stand in the public code named below. None of them is tuned or measured here.
+#   DANN and BSP: a reversed gradient that rises to 1, and 1e-4 on the singular values
+#     (thuml/Batch-Spectral-Penalization).
+#   DAN: 1 on the MMD (thuml/Transfer-Learning-Library).
+#   MCD: 1 on the discrepancy (mil-tokyo/MCD_DA). It is a mean over the classes, and
+#     Transfer-Learning-Library raises it to 30 for Office-Home's 65, so both values get a row.
+#   M3SDA: 1 on the discrepancy and 5e-4 on the moments (M3SDA/code_MSDA_digit in
+#     VisionLearningGroup/VisionLearningGroup.github.io). KaiyangZhou/Dassl.pytorch has 0.5 on a
+#     distance between two moments, as ours is, so both values get a row.
 name: office-home
 seeds: 3
 data:
@@ -22,11 +33,24 @@ methods:
       checkpoints: 40
       width: 4096
       classifier_width: 0
-  DANN: {kind: dann, latents: 128, <<: *budget}
-  DANN+BSP: {kind: dann_bsp, latents: 128, <<: *budget}
-  DAN: {kind: dan, latents: 128, <<: *budget}
-  MCD: {kind: mcd, latents: 128, <<: *budget}
-  M3SDA: {kind: m3sda, latents: 128, <<: *budget}
+  ERM + batch norm: {kind: erm, batch_norm: per_domain, latents: 128, <<: *budget}
+  DANN: {kind: dann, alignment: 1, latents: 128, <<: *budget}
+  DANN+BSP: {kind: dann_bsp, alignment: 1, spectral: 1e-4, latents: 128, <<: *budget}
+  DAN: {kind: dan, alignment: 1, latents: 128, <<: *budget}
+  MCD, one step: {kind: mcd, alignment: {grid: [1, 30]}, latents: 128, <<: *budget}
+  M3SDA, one step:
+    kind: m3sda
+    <<: *budget
+    latents: 128
+    alignment: 1
+    moments: {grid: [5e-4, 0.5]}
+  ERM + entropy:                # iMSDA's entropy term and batch norm, with no VAE
+    kind: erm
+    <<: *budget
+    latents: 128
+    alpha_1: 0.1
+    batch_norm: per_domain
+    entropy_threshold: 0.5
   iMSDA:
     kind: imsda
     <<: *budget

@@ -1,6 +1,14 @@
 # iMSDA's Table 2: PACS with a fine-tuned ResNet-18, for a GPU; give --set data.path=FOLDER
 #
 # The paper reports the best of 40 checkpoints on target labels, which is the report's oracle.
+#
+# The baselines' default weights suit frozen features, so this study takes their papers' weights, as
+# they stand in the public code named below. None of them is tuned or measured here.
+#   DANN: a reversed gradient that rises to 1, as in thuml/Batch-Spectral-Penalization.
+#   MCD: 1 on the discrepancy (mil-tokyo/MCD_DA).
+#   M3SDA: 1 on the discrepancy and 5e-4 on the moments (M3SDA/code_MSDA_digit in
+#     VisionLearningGroup/VisionLearningGroup.github.io). KaiyangZhou/Dassl.pytorch has 0.5 on a
+#     distance between two moments, as ours is, so both values get a row.
 name: pacs
 seeds: 3
 data:
@@ -22,9 +30,22 @@ methods:
       checkpoints: 40
       width: 256
       classifier_width: 256
-  DANN: {kind: dann, latents: 64, <<: *budget}
-  MCD: {kind: mcd, latents: 64, <<: *budget}
-  M3SDA: {kind: m3sda, latents: 64, <<: *budget}
+  ERM + batch norm: {kind: erm, batch_norm: per_domain, latents: 64, <<: *budget}
+  DANN: {kind: dann, alignment: 1, latents: 64, <<: *budget}
+  MCD, one step: {kind: mcd, alignment: 1, latents: 64, <<: *budget}
+  M3SDA, one step:
+    kind: m3sda
+    <<: *budget
+    latents: 64
+    alignment: 1
+    moments: {grid: [5e-4, 0.5]}
+  ERM + entropy:                # iMSDA's entropy term and batch norm, with no VAE
+    kind: erm
+    <<: *budget
+    latents: 64
+    alpha_1: 0.1
+    batch_norm: per_domain
+    entropy_threshold: 0.5
   iMSDA:
     kind: imsda
     <<: *budget
