@@ -18,4 +18,5 @@ methods:
   # The share of patients with the disease differs between hospitals, and batch norm per domain
   # would erase that.
   DANN: {kind: dann, batch_norm: pooled, <<: *budget}
+  ERM + entropy: {kind: erm, alpha_1: 0.1, batch_norm: pooled, <<: *budget}
   iMSDA: {kind: imsda, batch_norm: pooled, <<: *budget}

@@ -1,6 +1,8 @@
-# The best recipe found for iMSDA's Table 1, beside the best VAE recipe and a linear floor
+# The best recipes found for iMSDA's Table 1, beside equally restarted VAEs and a linear floor
 #
-# The recipes were found on seeds under 100. Held-out likelihood picks the restart.
+# The recipes were found on seeds under 100. Held-out likelihood picks the restart. Exact
+# likelihood fits iMSDA's model, but is not the paper's estimator. The VAEs' recipe was tuned for
+# iMSDA, and beta-VAE and iVAE take it unchanged.
 name: identifiability-tuned
 seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]
 data:
@@ -9,22 +11,25 @@ data:
   n_c: 2
   n_s: 2
 methods:
-  iMSDA:
+  Exact likelihood:
     kind: imsda_exact
     depth: 4
     flow: affine
     steps: 4000
     lr: 0.02
-    restarts: 8
+    restarts: {grid: [4, 8]}    # the VAEs have 4
     restart_by: elbo
     checkpoints: 2
   iMSDA as a VAE:
     kind: imsda
     flow: affine
-    beta: 0.005
-    steps: 8000
-    lr: 0.005
-    restarts: 4
-    restart_by: elbo
-    checkpoints: 2
+    <<: &recipe
+      beta: 0.005
+      steps: 8000
+      lr: 0.005
+      restarts: 4
+      restart_by: elbo
+      checkpoints: 2
+  beta-VAE: {kind: beta_vae, <<: *recipe}
+  iVAE: {kind: ivae, <<: *recipe}
   LDA: {kind: lda}

@@ -12,4 +12,6 @@ data:
   target: each
 methods:
   Source only: {kind: erm}
+  ERM + batch norm: {kind: erm, batch_norm: per_domain}
+  ERM + entropy: {kind: erm, alpha_1: 0.1}    # iMSDA's entropy term and batch norm, with no VAE
   iMSDA: {kind: imsda}

@@ -22,7 +22,9 @@ methods:
     classifier_width: 256
     n_s: {grid: [2, 4, 8]}
     alpha_1: 0.1
-    alpha_2: 5e-5
+    alpha_2:                    # 0 is the control, which has no VAE term
+      given: n_s
+      grid: {2: [5e-5], 4: [0, 5e-5], 8: [5e-5]}
     beta: 1
     batch_norm: per_domain
     entropy_threshold: 0.5

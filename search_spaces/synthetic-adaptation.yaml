@@ -14,6 +14,7 @@ methods:
   Source only:
     kind: erm
     <<: &budget {steps: 3000, checkpoints: 3}
+  ERM + entropy: {kind: erm, alpha_1: 0.1, <<: *budget}
   iMSDA, no entropy:
     kind: imsda
     <<: *budget

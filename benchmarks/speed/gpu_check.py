@@ -145,7 +145,8 @@ def time_fine_tuning(device: torch.device, folder: Path) -> None:
             coarse.resize((227, 227), Image.Resampling.BICUBIC).save(place / f"{i}.jpg")
     save_file(resnet18().state_dict(), weights := folder / "resnet18.safetensors")
     overrides = ["data.backbone=torchvision/resnet18", f"data.weights={weights}"]
-    overrides += ["data.size=224", "methods.iMSDA.batch_size=48"] if is_gpu else ["data.size=32"]
+    full_size = ["data.size=224", "methods.iMSDA + ramp.batch_size=48"]
+    overrides += full_size if is_gpu else ["data.size=32"]
     timings = images.fine_tuning(folder / "images", device, overrides)
     speeds = f"{1e3 * timings['ours']:.1f} ms a step, plain {1e3 * timings['plain']:.1f}"
     memory = f"; peak {timings['ours MB']:,.0f} and {timings['plain MB']:,.0f} MB" if is_gpu else ""

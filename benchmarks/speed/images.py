@@ -54,8 +54,8 @@ def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
 def fine_tuning(
     pacs: Path, device: torch.device, overrides: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Measures seconds per step of `pacs-finetune-small`. The baseline has only a linear head."""
-    runs = make_plan("pacs-finetune-small", [f"data.path={pacs}", *overrides]).runs
+    """Times a step of iMSDA in `pacs-finetune-small`. The baseline has only a linear head."""
+    runs = make_plan("pacs-finetune-small", [f"data.path={pacs}", *overrides]).runs[:1]
     settings, data = runs[0].run.method.settings, data_of(runs[0])
     # On a GPU a round must be long, or the plain loop would use only prefetched batches.
     steps = 2 if device.type == "cpu" else 100

@@ -27,8 +27,8 @@ def shortened(name, overrides, folder):
     for label, block in spec.methods.items():
         if block["kind"] not in ("lda", "fastica"):
             length = "epochs=1" if "epochs" in block else "steps=2"
-            changes += [f"methods.{label}.{each}" for each in (length, "checkpoints=1")]
-    return [f"--set={each}" for each in changes]
+            changes += [f"methods.{label}.{change}" for change in (length, "checkpoints=1")]
+    return [f"--set={change}" for change in changes]
 
 
 @pytest.mark.parametrize("arguments", [c for c in COMMANDS if c[0] == "run"], ids=lambda c: c[1])
