@@ -1,7 +1,8 @@
 # PACS on frozen ResNet-18 features, for a CPU; give --set data.path=FOLDER
 #
-# This is not the paper's protocol, which fine-tunes its backbone. `neighbours` adds a term that the
-# paper does not have.
+# This is not the paper's protocol, which fine-tunes its backbone. "+ extras" adds terms that are
+# not in the papers. Each such method had the same grid of weights, scored by target labels:
+#     python benchmarks/tuning.py pacs-resnet18-frozen --seeds 10 --set data.path=FOLDER
 name: pacs-resnet18-frozen
 seeds: 3
 data:
@@ -11,10 +12,21 @@ data:
   target: each
 methods:
   Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
+  # Every method from here on has a batch norm for each domain.
+  ERM + batch norm: {kind: erm, batch_norm: per_domain, <<: *budget}
   DANN: {kind: dann, <<: *budget}
   DANN+BSP: {kind: dann_bsp, spectral: 1e-7, <<: *budget}
   DAN: {kind: dan, <<: *budget}
-  MCD: {kind: mcd, <<: *budget}
-  M3SDA: {kind: m3sda, <<: *budget}
-  iMSDA, paper's loss: {kind: imsda, <<: *budget}
-  iMSDA: {kind: imsda, neighbours: 3, entropy_ramp: 0.5, <<: *budget}
+  MCD, one step: {kind: mcd, <<: *budget}
+  M3SDA, one step: {kind: m3sda, <<: *budget}
+  ERM + entropy: {kind: erm, alpha_1: 0.1, <<: *budget}    # iMSDA's control
+  iMSDA: {kind: imsda, <<: *budget}
+  ERM + extras:
+    kind: erm
+    <<: &extras {alpha_1: 0.1, class_balance: 0, neighbours: 5, entropy_ramp: 0.5, <<: *budget}
+  DANN + extras: {kind: dann, <<: *extras}
+  DANN+BSP + extras: {kind: dann_bsp, spectral: 1e-7, <<: *extras}
+  DAN + extras: {kind: dan, <<: *extras}
+  MCD, one step + extras: {kind: mcd, alpha_1: 0.5, class_balance: 1, neighbours: 0, <<: *extras}
+  M3SDA, one step + extras: {kind: m3sda, class_balance: 1, <<: *extras}
+  iMSDA + extras: {kind: imsda, class_balance: 1, ablate: terms, <<: *extras}

@@ -1,0 +1,93 @@
+"""The bundled studies name each method truthfully, and give no method an advantage of its own."""
+
+import runpy
+from collections import defaultdict
+
+import pytest
+from ruamel.yaml import YAML
+
+from doc_support import ROOT
+from study.planning.plan import make_plan
+from study.planning.study_file.bundled import bundled_studies
+
+TUNING = runpy.run_path(str(ROOT / "benchmarks" / "tuning.py"))
+ADDITIONS = ("class_balance", "neighbours", "entropy_ramp")
+TERMS = ("alpha_1", "target_entropy", "entropy_threshold", *ADDITIONS)
+RECIPE = ("steps", "batch_size", "optimizer", "lr", "weight_decay", "schedule", "clip", "restarts")
+RECIPE += ("width", "depth", "classifier_width", "dropout", "whiten")
+OWN_RECIPE = {"ic_erm", "imsda_exact"}
+"""These estimators do not train under the other methods' recipes."""
+SMALL_DATA = {
+    "domain_shift": ["data.domains=5"],
+    "multitask": ["data.task=regression", "data.latents=4", "data.tasks=4"],
+}
+
+
+@pytest.fixture(scope="module", params=bundled_studies())
+def rows(request):
+    """The label, kind and full settings of each trained row, on one small set of data."""
+    kind = YAML().load(bundled_studies()[request.param])["data"]["kind"]
+    plan = make_plan(
+        request.param, ["seeds=1", *SMALL_DATA.get(kind, ["data={kind: rotated_digits}"])]
+    )
+    ablations = {cell.label for cell in plan.manifest.cells if cell.ablation_of}
+    return [
+        run.method.described()
+        | {"label": run.label, "has_target": planned.configuration.data.shape.has_target}
+        for planned in plan.runs
+        if (run := planned.run).label not in ablations and hasattr(run.method.settings, "steps")
+    ]
+
+
+def values(row, keys):
+    return tuple(row.get(key) or 0 for key in keys)
+
+
+def has_additions(row):
+    return any(values(row, ADDITIONS)) or row.get("target_entropy", 1) != 1
+
+
+def test_a_label_says_how_its_row_differs_from_the_paper(rows):
+    for row in rows:
+        label, kind = row["label"], row["kind"]
+        assert ("iMSDA" in label) == (kind == "imsda"), label
+        assert ("one step" in label) == (kind in ("mcd", "m3sda")), label
+        if has_additions(row) or (kind != "imsda" and row.get("alpha_1")):
+            assert " + " in label, label
+        if label == "Source only":
+            assert row["batch_norm"] != "per_domain"
+
+
+def test_imsda_has_a_control_with_its_target_terms_and_no_vae(rows):
+    controls = [row for row in rows if row["kind"] == "erm" or row.get("alpha_2") == 0]
+    for row in rows:
+        if row["kind"] == "imsda" and row["has_target"] and row["alpha_1"]:
+            # A tuned control has its own weights, from the same grid.
+            is_tuned = row["label"].endswith(TUNING["SUFFIX"])
+            keys = [key for key in TERMS if not (is_tuned and key in TUNING["GRID"])]
+            keys += ["batch_norm", *RECIPE]
+            assert values(row, keys) in [values(other, keys) for other in controls], row["label"]
+
+
+def test_terms_beyond_the_papers_go_to_every_method_or_to_none(rows):
+    with_additions = {row["kind"] for row in rows if has_additions(row)}
+    assert with_additions in (set(), {row["kind"] for row in rows})
+
+
+def test_tuned_weights_are_points_of_the_shared_grid(rows):
+    for row in rows:
+        is_tuned = row["label"].endswith(TUNING["SUFFIX"])
+        assert is_tuned or not any(values(row, ("class_balance", "neighbours"))), row["label"]
+        if is_tuned:
+            assert all(row[key] in grid for key, grid in TUNING["GRID"].items()), row["label"]
+            assert row["entropy_ramp"] == TUNING["FIXED"]["entropy_ramp"], row["label"]
+
+
+def test_every_method_gets_every_recipe_and_as_many_restarts(rows):
+    recipes, restarts = defaultdict(set), defaultdict(set)
+    for row in rows:
+        restarts[row["kind"]].add(row["restarts"])
+        if row["kind"] not in OWN_RECIPE:
+            recipes[row["kind"]].add(values(row, RECIPE))
+    assert len({frozenset(given) for given in recipes.values()}) <= 1, dict(recipes)
+    assert set.intersection(*restarts.values()), dict(restarts)
