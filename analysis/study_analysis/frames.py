@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from study.core.predictions import PREDICTIONS, Predictions
 from study.core.records import Tag, flatten, plain
 from study.core.remaining import required_runs
 from study.core.selection import selected
@@ -20,7 +21,6 @@ from study_analysis.selection import (
     CellResult,
     axes_of,
     mean_objective,
-    predictions_of,
     trial_result,
 )
 from study_analysis.wording import AVERAGE
@@ -138,7 +138,9 @@ def predictions_frame(results: Sequence[CellResult]) -> pd.DataFrame:
     rows = []
     for result in results:
         for seed, record in result.records.items():
-            if Tag.UNLABELLED in record.tags and (stored := predictions_of(result.study, record)):
+            if Tag.UNLABELLED not in record.tags:
+                continue
+            if stored := result.study.optional_artifact(record, PREDICTIONS, Predictions.unpack):
                 step = result.by_seed[seed]["step"]
                 checkpoint = next(c for c in stored.checkpoints if c.metrics["step"] == step)
                 run = {"run_id": record.run_id, **_scalars(result.coordinates), "seed": seed}

@@ -74,13 +74,19 @@ def write_report(
     labels = dict.fromkeys(result.cell.label for result in selected.results)
     if baseline is not None and baseline not in labels:
         raise InputError(f"--baseline {baseline} is no method's label. {suggest(baseline, labels)}")
-    statuses = [study_status(study) for study in studies]
     effects = [(part, effects_of(part)) for part in selected.by_data_set()]
     sections = report_sections(selected, oracle, effects, baseline)
     if figures:
         from study_analysis.figures import make_pictures
 
         sections.insert(3, Section("Figures", pictures=make_pictures(selected, importances)))
+    results = selected.results
+    optional = {
+        "trials": frames.trials_frame(results, selected.rule),
+        "predictions": frames.predictions_frame(results),
+    }
+    # By now every file that the report uses has been read, so the lost ones are known.
+    statuses = [study_status(study) for study in studies]
     document = Document(
         title=" and ".join(status.name for status in statuses),
         summary=" ".join(_summary(status) for status in statuses),
@@ -88,16 +94,11 @@ def write_report(
         notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
         sections=[section for section in sections if section.tables or section.pictures],
     )
-    results = selected.results
     sheets = {
         "runs": frames.runs_frame(studies, results, selected.rule),
         "results": frames.results_frame({selected.rule: results, ORACLE: oracle.results}),
         "comparisons": frames.comparisons_frame(selected, baseline),
         "effects": frames.effects_frame([e for _, part in effects for e in part], results),
-    }
-    optional = {
-        "trials": frames.trials_frame(results, selected.rule),
-        "predictions": frames.predictions_frame(results),
     }
     written = sheets | {name: frame for name, frame in optional.items() if len(frame)}
     csv_files = {f"{name}.csv": frame_csv(frame) for name, frame in written.items()}

@@ -127,12 +127,6 @@ def axes_of(results: Iterable[CellResult]) -> list[str]:
     return sorted(axes, key=lambda name: not name.startswith("data."))
 
 
-def predictions_of(study: StoredStudy, record: RunRecord) -> Predictions | None:
-    """A run's predictions on the target at every checkpoint, if it made any."""
-    content = study.artifact(record, PREDICTIONS)
-    return None if content is None else Predictions.unpack(content)
-
-
 def _where_seeds_agree(study: StoredStudy, records: dict[int, RunRecord]) -> dict[int, Metrics]:
     """Each seed's metrics at the checkpoint where the seeds' predictions agree most.
 
@@ -141,7 +135,7 @@ def _where_seeds_agree(study: StoredStudy, records: dict[int, RunRecord]) -> dic
     by_seed = {
         seed: predictions
         for seed, record in records.items()
-        if (predictions := predictions_of(study, record))
+        if (predictions := study.artifact(record, PREDICTIONS, Predictions.unpack))
     }
     if len(by_seed) < 2 or len({predictions.target for predictions in by_seed.values()}) > 1:
         return {}

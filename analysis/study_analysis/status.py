@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from study.core.outdated import outdated_runs, outdated_warnings
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
+from study.store.lock import is_locked
 from study.store.reader import StoredStudy
+from study_analysis.names import counted
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class StudyStatus:
         counts: The number of the study's runs with each status.
         other_runs: The number of stored runs that the study, as it was last run, does not need.
         outdated: For each label, the number of its results whose training code has changed.
+        lost_files: What is wrong with each of the runs' files that could not be read.
+        is_training: Whether `study run` is training the study from this folder now.
     """
 
     name: str
@@ -38,17 +42,28 @@ class StudyStatus:
     notes: list[Note]
     other_runs: int
     outdated: dict[str, int] = field(default_factory=dict)
+    lost_files: list[str] = field(default_factory=list)
+    is_training: bool = False
 
     @property
     def warnings(self) -> list[str]:
-        return outdated_warnings(self.outdated)
+        """What the reader of the results should know about outdated runs and lost files."""
+        warnings = outdated_warnings(self.outdated)
+        if self.lost_files:
+            warnings.append(
+                f"The report lacks what {counted(len(self.lost_files), 'lost file')} held, such as "
+                f"latents or predicted labels. No score is affected. {self.lost_files[0]}"
+            )
+        return warnings
 
     @property
     def complete(self) -> bool:
         return all(status.is_done for status in self.counts)
 
     def summary(self) -> str:
-        return ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
+        """The counts in words. While the study trains, its missing runs are only waiting."""
+        words = {Status.MISSING: "waiting"} if self.is_training else {}
+        return ", ".join(f"{n:,} {words.get(status, status)}" for status, n in self.counts.items())
 
 
 def study_status(study: StoredStudy) -> StudyStatus:
@@ -65,4 +80,6 @@ def study_status(study: StoredStudy) -> StudyStatus:
         [Note(status, text, list(runs.values())) for (status, text), runs in notes.items()],
         len(study.records.keys() - left.statuses.keys()),
         outdated_runs(study.manifest, study.records),
+        list(study.lost_files),
+        is_locked(study.store.workspace.folder(study.manifest.name)),
     )

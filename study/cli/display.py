@@ -92,7 +92,9 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
     if status.other_runs:
         others = counted(status.other_runs, "run")
         console.print(f"MLflow also keeps {others} from earlier versions of the study.")
-    if not status.complete:
+    if status.is_training:
+        console.print("The study is being trained now.")
+    elif not status.complete:
         console.print("Running the study again trains the runs that have no result.")
 
 

@@ -24,6 +24,10 @@ class StoreError(Exception):
     """MLflow or the study's folder cannot be used at present. Commands exit with status 1."""
 
 
+class LostFileError(StoreError):
+    """One of a finished run's files is missing or damaged. Its scores are not affected."""
+
+
 def suggest(misspelled: object, choices: Iterable[str]) -> str:
     """Returns a hint for a misspelled name: the closest choice, or else a list of all choices."""
     by_folded = {choice.casefold(): choice for choice in choices}

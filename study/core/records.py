@@ -51,6 +51,7 @@ class Tag(StrEnum):
     FILES = "study.files"
     UNLABELLED = "study.unlabelled"
     CONFIG = "study.config"
+    LONG_CONFIG = "study.long_config"
     GENERATOR = "study.generator"
     VERSIONS = "study.versions"
     REPLACES = "study.replaces"

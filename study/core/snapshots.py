@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from study.core.errors import StoreError
+from study.core.notices import warn_once
 from study.core.records import GENERATOR, check_format
 
 _HEADER_BYTES = 8
@@ -16,6 +17,18 @@ def snapshot_metadata(content: bytes) -> dict[str, str]:
     end = _HEADER_BYTES + int.from_bytes(content[:_HEADER_BYTES], "little")
     metadata: dict[str, str] = json.loads(content[_HEADER_BYTES:end])["__metadata__"]
     return metadata
+
+
+def is_whole(header: bytes, file_bytes: int) -> bool:
+    """Tells whether a safetensors file has a readable header, and the size given there."""
+    end = _HEADER_BYTES + int.from_bytes(header[:_HEADER_BYTES], "little")
+    try:
+        entries = json.loads(header[_HEADER_BYTES:end])
+        del entries["__metadata__"]
+        sizes = [entry["data_offsets"][1] for entry in entries.values()]
+    except (ValueError, KeyError, TypeError):
+        return False
+    return file_bytes == end + max(sizes, default=0)
 
 
 class Start(NamedTuple):
@@ -67,18 +80,18 @@ class Snapshots:
         return self.start(run_id).step
 
     def start(self, run_id: str) -> Start:
-        """Returns where a run resumes. It reads only the header of the snapshot."""
+        """Returns where a run resumes. A damaged snapshot is deleted, and the run starts anew."""
         if (path := self._find(run_id)) is None:
             return Start()
         with path.open("rb") as file:
             length = file.read(_HEADER_BYTES)
             header = length + file.read(int.from_bytes(length[:4], "little"))
-        try:
-            check_format(int(snapshot_metadata(header)["format"]), str(path))
-            return start_of(header)
-        except (ValueError, KeyError) as error:
-            remedy = "Delete it to train that run from the start."
-            raise StoreError(f"{path} is damaged. {remedy}") from error
+        if not is_whole(header, path.stat().st_size):
+            warn_once(f"The snapshot {path} is damaged, so its run trains again from the start.")
+            path.unlink()
+            return self.start(run_id)
+        check_format(int(snapshot_metadata(header)["format"]), str(path))
+        return start_of(header)
 
     def discard(self, run_id: str) -> None:
         """Deletes a run's snapshots, for every device."""

@@ -22,7 +22,12 @@ class Workspace:
         if any(path.is_file() for path in (root, *root.parents)):
             raise InputError(f"--dir {folder} is a file or lies under one. Give a folder.")
         uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(root)
-        if uri.startswith("file:") or not ("://" in uri or uri == "databricks"):
+        if uri.startswith("databricks"):
+            raise InputError(
+                f"The tracking URI {uri} is not supported, because Databricks needs a workspace "
+                "path as an experiment's name. Give a database or the address of an MLflow server."
+            )
+        if uri.startswith("file:") or "://" not in uri:
             raise InputError(
                 f"The tracking URI {uri} is a plain path. Give a database, such as "
                 "sqlite:///mlflow.db, or the address of an MLflow server."

@@ -1,13 +1,10 @@
 """Refuses a search that would fail during training, or would rank its trials wrongly."""
 
-from typing import Any
-
 from study.core.errors import InputError
 from study.core.selection import RULES, SEED_AGREEMENT
 from study.core.settings import TrainingSettings
 from study.methods.base import Method
 from study.planning.spaces import Space
-from study.planning.study_file.ranges import Range
 from study.planning.study_file.spec import Spec
 
 _TRAINING_LENGTH_SETTINGS = ("steps", "epochs", "checkpoints")
@@ -21,22 +18,23 @@ def check_space(space: Space, spec: Spec) -> None:
 
 def _check_ranges(space: Space, spec: Spec) -> None:
     for dotted, tuned_range in space.ranges.items():
-        for value in _values_to_try(tuned_range):
+        if tuned_range.kind.endswith("uniform") and _takes_whole_numbers(space, dotted):
+            problem = (
+                f"takes whole numbers, which {tuned_range.kind} does not give. Write "
+                f"{{int: {tuned_range.values}}}, or list the values as in {{choice: [16, 32, 64]}}."
+            )
+            raise _setting_error(space, spec, dotted, problem)
+        for value in tuned_range.values:
             space.configure({dotted: value})
         if spec.search.pruner != "none" and dotted.partition(".")[2] in _TRAINING_LENGTH_SETTINGS:
             problem = "is tuned, but a pruner must compare trials at the same step. Use a grid."
             raise _setting_error(space, spec, dotted, problem)
 
 
-def _values_to_try(tuned_range: Range) -> list[Any]:
-    """Returns every choice or both bounds, and for a continuous range a fraction between them.
-
-    The fraction reveals a continuous range on a setting that takes whole numbers.
-    """
-    values = tuned_range.values
-    if tuned_range.kind.endswith("uniform") and (fraction := sum(values) * 0.4999) > values[0]:
-        return [*values, fraction]
-    return values
+def _takes_whole_numbers(space: Space, dotted: str) -> bool:
+    block, _, name = dotted.partition(".")
+    component = space.first.data.component if block == "data" else space.first.component
+    return type(getattr(component.settings, name, None)) is int
 
 
 def _check_objective(space: Space, spec: Spec) -> None:

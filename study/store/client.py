@@ -98,7 +98,7 @@ class Store:
                 return Path(download).read_bytes()
 
     def artifact_folder(self, study: str) -> Path:
-        """The folder for a study's files, if the store is a SQLite file."""
+        """The folder for a study's files, unless an MLflow server keeps them."""
         return self.workspace.folder(study) / "artifacts"
 
     def _search_runs(self, experiment_id: str, query: str) -> Iterator[TaggedRun]:

@@ -22,6 +22,8 @@ from study.store.sketches import curves_svg, latents_svg
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
 _NOTE_CHARACTERS = 4000
 _PARAM_CHARACTERS = 6000
+_TAG_CHARACTERS = 5000
+"""Longer settings are packed into several tags, because MLflow cuts a tag at 8,000."""
 
 
 def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool) -> Message:
@@ -46,9 +48,12 @@ def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool
         Tag.RUN_ID: run.id,
         Tag.ATTEMPT: attempt,
         Tag.LABEL: run.label,
-        Tag.CONFIG: json.dumps(config),
         Tag.VERSIONS: json.dumps(code | _library_versions() | {"device": device}),
     }
+    text = json.dumps(config)
+    tags |= (
+        {Tag.CONFIG: text} if len(text) <= _TAG_CHARACTERS else packed_tags(Tag.LONG_CONFIG, config)
+    )
     if replaces:
         tags[Tag.REPLACES] = replaces
     return Message(attempt, run.id, _now(), params=params, tags=tags)

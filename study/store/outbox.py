@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from study.core.errors import StoreError
+from study.core.notices import warn_once
 from study.core.records import FORMAT, Manifest, Status, Tag, check_format
 from study.store.run_record import RunRecord
 
+_PART_BYTES = 2**28
+"""SQLite takes no value over 1 GB, so a larger file is stored in several rows."""
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS messages (
@@ -63,7 +68,24 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "outbox.db"
 
+    def is_damaged(self) -> bool:
+        """Whether the file is there, but SQLite finds it truncated or corrupt."""
+        if not self._path.exists():
+            return False
+        try:
+            with closing(sqlite3.connect(self._path, timeout=60)) as database:
+                return bool(database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
+        except sqlite3.DatabaseError as error:
+            return error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
     def create(self) -> None:
+        """Makes the outbox if there is none. A damaged one is set aside first."""
+        if self.is_damaged():
+            aside = self._path.replace(self._path.with_suffix(f".damaged-{time.time_ns()}"))
+            warn_once(
+                f"The outbox was damaged, and has been moved to {aside}. Any results in it that "
+                "had not reached MLflow are trained again."
+            )
         with self._transaction() as database:
             database.executescript(_SCHEMA)
 
@@ -74,8 +96,13 @@ class Outbox:
         rows = [
             (message.attempt, message.run_id, json.dumps(vars(message))) for message in messages
         ]
+        parts = (
+            (attempt, name, memoryview(content)[start : start + _PART_BYTES])
+            for attempt, name, content in files
+            for start in range(0, max(1, len(content)), _PART_BYTES)
+        )
         with self._transaction() as database:
-            database.executemany("INSERT INTO files VALUES (?, ?, ?)", files)
+            database.executemany("INSERT INTO files VALUES (?, ?, ?)", parts)
             database.executemany(
                 "INSERT INTO messages (attempt, run_id, body) VALUES (?, ?, ?)", rows
             )
@@ -112,7 +139,11 @@ class Outbox:
         ]
 
     def files(self, attempt: str) -> dict[str, bytes]:
-        return dict(self._query("SELECT name, content FROM files WHERE attempt = ?", attempt))
+        parts = defaultdict(list)
+        query = "SELECT name, content FROM files WHERE attempt = ? ORDER BY rowid"
+        for name, content in self._query(query, attempt):
+            parts[name].append(content)
+        return {name: b"".join(contents) for name, contents in parts.items()}
 
     def waiting_manifest(self) -> Manifest | None:
         """The manifest that has not reached MLflow, if there is one."""

@@ -1,15 +1,21 @@
 """Loads studies and runs from the store. Nothing here writes."""
 
 import re
-from dataclasses import dataclass, replace
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+from zipfile import BadZipFile
 
-from study.core.errors import InputError, suggest
+from study.core.errors import InputError, LostFileError, StoreError, suggest
 from study.core.records import Manifest, Status, Tag
 from study.core.workspace import Workspace
 from study.store.client import Store, manifest_of
 from study.store.errors import store_errors
 from study.store.outbox import Outbox
 from study.store.run_record import RunRecord
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,18 +24,38 @@ class StoredStudy:
 
     Attributes:
         records: By run id, every run in the study's experiment, also those of earlier versions.
+        lost_files: What is wrong with each file that `optional_artifact` could not read.
     """
 
     manifest: Manifest
     records: dict[str, RunRecord]
     store: Store
+    lost_files: list[str] = field(default_factory=list)
 
     def status(self, run_id: str) -> Status:
         return self.records[run_id].status if run_id in self.records else Status.MISSING
 
-    def artifact(self, record: RunRecord, path: str) -> bytes | None:
-        """The content of one of a run's files, or None if the run has no such file."""
-        return self.store.artifact(self.manifest.name, record, path)
+    def artifact(self, record: RunRecord, path: str, parse: Callable[[bytes], T]) -> T | None:
+        """One of a run's files, parsed, or None if the run never had such a file."""
+        try:
+            content = self.store.artifact(self.manifest.name, record, path)
+        except StoreError as error:
+            problem = f"The file {path} of the run {record.run_id} cannot be read. {error}"
+            raise LostFileError(problem) from None
+        try:
+            return None if content is None else parse(content)
+        except (ValueError, EOFError, OSError, BadZipFile, zlib.error):
+            raise LostFileError(f"The file {path} of the run {record.run_id} is damaged.") from None
+
+    def optional_artifact(
+        self, record: RunRecord, path: str, parse: Callable[[bytes], T]
+    ) -> T | None:
+        """Like `artifact`, but a lost file gives None and is added to `lost_files`."""
+        try:
+            return self.artifact(record, path, parse)
+        except LostFileError as error:
+            self.lost_files.append(str(error))
+            return None
 
 
 def load_study(workspace: Workspace, name: str) -> StoredStudy:
@@ -45,9 +71,13 @@ def load_history(workspace: Workspace, name: str) -> tuple[Manifest | None, dict
     This includes what is in the outbox and has not reached MLflow.
     """
     study, outbox = _find_study(workspace, name), Outbox(workspace.folder(name))
-    manifest = outbox.waiting_manifest() or (study.manifest if study else None)
+    is_readable = not outbox.is_damaged()
+    manifest = (outbox.waiting_manifest() if is_readable else None) or (
+        study.manifest if study else None
+    )
+    waiting = outbox.ended_runs() if is_readable else []
     done: dict[str, RunRecord] = {}
-    for record in [*(study.records.values() if study else ()), *outbox.ended_runs()]:
+    for record in [*(study.records.values() if study else ()), *waiting]:
         if record.status.is_done and record.supersedes(done.get(record.run_id)):
             done[record.run_id] = record
     return manifest, done

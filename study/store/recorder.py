@@ -4,10 +4,8 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-
-from filelock import FileLock, Timeout
 
 from study.core.errors import StoreError
 from study.core.events import Checkpoint, Event, Outcome
@@ -17,6 +15,7 @@ from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store import messages
 from study.store.errors import store_errors
+from study.store.lock import locked
 from study.store.outbox import Entry, Message, Outbox
 from study.store.writer import ABANDONED, Writer
 
@@ -167,16 +166,7 @@ class Recorder:
 def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
     """Locks the study, repairs what a crashed driver left, and at the end delivers everything."""
     folder = workspace.folder(name)
-    with ExitStack() as exits:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            exits.enter_context(FileLock(folder / "driver.lock", timeout=0))
-        except Timeout as error:
-            raise StoreError(
-                f"{name} is being run by another process. Wait for it, or stop it first."
-            ) from error
-        except OSError as error:
-            raise StoreError(f"{folder} cannot be written: {error.strerror}.") from error
+    with locked(folder):
         outbox = Outbox(folder)
         outbox.create()
         with store_errors():

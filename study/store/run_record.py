@@ -57,8 +57,10 @@ class RunRecord:
 
     @property
     def config(self) -> dict[str, Any]:
-        config: dict[str, Any] = json.loads(self.tags[Tag.CONFIG])
-        return config
+        """The run's `data` and `method` settings, its `seed`, and the `sources` of plugins."""
+        if Tag.LONG_CONFIG in self.tags:
+            return dict(unpacked(self.tags, Tag.LONG_CONFIG))
+        return dict(json.loads(self.tags[Tag.CONFIG]))
 
     @cached_property
     def selected(self) -> dict[str, dict[str, float]]:

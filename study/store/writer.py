@@ -1,18 +1,25 @@
 """Writes to one study's MLflow experiment. Every write can safely be repeated."""
 
+import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from study.core.notices import warn_once
 from study.core.records import Manifest, Status, Tag
+from study.core.settings import digest
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
 from study.store.client import Store, manifest_of
+from study.store.errors import is_refusal, reason_of
 from study.store.outbox import Entry, Message
 from study.store.run_record import RunRecord
 
@@ -24,6 +31,7 @@ _MLFLOW_STATUS = {
     Status.KILLED: "KILLED",
 }
 _NOTE_CHARACTERS = 5000
+_NAME_CHARACTERS = 250
 ABANDONED = "The study stopped while this run was training."
 
 
@@ -41,12 +49,13 @@ class Writer:
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         store = self._store = Store.create(workspace)
-        self._client = store.client
+        self._client, self._name = store.client, name
         if experiment := store.experiment(name):
             update_artifact_paths(store, experiment)
             self._experiment = experiment.experiment_id
         else:
-            is_local = workspace.tracking_uri.startswith("sqlite:")
+            # Without a server, MLflow would put the files in ./mlruns under the working folder.
+            is_local = not workspace.tracking_uri.startswith(("http:", "https:"))
             artifacts = store.artifact_folder(name).as_uri() if is_local else None
             self._experiment = self._client.create_experiment(name, artifacts)
         self._mlflow_ids: dict[str, str] = {}
@@ -102,7 +111,11 @@ class Writer:
             if is_new:
                 self._create(first)
             self._delete_attempts(first.run_id, keep={first.attempt, replaced})
-            messages = [entry.message for entry in entries if is_new or not entry.delivered]
+            messages = [
+                _with_valid_names(entry.message)
+                for entry in entries
+                if is_new or not entry.delivered
+            ]
             if not self._write_with_sql(self._mlflow_ids[first.attempt], messages, files):
                 self._write_with_api(messages, last, files)
             states[first.attempt] = last.status
@@ -133,9 +146,23 @@ class Writer:
         )
         if last.status != Status.RUNNING:
             if files:
-                with _folder_of(files) as folder:
-                    self._client.log_artifacts(mlflow_id, folder)
+                self._upload(mlflow_id, files)
             self._end(last.run_id, last.attempt, last.status, last.time)
+
+    def _upload(self, mlflow_id: str, files: Mapping[str, bytes]) -> None:
+        """Files that the store refuses are kept in the study's folder, where readers look first."""
+        with _folder_of(files) as folder:
+            try:
+                self._client.log_artifacts(mlflow_id, folder)
+            except (MlflowException, OSError, ImportError) as error:
+                if not is_refusal(error):
+                    raise
+                kept = self._store.artifact_folder(self._name)
+                shutil.copytree(folder, kept / mlflow_id / "artifacts", dirs_exist_ok=True)
+                warn_once(
+                    f"MLflow refuses the runs' files ({reason_of(error)}). They are kept in {kept} "
+                    "instead, and their scores are recorded."
+                )
 
     def _write_with_sql(
         self, mlflow_id: str, messages: Sequence[Message], files: Mapping[str, bytes]
@@ -201,6 +228,26 @@ def set_description(workspace: Workspace, name: str, markdown: str) -> None:
             else markdown[:_NOTE_CHARACTERS].rpartition("\n")[0]
         )
         store.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", text)
+
+
+def _with_valid_names(message: Message) -> Message:
+    """Replaces the characters that MLflow refuses in a metric's name, as in `coral (raw)`.
+
+    A hash keeps two such names apart. The report takes the true names from the run's tags.
+    """
+    names = {name: _valid_name(name) for name in message.metrics}
+    if all(name == valid for name, valid in names.items()):
+        return message
+    return replace(message, metrics={names[name]: message.metrics[name] for name in names})
+
+
+@cache
+def _valid_name(name: str) -> str:
+    if len(name) <= _NAME_CHARACTERS and re.fullmatch(r"\w[\w.\-: ]*(/\w[\w.\-: ]*)*", name):
+        return name
+    valid = re.sub(r"[^\w\- ]", "_", name)[: _NAME_CHARACTERS - 10] + f" {digest(name)[:4]}"
+    warn_once(f"MLflow does not accept the name {name} for a metric, and shows it as {valid}.")
+    return valid
 
 
 @contextmanager

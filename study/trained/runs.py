@@ -12,6 +12,7 @@ from study.core.events import Metrics, Notice, Outcome, Progress
 from study.core.notices import warn_once
 from study.core.records import GENERATOR, Tag, weights_path
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
+from study.core.snapshots import is_whole
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.planning.plan import plan_document
@@ -55,10 +56,18 @@ def load_model(workspace: Workspace, run_id: str, select: str | None) -> Trained
         raise InputError(
             f"No weights are kept for the rule {rule}. Give --select. {suggest('', with_weights)}"
         )
-    weights = study.artifact(record, weights_path(int(selected(record.selected, rule)["step"])))
+    weights = study.artifact(
+        record, weights_path(int(selected(record.selected, rule)["step"])), _whole_weights
+    )
     if weights is None:
         raise InputError(f"The run {run_id} has no weights in MLflow.")
     return TrainedModel(record.config, weights)
+
+
+def _whole_weights(content: bytes) -> bytes:
+    if not is_whole(content, len(content)):
+        raise ValueError("not a whole safetensors file")
+    return content
 
 
 def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:

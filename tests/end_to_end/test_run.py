@@ -35,7 +35,11 @@ def test_a_study_becomes_runs_and_tables_and_then_trains_only_what_is_missing(fo
     assert "6 runs, 0 done already" in study(folder, "plan", "small.yaml").stdout
     assert not (folder / "studies").exists()
 
-    result = study(folder, "run", "small.yaml", env=fresh(XDG_CACHE_HOME=str(folder / "cache")))
+    # A TMPDIR as long as Slurm's leaves no room for the names of Ray's sockets.
+    (scratch := folder / ("job-" * 15)).mkdir()
+    variables = fresh(XDG_CACHE_HOME=str(folder / "cache"), TMPDIR=str(scratch))
+    result = study(folder, "run", "small.yaml", env=variables)
+    assert (scratch / "ray").is_dir()
     assert "Target accuracy" in result.stdout
     assert not result.stderr
     runs, store = read_report(folder, "small", "runs.csv"), client(folder)

@@ -123,7 +123,7 @@ def test_the_schema_refuses_mistakes(method, schema_validator):
         (["methods.M.lr={log_uniform: [0, 1]}"], "should be two positive numbers"),
         (["methods.M.n_s={int: [0, 3]}"], "n_s is 0"),
         (["methods.M.flow={choice: [affine, wavy]}"], 'flow is "wavy"'),
-        (["methods.M.width={uniform: [8, 16]}"], "valid integer"),
+        (["methods.M.width={uniform: [8, 16]}"], "takes whole numbers"),
         (["methods.M.steps={int: [9, 99]}", "search.pruner=median"], "at the same step"),
         (["search.trials=5"], "has nothing to tune"),
         (["methods.M.lr={uniform: [0.1, 1]}", "search.trials=99999"], "max_runs"),

@@ -179,3 +179,20 @@ def test_any_value_gives_a_plan_or_a_located_message(plan, key, value):
         assert plan(STUDY, f"{key}={value}").runs
     except InputError as error:
         assert str(error).startswith(("--set ", "s.yaml:"))
+
+
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("lr={values: [0.1, 0.01]}", "{grid: [0.1, 0.01]}"),
+        ("lr={min: 0.01, max: 0.1}", "{uniform: [0.01, 0.1]}"),
+        ("lr=0.1,0.01", "{grid: [0.1, 0.01]}"),
+        ("optimizer=sgd,adamw", "{grid: [sgd, adamw]}"),
+        ("width={log_uniform: [16, 256]}", "{int: [16, 256]}"),
+        ("depth={uniform: [1, 2]}", "{int: [1, 2]}"),
+    ],
+)
+def test_a_sweep_in_another_tools_words_is_told_what_to_write(plan, override, advice):
+    with pytest.raises(InputError) as refused:
+        plan("data: {kind: rotated_digits}\nmethods: {M: {kind: erm}}", f"methods.M.{override}")
+    assert advice in str(refused.value)

@@ -40,7 +40,7 @@ def test_reading_a_moved_study_writes_nothing(tmp_path, moved):
     assert len(api.report("s", figures=False, dir=moved.root).runs) == 1
     study = load_study(moved, "s")
     (stored,) = study.records.values()
-    assert study.artifact(stored, "weights/20.safetensors") == b"weights"
+    assert study.artifact(stored, "weights/20.safetensors", bytes) == b"weights"
     assert files_under(moved.root) == before
 
 

@@ -26,10 +26,10 @@ def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
     first, *others = grouped(finished, ["label"]).values()
     for *_, last in [first, *others[1 - _MOST_METHODS :]]:
         seed, record = next(iter(last.records.items()))
-        if content := last.study.artifact(record, SAMPLE):
+        if sample := last.study.optional_artifact(record, SAMPLE, Sample.unpack):
             samples[last.cell.label] = (
                 run_name("", last.cell.axes, seed).strip(),
-                Sample.unpack(content),
+                sample,
             )
     for number, (label, (where, sample)) in enumerate(samples.items(), 1):
         if sample.true is not None and number <= 2:

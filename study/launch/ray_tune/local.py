@@ -20,6 +20,8 @@ from study.launch.ray_tune.environment import (
 )
 from study.planning.stacks import Allocation
 
+_LONGEST_TEMPORARY_PATH = 34
+"""A socket's path may have 103 bytes, of which Ray's own folders and names take up to 69."""
 _NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 """Ray would start a worker for each core at once. Tune starts its own, and uses none of them."""
 
@@ -35,7 +37,7 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     import ray
 
-    with TemporaryDirectory(prefix="study-") as scratch:
+    with TemporaryDirectory(prefix="study-") as scratch, _short_temporary_path():
         # At every start Ray asks a cloud's metadata address which provider it is on. It has no
         # switch for that, but skips it when this file is in its home folder.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
@@ -63,6 +65,19 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
                 yield
             finally:
                 shut_down_ray()
+
+
+@contextmanager
+def _short_temporary_path() -> Iterator[None]:
+    """Gives Ray a short link to a long TMPDIR, such as Slurm sets. Its files still go there."""
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(folder)) <= _LONGEST_TEMPORARY_PATH:
+        yield
+        return
+    with TemporaryDirectory(prefix="study-", dir="/tmp") as short:
+        (link := Path(short, "t")).symlink_to(Path(folder).absolute())
+        with environment({"RAY_TMPDIR": str(link)}):
+            yield
 
 
 @contextmanager

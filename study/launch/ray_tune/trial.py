@@ -45,9 +45,12 @@ class StackJob:
 
 def run_trial(config: dict[str, Any], job_server: Any) -> None:
     """Trains one stack, and reports its `events` and its `device` to Tune about every second."""
-    while (reference := ray.get(job_server.get.remote(config["stack"]))) is None:
+    while (queued := ray.get(job_server.get.remote(config["stack"]))) is None:
         time.sleep(0.01)
-    stack_job: StackJob = ray.get(reference[0])
+    (reference,), waited = queued
+    stack_job: StackJob = ray.get(reference)
+    limits = replace(stack_job.limits, seconds=stack_job.limits.seconds - waited)
+    stack_job = replace(stack_job, limits=limits)
     cpus, has_gpu = (
         stack_job.allocation.cpus,
         stack_job.allocation.gpus and torch.cuda.is_available(),

@@ -63,5 +63,20 @@ def _broken_rule(messages: list[str], received: Any) -> str:
         .replace("a valid string", "text")
         for message in messages
     )
-    sweep = " To sweep a setting, write {grid: [...]}." if isinstance(received, list) else ""
-    return f"but should be {', or '.join(wanted)}.{sweep}"
+    return f"but should be {', or '.join(wanted)}.{_sweep_advice(received)}"
+
+
+def _sweep_advice(received: Any) -> str:
+    """Says how to write a sweep that is written as another tool would have it."""
+    if isinstance(received, str) and "," in received:
+        return f" To sweep it, write {{grid: [{', '.join(map(str.strip, received.split(',')))}]}}."
+    if isinstance(received, dict) and isinstance(values := received.get("values"), list):
+        return f" To sweep it, write {{grid: {shown(values)}}}, or choice for grid to tune it."
+    if isinstance(received, dict) and (bounds := _bounds(received)):
+        return f" To tune it, write {{uniform: {shown(bounds)}}}, or log_uniform or int."
+    return " To sweep a setting, write {grid: [...]}." if isinstance(received, list) else ""
+
+
+def _bounds(mapping: dict[str, Any]) -> list[Any] | None:
+    pairs = (("min", "max"), ("low", "high"), ("lower", "upper"))
+    return next(([mapping[a], mapping[b]] for a, b in pairs if {a, b} <= mapping.keys()), None)

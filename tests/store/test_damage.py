@@ -1,0 +1,154 @@
+"""Files that are torn, lost or refused cost as little as possible, and are named."""
+
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from record_support import fill, finished, planned, record, run_here
+from run_support import client, mlflow_runs
+from study import api
+from study.core.events import Checkpoint, Outcome
+from study.core.records import Status
+from study.launch.budget import TimeBudget
+from study.store import outbox
+from study.store.reader import load_study
+from study.store.recorder import recording
+
+STUDY = """
+seeds: 2
+data: {kind: rotated_digits, seed: 0}
+methods: {ERM: {kind: erm, steps: 4, checkpoints: 2, width: 8}}
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return planned(tmp_path, STUDY)
+
+
+def cut_short(path, keep):
+    path.write_bytes(path.read_bytes()[:keep])
+
+
+@pytest.mark.parametrize("keep", [-200, 40, 0])
+def test_a_torn_snapshot_restarts_its_own_run_alone(workspace, plan, monkeypatch, caplog, keep):
+    budgets = iter([60, 1e-9])
+    with monkeypatch.context() as patch:
+        patch.setattr(TimeBudget, "seconds_left", property(lambda self: next(budgets, 0)))
+        run_here(plan, workspace)
+    snapshot = min(workspace.folder("s").glob("checkpoints/*"))
+    cut_short(snapshot, keep)
+    assert sorted(run_here(plan, workspace)[1]) == [(1, 2), (1, 4)]
+    assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 2}
+    assert f"{snapshot} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("keep", [5000, 50])
+def test_a_torn_outbox_is_set_aside(tmp_path, workspace, plan, caplog, keep):
+    fill(workspace, plan, lambda run: finished(0.5))
+    cut_short(workspace.folder("s") / "outbox.db", keep)
+    assert api.plan(tmp_path / "s.yaml", dir=workspace.root).done == 2
+    assert run_here(plan, workspace)[1] == []
+    (aside,) = workspace.folder("s").glob("outbox.damaged-*")
+    assert str(aside) in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["torn", "deleted"])
+def test_lost_artifacts_cost_only_what_they_held(workspace, plan, how):
+    run_here(plan, workspace)
+    artifacts = workspace.folder("s") / "artifacts"
+    for path in artifacts.rglob("*.*"):
+        cut_short(path, -20)
+    if how == "deleted":
+        shutil.rmtree(artifacts)
+    report = api.report("s", dir=workspace.root)
+    assert report.complete
+    assert report.tables[0].rows[0].entries[0].by_seed
+    assert "latents.npz of the run" in report.statuses[0].warnings[0]
+    with pytest.raises(api.StoreError, match=r"weights/\d.safetensors of the run"):
+        api.load(report.runs.run_id[0], dir=workspace.root)
+    with pytest.raises(api.StoreError, match=r"predictions\.json\.gz of the run"):
+        api.runs("s", select="seed_agreement", dir=workspace.root)
+
+
+def test_a_file_larger_than_one_row_of_the_outbox_arrives_whole(workspace, plan, monkeypatch):
+    monkeypatch.setattr(outbox, "_PART_BYTES", 2)
+    fill(workspace, plan, lambda run: finished(0.5))
+    study = load_study(workspace, "s")
+    stored = study.records[plan.runs[0].run.id]
+    assert study.artifact(stored, "weights/20.safetensors", bytes) == b"weights"
+
+
+def test_settings_longer_than_a_tag_are_kept_whole(tmp_path, workspace):
+    names = [f"a_rather_long_name_of_column_{number}" for number in range(340)]
+    rows = [f"{'ab'[i % 2]},{i // 2 % 2}," + ",".join([str(i % 3)] * 340) for i in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join([",".join(["domain", "label", *names]), *rows]))
+    table = {"kind": "table", "path": str(tmp_path / "t.csv"), "domain": "domain", "label": "label"}
+    data = f"data={table | {'categorical': names}}"
+    fill(workspace, planned(tmp_path, STUDY, data), lambda run: finished(0.5))
+    assert names[-1] in api.runs("s", dir=workspace.root)["data.categorical"][0]
+
+
+def test_a_metric_name_that_mlflow_refuses_blocks_nothing(tmp_path, workspace, plan):
+    metrics = {"coral (raw)": 1.0, "coral [raw]": 2.0, "../up": 3.0, "step": 1.0}
+    events = [Checkpoint(0, 1, metrics), Outcome(0, Status.FINISHED, {"last": metrics})]
+    fill(workspace, plan, lambda run: events)
+    assert list(api.runs("s", dir=workspace.root)["coral (raw)"]) == [1, 1]
+    assert sorted(mlflow_runs(client(tmp_path), "s")[0].data.metrics.values()) == [1, 1, 2, 3]
+
+
+@pytest.fixture
+def answering():
+    """Starts a server that answers every upload with one status, and returns its address."""
+    servers = []
+
+    def start(status):
+        class Handler(BaseHTTPRequestHandler):
+            def do_PUT(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.send_error(status)
+
+        servers.append(HTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=servers[-1].serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}/api/2.0/mlflow-artifacts/artifacts"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+
+
+@pytest.mark.parametrize("status", [403, 413])
+def test_files_that_are_refused_stay_in_the_folder(tmp_path, workspace, plan, answering, status):
+    client(tmp_path).create_experiment("s", answering(status))
+    fill(workspace, plan, lambda run: finished(0.5))
+    study = load_study(workspace, "s")
+    stored = study.records[plan.runs[0].run.id]
+    assert stored.status == Status.FINISHED
+    assert study.artifact(stored, "weights/20.safetensors", bytes) == b"weights"
+
+
+def test_files_that_meet_an_outage_stay_in_the_outbox(
+    tmp_path, workspace, plan, answering, monkeypatch
+):
+    monkeypatch.setattr("study.store.recorder._PATIENCE_SECONDS", 0)
+    client(tmp_path).create_experiment("s", answering(503))
+    with pytest.raises(api.StoreError, match="safe in the outbox"):
+        fill(workspace, plan, lambda run: finished(0.5))
+    assert len(outbox.Outbox(workspace.folder("s")).ended_runs()) == 2
+
+
+def test_while_a_study_trains_its_other_runs_are_waiting(workspace, plan):
+    with recording(workspace, "s") as recorder:
+        recorder.set_manifest(plan.manifest)
+        record(recorder, plan.runs[0].run, finished(0.5))
+        recorder.writer.write_manifest(plan.manifest)
+        assert api.status("s", dir=workspace.root).summary().endswith(" waiting")
+    assert api.status("s", dir=workspace.root).summary() == "1 finished, 1 missing"
+
+
+def test_databricks_is_refused():
+    with pytest.raises(api.InputError, match="not supported"):
+        api.status("s", tracking_uri="databricks")
