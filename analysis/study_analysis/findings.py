@@ -102,7 +102,7 @@ def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
         parts = [_effect_text(e, seed_shares.get((method, e.metric))) for e in [*main, *others]]
         rank = axis.startswith("data."), -max((e.variance_share for e in notable), default=0)
         if parts:
-            ranked.append((rank, f"{names.short(axis)} in {method[1]}: {' '.join(parts)}"))
+            ranked.append((rank, f"The axis {names.short(axis)} of {method[1]}. {' '.join(parts)}"))
     yield from (sentence for _, sentence in sorted(ranked, key=lambda pair: pair[0]))
 
 

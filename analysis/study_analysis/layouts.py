@@ -90,8 +90,8 @@ class Tabulator:
         is_combined = len({result.study.manifest.name for result in self.results}) > 1
         return ["study", "label"] if is_combined else ["label"]
 
-    def main(self, metrics: Sequence[str], quote: bool = True) -> list[Table]:
-        """Tables of every cell, and of the published figures if `quote` is set.
+    def main(self, metrics: Sequence[str], bare: bool = False) -> list[Table]:
+        """Tables of every cell. Unless they are `bare`, they have marks and published figures.
 
         Data axes other than that of the columns give separate tables.
         """
@@ -99,13 +99,11 @@ class Tabulator:
         rows = (*self.method_axes(), *(axis for axis in axes if axis.startswith("method.")))
         splitting = [axis for axis in axes if axis not in (*rows, *columns)]
         manifests = {result.study.manifest.name: result.study.manifest for result in self.results}
-        published = [
-            figure for manifest in manifests.values() for figure in manifest.published
-        ] * quote
+        published = [figure for manifest in manifests.values() for figure in manifest.published]
         if not columns:
             title = "Results" if list(metrics) == self.headline() else "Other scores"
             layout = Layout(tuple(metrics), rows, title=title)
-            return [self.table(self.results, layout, published)] if metrics else []
+            return [self.table(self.results, layout, published, bare)] if metrics else []
         tables = []
         for metric in metrics:
             for values, part in grouped(self.results, splitting).items():
@@ -113,7 +111,7 @@ class Tabulator:
                 where = (f"{names.short(axis)} {value}" for axis, value in pairs if value)
                 layout = Layout((metric,), rows, columns, ", ".join([names.title(metric), *where]))
                 if any(result.values(metric) for result in part):
-                    tables.append(self.table(part, layout, () if splitting else published))
+                    tables.append(self.table(part, layout, () if splitting else published, bare))
         return tables
 
     def ablations(self) -> Iterator[Table]:
@@ -147,11 +145,16 @@ class Tabulator:
         return [Table((), self.titled("Chosen settings"), caption, header, rows, protocol)]
 
     def table(
-        self, cells: Sequence[CellResult], layout: Layout, published: Sequence[Published] = ()
+        self,
+        cells: Sequence[CellResult],
+        layout: Layout,
+        published: Sequence[Published] = (),
+        bare: bool = False,
     ) -> Table:
-        """A table of some of the results, with its marks."""
-        table = make_table(cells, layout, self.selection_text(cells), published)
-        return with_marks(replace(table, title=self.titled(table.title)), self.families)
+        """A table of some of the results, with marks and published figures unless it is `bare`."""
+        table = make_table(cells, layout, self.selection_text(cells), () if bare else published)
+        table = replace(table, title=self.titled(table.title))
+        return table if bare else with_marks(table, self.families)
 
     def titled(self, title: str) -> str:
         """A title, with the data set's name if the report has several."""

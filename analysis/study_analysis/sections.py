@@ -48,11 +48,7 @@ def _oracle_tables(selected: Tabulator, oracle: Tabulator, main: list[Table]) ->
     by_title = {table.title: table for table in main}
     for part in _parts(oracle):
         has_oracle = {"target_accuracy", "mcc"} & set(part.headline())
-        for table in part.main(part.headline(), quote=False) if has_oracle else ():
-            rows = [
-                replace(row, entries=[replace(entry, mark="") for entry in row.entries])
-                for row in table.rows
-            ]
+        for table in part.main(part.headline(), bare=True) if has_oracle else ():
             if table.title in by_title:
-                yield replace(table, title=f"Oracle: {table.title}", rows=rows, legend="")
+                yield replace(table, title=f"Oracle: {table.title}")
                 yield oracle_gap(table, by_title[table.title])

@@ -40,7 +40,7 @@ def test_effects_are_found_in_every_score(tmp_path, stored):
     assert of["method.n_s", "target_accuracy"].effect == pytest.approx(0.05, abs=0.005)
     interaction = of["data.domains × method.n_s", "target_accuracy"]
     assert 0 < interaction.low < 0.1 < interaction.high
-    (finding,) = (line for line in report.findings if line.startswith("alpha_2 in iMSDA"))
+    (finding,) = (line for line in report.findings if line.startswith("The axis alpha_2 of iMSDA"))
     assert "MCC moves from 0.60" in finding or "MCC moves from 0.59" in finding
 
 
