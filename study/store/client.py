@@ -1,6 +1,7 @@
 """A connection to MLflow, with the queries that readers and the writer share."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,8 +35,12 @@ class Store:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.client = MlflowClient(workspace.tracking_uri)
         self.tables = SqliteTables.open(workspace.tracking_uri)
+
+    @cached_property
+    def client(self) -> MlflowClient:
+        """MLflow's API. It is made only when needed, as it may upgrade the database's tables."""
+        return MlflowClient(self.workspace.tracking_uri)
 
     @classmethod
     def open(cls, workspace: Workspace) -> "Store | None":
@@ -50,11 +55,15 @@ class Store:
             if (path := sqlite_file(workspace.tracking_uri)) and not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 create_sqlite_file(path)
+            MlflowClient(workspace.tracking_uri)  # This makes or upgrades the tables.
             return cls(workspace)
 
     def experiment(self, name: str) -> Experiment | None:
         """The experiment of the study with this name, if there is one."""
-        experiment = self.client.get_experiment_by_name(name)
+        if self.tables:
+            experiment = next(iter(self.tables.experiments(name)), None)
+        else:
+            experiment = self.client.get_experiment_by_name(name)
         if experiment is not None and experiment.lifecycle_stage == "deleted":
             raise InputError(
                 f"The MLflow experiment {name} was deleted, and its name cannot be used again. "
@@ -65,14 +74,18 @@ class Store:
 
     def study_experiments(self) -> list[Experiment]:
         """The experiments that hold a study."""
+        if self.tables:
+            active = (e for e in self.tables.experiments() if e.lifecycle_stage == "active")
+            return [experiment for experiment in active if Tag.MANIFEST in experiment.tags]
         return list(self.client.search_experiments(filter_string=f"tags.`{Tag.MANIFEST}` != ''"))
 
-    def records(self, experiment_id: str, query: str = "") -> Iterator[RunRecord]:
-        """The runs that this package recorded, oldest first. `query` is an MLflow filter."""
-        if self.tables and not query:
-            runs = self.tables.tagged_runs(experiment_id)
+    def records(self, experiment_id: str, run_id: str = "") -> Iterator[RunRecord]:
+        """This package's runs, oldest first. `run_id` may be a run's own id or MLflow's."""
+        if self.tables:
+            runs = self.tables.tagged_runs(experiment_id, run_id)
         else:
-            runs = self._search_runs(experiment_id, query)
+            key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
+            runs = self._search_runs(experiment_id, f"{key} = '{run_id}'" if run_id else "")
         return (
             RunRecord(mlflow_id, status == "RUNNING", tags)
             for mlflow_id, status, tags in runs
@@ -81,6 +94,8 @@ class Store:
 
     def curve(self, record: RunRecord, metric: str) -> dict[int, float]:
         """A run's values of one metric, by step."""
+        if self.tables:
+            return self.tables.curve(record.mlflow_run_id, metric)
         points = self.client.get_metric_history(record.mlflow_run_id, metric)
         return dict(sorted((point.step, point.value) for point in points))
 

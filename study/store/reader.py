@@ -85,11 +85,10 @@ def load_history(workspace: Workspace, name: str) -> tuple[Manifest | None, dict
 
 def load_run(workspace: Workspace, run_id: str) -> tuple[StoredStudy, RunRecord]:
     """Finds a finished run by its own id or by MLflow's. Its study holds no other record."""
-    key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
     with store_errors():
         if re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", run_id) and (store := Store.open(workspace)):
             for experiment in store.study_experiments():
-                for record in store.records(experiment.experiment_id, f"{key} = '{run_id}'"):
+                for record in store.records(experiment.experiment_id, run_id):
                     if record.status == Status.FINISHED and (manifest := manifest_of(experiment)):
                         return StoredStudy(manifest, {record.run_id: record}, store), record
     raise InputError(

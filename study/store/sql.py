@@ -3,6 +3,7 @@
 The API is slow for thousands of runs: it makes an object of every value, and commits five times to
 end a run. `SqliteTables` reads and writes the same rows with plain SQL. It is used only if the
 tables have the columns that are known here, and its callers otherwise use the API.
+Reading with SQL also leaves the file as it is, whereas a newer client upgrades its tables.
 `make test-mlflow` tests this file with the oldest and the newest supported MLflow.
 """
 
@@ -17,7 +18,9 @@ from pathlib import Path
 
 import sqlalchemy
 from mlflow import MlflowClient
+from mlflow.entities import Experiment, ExperimentTag
 
+from study.core.records import Tag
 from study.store.outbox import Message
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -29,7 +32,14 @@ _WRITTEN_COLUMNS = {
 }
 """The tables that get new rows. They must have exactly these columns."""
 _USED_COLUMNS = {
-    "experiments": {"experiment_id", "artifact_location"},
+    "experiments": {
+        "experiment_id",
+        "name",
+        "artifact_location",
+        "lifecycle_stage",
+        "creation_time",
+    },
+    "experiment_tags": {"experiment_id", "key", "value"},
     "runs": {
         *("run_uuid", "experiment_id", "status", "lifecycle_stage"),
         *("start_time", "end_time", "artifact_uri"),
@@ -53,7 +63,18 @@ _END_RUN = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?"
 _READ_TAGS = """
 SELECT runs.run_uuid, runs.status, tags.key, tags.value FROM runs
 JOIN tags ON tags.run_uuid = runs.run_uuid
-WHERE runs.experiment_id = ? AND runs.lifecycle_stage = 'active' ORDER BY runs.start_time
+WHERE runs.experiment_id = :experiment AND runs.lifecycle_stage = 'active' AND (
+    :run = '' OR runs.run_uuid = :run
+    OR runs.run_uuid IN (SELECT run_uuid FROM tags WHERE key = :key AND value = :run)
+) ORDER BY runs.start_time
+"""
+_READ_EXPERIMENTS = """
+SELECT experiment_id, name, artifact_location, lifecycle_stage, creation_time FROM experiments
+WHERE :name IS NULL OR name = :name ORDER BY creation_time DESC
+"""
+_READ_EXPERIMENT_TAGS = "SELECT key, value FROM experiment_tags WHERE experiment_id = ?"
+_READ_CURVE = """
+SELECT step, value FROM metrics WHERE run_uuid = ? AND key = ? AND NOT is_nan ORDER BY step, value
 """
 _MOVE_EXPERIMENT = "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :id"
 _MOVE_RUNS = """
@@ -125,11 +146,29 @@ class SqliteTables:
         is_known &= all(columns[table] >= names for table, names in _USED_COLUMNS.items())
         return tables if is_known else None
 
-    def tagged_runs(self, experiment_id: str) -> Iterator[TaggedRun]:
-        """The experiment's runs that have not been deleted, oldest first."""
+    def experiments(self, name: str | None = None) -> list[Experiment]:
+        """All experiments, the deleted ones too, or the one with this name."""
+        experiments = []
+        with self._connect() as database:
+            for number, *fields, created in database.execute(_READ_EXPERIMENTS, {"name": name}):
+                tags = [
+                    ExperimentTag(*tag) for tag in database.execute(_READ_EXPERIMENT_TAGS, [number])
+                ]
+                title, location, stage = fields
+                experiments.append(Experiment(str(number), title, location, stage, tags, created))
+        return experiments
+
+    def curve(self, mlflow_id: str, metric: str) -> dict[int, float]:
+        """A run's values of one metric, by step."""
+        with self._connect() as database:
+            return dict(database.execute(_READ_CURVE, [mlflow_id, metric]))
+
+    def tagged_runs(self, experiment_id: str, run_id: str = "") -> Iterator[TaggedRun]:
+        """The experiment's runs that have not been deleted, oldest first, or those with one id."""
+        values = {"experiment": int(experiment_id), "run": run_id, "key": Tag.RUN_ID.value}
         tags_by_run: dict[tuple[str, str], dict[str, str]] = {}
         with self._connect() as database:
-            for mlflow_id, status, key, value in database.execute(_READ_TAGS, [int(experiment_id)]):
+            for mlflow_id, status, key, value in database.execute(_READ_TAGS, values):
                 tags_by_run.setdefault((mlflow_id, status), {})[key] = value
         return ((*run, tags) for run, tags in tags_by_run.items())
 

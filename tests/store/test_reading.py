@@ -1,6 +1,7 @@
 """Commands that only read leave every file as it was, wherever the folder lies."""
 
 import shutil
+import zlib
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from run_support import client, mlflow_runs
 from study import api
 from study.core.records import Status
 from study.core.workspace import Workspace
-from study.store.reader import load_study
+from study.store.reader import load_run, load_study
 from study.store.recorder import recording
 from study.store.sql import SqliteTables
 
@@ -19,7 +20,7 @@ STUDY = "seeds: 2\ndata: {kind: rotated_digits}\nmethods: {ERM: {kind: erm}}"
 
 def files_under(folder):
     paths = (path for path in folder.rglob("*") if path.is_file() and "report" not in path.parts)
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+    return {path: (zlib.crc32(path.read_bytes()), path.stat().st_mtime_ns) for path in paths}
 
 
 @pytest.fixture
@@ -74,7 +75,16 @@ def test_reading_makes_no_database(tmp_path, exists):
 
 
 def test_plain_sql_reads_what_mlflows_client_does(moved, monkeypatch):
-    with_sql = load_study(moved, "s")
-    assert with_sql.store.tables
+    def read():
+        study = load_study(moved, "s")
+        (stored,) = study.records.values()
+        found = [load_run(moved, key)[1] for key in (stored.run_id, stored.mlflow_run_id)]
+        names = [
+            (e.name, e.experiment_id, e.creation_time) for e in study.store.study_experiments()
+        ]
+        return study.manifest, stored, found, names, study.store.curve(stored, "target_accuracy")
+
+    assert load_study(moved, "s").store.tables
+    with_sql = read()
     monkeypatch.setattr(SqliteTables, "open", lambda tracking_uri: None)
-    assert load_study(moved, "s").records == with_sql.records
+    assert read() == with_sql
