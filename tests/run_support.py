@@ -100,4 +100,11 @@ def descendants(process):
 
 def are_gone(processes):
     """Tells whether all the processes have ended."""
-    return not any(process.is_running() and process.status() != "zombie" for process in processes)
+    return not any(map(_is_alive, processes))
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != "zombie"
+    except psutil.NoSuchProcess:  # It ended between the two questions.
+        return False
