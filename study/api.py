@@ -198,9 +198,19 @@ def table(
     """
     from study_analysis.custom import stacked
 
-    layout: dict[str, Any] = {"rows": rows, "columns": columns, "metric": metric, "where": where}
-    store: dict[str, Any] = {"dir": dir, "tracking_uri": tracking_uri}
-    return stacked(tables(names, select=select, write=write, **layout, **store))
+    return stacked(
+        tables(
+            names,
+            rows=rows,
+            columns=columns,
+            metric=metric,
+            where=where,
+            select=select,
+            write=write,
+            dir=dir,
+            tracking_uri=tracking_uri,
+        )
+    )
 
 
 def tables(

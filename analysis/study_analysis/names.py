@@ -47,8 +47,3 @@ def find_axis(flag: str, name: str, axes: list[str]) -> str:
     if len(matches) != 1:
         raise InputError(f"{flag} {name} names no single axis. {suggest(name, matches or axes)}")
     return matches[0]
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, as in "1 seed" or "3 seeds"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"

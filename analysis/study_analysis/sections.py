@@ -19,12 +19,11 @@ def report_sections(
 ) -> list[Section]:
     """The sections of tables. The first has the main results; any of them may be empty."""
     parts, families = _parts(selected), selected.families
-    main = [table for part in parts for table in part.main(part.headline())]
-    other_scores = [
-        table
-        for part in parts
-        for table in part.main([name for name in part.scores() if name not in part.headline()])
-    ]
+    main, other_scores = [], []
+    for part in parts:
+        headline = part.headline()
+        main += part.main(headline)
+        other_scores += part.main([name for name in part.scores() if name not in headline])
     mattered = [*(term_gains(t, families) for t in main), *(effects_table(*e) for e in effects)]
     return [
         Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
@@ -47,8 +46,9 @@ def _oracle_tables(selected: Tabulator, oracle: Tabulator, main: list[Table]) ->
         return
     by_title = {table.title: table for table in main}
     for part in _parts(oracle):
-        has_oracle = {"target_accuracy", "mcc"} & set(part.headline())
-        for table in part.main(part.headline(), bare=True) if has_oracle else ():
+        headline = part.headline()
+        has_oracle = {"target_accuracy", "mcc"} & set(headline)
+        for table in part.main(headline, bare=True) if has_oracle else ():
             if table.title in by_title:
                 yield replace(table, title=f"Oracle: {table.title}")
                 yield oracle_gap(table, by_title[table.title])

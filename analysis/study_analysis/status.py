@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from study.core.outdated import outdated_runs, outdated_warnings
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
+from study.core.words import counted
 from study.store.lock import is_locked
 from study.store.reader import StoredStudy
-from study_analysis.names import counted
 
 
 @dataclass(frozen=True)

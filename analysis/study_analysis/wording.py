@@ -7,6 +7,7 @@ from study.core.records import cell_name, plain
 from study.core.statistics.cells import TARGET
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
+from study.core.words import counted
 from study_analysis import names
 from study_analysis.families import ResultFamily
 
@@ -64,7 +65,7 @@ def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> s
     rounds = f" and all {family.rounds} rounds of seeds" if family.rounds else ""
     text = (
         f"Comparisons are {pairing}, and hold with 95% confidence jointly for the "
-        f"{names.counted(family.size, 'pair')} of rows on the same data{rounds}. Equivalent means "
+        f"{counted(family.size, 'pair')} of rows on the same data{rounds}. Equivalent means "
         f"within ±{names.scale(family.metric) * family.margin:g}."
     )
     if any(math.isinf(end) for comparison in tested for end in comparison.interval or ()):

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from study.core.words import counted
+
 if TYPE_CHECKING:
     from study.planning.outline import Outline
     from study.trained.contracts import Check
@@ -23,11 +25,6 @@ console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _MAX_RUNS_LISTED = 3
 _MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? "}
-
-
-def counted(count: int, noun: str) -> str:
-    """Formats a count with its noun, as in "1 run" or "1,200 runs"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def show_studies(studies: Mapping[str, str]) -> None:

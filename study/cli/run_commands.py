@@ -11,6 +11,7 @@ from study.cli import display
 from study.cli.flags import DEFAULT_STORE, Overrides, RunId, Select, StoreFlags
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError
+from study.core.words import counted
 
 
 def predict(
@@ -43,7 +44,7 @@ def predict(
         output.write_text(frame_csv(frame), encoding="utf-8")
     except OSError as error:
         raise InputError(f"--output {output} cannot be written: {error.strerror}.") from error
-    display.console.print(f"Wrote {display.counted(len(frame), 'row')} to {output}.")
+    display.console.print(f"Wrote {counted(len(frame), 'row')} to {output}.")
     return 0
 
 

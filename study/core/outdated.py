@@ -7,6 +7,7 @@ from typing import Protocol
 from study.core.records import Manifest
 from study.core.remaining import required_runs
 from study.core.trials import Results, RunResult
+from study.core.words import counted
 
 
 class StoredResult(RunResult, Protocol):
@@ -38,9 +39,9 @@ def outdated_warnings(by_label: Mapping[str, int]) -> list[str]:
     """The warning about outdated results, if there are any."""
     if not by_label:
         return []
-    count = sum(by_label.values())
+    runs = counted(sum(by_label.values()), "run")
     return [
-        f"{count:,} {'run' if count == 1 else 'runs'} of {', '.join(by_label)} used training code "
+        f"{runs} of {', '.join(by_label)} used training code "
         "that has changed since, and may give other results now. Add --retrain to `study run` to "
         "train again what is outdated."
     ]

@@ -88,8 +88,7 @@ class Method(nn.Module):
 
         By default these are the `Weight` settings that are above 0 and have an effect.
         """
-        idle = cls.idle(settings, shape)
-        idle |= settings.idle() if isinstance(settings, TrainingSettings) else {}
+        idle = idle_settings(cls, settings, shape)
         return [name for name in settings.loss_weights() if name not in idle]
 
     @classmethod
@@ -170,6 +169,12 @@ class Method(nn.Module):
         """
         arrays = representations.cpu().double().numpy()
         return [self.finish(*arguments) for arguments in zip(runs, arrays, rows, strict=True)]
+
+
+def idle_settings(method: type[Method], settings: Settings, shape: DataShape) -> dict[str, str]:
+    """Return the settings that the data or the other settings make unused, with the reasons."""
+    idle = method.idle(settings, shape)
+    return idle | (settings.idle() if isinstance(settings, TrainingSettings) else {})
 
 
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from study.core.selection import DEFAULT, LAST, RULES
-from study.core.settings import TrainingSettings
-from study.methods.base import Method
+from study.methods.base import Method, idle_settings
 from study.methods.target_terms import ENTROPY_WEIGHT, KEYS
 from study.planning.cells import PlannedCell
 from study.planning.configurations import ABLATE, Declined
@@ -85,8 +84,7 @@ def _axes_without_effect(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
         if isinstance(cell.configuration, Declined):
             continue
         settings = cell.configuration.component.settings
-        idle = cell.configuration.method.idle(settings, cell.data.shape)
-        idle |= settings.idle() if isinstance(settings, TrainingSettings) else {}
+        idle = idle_settings(cell.configuration.method, settings, cell.data.shape)
         for axis in spec.method_grids[cell.label].axes:
             reasons[cell.label, axis].add(idle.get(axis))
     return [

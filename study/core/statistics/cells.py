@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from study.core.records import Cell, Trial, plain
-from study.core.statistics.family import Family, Sample, mean_of
+from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Comparison
 
 TARGET = "data.target"
@@ -131,7 +132,7 @@ class CellFamily(Family):
         sample = Sample(
             row=_row(cells[0]),
             column=(column, frozenset().union(*map(_tuned_problem, cells))),
-            values={seed: mean_of([item.values[seed] for item in cells]) for seed in seeds},
+            values={seed: fmean([item.values[seed] for item in cells]) for seed in seeds},
             diverged=frozenset().union(*(item.diverged for item in cells)),
             runs=tuple(item.trial.config_id for item in cells if item.trial),
             looks=cells[0].looks,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, pairwise
+from statistics import fmean
 
 from study.core.statistics.intervals import (
     LEAST_SEEDS,
@@ -42,7 +43,7 @@ class Sample:
 
     @property
     def mean(self) -> float:
-        return mean_of(self.values.values())
+        return fmean(self.values.values())
 
 
 @dataclass(frozen=True)
@@ -154,13 +155,13 @@ class Family:
         seeds = min(len(a), len(b))
         if len(shared) < min(seeds, LEAST_SEEDS):
             variance = seeds * sum(_variance(x.values()) / len(x) for x in (a, b))
-            mean = mean_of(a.values()) - mean_of(b.values())
+            mean = fmean(a.values()) - fmean(b.values())
             return _Difference(mean, variance, seeds, False, diverged)
         differences = [a[seed] - b[seed] for seed in shared]
         # A score that moves in steps, as accuracy does, can give the same difference for every
         # seed by chance. The variance is then taken as though one more seed differed by one step.
         variance = _variance(differences) or _smallest_step(a, b) ** 2 / (len(shared) + 1)
-        return _Difference(mean_of(differences), variance, len(shared), True, diverged)
+        return _Difference(fmean(differences), variance, len(shared), True, diverged)
 
     def _last_look(self, first: Sample, second: Sample) -> float:
         """The seeds of the last round that both samples completed. Later seeds are not used yet."""
@@ -182,15 +183,11 @@ class Family:
             yield from islice(combinations(distinct.values(), 2), 0, None, stride)
 
 
-def mean_of(values: Collection[float]) -> float:
-    return math.fsum(values) / len(values)
-
-
 def _variance(values: Collection[float]) -> float:
     """The sample variance. It is 0 for a single value, and for values equal but for rounding."""
     if max(values) - min(values) <= _ROUNDING:
         return 0.0
-    mean = mean_of(values)
+    mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
