@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would otherwise compile this package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-quick test-mlflow gpu-check lint docs install
+.PHONY: quickstart test test-quick test-cluster test-mlflow gpu-check lint docs install
 quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
@@ -16,6 +16,10 @@ test: .venv/installed-dev
 # Every test that is marked neither `ray` nor `slow`.
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not ray and not slow' --ignore tests/end_to_end
+
+# Real Slurm, Ray and database servers, in namespaces of their own. It needs root and Linux.
+test-cluster: .venv/installed-dev
+	tests/cluster/isolated.sh $(BIN)/pytest tests/cluster
 
 # The store's tests, with the oldest and the newest MLflow that pyproject.toml allows.
 MLFLOWS := .venv/mlflow-oldest .venv/mlflow-newest

@@ -32,11 +32,14 @@ nav:
   - Guide:
       - study-files.md
       - data.md
+      - protocols.md
       - methods.md
       - Selection: selection.md
       - statistics.md
       - Reports and models: reports.md
       - GPUs and clusters: clusters.md
+      - submitting.md
+      - Your own code: own-code.md
       - Extending: extending.md
   - Measured results:
       - Identifiability: identifiability.md

@@ -1,7 +1,8 @@
 """The functions behind the commands.
 
 `dir` and `tracking_uri` mean what `--dir` and `--tracking-uri` do, and `overrides` holds
-`KEY=VALUE` strings as `--set` does. Bad input raises `InputError`, and a store or cluster that
+`KEY=VALUE` strings as `--set` does. `plan`, `check` and `run` also take a study as a dict, whose
+`data.path` may be data frames or arrays. Bad input raises `InputError`, and a store or cluster that
 cannot be used raises `StoreError`. torch, Ray and MLflow are imported by the calls that need them.
 """
 
@@ -12,17 +13,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from study.core.errors import InputError, StoreError
+from study.core.scores import is_label_score
 from study.core.tasks import TaskProgress, listening
-from study.core.workspace import Workspace
+from study.core.workspace import Workspace, checked_root
+from study.launch.submit.targets import RayJobs, Slurm
 from study.planning.study_file.bundled import bundled_studies, summary
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from study.launch.progress import StudyProgress
+    from study.launch.submit.record import Job
     from study.planning.outline import Outline
     from study.store.reader import StoredStudy
     from study.trained.contracts import Check
@@ -34,9 +39,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "RayJobs",
+    "Slurm",
     "StoreError",
+    "cancel",
     "check",
     "export",
+    "fetch",
+    "job",
     "list_studies",
     "load",
     "new",
@@ -47,7 +57,9 @@ __all__ = [
     "run",
     "runs",
     "schema",
+    "slurm_script",
     "status",
+    "submit",
     "table",
     "tables",
     "ui",
@@ -56,6 +68,7 @@ __all__ = [
 DEFAULT_DIR = Path("studies")
 Folder = str | Path
 Names = str | Sequence[str]
+Study = str | Path | Mapping[str, Any]
 
 
 @contextmanager
@@ -88,16 +101,17 @@ def new(path: str | Path) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def check(study: str | Path, overrides: Sequence[str] = ()) -> Iterator[Check]:
+def check(study: Study, overrides: Sequence[str] = ()) -> Iterator[Check]:
     """Tests whether a study's methods and data keep the rules of stacked training."""
     from study.planning.plan import make_plan
     from study.trained.contracts import check_plan
 
-    return check_plan(make_plan(study, overrides))
+    with TemporaryDirectory() as scratch:
+        return check_plan(make_plan(study, overrides, Path(scratch)))
 
 
 def plan(
-    study: str | Path,
+    study: Study,
     overrides: Sequence[str] = (),
     *,
     retrain: bool = False,
@@ -107,16 +121,18 @@ def plan(
     """Checks a study and its data. It starts no Ray and records nothing."""
     from study.planning.plan import make_plan
 
-    workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
+    workspace = Workspace.at(dir, tracking_uri)
+    with TemporaryDirectory() as scratch:
+        planned = make_plan(study, overrides, Path(scratch))
 
     from study.planning.outline import preview
     from study.store.reader import load_history
 
-    return preview(planned, *load_history(workspace, planned.spec.name), retrain)
+    return preview(planned, *load_history(workspace, planned.spec.name, retrain), retrain)
 
 
 def run(
-    study: str | Path,
+    study: Study,
     overrides: Sequence[str] = (),
     *,
     address: str | None = None,
@@ -129,13 +145,14 @@ def run(
 ) -> Report:
     """Trains what is missing and writes the report.
 
-    With `retrain`, runs whose training code has changed are trained again.
+    With `retrain`, runs whose training code has changed, or that lost a file, are trained again.
 
     Ctrl-C and SIGTERM close the open MLflow runs and then raise `KeyboardInterrupt`.
     """
     from study.planning.plan import make_plan
 
-    workspace, planned = Workspace.at(dir, tracking_uri), make_plan(study, overrides)
+    workspace = Workspace.at(dir, tracking_uri)
+    planned = make_plan(study, overrides, workspace.root)
 
     from study.launch.driver import run_plan
 
@@ -144,10 +161,69 @@ def run(
     from study.store.errors import store_errors
     from study.store.writer import set_description
 
-    result = report(planned.spec.name, figures=figures, dir=dir, tracking_uri=tracking_uri)
+    name = planned.spec.name
+    del planned  # The report of a large study needs the memory.
+    result = report(name, figures=figures, dir=dir, tracking_uri=tracking_uri)
     with suppress(StoreError), store_errors():
-        set_description(workspace, planned.spec.name, result.description)
+        set_description(workspace, name, result.description)
     return result
+
+
+def submit(
+    study: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    to: Slurm | RayJobs,
+    figures: bool = True,
+    retrain: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Job:
+    """Checks a study, and queues a job that runs it on a cluster. It does not wait for the job."""
+    from study.launch.submit import jobs
+    from study.launch.submit.request import Request
+
+    workspace = Workspace.at(dir, tracking_uri)
+    return jobs.submit(Request.of(study, overrides, workspace, figures, retrain), to)
+
+
+def slurm_script(
+    study: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    to: Slurm,
+    figures: bool = True,
+    retrain: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> str:
+    """Checks a study, and returns the batch script that `submit` would give to Slurm."""
+    from study.launch.submit import jobs
+    from study.launch.submit.request import Request
+
+    workspace = Workspace.at(dir, tracking_uri)
+    return jobs.script(Request.of(study, overrides, workspace, figures, retrain), to)
+
+
+def job(name: str, *, dir: Folder = DEFAULT_DIR) -> Job | None:
+    """Asks the cluster about the study's last job. It is None if none was submitted from `dir`."""
+    from study.launch.submit import jobs
+
+    return jobs.last_job(checked_root(dir) / name)
+
+
+def cancel(name: str, *, dir: Folder = DEFAULT_DIR) -> Job:
+    """Ends the study's job for good, and waits while its runs are saved."""
+    from study.launch.submit import jobs
+
+    return jobs.cancel(checked_root(dir) / name)
+
+
+def fetch(name: str, *, dir: Folder = DEFAULT_DIR) -> Path:
+    """Copies the report of a study from the Ray cluster that ran it, and returns its folder."""
+    from study.launch.submit import jobs
+
+    return jobs.fetch(checked_root(dir) / name)
 
 
 def status(name: str, *, dir: Folder = DEFAULT_DIR, tracking_uri: str | None = None) -> StudyStatus:
@@ -194,6 +270,7 @@ def table(
 ) -> Table:
     """Makes one table. If the results are on several data sets, their tables are stacked.
 
+    `metric` may be `file.py:function`, or a built-in score that the runs did not record.
     With `write`, it is saved in the report's folder as `tables/custom.*`.
     """
     from study_analysis.custom import stacked
@@ -228,10 +305,19 @@ def tables(
     """Makes the same table for each data set. `write` saves them as `custom`, `custom-2` and on."""
     from study_analysis.custom import custom_tables
     from study_analysis.layouts import Tabulator
+    from study_analysis.names import displayed_as
+    from study_analysis.renaming import display_names
     from study_analysis.report import report_folder, table_files, write_files
 
     studies = _load_studies(names, dir, tracking_uri)
-    made = custom_tables(Tabulator.of(studies, select), rows, columns, metric, where or {})
+    tabulator = Tabulator.of(studies, select)
+    if metric and (":" in metric or (is_label_score(metric) and tabulator.lacks(metric))):
+        from study.trained.rescoring import rescorer
+
+        with rescorer(metric) as score:
+            metric, tabulator = score.name, tabulator.with_metric(score.name, score)
+    with displayed_as(display := display_names(studies)):
+        made = custom_tables(tabulator.with_names(display), rows, columns, metric, where or {})
     if write:
         written = table_files(made[0], "custom")
         for number, other in enumerate(made[1:], 2):

@@ -7,7 +7,7 @@ from study.core.errors import SettingError, suggest
 from study.core.settings import Settings, TrainingSettings, Weight
 from study.datasets.base import DataKind
 from study.datasets.domain import Domain
-from study.datasets.observed import FileKind
+from study.datasets.file_kind import FileKind
 from study.methods.adaptation.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Method, Stack
 from study.methods.parts.networks import mlp

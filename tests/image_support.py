@@ -1,5 +1,9 @@
 """A small folder of made-up images, and a small backbone with random weights."""
 
+import hashlib
+import re
+from itertools import product
+
 import numpy as np
 import timm
 import torch
@@ -27,3 +31,19 @@ def make_weights(path, seed=0):
         torch.manual_seed(seed)
         save_file(timm.create_model(BACKBONE.removeprefix("timm/")).state_dict(), path)
     return path
+
+
+def write_images(root, *patterns):
+    """Write a different small image at each path. `{a,b}` in a pattern stands for both."""
+    paths = [path for pattern in patterns for path in _expanded(pattern)]
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        colours = hashlib.sha256(path.encode()).digest()[:12]
+        Image.frombytes("RGB", (2, 2), colours).save(root / path, "png")
+    return paths
+
+
+def _expanded(pattern):
+    parts = re.split(r"\{(.*?)\}", pattern)
+    choices = [part.split(",") if i % 2 else [part] for i, part in enumerate(parts)]
+    return map("".join, product(*choices))

@@ -38,12 +38,12 @@ def start(folder, *arguments, **options):
     )
 
 
-def wait_for(condition, seconds=200):
+def wait_for(condition, seconds=200, every=0.1):
     """Calls `condition` until it returns a true value, and returns that value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(every)
     return value
 
 

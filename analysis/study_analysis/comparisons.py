@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from study.core.statistics.intervals import Comparison
+from study_analysis import names
 from study_analysis.families import Families, ResultFamily
-from study_analysis.pivot import mean_and_spread
+from study_analysis.pivot import USES_LABELS, mean_and_spread
 from study_analysis.selection import CellResult
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import comparison_text, procedure_text
@@ -32,7 +33,7 @@ def term_gains(table: Table, families: Families) -> Table | None:
             for samples in family.ablations(column):
                 whole, ablated = (family.results[sample][0] for sample in samples)
                 if whole in row_of and ablated in row_of:
-                    stubs = (*row_of[whole].stubs, ablated.cell.term)
+                    stubs = (*row_of[whole].stubs, names.shown(ablated.cell.term))
                     pairs[stubs] = (stubs, row_of[whole], row_of[ablated])
     header = [*table.header[: table.stubs], "term", *table.header[table.stubs :]]
     title = f"{table.title}: what each loss term earns"
@@ -78,7 +79,8 @@ def _differences(
                 family = families.get(a.cells[0].data_set, metric)
                 comparison = _compare(family, a.cells, b.cells)
             comparisons.append(comparison)
-            entries.append(Entry(comparison_text(comparison, metric)))
+            uses_labels = any(result.cell.target_labels for result in (*a.cells, *b.cells))
+            entries.append(Entry(comparison_text(comparison, metric) + USES_LABELS * uses_labels))
         rows.append(Row(stubs, entries))
     if family is None:
         return None

@@ -83,7 +83,7 @@ def _table(
 def _matching(results: list[CellResult], axis: str, name: str, value: object) -> list[CellResult]:
     """The cells with this value. A baseline that lacks the axis stays, to be compared with."""
     present = dict.fromkeys(plain(r.coordinates[axis]) for r in results if axis in r.coordinates)
-    wanted = {text for text in present if _same(text, plain(value))}
+    wanted = {text for text in present if _same(text, names.shown(plain(value)))}
     if not wanted:
         raise InputError(f"--where {name}={value} matches no cell. {suggest(value, present)}")
     return [r for r in results if axis not in r.coordinates or plain(r.coordinates[axis]) in wanted]

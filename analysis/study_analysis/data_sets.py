@@ -56,7 +56,9 @@ def _data_settings(results: Sequence[CellResult]) -> dict[CellResult, dict[str, 
     settings = {}
     for (study, kind), cells in grouped(results, ["study", "data.kind"]).items():
         shared: dict[str, Any] = {"data.kind": kind or study}
-        if finished := next((result for result in cells if result.records), None):
+        # An upper bound changes the data's settings for itself.
+        ranked = sorted(cells, key=lambda result: result.cell.is_upper_bound)
+        if finished := next((result for result in ranked if result.records), None):
             config = next(iter(finished.records.values())).config["data"]
             shared = {f"data.{key}": value for key, value in config.items()}
             # The values that searches chose are told apart within the family of comparisons.

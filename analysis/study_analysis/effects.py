@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -14,7 +14,7 @@ from study.core.statistics.intervals import Comparison
 from study_analysis import names
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import protocol_of
+from study_analysis.pivot import USES_LABELS, protocol_of
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import interval_text
@@ -31,13 +31,14 @@ class Effect:
     """How much one axis, one pair of axes, or the seed matters for one method's score.
 
     Attributes:
-        cell: One of the method's cells.
+        cell: One of the method's cells. If any of them uses target labels, this one does.
         axes: The dotted names of the axes, or `SEED`, `SHARED` or `HIGHER_INTERACTIONS`.
         variance_share: The share of the score's variance over the method's cells and seeds.
         comparison: For an axis, its highest value's mean score minus its lowest's. For two axes,
             the most by which one changes the effect of the other.
         levels: For an axis, its values with the lowest and with the highest score.
         means: The scores at those two values.
+        at: The one value of another axis at which those two are compared, if they share no other.
         left_out: The number of the method's cells that lack some runs, and so are not used.
     """
 
@@ -48,6 +49,7 @@ class Effect:
     comparison: Comparison | None = None
     levels: tuple[str, str] | None = None
     means: tuple[float, float] | None = None
+    at: str = ""
     left_out: int = 0
 
 
@@ -110,7 +112,9 @@ def _entry(effect: Effect | None) -> Entry:
     if effect is None:
         return Entry("not measured")
     size = f", {interval_text(effect.comparison, effect.metric)}" if effect.comparison else ""
-    return Entry(f"{effect.variance_share:.0%}{size}")
+    at = f" at {effect.at}" if effect.at else ""
+    mark = USES_LABELS * bool(effect.cell.cell.target_labels)
+    return Entry(f"{effect.variance_share:.0%}{size}{at}{mark}")
 
 
 def residual_squares(values: Array, groupings: Sequence[Array]) -> float:
@@ -149,14 +153,13 @@ class _Sweep:
     def effects(self) -> Iterator[Effect]:
         if not self._axes:
             return
+        cell = next((cell for cell in self._cells if cell.cell.target_labels), self._cells[0])
         for axes, share in self._variance_shares().items():
-            comparison, levels, means = None, None, None
+            effect = Effect(cell, axes, self._family.metric, share, left_out=self._left_out)
             if len(axes) == 2:
-                comparison = self._interaction(*axes)
-            elif axes[0] in self._axes and (main := self._main_effect(*axes)):
-                comparison, levels, means = main
-            cell, metric = self._cells[0], self._family.metric
-            yield Effect(cell, axes, metric, share, comparison, levels, means, self._left_out)
+                yield replace(effect, comparison=self._interaction(*axes))
+            else:
+                yield self._with_main_effect(effect) if axes[0] in self._axes else effect
 
     def _variance_shares(self) -> dict[Key, float]:
         """The analysis of variance. An axis gets only what no other axis can explain."""
@@ -191,22 +194,25 @@ class _Sweep:
             numbers[self._positions(cells)] = number
         return numbers
 
-    def _main_effect(
-        self, axis: str
-    ) -> tuple[Comparison, tuple[str, str], tuple[float, float]] | None:
+    def _with_main_effect(self, effect: Effect) -> Effect:
         """Compares the axis's values at the settings of the other axes that they all have."""
+        (axis,), at = effect.axes, ""
         by_level = self._matched([axis], self._cells)
         size = math.comb(len(grouped(self._cells, [axis])), 2)
         if not by_level:
             # The axis's values depend on another axis, so they are compared at one value of that.
-            others = [other for other in self._axes if other != axis]
-            parts = (p for other in others for p in grouped(self._cells, [other]).values())
-            options = [matched for p in parts if len(matched := self._matched([axis], p)) > 1]
+            options = {
+                (other, value): matched
+                for other in self._axes
+                for (value,), part in grouped(self._cells, [other]).items()
+                if other != axis and len(matched := self._matched([axis], part)) > 1
+            }
             if not options:
-                return None
-            by_level = max(
-                options, key=lambda o: np.ptp([self._mean(c).mean() for c in o.values()])
+                return effect
+            other, value = max(
+                options, key=lambda o: np.ptp([self._mean(c).mean() for c in options[o].values()])
             )
+            by_level, at = options[other, value], f"{names.short(other)} {value}"
         # Comparisons that the tables make too are taken from their family, so that both agree.
         family: Family = self._family
         samples = {k: s for k, cells in by_level.items() if (s := self._family.sample_of(cells))}
@@ -215,7 +221,9 @@ class _Sweep:
             family = Family(list(samples.values()), 1, family.margin, size=size)
         lowest, *_, highest = sorted(samples, key=lambda level: samples[level].mean)
         high, low = samples[highest], samples[lowest]
-        return family.compare(high, low), (lowest[0], highest[0]), (low.mean, high.mean)
+        levels, means = (lowest[0], highest[0]), (low.mean, high.mean)
+        comparison = family.compare(high, low)
+        return replace(effect, comparison=comparison, levels=levels, means=means, at=at)
 
     def _interaction(self, first: str, second: str) -> Comparison | None:
         """The largest difference of differences, if the two axes are fully crossed."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from study.core.statistics.cells import TARGET, Pair, Purpose
+from study.core.statistics.cells import Pair, Purpose, averaged_axes
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Verdict
 from study_analysis import names
@@ -22,11 +22,12 @@ def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | No
     if not tabulator.scores():
         return []
     family = tabulator.family(tabulator.scores()[0])
-    pairs = family.pairs(baseline)
+    pairs = [pair for pair in family.pairs(baseline) if not pair.first.is_upper_bound]
+    averaged = averaged_axes(result.cell for result in tabulator.results)
     sentences = [
         *_against_baseline(family, pairs, baseline),
         *list(_terms(family, pairs))[:_MOST_TERMS],
-        *list(_axes(effects, family.metric))[:_MOST_AXES],
+        *list(_axes(effects, family.metric, averaged))[:_MOST_AXES],
         *_leaders(family),
     ]
     return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
@@ -52,7 +53,8 @@ def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
             ablated = family.results[pair.second][0].cell
             by_term[ablated.ablation_of, ablated.term].append(pair)
     for (label, term), compared in by_term.items():
-        yield f"{label} with the term {term}, against without: {_summary(family, compared)}"
+        subject = f"{label} with the term {names.shown(term)}"
+        yield f"{subject}, against without: {_summary(family, compared)}"
 
 
 def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = False) -> str:
@@ -76,21 +78,21 @@ def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = Fals
     return " ".join(sentences)
 
 
-def _axes(effects: Sequence[Effect], main_metric: str) -> Iterator[str]:
+def _axes(effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]) -> Iterator[str]:
     """For each axis, the scores that it moves most. The methods' own axes come first."""
     by_axis, seed_shares = defaultdict(list), {}
     for effect in main_methods(effects):
         method = effect.cell.study.manifest.name, effect.cell.cell.label
         if effect.axes == (SEED,):
             seed_shares[method, effect.metric] = effect.variance_share
-        elif effect.levels and effect.axes != (TARGET,):
+        elif effect.levels and effect.axes[0] not in averaged:
             by_axis[method, effect.axes[0]].append(effect)
     ranked = []
     for (method, axis), axis_effects in by_axis.items():
         notable = [
             effect
             for effect in axis_effects
-            if effect.metric != "source_accuracy"
+            if not effect.metric.startswith("source_")
             and (_is_clear(effect) or effect.variance_share >= _LARGE_SHARE)
         ]
         main = [effect for effect in axis_effects if effect.metric == main_metric]
@@ -113,21 +115,25 @@ def _is_clear(effect: Effect) -> bool:
 def _effect_text(effect: Effect, seed_share: float | None) -> str:
     assert effect.comparison and effect.levels and effect.means
     title, size = names.title(effect.metric), interval_text(effect.comparison, effect.metric)
+    at = f" at {effect.at}" if effect.at else ""
     if effect.comparison.verdict == Verdict.EQUIVALENT:
-        return f"{title} stays within the margin, {size}."
+        return f"{title} stays within the margin{at}, {size}."
     low, high = (names.number(mean, effect.metric) for mean in effect.means)
     axis = names.short(effect.axes[0])
-    change = f"{low} ({axis} {effect.levels[0]}) to {high} ({axis} {effect.levels[1]})"
+    change = f"{low} ({axis} {effect.levels[0]}) to {high} ({axis} {effect.levels[1]}){at}"
     shares = f"It explains {effect.variance_share:.0%} of the variance"
     shares += "." if seed_share is None else f", and seeds {seed_share:.0%}."
     if _is_clear(effect):
         return f"{title} moves from {change}, {size}. {shares}"
+    if not effect.comparison.is_tested:
+        return f"Its effect on {title} is not tested. The mean goes from {change}, {size}."
     return f"It has no clear effect on {title}, which goes from {change}, {size}."
 
 
 def _leaders(family: ResultFamily) -> Iterator[str]:
     """Who leads on average over the targets or else, if there are few, in each column."""
-    columns = [column for column in family.columns.values() if len(column) > 1]
+    rivals = ([s for s in column if not s.is_upper_bound] for column in family.columns.values())
+    columns = [column for column in rivals if len(column) > 1]
     columns = [column for column in columns if column[0].averaged > 1] or columns
     if len(columns) > _MOST_LEADERS:
         leaders = [row_name(family, family.leader(column)) for column in columns]

@@ -1,19 +1,21 @@
 """The data frames behind the report's CSV files."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from study.core.predictions import PREDICTIONS, Predictions
+from study.core.predictions import OUTPUTS, PREDICTIONS, Predictions, TargetOutputs, checkpoint_key
 from study.core.records import Tag, flatten, plain
 from study.core.remaining import required_runs
 from study.core.selection import selected
-from study.core.statistics.cells import TARGET
+from study.core.statistics.cells import averaged_axes
 from study.core.statistics.intervals import Comparison
 from study.store.reader import StoredStudy
 from study_analysis import names
+from study_analysis.confusions import Confusion
 from study_analysis.effects import Effect
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import standard_deviation
@@ -37,22 +39,34 @@ def runs_frame(
         for result in results
         for seed, record in result.records.items()
     }
-    rows = []
+    # Rows with the same names share one tuple of them. As dicts, they would take gigabytes.
+    rows: list[tuple[tuple[str, ...], tuple[Any, ...]]] = []
+    layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
     for study in studies:
         for run in required_runs(study.manifest, study.records):
             if record := study.records.get(run.id):
-                rows.append(
-                    {"run_id": run.id, "status": record.status.value, "label": run.cell.label}
+                row = (
+                    {"run_id": record.run_id, "status": record.status.value}
+                    | {"label": run.cell.label}
                     | _scalars(flatten(record.config) | run.cell.axes)
                     | (reported.get(run.id) or selected(record.selected, rule))
                     | {"study": study.manifest.name, "mlflow_run_id": record.mlflow_run_id}
                     | {"note": record.note}
                 )
+                values = tuple(row.values())
+                if rows and rows[-1][0] == tuple(row):
+                    # Most settings are those of the row before, and need no objects of their own.
+                    values = tuple(map(_older_if_same, rows[-1][1], values))
+                rows.append((layouts.setdefault(keys := tuple(row), keys), values))
     first, last = ["run_id", "status", "label", "seed"], ["study", "mlflow_run_id", "note"]
-    others = {name for row in rows for name in row} - {*first, *last}
+    others = {name for keys in layouts for name in keys} - {*first, *last}
     settings = sorted(name for name in others if name.startswith(("data.", "method.")))
-    metrics = names.ordered(others - set(settings))
-    return pd.DataFrame(rows, columns=[*first, *settings, *metrics, *last], dtype=object)
+    columns = [*first, *settings, *names.ordered(others - set(settings)), *last]
+    places = {id(keys): np.array([columns.index(key) for key in keys]) for keys in layouts}
+    cells = np.full((len(rows), len(columns)), np.nan, dtype=object)
+    for number, (keys, values) in enumerate(rows):
+        cells[number, places[id(keys)]] = np.array(values, dtype=object)
+    return pd.DataFrame(cells, columns=columns, dtype=object, copy=False)
 
 
 def results_frame(by_rule: Mapping[str, Sequence[CellResult]]) -> pd.DataFrame:
@@ -75,11 +89,12 @@ def comparisons_frame(tabulator: Tabulator, baseline: str | None) -> pd.DataFram
     """A row for each comparison of each score. The axes describe the cell named by `label`."""
     rows = []
     for part in tabulator.by_data_set():
+        average = dict.fromkeys(averaged_axes(result.cell for result in part.results), AVERAGE)
         for family in map(part.family, part.scores()):
             for first, second, purpose, comparison in family.pairs(baseline):
                 cell, against = (family.results[s][0].coordinates for s in (first, second))
                 rows.append(
-                    _scalars(cell | ({TARGET: AVERAGE} if first.averaged > 1 else {}))
+                    _scalars(cell | (average if first.averaged > 1 else {}))
                     | {f"against.{name}": value for name, value in _scalars(against).items()}
                     | {"against": against["label"], "metric": family.metric}
                     | {"difference": comparison.difference, **_interval(comparison)}
@@ -107,12 +122,14 @@ def effects_frame(effects: Sequence[Effect], results: Sequence[CellResult]) -> p
         | _interval(effect.comparison)
         | dict(zip(("from", "to"), effect.levels or (), strict=False))
         | dict(zip(("from_mean", "to_mean"), effect.means or (), strict=False))
+        | {"at": effect.at}
         for effect in effects
     ]
     columns = [
         *("label", "axis", "metric", "effect", "low", "high", "variance_share"),
         *("from", "to", "from_mean", "to_mean", *_study_column(results)),
         *["data_set"] * any(result.data_set for result in results),
+        *["at"] * any(effect.at for effect in effects),
     ]
     return pd.DataFrame(rows, columns=columns, dtype=object)
 
@@ -133,22 +150,58 @@ def trials_frame(results: Sequence[CellResult], rule: str) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object)
 
 
+def class_frames(confusions: Sequence[Confusion]) -> dict[str, pd.DataFrame]:
+    """The scores of each class, and the confusion matrices without their zeros, by file name."""
+    classes: list[dict[str, Any]] = []
+    pairs: list[dict[str, Any]] = []
+    for confusion in confusions:
+        cell, labels = _scalars(confusion.result.coordinates), confusion.names
+        scores = {name: values.mean(axis=0) for name, values in confusion.scores().items()}
+        total = confusion.counts.sum(axis=0)
+        classes += (
+            cell | {"class": label} | {name: float(values[i]) for name, values in scores.items()}
+            for i, label in enumerate(labels)
+        )
+        pairs += (
+            cell | {"class": labels[i], "prediction": labels[j], "rows": int(total[i, j])}
+            for i, j in np.argwhere(total)
+        )
+    return {
+        "classes": pd.DataFrame(classes, dtype=object),
+        "confusions": pd.DataFrame(pairs, dtype=object),
+    }
+
+
 def predictions_frame(results: Sequence[CellResult]) -> pd.DataFrame:
     """The predicted label of each target row, for the runs whose targets lack labels."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for result in results:
         for seed, record in result.records.items():
             if Tag.UNLABELLED not in record.tags:
                 continue
-            if stored := result.study.optional_artifact(record, PREDICTIONS, Predictions.unpack):
-                step = result.by_seed[seed]["step"]
-                checkpoint = next(c for c in stored.checkpoints if c.metrics["step"] == step)
-                run = {"run_id": record.run_id, **_scalars(result.coordinates), "seed": seed}
-                rows += [
-                    run | {"row": row, "prediction": stored.names[predicted]}
-                    for row, predicted in zip(stored.rows, checkpoint.classes, strict=True)
-                ]
+            run = {"run_id": record.run_id, **_scalars(result.coordinates), "seed": seed}
+            rows += (run | row for row in _predicted_rows(result, seed))
     return pd.DataFrame(rows, dtype=object)
+
+
+def _predicted_rows(result: CellResult, seed: int) -> Iterator[dict[str, Any]]:
+    study, record, metrics = result.study, result.records[seed], result.by_seed[seed]
+    if PREDICTIONS in record.files:
+        stored = study.optional_artifact(record, PREDICTIONS, Predictions.unpack)
+        if stored and (classes := stored.at(metrics)):
+            for row, predicted in zip(stored.rows, classes, strict=True):
+                yield {"row": row, "prediction": stored.names[predicted]}
+    elif outputs := study.optional_artifact(record, OUTPUTS, TargetOutputs.unpack):
+        values = outputs.by_checkpoint[checkpoint_key(metrics)]
+        values = (values > 0).astype(int) if outputs.task == "binary" else values
+        columns = [f"prediction.{task}" for task in range(1, values.shape[1] + 1)]
+        columns = columns if len(columns) > 1 else ["prediction"]
+        for row, numbers in zip(outputs.rows, values.tolist(), strict=True):
+            yield {"row": row, **dict(zip(columns, numbers, strict=True))}
+
+
+def _older_if_same(older: Any, value: Any) -> Any:
+    return older if type(older) is type(value) and older == value else value
 
 
 def _interval(comparison: Comparison | None) -> dict[str, float]:
@@ -161,4 +214,4 @@ def _study_column(results: Sequence[CellResult]) -> list[str]:
 
 def _scalars(values: dict[str, Any]) -> dict[str, Any]:
     """Turns lists and mappings into text, so that each value fits one cell of a CSV file."""
-    return {k: plain(v) if isinstance(v, list | dict) else v for k, v in values.items()}
+    return {k: plain(v) if isinstance(v, (list, dict)) else v for k, v in values.items()}

@@ -1,20 +1,24 @@
 """The tables that a study's axes imply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 from study.core.errors import InputError, suggest
+from study.core.events import Metrics
 from study.core.records import Published, plain
 from study.core.scores import SCORES, main_metric
-from study.core.selection import LAST, RULES, SEED_AGREEMENT, objective
-from study.core.statistics.cells import DATA_SET_AXES, TARGET
+from study.core.selection import LAST, RULES, SEED_AGREEMENT, TARGET_LABELS, objective
+from study.core.statistics.cells import DATA_SET_AXES, TARGET, averaged_axes
+from study.core.tasks import announce
 from study.store.reader import StoredStudy
+from study.store.run_record import RunRecord
 from study_analysis import names
 from study_analysis.data_sets import by_data_set, with_data_sets
 from study_analysis.families import Families, ResultFamily
 from study_analysis.marks import with_marks
 from study_analysis.pivot import Layout, make_table, protocol_of
+from study_analysis.renaming import renamed
 from study_analysis.selection import CellResult, axes_of, cell_results, grouped
 from study_analysis.tables import Entry, Row, Table
 
@@ -46,6 +50,32 @@ class Tabulator:
         results = with_data_sets([cell for study in studies for cell in cell_results(study, rule)])
         return cls(results, rule, Families(results))
 
+    def with_names(self, display: Mapping[str, str]) -> "Tabulator":
+        """The same results, with the display names and in their order."""
+        if not display:
+            return self
+        results = renamed(self.results, display)
+        return replace(self, results=results, families=Families(results))
+
+    def lacks(self, metric: str) -> bool:
+        """Whether some finished run has not recorded this metric."""
+        return any(len(result.values(metric)) < len(result.by_seed) for result in self.results)
+
+    def with_metric(
+        self, name: str, score: Callable[[StoredStudy, RunRecord, Metrics], float | None]
+    ) -> "Tabulator":
+        """The results with one more metric, which `score` gives for each run that lacks it."""
+        results = []
+        for result in self.results:
+            by_seed = dict(result.by_seed)
+            for seed, metrics in result.by_seed.items():
+                record = result.records[seed]
+                value = None if name in metrics else score(result.study, record, metrics)
+                by_seed[seed] = metrics if value is None else metrics | {name: value}
+            results.append(replace(result, by_seed=by_seed))
+            announce("scoring cells", len(results), len(self.results))
+        return replace(self, results=results, families=Families(results))
+
     def by_data_set(self) -> list["Tabulator"]:
         """A tabulator for each data set."""
         groups = by_data_set(self.results).items()
@@ -64,21 +94,26 @@ class Tabulator:
         """The metrics by which methods are compared, starting with the main one."""
         recorded = self.metrics()
         main = main_metric(self._chosen_metric(), recorded)
-        return (
-            [main, *(name for name in recorded if name in SCORES and name != main)] if main else []
-        )
+        major = [name for name in recorded if name in SCORES and not SCORES[name].is_minor]
+        return list(dict.fromkeys([main, *major])) if main else []
+
+    def other_scores(self) -> list[str]:
+        """The scores that get a table after the headline's. The sources' minor ones get none."""
+        of_target = [name for name in self.metrics() if name in SCORES and "target_" in name]
+        shown = names.ordered([*self.scores(), *of_target])
+        return [name for name in shown if name not in self.headline()]
 
     def headline(self) -> list[str]:
-        """The study's `metric`, or else target accuracy, or else the scores of identifiability."""
+        """The study's `metric`, or else the target's score, or else those of identifiability."""
         scores = self.scores()
-        if scores and scores[0] in (self._chosen_metric(), "target_accuracy"):
+        if scores and scores[0] in (self._chosen_metric(), "target_accuracy", "target_r2"):
             return scores[:1]
         return [name for name in scores if name in ("mcc", "mcc_within", "r2")] or scores
 
     def column_axes(self) -> tuple[str, ...]:
-        """The axis whose values are the columns: the target, or else the data's last axis."""
+        """The axes of the columns: a pair of domains, the target, or else the data's last axis."""
         axes = [axis for axis in self.axes() if axis.startswith("data.")]
-        return (TARGET,) if TARGET in axes else tuple(axes[-1:])
+        return averaged_axes(r.cell for r in self.results) if TARGET in axes else tuple(axes[-1:])
 
     def axes(self) -> list[str]:
         """The axes of the results. Within one data set, those that name it are left out."""
@@ -181,6 +216,10 @@ class Tabulator:
             text += ", trained again on fresh seeds" if is_fresh else ", on the seeds that chose it"
         if rule.reads_truth:
             return f"ORACLE, chosen with target labels or true latents. {text}."
+        if rule is RULES[TARGET_LABELS]:
+            return f"{text}. This selection USES TARGET LABELS, of rows that are not scored."
+        if any(result.cell.is_upper_bound for result in cells):
+            return f"{text}. Except in the upper bound, this selection uses no target label."
         return f"{text}. This selection uses no target label or true latent."
 
     def _chosen_metric(self) -> str:

@@ -25,7 +25,8 @@ def with_marks(table: Table, families: Families) -> Table:
     contests = defaultdict(list)
     for row in rows:
         for column, entry in enumerate(row.entries):
-            if entry.by_seed and names.direction(metric := table.metric_of(column)):
+            competes = entry.by_seed and not any(c.cell.is_upper_bound for c in entry.cells)
+            if competes and names.direction(metric := table.metric_of(column)):
                 axes = sorted(axis for axis in axes_of(entry.cells) if axis.startswith("data."))
                 data = (tuple(axes), frozenset(_data_of(cell, axes) for cell in entry.cells))
                 contests[entry.cells[0].data_set, metric, data].append((row, column))

@@ -1,11 +1,34 @@
 """How metrics and axes are named, ordered and printed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from study.core.errors import InputError, suggest
-from study.core.scores import DIRECTIONS, SCORES
+from study.core.scores import ARROWS, DIRECTIONS, SCORES
 
 _AXIS_NAMES = {"label": "method", "data.n_s": "true n_s", "data.n_c": "true n_c"}
+_display: ContextVar[Mapping[str, str] | None] = ContextVar("display names", default=None)
+
+
+@contextmanager
+def displayed_as(names: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, `shown` and `short` give the display names of a study's key `names`."""
+    token = _display.set(names)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+def shown(text: str) -> str:
+    """The display name of a label, a domain or another text on an axis."""
+    return (_display.get() or {}).get(text, text)
+
+
+def as_written(name: str) -> str:
+    """The text in the study file that has this display name, or else the name itself."""
+    return next((text for text, other in (_display.get() or {}).items() if other == name), name)
 
 
 def title(metric: str) -> str:
@@ -15,12 +38,14 @@ def title(metric: str) -> str:
 
 def direction(metric: str) -> int:
     """1 if higher is better, -1 if lower is better, and 0 if neither is."""
-    return DIRECTIONS.get(metric, 0)
+    by_arrow = (sign for sign, arrow in ARROWS.items() if metric.endswith(arrow))
+    return DIRECTIONS.get(metric) or next(by_arrow, 0)
 
 
 def scale(metric: str) -> float:
     """The factor from the stored unit to the printed one. Accuracies are printed in percent."""
-    return 100 if metric.endswith("accuracy") else 1
+    in_percent = SCORES[metric].in_percent if metric in SCORES else metric.endswith("accuracy")
+    return 100 if in_percent else 1
 
 
 def number(value: float, metric: str, sign: str = "") -> str:
@@ -36,7 +61,8 @@ def ordered(metrics: Iterable[str]) -> list[str]:
 
 def short(axis: str) -> str:
     """The axis's name in a heading, such as `n_s` for `method.n_s`."""
-    return _AXIS_NAMES.get(axis, axis.rpartition(".")[2])
+    usual, names = _AXIS_NAMES.get(axis, axis.rpartition(".")[2]), _display.get() or {}
+    return names.get(axis) or names.get(usual, usual) if "." in axis else usual
 
 
 def find_axis(flag: str, name: str, axes: list[str]) -> str:

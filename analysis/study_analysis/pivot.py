@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from study.core.records import Published, Status
 from study.core.selection import COLLAPSED
-from study.core.statistics.cells import TARGET
+from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
 from study_analysis import names
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
-from study_analysis.wording import AVERAGE
+from study_analysis.wording import AVERAGE, column_heading
 
+USES_LABELS = "‡"
 _MOST_VALUES_LISTED = 12
 
 
@@ -38,10 +39,12 @@ def make_table(
     Axes that are neither rows nor columns are averaged within each seed, never chosen from.
     """
     stubs = [axis for axis in layout.rows if any(axis in cell.coordinates for cell in results)]
-    columns = list(grouped(results, layout.columns))
-    has_average = layout.columns == (TARGET,) and len(columns) > 1
+    columns = grouped(results, layout.columns)
+    are_pairs = layout.columns == averaged_axes(r.cell for r in results) == (SOURCES, TARGET)
+    has_average = (are_pairs or layout.columns == (TARGET,)) and len(columns) > 1
     metrics = layout.metrics * (len(columns) + has_average) if layout.columns else layout.metrics
-    header = [_heading(layout.columns, key) for key in columns] + [AVERAGE] * has_average
+    header = [column_heading(layout.columns, first) for first, *_ in columns.values()]
+    header += [AVERAGE] * has_average
     shows_seeds = len({result.seeds for result in results}) > 1
     rows = []
     for key, cells in grouped(results, stubs).items():
@@ -84,18 +87,12 @@ def standard_deviation(values: Sequence[float]) -> float | None:
 
 
 def protocol_of(results: Sequence[CellResult]) -> str:
-    """The sentence of a caption that names the backbones, if there are any."""
+    """The sentences of a caption on the backbones, the scored rows and any target labels."""
     protocols = dict.fromkeys(result.cell.protocol for result in results if result.cell.protocol)
-    return f"Backbone: {'; '.join(protocols)}." if protocols else ""
-
-
-def _heading(axes: Key, values: Key) -> str:
-    named = (
-        value if axis in (TARGET, "label", "study") else f"{names.short(axis)} {value}"
-        for axis, value in zip(axes, values, strict=True)
-        if value
-    )
-    return ", ".join(named) or "none"
+    sentences = [f"Backbone: {'; '.join(protocols)}."] * bool(protocols)
+    sentences += (result.cell.scored_on for result in results)
+    sentences += (f"{USES_LABELS} {r.cell.target_labels}" for r in results if r.cell.target_labels)
+    return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
 def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry:
@@ -111,7 +108,8 @@ def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry
     by_seed = {seed: statistics.fmean(values[seed] for values in by_cell) for seed in seeds}
     text = mean_and_spread(list(by_seed.values()), metric)
     varieties = (value for cell in cells for value in cell.values("variety").values())
-    text += "†" * (metric != "source_accuracy" and min(varieties, default=1) < COLLAPSED)
+    text += "†" * (not metric.startswith("source_") and min(varieties, default=1) < COLLAPSED)
+    text += USES_LABELS * any(result.cell.target_labels for result in cells)
     if gaps or shows_seeds:
         text += f" (n={len(seeds)}{'; ' * bool(gaps)}{gaps})"
     return Entry(text, by_seed, cells=tuple(cells))
@@ -121,7 +119,10 @@ def _quoted(published: Published, header: list[str], metrics: Key, stubs: int) -
     """The row of a paper's figures, if it has one for every column."""
     entries = []
     for heading, metric in zip(header, metrics, strict=True):
-        words = {heading.casefold(), *re.split(r"[\s_]+", heading.casefold())}
+        written = "→".join(map(names.as_written, heading.split("→")))
+        spellings = {text.casefold() for text in (heading, written, written.replace("→", "->"))}
+        split = (re.split(r"[\s_]+", text) for text in spellings if "→" not in heading)
+        words = spellings.union(*split)
         values = [value for key, value in published.values.items() if key.casefold() in words]
         entries.append(Entry(f"{values[0]:g}" if values and metric == published.metric else ""))
     if not all(entry.text for entry in entries):

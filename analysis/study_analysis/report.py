@@ -9,9 +9,12 @@ import pandas as pd
 
 from study.core.errors import InputError, StoreError, suggest
 from study.core.selection import ORACLE
+from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store.reader import StoredStudy
-from study_analysis import frames
+from study_analysis import frames, names
+from study_analysis.confusions import class_tables, confusions_of
+from study_analysis.data_section import data_section
 from study_analysis.document import Document, Importances, Section
 from study_analysis.effects import effects_of
 from study_analysis.findings import findings
@@ -20,9 +23,11 @@ from study_analysis.formats.latex import table_latex
 from study_analysis.formats.markdown import report_markdown
 from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
+from study_analysis.renaming import display_names
 from study_analysis.sections import report_sections
 from study_analysis.status import StudyStatus, study_status
 from study_analysis.tables import Table
+from study_analysis.templates import rendered
 
 _STALE_FILES = (
     "tables/[0-9][0-9]*-*.*",
@@ -30,8 +35,14 @@ _STALE_FILES = (
     "figures/*.pdf",
     "trials.csv",
     "predictions.csv",
+    "classes.csv",
+    "confusions.csv",
 )
 """The files of an earlier report that a new one might not overwrite."""
+_STAGES = (
+    *("selecting results", "comparing cells", "making tables"),
+    *("drawing figures", "listing runs", "writing files"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,10 @@ class Report:
         """Whether no study has a run left to train."""
         return all(status.complete for status in self.statuses)
 
+    def _repr_html_(self) -> str:
+        """Shows the findings and the main tables in a notebook."""
+        return rendered("notebook.html", findings=self.findings, tables=self.tables)
+
 
 def write_report(
     studies: Sequence[StoredStudy],
@@ -70,39 +85,62 @@ def write_report(
     importances: Importances,
 ) -> Report:
     """Builds the report of the studies, and writes all its files into the folder."""
+    _announce("selecting results")
     selected, oracle = Tabulator.of(studies, select), Tabulator.of(studies, ORACLE)
-    labels = dict.fromkeys(result.cell.label for result in selected.results)
+    display = display_names(studies)
+    labels = list(dict.fromkeys(result.cell.label for result in selected.results))
+    baseline = next((label for label in labels if display.get(label, label) == baseline), baseline)
     if baseline is not None and baseline not in labels:
         raise InputError(f"--baseline {baseline} is no method's label. {suggest(baseline, labels)}")
-    effects = [(part, effects_of(part)) for part in selected.by_data_set()]
-    sections = report_sections(selected, oracle, effects, baseline)
-    if figures:
-        from study_analysis.figures import make_pictures
+    _announce("comparing cells")
+    effects = shown_effects = [(part, effects_of(part)) for part in selected.by_data_set()]
+    # The CSV files of results keep the study file's own words, which programs rely on.
+    with names.displayed_as(display):
+        shown, against = selected.with_names(display), baseline
+        if display:
+            shown_effects = [(part, effects_of(part)) for part in shown.by_data_set()]
+            against = names.shown(baseline or labels[0])
+        _announce("making tables")
+        sections = report_sections(shown, oracle.with_names(display), shown_effects, against)
+        confusions = {part.data_set: confusions_of(part) for part, _ in shown_effects}
+        by_class = [class_tables(part, confusions[part.data_set]) for part, _ in shown_effects]
+        sections.append(Section("By class", [table for tables in by_class for table in tables]))
+        if figures:
+            from study_analysis.figures import make_pictures
 
-        sections.insert(3, Section("Figures", pictures=make_pictures(selected, importances)))
+            _announce("drawing figures")
+            pictures = make_pictures(shown, confusions, importances)
+            sections.insert(3, Section("Figures", pictures=pictures))
+        found = [line for pair in shown_effects for line in findings(*pair, against)]
+    sections.append(data_section(studies))
     results = selected.results
+    counted = [c for columns in confusions.values() for cells in columns.values() for c in cells]
     optional = {
         "trials": frames.trials_frame(results, selected.rule),
         "predictions": frames.predictions_frame(results),
+        **frames.class_frames(counted),
     }
     # By now every file that the report uses has been read, so the lost ones are known.
     statuses = [study_status(study) for study in studies]
     document = Document(
         title=" and ".join(status.name for status in statuses),
         summary=" ".join(_summary(status) for status in statuses),
-        findings=[line for pair in effects for line in findings(*pair, baseline)],
+        findings=found,
         notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
         sections=[section for section in sections if section.tables or section.pictures],
     )
+    _announce("listing runs")
     sheets = {
         "runs": frames.runs_frame(studies, results, selected.rule),
         "results": frames.results_frame({selected.rule: results, ORACLE: oracle.results}),
         "comparisons": frames.comparisons_frame(selected, baseline),
         "effects": frames.effects_frame([e for _, part in effects for e in part], results),
     }
+    _announce("writing files")
     written = sheets | {name: frame for name, frame in optional.items() if len(frame)}
-    csv_files = {f"{name}.csv": frame_csv(frame) for name, frame in written.items()}
-    write_files(folder, _document_files(document) | csv_files, replacing=_STALE_FILES)
+    write_files(folder, _document_files(document), replacing=_STALE_FILES)
+    for name, frame in written.items():
+        write_files(folder, {f"{name}.csv": frame_csv(frame)})
     summary = f"{document.summary} The whole report is {folder / 'index.html'}."
     return Report(
         folder=folder,
@@ -112,6 +150,10 @@ def write_report(
         findings=document.findings,
         **{name: frame.infer_objects() for name, frame in sheets.items()},
     )
+
+
+def _announce(stage: str) -> None:
+    announce(f"reporting ({stage}), step", _STAGES.index(stage) + 1, len(_STAGES))
 
 
 def _document_files(document: Document) -> dict[str, str | bytes]:

@@ -23,7 +23,7 @@ def report_sections(
     for part in parts:
         headline = part.headline()
         main += part.main(headline)
-        other_scores += part.main([name for name in part.scores() if name not in headline])
+        other_scores += part.main(part.other_scores())
     mattered = [*(term_gains(t, families) for t in main), *(effects_table(*e) for e in effects)]
     return [
         Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
@@ -47,7 +47,7 @@ def _oracle_tables(selected: Tabulator, oracle: Tabulator, main: list[Table]) ->
     by_title = {table.title: table for table in main}
     for part in _parts(oracle):
         headline = part.headline()
-        has_oracle = {"target_accuracy", "mcc"} & set(headline)
+        has_oracle = any(name == "mcc" or name.startswith("target_") for name in headline)
         for table in part.main(headline, bare=True) if has_oracle else ():
             if table.title in by_title:
                 yield replace(table, title=f"Oracle: {table.title}")

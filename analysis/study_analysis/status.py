@@ -8,6 +8,7 @@ from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
 from study.core.words import counted
 from study.store.lock import is_locked
+from study.store.lost_files import REMEDY, lost_at_a_glance
 from study.store.reader import StoredStudy
 
 
@@ -33,8 +34,10 @@ class StudyStatus:
         counts: The number of the study's runs with each status.
         other_runs: The number of stored runs that the study, as it was last run, does not need.
         outdated: For each label, the number of its results whose training code has changed.
-        lost_files: What is wrong with each of the runs' files that could not be read.
+        lost_files: For each run that is known to have lost a file, what is wrong with that file.
         is_training: Whether `study run` is training the study from this folder now.
+        is_recorded: Whether MLflow answers, and has taken or refused every result.
+        store_warnings: What was not read from MLflow, or could not be read at all.
     """
 
     name: str
@@ -44,21 +47,23 @@ class StudyStatus:
     outdated: dict[str, int] = field(default_factory=dict)
     lost_files: list[str] = field(default_factory=list)
     is_training: bool = False
+    is_recorded: bool = True
+    store_warnings: list[str] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
-        """What the reader of the results should know about outdated runs and lost files."""
+        """What the reader should know about outdated runs, lost files and the store."""
         warnings = outdated_warnings(self.outdated)
         if self.lost_files:
             warnings.append(
-                f"The report lacks what {counted(len(self.lost_files), 'lost file')} held, such as "
-                f"latents or predicted labels. No score is affected. {self.lost_files[0]}"
+                f"{counted(len(self.lost_files), 'run')} lost weights, latents or predicted labels."
+                f" No score is affected. {self.lost_files[0]} {REMEDY}"
             )
-        return warnings
+        return warnings + self.store_warnings
 
     @property
     def complete(self) -> bool:
-        return all(status.is_done for status in self.counts)
+        return self.is_recorded and all(status.is_done for status in self.counts)
 
     def summary(self) -> str:
         """The counts in words. While the study trains, its missing runs are only waiting."""
@@ -68,18 +73,30 @@ class StudyStatus:
 
 def study_status(study: StoredStudy) -> StudyStatus:
     """Counts the runs that a study needs by status, and collects their notes."""
-    left = remaining(study.manifest, study.records)
+    history, runs = study.history, list(required_runs(study.manifest, study.records))
+    left = remaining(study.manifest, study.records, runs)
     notes: dict[tuple[Status, str], dict[str, str]] = defaultdict(dict)
-    for run in required_runs(study.manifest, study.records):
+    for run in runs:
         if (record := study.records.get(run.id)) and record.note:
             name = run_name(run.cell.label, run.cell.axes | run.trial.values, run.seed)
             notes[record.status, record.note].setdefault(run.id, name)
+    finished = [
+        study.records[run] for run, status in left.statuses.items() if status == Status.FINISHED
+    ]
+    is_training = is_locked(history.workspace.folder(history.name))
+    unread = [
+        f"The report lacks what {counted(len(study.unread_files), 'file')} held, such as latents "
+        f"or predicted labels. No score is affected. {problem}"
+        for problem in study.unread_files[:1]
+    ]
     return StudyStatus(
         study.manifest.name,
         left.counts(),
-        [Note(status, text, list(runs.values())) for (status, text), runs in notes.items()],
+        [Note(status, text, list(names.values())) for (status, text), names in notes.items()],
         len(study.records.keys() - left.statuses.keys()),
         outdated_runs(study.manifest, study.records),
-        list(study.lost_files),
-        is_locked(study.store.workspace.folder(study.manifest.name)),
+        list((lost_at_a_glance(history, finished) | study.lost_files).values()),
+        is_training,
+        not (history.outage or history.undelivered),
+        history.warnings(is_training) + unread,
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from study_analysis.selection import CellResult, Key
+from study_analysis.templates import rendered
 
 Mark = Literal["", "best", "tied", "open"]
 """How an entry compares with the best on the same data. `tied` is equivalent within the margin."""
+_TEXT_MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? "}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Entry:
     def mean(self) -> float:
         return statistics.fmean(self.by_seed.values())
 
+    @property
+    def marked(self) -> str:
+        """The text after its mark, as a terminal shows it."""
+        return _TEXT_MARKS[self.mark] + self.text
+
 
 @dataclass(frozen=True)
 class Row:
@@ -44,7 +51,7 @@ class Table:
 
     Attributes:
         header: The headings of the stubs, and then those of the entries.
-        protocol: The sentence of the caption that names the backbone, if there is one.
+        protocol: The sentences of the caption on the backbone, the scored rows and target labels.
         legend: What the marks mean. A format fills in {best} and {tied} with its own marks.
     """
 
@@ -72,3 +79,21 @@ class Table:
     def metric_of(self, column: int) -> str:
         """The metric of the entries at this position."""
         return self.metrics[column % len(self.metrics)]
+
+    def __str__(self) -> str:
+        """The table as aligned text, with its caption."""
+        body = [[*row.stubs, *(e.marked for e in row.entries)] for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(self.header, *body, strict=True)]
+        lines = [
+            "  ".join(
+                text.ljust(width) if number < self.stubs else text.rjust(width)
+                for number, (text, width) in enumerate(zip(line, widths, strict=True))
+            )
+            for line in (self.header, *body)
+        ]
+        caption = f"{self.caption} {self.legend.format(best='*', tied='~')}".strip()
+        return "\n".join([self.title, *lines, caption])
+
+    def _repr_html_(self) -> str:
+        """Shows the table in a notebook."""
+        return rendered("notebook.html", findings=[], tables=[self])

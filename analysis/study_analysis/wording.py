@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable
 
-from study.core.records import cell_name, plain
-from study.core.statistics.cells import TARGET
+from study.core.records import plain
+from study.core.statistics.cells import SOURCES, TARGET, averaged_axes, single_source
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
 from study.core.words import counted
 from study_analysis import names
 from study_analysis.families import ResultFamily
+from study_analysis.selection import CellResult, Key, grouped
 
 AVERAGE = "average"
 
@@ -76,18 +77,41 @@ def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> s
 def row_name(family: ResultFamily, sample: Sample) -> str:
     """The sample's method with its settings, as in `iMSDA n_s=4`."""
     result = family.results[sample][0]
-    axes = {axis: value for axis, value in result.cell.axes.items() if axis.startswith("method.")}
     study = f" of {result.study.manifest.name}" if family.has_several_studies else ""
-    return cell_name(result.cell.label, axes) + study
+    return method_name(result) + study
+
+
+def method_name(result: CellResult) -> str:
+    """A cell's label with the values of its method's axes, as in `iMSDA n_s=4`."""
+    axes = {axis: value for axis, value in result.cell.axes.items() if axis.startswith("method.")}
+    return " ".join([result.cell.label, *(f"{names.short(a)}={plain(axes[a])}" for a in axes)])
+
+
+def column_heading(axes: Key, result: CellResult) -> str:
+    """The heading of the column that holds this cell, such as `A→B` for a pair of domains."""
+    (values,) = grouped([result], axes)
+    if axes == (SOURCES, TARGET) and (source := single_source(result.cell)):
+        return f"{source}→{values[1]}"
+    named = (
+        value if axis in (TARGET, "label", "study") else f"{names.short(axis)} {value}"
+        for axis, value in zip(axes, values, strict=True)
+        if value
+    )
+    return ", ".join(named) or "none"
 
 
 def column_name(family: ResultFamily, sample: Sample) -> str:
     """The sample's data, as in `target sketch`. It is empty if the data has no axes."""
-    axes = family.results[sample][0].cell.axes
-    return ", ".join(
-        f"the {AVERAGE} target"
-        if axis == TARGET and sample.averaged > 1
-        else f"{names.short(axis)} {plain(value)}"
-        for axis, value in axes.items()
+    first = family.results[sample][0]
+    parts = {
+        axis: f"{names.short(axis)} {plain(value)}"
+        for axis, value in first.cell.axes.items()
         if axis.startswith("data.")
-    )
+    }
+    cells = (result.cell for results in family.results.values() for result in results)
+    if are_pairs := SOURCES in parts and SOURCES in averaged_axes(cells):
+        del parts[SOURCES]
+        parts[TARGET] = column_heading((SOURCES, TARGET), first)
+    if sample.averaged > 1:
+        parts[TARGET] = f"the {AVERAGE} {'pair' if are_pairs else 'target'}"
+    return ", ".join(parts.values())

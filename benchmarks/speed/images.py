@@ -20,7 +20,7 @@ from study.core.data import Dataset
 from study.core.settings import TrainingSettings
 from study.datasets.images.extraction import extract
 from study.datasets.readers import pictures
-from study.datasets.readers.image_folders import images_under
+from study.datasets.readers.folder_tree import images_under
 from study.launch.ray_tune.environment import environment
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan

@@ -1,3 +1,4 @@
+# It needs KubeRay 1.5.1 or later, for authOptions.
 # IMAGE holds latent-study and ray[default]. The claim holds the study file, its data and --dir,
 # and only the head mounts it.
 apiVersion: ray.io/v1

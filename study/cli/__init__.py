@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from study.cli import commands, run_commands
+from study.cli import cluster_commands, commands, run_commands
 from study.core.errors import InputError, StoreError
 
 
@@ -27,6 +27,7 @@ app = App(
 )
 _GROUPS: dict[str, list[Any]] = {
     "Studies": [commands.run, commands.plan, commands.status, commands.report, commands.ui],
+    "Clusters": [cluster_commands.submit, cluster_commands.cancel, cluster_commands.fetch],
     "Trained runs": [run_commands.predict, run_commands.export, run_commands.repeat],
     "Writing a study": [commands.list_studies, commands.new, commands.check, commands.schema],
 }

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 from study import api
 from study.cli import display
+from study.cli.cluster_commands import show_job
 from study.cli.flags import (
     DEFAULT_STORE,
     Figures,
@@ -22,7 +23,7 @@ from study.cli.flags import (
     Study,
 )
 from study.cli.progress import ProgressDisplay
-from study.core.errors import InputError
+from study.core.errors import InputError, UndeliveredError, UnknownStudyError
 
 
 def run(
@@ -40,18 +41,22 @@ def run(
 ) -> int:
     """Train the runs that have no result yet, print the tables and write the report."""
     with ProgressDisplay() as progress:
-        result = api.run(
-            study,
-            overrides or (),
-            address=address,
-            figures=figures,
-            retrain=retrain,
-            on_start=progress.start,
-            on_progress=progress.update,
-            **vars(store),
-        )
+        try:
+            result = api.run(
+                study,
+                overrides or (),
+                address=address,
+                figures=figures,
+                retrain=retrain,
+                on_start=progress.start,
+                on_progress=progress.update,
+                **vars(store),
+            )
+        except UndeliveredError as error:
+            display.errors.print(str(error))
+            result = api.report(error.study, figures=figures, **vars(store))
     display.show_report(result)
-    is_outdated = retrain and any(status.outdated for status in result.statuses)
+    is_outdated = retrain and any(s.outdated or s.lost_files for s in result.statuses)
     return 0 if result.complete and not is_outdated else 1
 
 
@@ -71,10 +76,21 @@ def plan(
 
 
 def status(name: Name, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
-    """Count a study's runs by status, and show the reason for each failure."""
-    result = api.status(name, **vars(store))
-    display.show_status(result, tracebacks=True)
-    return 0 if result.complete else 1
+    """Count a study's runs by status, and show the reason for each failure and any cluster job."""
+    if job := api.job(name, dir=store.dir):
+        show_job(job)
+    try:
+        with ProgressDisplay(display.errors):
+            result = api.status(name, **vars(store))
+    except UnknownStudyError:
+        if not job:
+            raise
+        return 0 if job.has_succeeded else 1
+    if job and job.remote_folder and not job.uses_server:
+        display.console.print("The counts below are of runs trained here, and not by that job.")
+    is_active = bool(job and job.is_active)
+    display.show_status(result, tracebacks=True, advice=not is_active)
+    return 0 if result.complete and not is_active else 1
 
 
 def report(
@@ -89,7 +105,9 @@ def report(
         list[str] | None,
         Parameter(json_list=False, help="The axes for the table's columns, as in n_s."),
     ] = None,
-    metric: Annotated[str | None, Parameter(help="The metric that the table shows.")] = None,
+    metric: Annotated[
+        str | None, Parameter(help="The metric that the table shows: a name, or file.py:function.")
+    ] = None,
     where: Annotated[
         list[str] | None,
         Parameter(json_list=False, help="Keep only the cells with AXIS=VALUE. May be repeated."),
@@ -106,21 +124,23 @@ def report(
     With --rows, --columns, --metric or --where, make one custom table instead.
     """
     if not (rows or columns or metric or where):
-        result = api.report(
-            [name, *others], select=select, baseline=baseline, figures=figures, **vars(store)
-        )
+        with ProgressDisplay(display.errors):
+            result = api.report(
+                [name, *others], select=select, baseline=baseline, figures=figures, **vars(store)
+            )
         display.show_report(result)
         return 0 if result.complete else 1
-    tables = api.tables(
-        [name, *others],
-        rows=_parse_axes(rows),
-        columns=_parse_axes(columns),
-        metric=metric,
-        where=_parse_conditions(where),
-        select=select,
-        write=True,
-        **vars(store),
-    )
+    with ProgressDisplay(display.errors):
+        tables = api.tables(
+            [name, *others],
+            rows=_parse_axes(rows),
+            columns=_parse_axes(columns),
+            metric=metric,
+            where=_parse_conditions(where),
+            select=select,
+            write=True,
+            **vars(store),
+        )
     display.show_tables(tables)
     others_saved = ", and the others as custom-2 and so on" * (len(tables) > 1)
     display.console.print(

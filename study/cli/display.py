@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from study.core.words import counted
+from study.core.words import counted, duration, size
 
 if TYPE_CHECKING:
+    from study.planning.estimates import Estimate
     from study.planning.outline import Outline
     from study.trained.contracts import Check
     from study.trained.runs import Repetition
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _MAX_RUNS_LISTED = 3
-_MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? "}
 
 
 def show_studies(studies: Mapping[str, str]) -> None:
@@ -46,18 +46,37 @@ def show_outline(outline: Outline) -> None:
         )
     elif outline.stacks:
         runs, stacks = counted(sum(outline.stacks), "run"), counted(len(outline.stacks), "stack")
-        at_once = min(outline.slots, len(outline.stacks))
-        console.print(f"To train: {runs} in {stacks}, {at_once} at a time on the {outline.device}.")
+        at_once = f", {min(outline.slots, len(outline.stacks))} at a time" * bool(outline.slots)
+        console.print(f"To train: {runs} in {stacks}{at_once} on the {outline.device}.")
+    if outline.estimate:
+        console.print(_estimate_text(outline.estimate))
     if outline.max_seeds:
         console.print(f"Cells in an open comparison get more seeds, up to {outline.max_seeds:,}.")
     for warning in outline.warnings:
         console.print(Text.assemble(("Warning: ", "yellow"), warning))
 
 
+def _estimate_text(estimate: Estimate) -> str:
+    if estimate.seconds is None:
+        time = f"{duration(estimate.core_seconds)} of one CPU core's work (GPUs are not estimated)"
+    else:
+        time = duration(estimate.seconds)
+    memory, disk = size(estimate.stack_bytes), size(estimate.disk_bytes)
+    return f"Roughly: {time}, {memory} of memory for the largest stack, and {disk} of disk."
+
+
 def show_plan(outline: Outline) -> None:
-    """Prints a table of each method's axes, cells and runs, and then the outline."""
+    """Prints what was read, a table of each method's axes, cells and runs, and the outline."""
     from study.core.records import plain
 
+    for summary in outline.data:
+        console.print(f"Read from {summary.source}", style="bold")
+        for header, *body in (summary.domain_table(), summary.class_table(whole=False)):
+            if body:
+                _show_table(header, body, stubs=1)
+                console.print()
+        for note in summary.notes:
+            console.print(note, end="\n\n" if note is summary.notes[-1] else "\n")
     rows = []
     for label in dict.fromkeys(cell.label for cell in outline.cells):
         cells = [cell for cell in outline.cells if cell.label == label]
@@ -74,7 +93,7 @@ def show_plan(outline: Outline) -> None:
     show_outline(outline)
 
 
-def show_status(status: StudyStatus, tracebacks: bool) -> None:
+def show_status(status: StudyStatus, tracebacks: bool, advice: bool = True) -> None:
     """Prints the counts of runs by status, and the notes on runs that had a problem."""
     console.print(Text.assemble((status.name, "bold"), f": {status.summary()}."))
     for note in status.notes:
@@ -91,7 +110,9 @@ def show_status(status: StudyStatus, tracebacks: bool) -> None:
         console.print(f"MLflow also keeps {others} from earlier versions of the study.")
     if status.is_training:
         console.print("The study is being trained now.")
-    elif not status.complete:
+    elif advice and not status.is_recorded:
+        console.print("Running the study again delivers its results, and trains any that are left.")
+    elif advice and not status.complete:
         console.print("Running the study again trains the runs that have no result.")
 
 
@@ -102,10 +123,7 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
     ]
     for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
-        rows = [
-            [*row.stubs, *(f"{_MARKS[entry.mark]}{entry.text}" for entry in row.entries)]
-            for row in table.rows
-        ]
+        rows = [[*row.stubs, *(entry.marked for entry in row.entries)] for row in table.rows]
         _show_table(table.header, rows, table.stubs)
         if caption != next_caption:
             console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")

@@ -19,7 +19,9 @@ Figures = Annotated[
 ]
 Retrain = Annotated[
     bool,
-    Parameter(help="Train again the runs whose training code has changed since they were trained."),
+    Parameter(
+        help="Train again the runs whose training code has changed, or that have lost a file."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,

@@ -18,9 +18,14 @@ RowNorm = Literal["none", "l1", "l2"]
 Family = Literal["domain_shift", "multitask", "features"]
 """The broad type of the data, on which a method's default settings depend."""
 
+SHARED_VALUES = 2**24
+"""Data from files with more values than this is shared by all runs, and not copied for each."""
 
 UNSEEN, UNKNOWN = -1, -2
-"""Special labels of target rows: `UNSEEN` for a class that no source has, `UNKNOWN` for none."""
+"""Special labels of target rows: `UNKNOWN` for none, and `UNSEEN` for a class that no source has.
+
+Several such classes are told apart by numbering them after the sources' classes instead.
+"""
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,57 @@ class Rows:
         """The index of each row's domain, of shape (rows,)."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @property
+    def features(self) -> int:
+        """The number of features in a row."""
+        return int(self.x.shape[1])
+
     def first(self, domains: int) -> "Rows":
         """Returns the rows of the first `domains` domains, which must include all labelled rows."""
         return Rows(self.x[: sum(self.sizes[:domains])], self.sizes[:domains], self.y)
 
+    def take(self, ids: Array, sizes: tuple[int, ...], y: Array | None) -> "Rows":
+        """Returns the rows at `ids`, divided into domains of these sizes and with these labels."""
+        return Rows(self.x[ids], sizes, y)
+
+
+class RowsOfTable(Rows):
+    """Rows that are given by their `positions` in a large `table`, which many runs share.
+
+    Training reads the table itself. Using `x` makes a copy of the rows.
+    """
+
+    table: Array
+    positions: Array
+
+    def __init__(
+        self, table: Array, positions: Array, sizes: tuple[int, ...], y: Array | None
+    ) -> None:
+        vars(self).update(table=table, positions=positions, sizes=sizes, y=y)
+
+    @cached_property
+    def x(self) -> Array:
+        """The features, of shape (rows, features)."""
+        return self.table[self.positions]
+
+    @property
+    def features(self) -> int:
+        """The number of features in a row."""
+        return int(self.table.shape[1])
+
+    def first(self, domains: int) -> Rows:
+        """Returns the rows of the first `domains` domains, which must include all labelled rows."""
+        sizes = self.sizes[:domains]
+        return RowsOfTable(self.table, self.positions[: sum(sizes)], sizes, self.y)
+
+    def take(self, ids: Array, sizes: tuple[int, ...], y: Array | None) -> Rows:
+        """Returns the rows at `ids`, divided into domains of these sizes and with these labels."""
+        return RowsOfTable(self.table, self.positions[ids], sizes, y)
+
 
 @dataclass(frozen=True)
 class Latents:
-    """The true latent variables of the test rows, which only synthetic data has.
+    """The true latent variables of the test rows, for data whose latents are known.
 
     Attributes:
         z: The latents, of shape (rows, latents).
@@ -82,6 +130,22 @@ class Scaling:
         x = unit_rows(x, self.row_norm)
         filled = np.where(np.isnan(x), self.fill[domain], x)
         return (filled - self.shift[domain]) / self.spread[domain]
+
+    def of_domains(self, order: list[int]) -> "Scaling":
+        """Returns the scaling of the domains at these positions."""
+        return Scaling(self.row_norm, self.fill[order], self.shift[order], self.spread[order])
+
+
+@dataclass(frozen=True)
+class LabelScaling:
+    """The standardisation of regression labels, y ↦ (y − shift) / spread. Both are (tasks,)."""
+
+    shift: Array
+    spread: Array
+
+    def undo(self, y: Array) -> Array:
+        """Returns standardised labels or predictions (rows, tasks) in the data's own units."""
+        return y * self.spread + self.shift
 
 
 def unit_rows(x: Array, row_norm: RowNorm) -> Array:
@@ -119,6 +183,11 @@ class DataShape:
         validation: The number of validation rows in each domain.
         test: The number of test rows in each domain.
         finetune: Whether the features come from an image backbone that is being trained.
+        held_out: Whether the target's test rows are kept from training and from selection.
+        has_latents: Whether the true latents are known, for scoring.
+        scaled_labels: Whether the regression labels have been standardised.
+        revealed: The number of target rows whose labels selection may read.
+        folds: The number of sources that are each left out once, for selection.
     """
 
     family: Family
@@ -130,6 +199,11 @@ class DataShape:
     validation: tuple[int, ...]
     test: tuple[int, ...]
     finetune: bool = False
+    held_out: bool = False
+    has_latents: bool = False
+    scaled_labels: bool = False
+    revealed: int = 0
+    folds: int = 0
 
     @property
     def domains(self) -> int:
@@ -140,6 +214,11 @@ class DataShape:
     def sources(self) -> int:
         """The number of source domains."""
         return self.domains - self.has_target
+
+    @property
+    def hides_target(self) -> bool:
+        """Whether there is a target of which training sees no row: domain generalisation."""
+        return self.has_target and not self.train[-1]
 
 
 @dataclass(frozen=True)
@@ -152,6 +231,11 @@ class Dataset:
         scaling: The scaling that was applied to the features.
         columns: What the data kind needs to read a new file in the same way as the target's.
         target_rows: The names of the target's rows, if some of them need a predicted label.
+        unseen: The names of the target's classes that no source has. They follow `classes`.
+        label_scaling: The standardisation that was applied to all regression labels.
+        held_out: Whether the target's test rows are kept from training and from selection.
+        revealed: Target rows whose labels selection may read. They are not in `test`.
+        leave_one_out: Whether to train without each source too, and score on that source.
     """
 
     family: Family
@@ -168,6 +252,11 @@ class Dataset:
     scaling: Scaling | None = None
     columns: Mapping[str, list[str] | None] | None = None
     target_rows: Sequence[str | int] = ()
+    unseen: Sequence[str] = ()
+    label_scaling: LabelScaling | None = None
+    held_out: bool = False
+    revealed: Rows | None = None
+    leave_one_out: bool = False
 
     def __post_init__(self) -> None:
         if self.has_target and self.validation.sizes[-1]:
@@ -184,11 +273,23 @@ class Dataset:
         return DataShape(
             family=self.family,
             task=self.task,
-            features=self.images.backbone.features if self.images else self.train.x.shape[1],
+            features=self.images.backbone.features if self.images else self.train.features,
             outputs=self.outputs,
             has_target=self.has_target,
             train=self.train.sizes,
             validation=self.validation.sizes,
             test=self.test.sizes,
             finetune=self.images is not None,
+            held_out=self.held_out,
+            has_latents=self.latents is not None,
+            scaled_labels=self.label_scaling is not None,
+            revealed=sum(self.revealed.sizes) if self.revealed else 0,
+            folds=(len(self.train.sizes) - self.has_target) * self.leave_one_out,
         )
+
+    @cached_property
+    def seen_target(self) -> Rows:
+        """The target's training rows, which have no labels."""
+        *sources, rows = self.train.sizes
+        ids = sum(sources) + np.arange(rows)
+        return self.train.take(ids, (*(0 for _ in sources), rows), None)

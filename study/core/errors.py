@@ -20,8 +20,20 @@ class SettingError(InputError):
         return f"{self.key} {self.problem}"
 
 
+class UnknownStudyError(InputError):
+    """The store holds no study of the name that was given."""
+
+
 class StoreError(Exception):
     """MLflow or the study's folder cannot be used at present. Commands exit with status 1."""
+
+
+class UndeliveredError(StoreError):
+    """Training has ended, but MLflow is down. The results of `study` wait in its outbox."""
+
+    def __init__(self, message: str, study: str = "") -> None:
+        super().__init__(message)
+        self.study = study
 
 
 class LostFileError(StoreError):

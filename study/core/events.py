@@ -4,8 +4,9 @@ In every event, `run` is the index of a run within its stack.
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from study.core.predictions import Predictions
+from study.core.predictions import Predictions, TargetOutputs
 from study.core.records import GENERATOR, Status
 from study.core.samples import Sample
 
@@ -40,6 +41,7 @@ class Outcome:
         sample: Some of the run's latents, for figures.
         curve: The metrics at each checkpoint.
         generator: The version of the random generator that drew its batches and noise.
+        outputs: The model's outputs on the target at the selected checkpoints.
     """
 
     run: int
@@ -51,18 +53,21 @@ class Outcome:
     sample: Sample | None = None
     curve: list[Metrics] = field(default_factory=list)
     generator: int = GENERATOR
+    outputs: TargetOutputs | None = None
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """The saved state from which a run can resume at `step`, in any stack.
 
-    If `paused` is true, the run has stopped there and reports no more events.
+    Attributes:
+        content: A safetensors file, or its path once it has been sent to the driver's disk.
+        paused: Whether the run has stopped there. It then reports no more events.
     """
 
     run: int
     step: int
-    content: bytes
+    content: bytes | Path
     paused: bool
 
 
@@ -70,11 +75,14 @@ class Snapshot:
 class Failure:
     """An error that ended a whole stack early.
 
-    `lost` is true if the worker was lost, which is the only failure not blamed on the runs.
+    Attributes:
+        lost: Whether the worker was lost, which may be no fault of the runs.
+        stalled: Whether the stack was ended because it made no progress.
     """
 
     note: str
     lost: bool = False
+    stalled: bool = False
 
 
 @dataclass(frozen=True)

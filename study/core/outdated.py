@@ -11,7 +11,10 @@ from study.core.words import counted
 
 
 class StoredResult(RunResult, Protocol):
-    """A result that knows whether its code has changed."""
+    """A result that knows whether its code has changed, and whether it has lost a file."""
+
+    @property
+    def lost_file(self) -> str: ...
 
     @property
     def is_outdated(self) -> bool: ...
@@ -21,12 +24,18 @@ StoredResults = Mapping[str, StoredResult]
 
 
 def usable_results(stored: StoredResults, retrain: bool) -> Results:
-    """The results that need no training. With `retrain`, the outdated ones are left out."""
-    return {run: result for run, result in stored.items() if not (retrain and result.is_outdated)}
+    """The results that need no training. `retrain` leaves out those outdated or lacking a file."""
+    return {
+        run: result
+        for run, result in stored.items()
+        if not (retrain and (result.is_outdated or result.lost_file))
+    }
 
 
 def outdated_runs(manifest: Manifest, stored: StoredResults) -> dict[str, int]:
     """For each label, the number of its results that the study uses and that are outdated."""
+    if not any(result.is_outdated for result in stored.values()):
+        return {}
     labels = {
         run.id: run.cell.label
         for run in required_runs(manifest, stored)

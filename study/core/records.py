@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
+from study.core.data_summary import DataSummary
 from study.core.errors import InputError
 from study.core.settings import Seed, Settings, digest
 
@@ -49,6 +50,7 @@ class Tag(StrEnum):
     LABEL = "study.label"
     SELECTED = "study.selected"
     FILES = "study.files"
+    FILE_CHECKS = "study.file_checks"
     UNLABELLED = "study.unlabelled"
     CONFIG = "study.config"
     LONG_CONFIG = "study.long_config"
@@ -69,6 +71,9 @@ class Cell(BaseModel, frozen=True):
         protocol: How the inputs were made, such as by which backbone.
         ablation_of: For a row that `ablate: terms` added, the label of the whole method.
         term: For such a row, the weight that is set to 0.
+        scored_on: A sentence on the target rows that are scored, unless training sees them all.
+        target_labels: A sentence on the target labels that its runs use, if they use any.
+        is_upper_bound: Whether it trains on the target. It then never counts as the best row.
     """
 
     label: str
@@ -79,6 +84,9 @@ class Cell(BaseModel, frozen=True):
     protocol: str = ""
     ablation_of: str = ""
     term: str = ""
+    scored_on: str = ""
+    target_labels: str = ""
+    is_upper_bound: bool = False
 
 
 class SearchSettings(Settings):
@@ -86,25 +94,35 @@ class SearchSettings(Settings):
 
     Attributes:
         trials: The total number of configurations to try in each cell. Raising it adds new ones.
-        sampler: How configurations are suggested. TPE depends on the order in which trials end.
-        pruner: How poor trials are stopped early. `median` compares them at checkpoints 1, 2, 4
-            and so on, and `halving` at 1, 3, 9 and so on.
+        sampler: How configurations are suggested. `tpe` learns from the earlier rounds. `random`
+            and `qmc`, which spreads its trials evenly, have one round.
+        rounds: The number of rounds in which TPE's trials are trained. The first is random. More
+            rounds let TPE learn more often, and fewer fill more slots.
+        pruner: How poor trials are stopped early. `median` keeps the better half at checkpoints
+            1, 2, 4 and so on, and `halving` the best third at 1, 3, 9 and so on.
         final_seeds: The winner trains again on this many new seeds, and the tables report those.
         seed: The sampler's seed.
     """
 
     trials: PositiveInt = 20
     sampler: Literal["tpe", "random", "qmc"] = "tpe"
+    rounds: PositiveInt = 4
     pruner: Literal["none", "median", "halving"] = "none"
     final_seeds: Annotated[NonNegativeInt, Field(le=1000)] = 0
     seed: Seed = 0
 
 
 class Trial(BaseModel, frozen=True):
-    """One configuration that a search tried, with its tuned values by dotted name."""
+    """One configuration that a search tried.
+
+    Attributes:
+        values: The tuned settings by dotted name, without those that were left at their default.
+        sampler: What chose them: `tpe`, `random` or `qmc`. Earlier releases did not record it.
+    """
 
     values: dict[str, Any]
     config_id: str
+    sampler: str = ""
 
 
 class Search(BaseModel, frozen=True):
@@ -146,6 +164,8 @@ class Manifest(BaseModel, frozen=True):
         margin: Differences that are surely smaller than this count as equivalent.
         searches: By search id. Earlier searches stay, so that returning to one repeats nothing.
         inputs: A hash of each data path and user's file, so that a change can be reported.
+        data: What was read from the data's files.
+        names: The display names of labels, axes and their values, in the order of the tables.
     """
 
     name: str
@@ -160,6 +180,8 @@ class Manifest(BaseModel, frozen=True):
     max_seeds: int | None = None
     metric: str = ""
     margin: float = DEFAULT_MARGIN
+    data: list[DataSummary] = []
+    names: dict[str, str] = {}
     format: int = FORMAT
 
     @property

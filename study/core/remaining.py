@@ -4,7 +4,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,10 +53,12 @@ class Remaining:
         return {status: counts[status] for status in Status if counts[status]}
 
 
-def remaining(manifest: Manifest, results: Results) -> Remaining:
-    """Compares what a study asks for with the results that there are."""
+def remaining(
+    manifest: Manifest, results: Results, runs: Iterable[RequiredRun] | None = None
+) -> Remaining:
+    """Compares what a study asks for with its results. Give the required `runs`, if at hand."""
     statuses: dict[str, Status] = {}
-    for run in required_runs(manifest, results):
+    for run in required_runs(manifest, results) if runs is None else runs:
         if statuses.get(run.id) != Status.MISSING:
             statuses[run.id] = run.status
     unsuggested = {

@@ -5,33 +5,84 @@ from typing import NamedTuple
 
 
 class Score(NamedTuple):
-    """A metric's title in tables. `direction` is 1 if higher is better, and -1 if lower is."""
+    """How a metric is shown and compared.
+
+    Attributes:
+        direction: 1 if higher is better, and -1 if lower is.
+        is_minor: Whether the report looks for its effects only if it is the study's `metric`.
+    """
 
     title: str
     direction: int = 1
+    is_minor: bool = False
 
+    @property
+    def in_percent(self) -> bool:
+        return self.title.endswith("(%)")
+
+
+LABEL_SCORES: Mapping[str, Score] = {
+    "accuracy": Score("accuracy (%)"),
+    "balanced_accuracy": Score("balanced accuracy (%)", is_minor=True),
+    "macro_f1": Score("macro-F1 (%)", is_minor=True),
+    "auroc": Score("AUROC", is_minor=True),
+    "log_loss": Score("log loss", -1, is_minor=True),
+    "ece": Score("calibration error", -1, is_minor=True),
+    "r2": Score("R²"),
+    "mae": Score("MAE", -1, is_minor=True),
+    "rmse": Score("RMSE", -1, is_minor=True),
+}
+"""The scores of predicted labels. Each is recorded as `target_NAME` and as `source_NAME`."""
+
+_TARGET, _SOURCE = (
+    {
+        f"{rows}_{name}": score._replace(title=f"{rows.capitalize()} {score.title}")
+        for name, score in LABEL_SCORES.items()
+    }
+    for rows in ("target", "source")
+)
 
 SCORES: Mapping[str, Score] = {
-    "target_accuracy": Score("Target accuracy (%)"),
+    **{name: score for name, score in _TARGET.items() if not score.is_minor},
     "mcc": Score("MCC"),
     "mcc_within": Score("MCC within domains"),
     "r2": Score("R² of z_c"),
     "leak": Score("Leak of z_s", -1),
     "label_r2": Score("Label R²"),
     "label_accuracy": Score("Label accuracy (%)"),
-    "source_accuracy": Score("Source accuracy (%)"),
+    **{name: score for name, score in _SOURCE.items() if not score.is_minor},
     "agreement": Score("Agreement of restarts"),
+    **_TARGET,
+    **_SOURCE,
 }
-"""The metrics that get a table in the report, the most important first."""
+"""The metrics by which methods are compared, the most important first."""
 
 DIRECTIONS: Mapping[str, int] = {
     **{name: score.direction for name, score in SCORES.items()},
     **dict.fromkeys(("elbo", "information", "nuclear_norm", "smoothness", "seed_agreement"), 1),
+    **dict.fromkeys(("left_out_accuracy", "left_out_r2", "revealed_accuracy", "revealed_r2"), 1),
     "validation_loss": -1,
 }
 """The direction of every metric that has one. This includes the selection rules' scores."""
 
 
+ARROWS = {1: "↑", -1: "↓"}
+"""The name of a user's metric ends in one of these, if its direction is known."""
+
+
+def is_label_score(metric: str) -> bool:
+    """Whether it is a built-in score of predicted labels, such as `target_macro_f1`."""
+    return metric in _TARGET or metric in _SOURCE
+
+
 def main_metric(chosen: str, recorded: Collection[str]) -> str | None:
     """The study's `metric` if any run has it, and otherwise the most important recorded score."""
     return next((name for name in (chosen, *SCORES) if name in recorded), None)
+
+
+def agree(recorded: Mapping[str, float], repeated: Mapping[str, float]) -> bool:
+    """Whether every metric is repeated to 0.001, relative to its size if that is over 1."""
+    return all(
+        abs(repeated.get(name, float("inf")) - value) <= 1e-3 * max(1, abs(value))
+        for name, value in recorded.items()
+    )

@@ -8,6 +8,7 @@ ORACLE = "oracle"
 DEFAULT = "information"
 SEED_AGREEMENT = "seed_agreement"
 """The one rule that compares runs, and so is applied by the report and not during training."""
+LEAVE_ONE_OUT, TARGET_LABELS = "leave_one_out", "target_labels"
 COLLAPSED = 0.5
 """The `variety` under which a target's predictions are flagged as collapsed."""
 
@@ -19,7 +20,7 @@ class Rule:
     Attributes:
         metrics: The rule uses the first of these that the run has.
         sign: 1 if a higher value is better, and -1 if a lower one is.
-        reads_truth: Whether the metric is computed from target labels or true latents.
+        reads_truth: Whether the metric is computed from the scored rows' labels or true latents.
     """
 
     metrics: tuple[str, ...]
@@ -55,12 +56,20 @@ RULES: Mapping[str, Rule] = {
     "smoothness": Rule(
         ("smoothness",), "the checkpoint whose predictions agree most between target neighbours"
     ),
+    LEAVE_ONE_OUT: Rule(
+        ("left_out_accuracy", "left_out_r2"),
+        "the checkpoint at which models trained without one source did best on that source",
+    ),
+    TARGET_LABELS: Rule(
+        ("revealed_accuracy", "revealed_r2"),
+        "the checkpoint that does best on the revealed target rows",
+    ),
     SEED_AGREEMENT: Rule(
         (SEED_AGREEMENT,), "the checkpoint at which the seeds agree most on the target"
     ),
     ORACLE: Rule(
-        ("target_accuracy", "mcc"),
-        "the checkpoint and restart with the best target accuracy or, without a target, MCC",
+        ("target_accuracy", "target_r2", "mcc"),
+        "the checkpoint and restart with the best target accuracy or R² or, without a target, MCC",
         reads_truth=True,
     ),
     "oracle_r2": Rule(

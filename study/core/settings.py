@@ -1,6 +1,7 @@
 """Defines the base classes for the settings of methods, data kinds and study files."""
 
 import hashlib
+import inspect
 import json
 from enum import Enum
 from functools import cache
@@ -47,7 +48,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation != bool:  # noqa: E721
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and annotation not in (bool, bool | None):
             raise ValueError("cannot be true or false")
         return value
 
@@ -56,6 +58,13 @@ class Settings(BaseModel):
     def marked(cls, mark: Mark) -> frozenset[str]:
         """Returns the names of the settings that carry `mark`."""
         return frozenset(name for name, field in cls.model_fields.items() if mark in field.metadata)
+
+    @classmethod
+    @cache
+    def plugin_keys(cls) -> frozenset[str]:
+        """Returns the keys that a plugin's classes define. These keep the plugin's meaning."""
+        plugin_classes = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
+        return frozenset(key for base in plugin_classes for key in inspect.get_annotations(base))
 
     def essentials(self) -> dict[str, Any]:
         """Returns the settings that go into a run's id."""
@@ -90,7 +99,10 @@ class TrainingSettings(Settings):
             rows again.
         lr: The learning rate at the start of training.
         weight_decay: The strength of weight decay.
-        optimizer: The optimizer: `adamw`, or `sgd`, which has Nesterov momentum 0.9.
+        optimizer: The optimizer: `adamw`, `adam`, which adds the weight decay to the gradient, or
+            `sgd`, which has Nesterov momentum 0.9.
+        class_weight: With `balanced`, each row's loss is weighted so that all classes count
+            equally.
         schedule: How the learning rate changes: `constant`, `cosine` decay, `inverse`, which
             multiplies it by (1 + 0.0003 step)^−0.75, or `halving` at regular intervals.
         halve_every: The number of steps between two halvings of the learning rate, if `schedule`
@@ -109,7 +121,8 @@ class TrainingSettings(Settings):
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)]
     lr: Annotated[PositiveFloat, Mark.PER_RUN]
     weight_decay: Weight = 0.0
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    class_weight: Literal["none", "balanced"] = "none"
     schedule: Literal["constant", "cosine", "inverse", "halving"] = "constant"
     halve_every: PositiveInt = 500
     clip: PositiveFloat | None = None
@@ -136,6 +149,15 @@ class TrainingSettings(Settings):
             "restart_by": (self.restarts == 1, "without restarts"),
         }
         return {name: reason for name, (is_idle, reason) in conditions.items() if is_idle}
+
+
+def balances_classes(settings: Settings) -> bool:
+    """Returns whether the settings ask for `class_weight: balanced`."""
+    return (
+        isinstance(settings, TrainingSettings)
+        and "class_weight" not in settings.plugin_keys()
+        and settings.class_weight == "balanced"
+    )
 
 
 def restarts_of(settings: Settings) -> int:

@@ -10,6 +10,7 @@ from study.core.notices import warn_once
 from study.core.records import GENERATOR, check_format
 
 _HEADER_BYTES = 8
+_LONGEST_HEADER = 100_000_000
 
 
 def snapshot_metadata(content: bytes) -> dict[str, str]:
@@ -44,6 +45,22 @@ def start_of(snapshot: bytes) -> Start:
     return Start(int(metadata["step"]), int(metadata.get("generator", 1)))
 
 
+def write_part(path: Path, offset: int, content: bytes) -> None:
+    """Writes bytes at a place in a file, and waits until they are on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("r+b" if offset else "wb") as file:
+        file.seek(offset)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        length = file.read(_HEADER_BYTES)
+        return length + file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+
+
 class Snapshots:
     """The folder of a study's snapshots, with one file per run. Any device can resume from them.
 
@@ -55,24 +72,34 @@ class Snapshots:
         self._folder = folder / "checkpoints"
         self._device = device
 
-    def save(self, run_id: str, content: bytes) -> None:
-        """Writes a run's snapshot atomically, so that a crash never leaves half a file."""
-        path = self._path(run_id, self._device if start_of(content).generator == 1 else None)
-        partial = path.with_suffix(".partial")
+    @property
+    def incoming(self) -> Path:
+        """The folder to which workers send files. Nothing in it outlives the driver."""
+        return self._folder / "incoming"
+
+    def save(self, run_id: str, content: bytes | Path) -> None:
+        """Stores a run's snapshot atomically. A path in `incoming` is moved, and not read whole."""
+        partial = content if isinstance(content, Path) else self._folder / f"{run_id}.partial"
         try:
-            self._folder.mkdir(exist_ok=True)
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            if isinstance(content, bytes):
+                write_part(partial, 0, content)
+            is_legacy = start_of(_header(partial)).generator == 1
+            partial.replace(self._path(run_id, self._device if is_legacy else None))
         except OSError as error:
             partial.unlink(missing_ok=True)
-            raise StoreError(f"{partial.parent} cannot be written: {error.strerror}.") from error
+            raise self.write_error(error) from error
+
+    def write_error(self, error: OSError) -> StoreError:
+        """Says that a file could not be written to this folder, and why."""
+        return StoreError(f"{self._folder} cannot be written: {error.strerror}.")
+
+    def whole(self, run_id: str) -> Path | None:
+        """Returns the path of a run's snapshot, or None if it has none that is undamaged."""
+        return self._find(run_id) if self.step(run_id) else None
 
     def load(self, run_id: str) -> bytes | None:
-        """Returns a run's snapshot, or None if it has none."""
-        path = self._find(run_id)
+        """Returns a run's snapshot, or None if it has none that is undamaged."""
+        path = self.whole(run_id)
         return path.read_bytes() if path else None
 
     def step(self, run_id: str) -> int:
@@ -83,15 +110,17 @@ class Snapshots:
         """Returns where a run resumes. A damaged snapshot is deleted, and the run starts anew."""
         if (path := self._find(run_id)) is None:
             return Start()
-        with path.open("rb") as file:
-            length = file.read(_HEADER_BYTES)
-            header = length + file.read(int.from_bytes(length[:4], "little"))
+        header = _header(path)
         if not is_whole(header, path.stat().st_size):
             warn_once(f"The snapshot {path} is damaged, so its run trains again from the start.")
             path.unlink()
             return self.start(run_id)
         check_format(int(snapshot_metadata(header)["format"]), str(path))
         return start_of(header)
+
+    def run_ids(self) -> set[str]:
+        """Returns the ids of the runs that have a snapshot, for any device."""
+        return {path.name.partition(".")[0] for path in self._folder.glob("*.safetensors")}
 
     def discard(self, run_id: str) -> None:
         """Deletes a run's snapshots, for every device."""

@@ -1,4 +1,4 @@
-"""Reports the progress of long tasks that come before training, such as extracting features."""
+"""Reports the progress of long tasks other than training, such as extracting features."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,11 +1,15 @@
 """The state of a search's trials, and its winner, as pure functions of the runs' results."""
 
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from study.core.records import Cell, Manifest, Status, Trial, run_id
+from study.core.records import Cell, Manifest, SearchSettings, Status, Trial, run_id
 from study.core.selection import merit, selected
+
+RANDOM_TRIALS = 8
+"""TPE needs the results of this many trials before it chooses any."""
 
 
 class RunResult(Protocol):
@@ -59,6 +63,18 @@ def best_trial(
     if not finished:
         return None
     return max(finished, key=lambda pair: trial_objective(pair[1], rule))[0]
+
+
+def round_ends(settings: SearchSettings, points: float = math.inf) -> list[int]:
+    """The number of trials after each round of a search, in a space with this many `points`.
+
+    There is one round if nothing is learned from results, or if every point is tried anyway.
+    """
+    trials, rounds = settings.trials, min(settings.rounds, settings.trials)
+    first = max(RANDOM_TRIALS, math.ceil(trials / rounds))
+    if settings.sampler != "tpe" or first >= trials or points <= trials:
+        return [trials]
+    return sorted({first + math.ceil((trials - first) * i / (rounds - 1)) for i in range(rounds)})
 
 
 def search_has_ended(manifest: Manifest, cell: Cell, results: Results) -> bool:

@@ -18,9 +18,7 @@ class Workspace:
     @classmethod
     def at(cls, folder: str | Path, tracking_uri: str | None = None) -> "Workspace":
         """Checks the values of `--dir` and `--tracking-uri`, and fills in the default store."""
-        root = Path(folder).expanduser().resolve()
-        if any(path.is_file() for path in (root, *root.parents)):
-            raise InputError(f"--dir {folder} is a file or lies under one. Give a folder.")
+        root = checked_root(folder)
         uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(root)
         if uri.startswith("databricks"):
             raise InputError(
@@ -42,6 +40,18 @@ class Workspace:
     def folder(self, study: str) -> Path:
         """The folder for one study's outbox, snapshots, artifacts and report."""
         return self.root / study
+
+    def artifact_folder(self, study: str) -> Path:
+        """The folder for a study's files, unless an MLflow server keeps them."""
+        return self.folder(study) / "artifacts"
+
+
+def checked_root(folder: str | Path) -> Path:
+    """Checks the value of `--dir`, and returns it as an absolute path."""
+    root = Path(folder).expanduser().resolve()
+    if any(path.is_file() for path in (root, *root.parents)):
+        raise InputError(f"--dir {folder} is a file or lies under one. Give a folder.")
+    return root
 
 
 def _sqlite_uri(root: Path) -> str:

@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
@@ -12,7 +12,7 @@ from study.core.data import Dataset, DataShape
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
 from study.datasets.domain import Domain, Files
-from study.datasets.readers.feature_files import read_one
+from study.datasets.readers.feature_files import ArrayLayout, read_one
 
 EACH = "each"
 
@@ -26,6 +26,10 @@ class DataKind(Settings):
         It may use only the settings that are marked `LOCATION`.
         """
         return {}
+
+    def load(self) -> Files:
+        """Return the result of `read`, after any corrections that apply to every reader."""
+        return self.read()
 
     def gather(self, files: Files, use_gpu: bool) -> Files:
         """Return the input of `build`, after any slow preparation that only training needs.
@@ -44,7 +48,7 @@ class DataKind(Settings):
 
     def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
         """Read unscaled rows for a trained model to predict, by default from a feature file."""
-        return read_one(path, None, ())
+        return read_one(path, ArrayLayout(), ())
 
     def protocol(self) -> str:
         """Return the text that a table's caption must include about how the inputs were made."""
@@ -59,6 +63,10 @@ class DataKind(Settings):
         """Return warnings about the data, such as an assumption of the theory that it breaks."""
         return []
 
+    def idle(self) -> dict[str, str]:
+        """Return the settings that have no effect, given the others, each with the reason."""
+        return {}
+
 
 class DomainKind(DataKind):
     """Data that is divided into named domains, one of which may be the target.
@@ -67,12 +75,12 @@ class DomainKind(DataKind):
         target: The target domain, given by its name or by a word that only its name contains, in
             any letter case. `each` makes every domain the target in turn. The default is the last
             domain.
-        sources: The source domains: a list of names, or a number to take the first few. The default
-            is all domains except the target.
+        sources: The source domains: a list of names, or a number to take the first few. `each`
+            takes one source at a time. The default is all domains except the target.
     """
 
     target: str | None = None
-    sources: PositiveInt | tuple[str, ...] | None = None
+    sources: PositiveInt | tuple[str, ...] | Literal["each"] | None = None
 
     @abstractmethod
     def names(self, files: Files) -> list[str]:
@@ -82,6 +90,10 @@ class DomainKind(DataKind):
     def labelled(self) -> bool:
         """Whether the data has labels. Data without labels has no target."""
         return True
+
+    def has_target(self, files: Files) -> bool:
+        """Return whether one of the domains is a target."""
+        return self.labelled
 
     def unlabelled(self, files: Files) -> list[str]:
         """Return the domains that have no labels, and so cannot be sources."""
@@ -105,11 +117,14 @@ class DomainKind(DataKind):
         names = self.names(files)
         if not self.labelled and self.target is not None:
             raise SettingError("target", "needs labels. Set classes, or remove target.")
-        target = [find_domain("target", self.target or names[-1], names)] if self.labelled else []
+        has_target = self.has_target(files)
+        target = [find_domain("target", self.target or names[-1], names)] if has_target else []
         unlabelled = self.unlabelled(files)
         candidates = [name for name in names if name not in target + unlabelled]
         if not candidates:
             raise SettingError("target", "leaves no domain with labels to be a source. Add one.")
+        if isinstance(self.sources, str):
+            return candidates + target
         if not isinstance(self.sources, tuple):
             if self.sources and self.sources > len(candidates):
                 raise SettingError(

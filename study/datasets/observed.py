@@ -1,44 +1,58 @@
-"""The base classes for real data: they encode labels, scale features and hold out rows."""
+"""The base class for real data: it scales features, divides the rows and encodes labels."""
 
 from abc import abstractmethod
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import permutations
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import model_validator
 
-from study.core.data import UNKNOWN, UNSEEN, Array, Dataset, RowNorm, Rows, Scaling
+from study.core.data import Array, Dataset, Latents, RowNorm, Rows, RowsOfTable, Scaling, Task
 from study.core.errors import SettingError
-from study.core.seeds import generator
-from study.core.settings import Mark
-from study.datasets.base import EACH, DomainKind
+from study.core.settings import digest
+from study.datasets.base import DomainKind
 from study.datasets.domain import Domain, Files
+from study.datasets.encoding import LabelEncoding
+from study.datasets.protocol import Protocol, ProtocolSettings
 from study.datasets.scaling import Scale, fit_scaling
+from study.datasets.shared_table import SharedTable
 
-_MIN_ROWS = 3
-_MAX_CLASSES = 10_000
+_Chosen = Sequence[tuple[str, Array]]
+"""For each domain that a method sees, the domain that its rows are from and their positions."""
 
 
-class ObservedKind(DomainKind):
-    """Real data: feature vectors with class labels, whose true latents are unknown.
+class ObservedKind(ProtocolSettings, DomainKind):
+    """Real data: feature vectors with labels.
 
-    Training sees the target's rows without their labels, and the same rows are then scored.
+    By default, training sees the target's rows without their labels, and the same rows are scored.
 
     Attributes:
         row_norm: `l1` or `l2` divides each row by that norm before scaling. `none` leaves the rows
             as they are.
         scale: How features are standardised: `per_domain` with each domain's own mean and standard
-            deviation, `pooled` with those of all domains together, or `none`.
-        holdout: The fraction of each source's rows that is held out for validation and model
-            selection.
+            deviation, `pooled` with those of all domains together, `source` with those of the
+            sources, or `none`. With `target_holdout: 1` the default is `source`.
     """
 
     row_norm: RowNorm = "none"
     scale: Scale = "per_domain"
-    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_by_sources_if_target_is_hidden(cls, values: Any) -> Any:
+        is_hidden = isinstance(values, dict) and values.get("target_holdout") in (1, "1", "1.0")
+        is_scaled = cls.model_fields["scale"].default != "none"
+        if is_hidden and is_scaled and "target_holdout" not in cls.plugin_keys():
+            return {"scale": "source"} | values
+        return values
+
+    @model_validator(mode="after")
+    def _check_protocol(self) -> Self:
+        if Protocol.of(self).target_holdout == 1 and self.scale == "per_domain":
+            problem = "is per_domain, which needs target rows, and all are held out. Use source."
+            raise SettingError("scale", problem)
+        return self
 
     @abstractmethod
     def raw(self, files: Files, name: str, seed: int) -> Domain:
@@ -47,122 +61,123 @@ class ObservedKind(DomainKind):
     def prepared(self, files: Files, seed: int) -> tuple[dict[str, Domain], Scaling | None]:
         """Return the domains in use after imputation and scaling, and the fitted scaling.
 
-        No step of this reads a label.
+        No step of this reads a label, and no held-out row is fitted.
         """
+        if isinstance(files, SharedTable):
+            return files.prepared(self.in_use(files))
         raw = {name: self.raw(files, name, seed) for name in self.in_use(files)}
-        scaling = fit_scaling([domain.x for domain in raw.values()], self.row_norm, self.scale)
+        scaling = self._fit_scaling(raw, files)
         return {
             name: replace(raw[name], x=scaling.apply(raw[name].x, i)) for i, name in enumerate(raw)
         }, scaling
 
     def build(self, files: Files, seed: int) -> Dataset:
-        """Scale the domains, encode the labels, and split each source for validation."""
+        """Scale the domains, divide their rows as the protocol says, and encode the labels."""
         domains, scaling = self.prepared(files, seed)
-        *sources, (_, target) = domains.items()
-        for name, domain in domains.items():
-            if (len(domain.x) if domain is target else domain.known.sum()) < _MIN_ROWS:
-                raise SettingError("sources", f"uses {name}, which has under {_MIN_ROWS} rows.")
-        classes = _distinct_classes(
-            np.concatenate([source.y[source.known] for _, source in sources])
+        protocol = Protocol.of(self)
+        sources, target, revealed = protocol.divide(domains, self.has_target(files), seed)
+        parts = [*sources, target] if target else sources
+        train, validation, test = (
+            [(part.origin, getattr(part, split)) for part in parts]
+            for split in ("train", "validation", "test")
         )
+        count, last = len(sources), domains[parts[-1].origin]
+        task, fitted = self._task(domains[sources[0].origin]), train[:count] + validation[:count]
+        # Otherwise the number of classes would depend on the rows that the seed holds out.
+        fitted += test if task == "classes" and not target else []
+        encoding = LabelEncoding.fit(task, _labels(domains, fitted), _labels(domains, test))
 
-        train, validation = [], []
-        for name, source in sources:
-            random = generator(seed, f"holdout {name.casefold()}")
-            order = random.permutation(np.flatnonzero(source.known))
-            count = max(1, round(self.holdout * len(order)))
-            y = _class_indices(source, classes)
-            validation.append(Domain(source.x[order[:count]], y[order[:count]]))
-            train.append(Domain(source.x[order[count:]], y[order[count:]]))
-        labels = _class_indices(target, classes) if target.known.any() else None
+        def rows(chosen: _Chosen, labelled: _Chosen) -> Rows:
+            y = encoding.apply(_labels(domains, labelled)) if labelled else None
+            return _rows(files, domains, chosen, y)
+
+        is_known = np.concatenate([domains[name].known[ids] for name, ids in test])
+        shown = [*((name, revealed[:0]) for name, _ in test[:-1]), (test[-1][0], revealed)]
+        names = last.rows or range(1, len(last.y) + 1)
         return Dataset(
             family="features",
-            task="classes",
-            outputs=len(classes),
-            has_target=True,
-            train=_join_domains(train, target.x),
-            validation=_join_domains(validation, target.x[:0]),
-            test=Rows(target.x, (0,) * len(train) + (len(target.x),), labels),
-            classes=[str(label) for label in classes],
-            domains=list(domains),
-            scaling=scaling,
-            columns=target.columns,
-            target_rows=() if target.known.all() else target.rows or range(1, len(target.x) + 1),
+            task=encoding.task,
+            outputs=encoding.outputs,
+            has_target=target is not None,
+            train=rows(train, train[:count]),
+            validation=rows(validation, validation[:count]),
+            test=rows(test, test if is_known.any() else ()),
+            latents=_latents(domains, test),
+            classes=[str(label) for label in encoding.classes],
+            domains=[part.name for part in parts],
+            scaling=scaling and scaling.of_domains([list(domains).index(n) for n, _ in train]),
+            columns=last.columns,
+            target_rows=[names[i] for i in target.test] if target and not is_known.all() else (),
+            unseen=[str(label) for label in encoding.unseen],
+            label_scaling=encoding.scaling,
+            held_out=bool(protocol.target_holdout),
+            revealed=rows(shown, shown) if len(revealed) else None,
+            leave_one_out=protocol.leave_one_out,
         )
 
+    def identity(self, files: Files) -> dict[str, Any]:
+        """Return what goes into run ids, with the rows of a split that is held out."""
+        identity = super().identity(files)
+        if isinstance(Protocol.of(self).target_holdout, str):
+            raw = {name: self.raw(files, name, 0) for name in self.in_use(files)}
+            hidden = [mask.tolist() for mask in self._hidden(raw, files).values()]
+            identity["target_holdout"] = digest(hidden)
+        return identity
 
-class FileKind(ObservedKind):
-    """Real data that is read from files. A domain without any labels can only be a target.
+    def idle(self) -> dict[str, str]:
+        """Return the protocol's settings that the others leave without an effect."""
+        protocol = Protocol.of(self)
+        is_drawn = isinstance(protocol.target_holdout, float) and 0 < protocol.target_holdout < 1
+        idle = {} if is_drawn else {"split_seed": "unless target_holdout is between 0 and 1"}
+        if not protocol.target_labels:
+            idle["target_labels_for"] = "while target_labels is 0"
+        return {key: reason for key, reason in idle.items() if key not in self.plugin_keys()}
 
-    Attributes:
-        path: The file or folder that holds the data.
-        target: The target domain, given by its name or by a word that only its name contains, in
-            any letter case. The default, `each`, makes every domain the target in turn. If some
-            domains have no labels, `each` means only those.
-        shifted_labels: Set this to accept one domain whose labels start at 0 and another whose
-            labels start at 1. Otherwise that is reported as a likely mistake.
-    """
+    def _task(self, source: Domain) -> Task:
+        return "classes"
 
-    path: Annotated[Path, Mark.LOCATION]
-    target: str | None = EACH
-    shifted_labels: Annotated[bool, Mark.LOCATION] = False
+    def _hidden(self, domains: Mapping[str, Domain], files: Files) -> dict[str, Array]:
+        """For each of these domains, a mask of the rows that are kept from training."""
+        protocol, target = Protocol.of(self), self._target(files)
+        return {name: protocol.hidden(name, domains[name], name == target) for name in domains}
 
-    def names(self, files: Files) -> list[str]:
-        """Return the names of the domains, in the order in which they were read."""
-        return list(files)
+    def _target(self, files: Files) -> str | None:
+        return self.in_use(files)[-1] if self.has_target(files) else None
 
-    def unlabelled(self, files: Files) -> list[str]:
-        """Return the domains in which no row has a label."""
-        return [name for name, domain in files.items() if not domain.known.any()]
-
-    def raw(self, files: Files, name: str, seed: int) -> Domain:
-        """Return one domain as it was read."""
-        return files[name]
-
-    def cautions(self, files: Files) -> list[str]:
-        """Warn about missing labels and likely typos. Raise if the labels look shifted by one."""
-        self._refuse_shifted_labels(files)
-        labels = Counter(y for name in self.in_use(files) for y in files[name].y.tolist())
-        rare = [repr(label) for label, count in labels.items() if count == 1 and label != ""]
-        typos = [f"data: just one row has the label {', '.join(rare[:5])}. Is it mistyped?"]
-        return typos * bool(rare) + [
-            f"data: {missing:,} rows of {name} have no label. They are left out where it is a "
-            "source, and not scored where it is the target."
-            for name in self.in_use(files)
-            if 0 < (missing := (~files[name].known).sum()) < len(files[name].y)
+    def _fit_scaling(self, domains: Mapping[str, Domain], files: Files) -> Scaling:
+        """Fit the scaling of these domains, in their order, to the rows that training sees."""
+        hidden, target = self._hidden(domains, files), self._target(files)
+        fitted = [name for name in domains if not (name == target and self.scale == "source")]
+        if target and Protocol.of(self).train_on == "target":
+            fitted = [target]
+        # A domain without such rows is refused when the rows are divided.
+        fitted = [name for name in fitted if not hidden[name].all()] or fitted
+        seen = [
+            domains[name].x[~hidden[name]] if hidden[name].any() else domains[name].x
+            for name in fitted
         ]
-
-    def _refuse_shifted_labels(self, files: Files) -> None:
-        label_sets = {
-            name: set(map(str, np.unique(files[name].y))) - {""} for name in self.in_use(files)
-        }
-        for (low, first), (high, second) in permutations(label_sets.items(), 2):
-            from_0, from_1 = ({str(i + start) for i in range(len(first))} for start in (0, 1))
-            if len(first) > 1 and (first, second) == (from_0, from_1) and not self.shifted_labels:
-                raise SettingError(
-                    "path",
-                    f"holds {low}, whose labels count from 0, and {high}, whose labels count from "
-                    "1. Number them alike or, if each really lacks a class of the other, set "
-                    "shifted_labels: true.",
-                )
+        order = [fitted.index(name) if name in fitted else 0 for name in domains]
+        return fit_scaling(seen, self.row_norm, self.scale).of_domains(order)
 
 
-def _distinct_classes(labels: Array) -> list[Any]:
-    """Return the sorted distinct labels. Whole numbers written as text sort by value."""
-    classes = np.unique(labels).tolist()
-    if not 2 <= len(classes) <= _MAX_CLASSES:
-        problem = f"have {len(classes):,} distinct labels. Use 2 to {_MAX_CLASSES:,} classes."
-        raise SettingError("sources", problem)
-    are_numbers = all(str(label).removeprefix("-").isdecimal() for label in classes)
-    return sorted(classes, key=int) if are_numbers else classes
+def _labels(domains: Mapping[str, Domain], chosen: _Chosen) -> Array:
+    # A domain without labels may have another type, which would turn all labels into text.
+    parts = [domains[name].y[ids] for name, ids in chosen]
+    return np.concatenate([part for part in parts if len(part)] or parts[:1])
 
 
-def _class_indices(domain: Domain, classes: list[Any]) -> Array:
-    positions = {label: i for i, label in enumerate(classes)} | {"": UNKNOWN}
-    return np.array([positions.get(label, UNSEEN) for label in domain.y.tolist()])
+def _latents(domains: Mapping[str, Domain], chosen: _Chosen) -> Latents | None:
+    parts = [z[ids] for name, ids in chosen if (z := domains[name].z) is not None]
+    return Latents(np.concatenate(parts)) if len(parts) == len(chosen) else None
 
 
-def _join_domains(sources: list[Domain], target: Array) -> Rows:
-    inputs = [*(source.x for source in sources), target]
-    labels = np.concatenate([source.y for source in sources])
-    return Rows(np.concatenate(inputs), tuple(map(len, inputs)), labels)
+def _rows(files: Files, domains: Mapping[str, Domain], chosen: _Chosen, y: Array | None) -> Rows:
+    """Join the chosen rows of each domain."""
+    sizes = tuple(len(ids) for _, ids in chosen)
+    last, last_ids = chosen[-1]
+    if sum(sizes) == len(last_ids) and np.array_equal(last_ids, range(len(domains[last].y))):
+        return Rows(domains[last].x, sizes, y)
+    if isinstance(files, SharedTable):
+        positions = np.concatenate([files.starts[name] + ids for name, ids in chosen])
+        return RowsOfTable(files.x, positions, sizes, y)
+    return Rows(np.concatenate([domains[name].x[ids] for name, ids in chosen]), sizes, y)

@@ -1,20 +1,28 @@
 """Imputation of missing values, and feature scaling. Neither sees any labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
 from study.core.data import Array, RowNorm, Scaling, unit_rows
 
-Scale = Literal["none", "pooled", "per_domain"]
+Scale = Literal["none", "pooled", "per_domain", "source"]
+_BLOCK_VALUES = 2**24
+
+
+def row_blocks(x: Array) -> Iterator[Array]:
+    """Yield x (rows, features) some rows at a time, so that no copy of it need be whole."""
+    rows = max(1, _BLOCK_VALUES // x.shape[1])
+    for start in range(0, len(x), rows):
+        yield x[start : start + rows]
 
 
 def fit_scaling(domains: Sequence[Array], row_norm: RowNorm, scale: Scale) -> Scaling:
     """Fit the imputation and standardisation of each domain's features (rows, features).
 
     A missing value becomes the column's mean: within its domain for `per_domain`, and otherwise
-    over all domains.
+    over all of `domains`. Any scale other than `none` and `per_domain` pools them.
     """
     from sklearn.preprocessing import StandardScaler
 
@@ -23,7 +31,11 @@ def fit_scaling(domains: Sequence[Array], row_norm: RowNorm, scale: Scale) -> Sc
     for group in groups:
         # A column with no value at all has a mean of 0 / 0.
         with np.errstate(invalid="ignore", divide="ignore"):
-            scaler = StandardScaler().fit(unit_rows(np.concatenate(group), row_norm))
+            scaler = StandardScaler()
+            is_small = sum(x.size for x in group) <= _BLOCK_VALUES
+            for x in [np.concatenate(group)] if is_small else group:
+                for block in row_blocks(x):
+                    scaler.partial_fit(unit_rows(block, row_norm))
         means += [np.nan_to_num(scaler.mean_)] * len(group)
         stds += [np.nan_to_num(scaler.scale_, nan=1)] * len(group)
     mean, std = np.array(means, np.float32), np.array(stds, np.float32)

@@ -5,7 +5,7 @@ import time
 
 
 class TimeBudget:
-    """Counts down from `max_minutes`. With None, it never runs out."""
+    """Counts down from `max_minutes`. With None, it runs out only when `end` is called."""
 
     def __init__(self, max_minutes: float | None) -> None:
         self._deadline = time.monotonic() + 60 * (max_minutes or math.inf)
@@ -13,3 +13,7 @@ class TimeBudget:
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def end(self) -> None:
+        """Lets the time run out now, so that the stacks save and stop."""
+        self._deadline = min(self._deadline, time.monotonic())

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from threading import Event
 
 from study.core.errors import InputError
 from study.core.snapshots import Snapshots
 from study.core.workspace import Workspace
 from study.launch.background import create_store, import_report, in_background
 from study.launch.progress import StudyProgress
-from study.launch.ray_tune.environment import DRIVER, environment, interruptible
+from study.launch.ray_tune.environment import DRIVER, environment, interruptible, on_pause_signal
 from study.launch.ray_tune.local import local_ray
 from study.planning.outline import Outline
 from study.planning.plan import Plan
@@ -30,6 +31,7 @@ def run_plan(
     """Trains and records whatever the plan still lacks.
 
     Ctrl-C and SIGTERM stop Ray, close the open MLflow runs and raise `KeyboardInterrupt`.
+    SIGUSR1 makes the stacks save and stop, as the end of `max_minutes` does.
     """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise InputError("This process already uses Ray. Call ray.shutdown() first.")
@@ -37,6 +39,8 @@ def run_plan(
     address = address or os.environ.get("RAY_ADDRESS", "local")
     with ExitStack() as exits, ExitStack() as session:
         exits.enter_context(interruptible())
+        early_pause = Event()
+        exits.enter_context(on_pause_signal(early_pause.set))
         exits.enter_context(environment(DRIVER))
         slots, has_ray = None, True
         if address != "local":
@@ -58,6 +62,9 @@ def run_plan(
         snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
         with store_errors():
             scheduler = Scheduler(plan, allocation, recorder, snapshots, on_progress, retrain)
+        exits.enter_context(on_pause_signal(scheduler.budget.end))
+        if early_pause.is_set():
+            scheduler.budget.end()
         if on_start:
             on_start(scheduler.outline)
         if scheduler.finished:

@@ -7,7 +7,6 @@ from study.core.events import Checkpoint, Event, Failure, Notice, Outcome, Progr
 from study.core.notices import warn_once
 from study.core.outdated import usable_results
 from study.core.records import Manifest, Status
-from study.core.remaining import remaining
 from study.core.snapshots import Snapshots
 from study.core.trials import status_of
 from study.launch.budget import TimeBudget
@@ -16,12 +15,17 @@ from study.launch.retries import RetryPolicy
 from study.launch.run_states import RunStates
 from study.launch.search.searches import Searches
 from study.launch.stack_queue import ScheduledStack, StackQueue, TrainingRequest
+from study.launch.watchdog import stall_warning
 from study.planning.configurations import PlannedRun
 from study.planning.missing import missing_runs
 from study.planning.outline import outline
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, work
 from study.store.recorder import Recorder
+
+_UNRECORDED_SHARE = 0.05
+"""The manifest grows with the study, so it is written only when this share of the searches has
+changed, and at the end. Trials that a crash loses are suggested again, with the same values."""
 
 
 class Scheduler:
@@ -47,51 +51,48 @@ class Scheduler:
         self._recorder, self._on_progress = recorder, on_progress
         self.budget = TimeBudget(plan.spec.max_minutes)
         self.queue = StackQueue(snapshots)
-        self._retries = RetryPolicy(plan.spec.retries)
+        self._retries = RetryPolicy(plan.spec.retries, snapshots.step)
         self._meter = ProgressMeter()
-        self._states = RunStates(
-            usable_results(recorder.writer.done, retrain), recorder.writer.curve
-        )
+        done = recorder.done(retrain)
+        self._states = RunStates(usable_results(done, retrain), recorder.curve, plan.spec.select)
         self._stacks_running = 0
         self._recorded_manifest: Manifest | None = None
 
-        earlier = recorder.writer.manifest()
+        earlier = recorder.history.manifest
         manifest = plan.manifest.continuing(earlier)
         self._check_snapshots(retrain)
         self.searches = Searches(manifest, plan.spaces, self._states)
-        unsuggested = remaining(manifest, self._states.results).unsuggested
-        self._update(self._missing_runs())
+        self._enqueue(self._missing_runs())
         stacks = [stack.runs for stack in self.queue.stacks]
-        self.outline = outline(plan, allocation, stacks, earlier, recorder.writer.done, retrain)
+        self.outline = outline(plan, allocation, stacks, earlier, done, retrain)
+        self._review_searches([])
+        self._pack_trials()
         self._meter.expect(
             self.outline.runs - self.outline.done,
-            sum(map(work, stacks))
-            + sum(unsuggested.get(space.id, 0) * space.first.cost.work for space in plan.spaces),
+            sum(work(stack.runs) for stack in self.queue.stacks) + self.searches.work_to_come,
         )
+        if plan.spaces:
+            self._start_next_round()
 
     @property
     def finished(self) -> bool:
         """Whether no stack is training and none will start."""
-        has_work = self.queue.stacks or self.searches.can_suggest
-        return not self._stacks_running and (not has_work or self.budget.seconds_left <= 0)
+        return not self._stacks_running and (not self.queue or self.budget.seconds_left <= 0)
 
     def resize(self, slots: int) -> None:
         """Sets the number of slots. If it has grown, the waiting runs are packed again."""
         has_grown = slots > self.allocation.slots
         self.allocation = replace(self.allocation, slots=slots)
         if has_grown:
-            self._enqueue([])
+            self.queue.spread(self._free())
 
     def next_stack(self, spare: int = 0) -> ScheduledStack | None:
         """The next stack, if a slot is free for it. `spare` stacks may wait beyond the slots."""
         if self._stacks_running >= self.allocation.slots + spare or self.budget.seconds_left <= 0:
             return None
-        while not self.queue.stacks and self.searches.can_suggest:
-            self.searches.suggest(self.allocation)
-            self._update()
-            self._start_next_round()
-        if not self.queue.stacks:
+        if not self.queue:
             return None
+        self._pack_trials()
         self._stacks_running += 1
         return self.queue.pop()
 
@@ -107,7 +108,7 @@ class Scheduler:
                 for i in stack.training:
                     self._meter.advance(stack.runs[i], event.fraction)
             elif isinstance(event, Checkpoint) and self.plan.spec.search.pruner != "none":
-                self._states.curves[runs[event.run].id][event.step] = event.metrics
+                self._states.add_checkpoint(runs[event.run].id, event.step, event.metrics)
             elif isinstance(event, Snapshot):
                 self.snapshots.save(runs[event.run].id, event.content)
                 if event.paused:
@@ -128,16 +129,16 @@ class Scheduler:
         if stack.training:
             self.handle_events(stack, [Failure(f"The worker was lost: {error}", lost=True)])
         self._stacks_running -= 1
-        self._update()
+        self._review_searches(stack.runs)
         self._start_next_round()
 
     def _start_next_round(self) -> None:
         """Once a round of seeds has ended, queues more for the comparisons that are still open."""
-        if not self.plan.manifest.max_seeds or self._states.active:
+        if not self.plan.manifest.max_seeds or self._states.active or self._stacks_running:
             return
         requests = self._missing_runs()
         self._meter.expect(len(requests), sum(work([request.planned]) for request in requests))
-        self._update(requests)
+        self._enqueue(requests)
 
     def _missing_runs(self) -> list[TrainingRequest]:
         """Leaves out runs that have failed since this start. The next start tries them again."""
@@ -150,8 +151,12 @@ class Scheduler:
 
     def _check_snapshots(self, retrain: bool) -> None:
         """Discards the snapshots of outdated code if `retrain` is set, and otherwise notes them."""
-        writer = self._recorder.writer
-        for run_id, record in writer.unfinished.items():
+        history = self._recorder.history
+        unfinished = history.unfinished
+        # A driver that is stopped just after it has recorded a result leaves the run's snapshot.
+        for run_id in (self.snapshots.run_ids() & history.records.keys()) - unfinished.keys():
+            self.snapshots.discard(run_id)
+        for run_id, record in unfinished.items():
             if record.is_outdated and self.snapshots.step(run_id):
                 if retrain:
                     self.snapshots.discard(run_id)
@@ -162,28 +167,38 @@ class Scheduler:
         runs = [stack.runs[i] for i in sorted(stack.training)]
         stack.training.clear()
         retries = self._retries.retry(runs, failure)
+        if failure.stalled:
+            warn_once(stall_warning([planned.run for planned in runs], failure))
         for retry in retries:
             self.queue.add_retry(retry, stack.until)
         if not retries:
             self._stop_runs(runs, Status.FAILED, failure.note)
 
-    def _update(self, requests: Sequence[TrainingRequest] = ()) -> None:
-        """Queues the requests and whatever the searches now need, and records the manifest."""
-        for request in requests:
-            self._states.activate(request.planned.run.id)
-        requests = [*requests, *self.searches.review(self._prune_runs)]
-        if (manifest := self.searches.manifest) is not self._recorded_manifest:
-            self._recorder.set_manifest(manifest)
-            self._recorded_manifest = manifest
-        if requests:
-            self._enqueue(requests)
+    def _review_searches(self, stopped: Sequence[PlannedRun]) -> None:
+        """Queues what the searches need now that these runs have stopped, and records trials."""
+        self.queue.add_trials(self.searches.review(stopped, self._prune_runs))
+        is_due = self._recorded_manifest is None or self.searches.changed_share >= _UNRECORDED_SHARE
+        if is_due or not self._states.active or self.finished:
+            manifest = self.searches.manifest
+            if manifest is not self._recorded_manifest:
+                self._recorder.set_manifest(manifest)
+                self._recorded_manifest = manifest
 
     def _enqueue(self, requests: Sequence[TrainingRequest]) -> None:
-        free_slots = max(1, self.allocation.slots - self._stacks_running)
-        self.queue.add(requests, replace(self.allocation, slots=free_slots))
+        for request in requests:
+            self._states.activate(request.planned.run.id)
+        self.queue.add(requests, self._free())
+
+    def _pack_trials(self) -> None:
+        self.queue.pack_trials(self.allocation, self._free().slots, len(self._states.active))
+
+    def _free(self) -> Allocation:
+        return replace(self.allocation, slots=max(1, self.allocation.slots - self._stacks_running))
 
     def _prune_runs(self, runs: Sequence[PlannedRun]) -> None:
         self._stop_runs(runs, Status.PRUNED)
+        if self._on_progress:
+            self._on_progress(self._meter.progress())
 
     def _stop_runs(self, runs: Sequence[PlannedRun], status: Status, note: str = "") -> None:
         outcomes = [Outcome(i, status, note=note) for i in range(len(runs))]

@@ -12,6 +12,7 @@ from study.methods.phases import MAIN, Group, Phase
 from study.methods.stack import CPU, Member, Stack
 from study.methods.target_terms import adds_target_terms
 from study.nn.domains import Domains
+from study.nn.losses import prediction_loss
 
 __all__ = ["CPU", "Batch", "Member", "Method", "Stack"]
 
@@ -31,12 +32,16 @@ class Method(nn.Module):
         changing: How many of the last latents are z_s, or None if the method does not say.
         front: The backbone when images are fine-tuned. The engine sets it, and passes the images
             through it before the method sees them.
+        class_weights: The weight (runs, classes) of each class under `class_weight: balanced`. The
+            engine sets it, and `label_loss` applies it.
     """
 
     Settings: ClassVar[type[Settings]]
     uses_target: ClassVar[bool] = False
     first_order: ClassVar[bool] = False
     changing: int | None = None
+    class_weights: Tensor | None = None
+    has_weighted_classes = False
 
     def __init__(self, settings: Any, stack: Stack) -> None:
         """Build the model for a stack of runs.
@@ -106,6 +111,24 @@ class Method(nn.Module):
         """
         raise NotImplementedError
 
+    def label_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the mean loss (runs,) of outputs (runs, rows, outputs) on the labelled rows.
+
+        It is the cross-entropy, with any `class_weight`, or else the squared or logistic loss.
+        """
+        assert batch.y is not None
+        if outputs.shape[1] > batch.labelled:
+            outputs = outputs[:, : batch.labelled]
+        losses = prediction_loss(outputs, batch.y, self.stack.shape.task)
+        if self.class_weights is not None:
+            losses, self.has_weighted_classes = losses * self.class_weights.gather(1, batch.y), True
+        return losses.mean(1)
+
+    @property
+    def label_term(self) -> str:
+        """The name under which `label_loss` is recorded."""
+        return "cross_entropy" if self.stack.shape.task == "classes" else "risk"
+
     def parameter_groups(self) -> dict[str, Group]:
         """Return the parameter groups that have their own optimisers, by name.
 
@@ -174,7 +197,14 @@ class Method(nn.Module):
 def idle_settings(method: type[Method], settings: Settings, shape: DataShape) -> dict[str, str]:
     """Return the settings that the data or the other settings make unused, with the reasons."""
     idle = method.idle(settings, shape)
+    if not predicts_classes(method, shape) and "class_weight" not in settings.plugin_keys():
+        idle = idle | {"class_weight": "unless classes are predicted"}
     return idle | (settings.idle() if isinstance(settings, TrainingSettings) else {})
+
+
+def predicts_classes(method: type[Method], shape: DataShape) -> bool:
+    """Return whether the method gives each row of this data a class."""
+    return shape.task == "classes" and method.predict is not Method.predict
 
 
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:

@@ -74,7 +74,7 @@ class Erm(Method):
         }
         if cls.Settings.asks_for_target_terms(given):
             defaults |= networks.ADAPTATION_DEFAULTS.get(shape.family, {})
-        return defaults | _DEFAULTS_BY_TASK.get(shape.task, {})
+        return defaults | ({} if shape.scaled_labels else _DEFAULTS_BY_TASK.get(shape.task, {}))
 
     @classmethod
     def batches_hold_target(cls, settings: ErmSettings) -> bool:
@@ -92,6 +92,11 @@ class Erm(Method):
     def stackable(cls, settings: ErmSettings) -> bool:
         """Return True: all layers have a run dimension."""
         return True
+
+    @classmethod
+    def idle(cls, settings: ErmSettings, shape: DataShape) -> dict[str, str]:
+        """Return the settings that the encoder ignores."""
+        return settings.idle_network_settings(settings.activate_latents)
 
     def prepare(self, run: int, rows: Rows) -> None:
         """Fit one run's whitening of the inputs and labels, if `whiten` is set."""
@@ -119,11 +124,10 @@ class Erm(Method):
         return self._risk_of(self.head(representation, batch.domains), batch)
 
     def _risk_of(self, outputs: Tensor, batch: Batch) -> Tensor:
-        assert batch.y is not None
-        if outputs.shape[1] > batch.labelled:
-            outputs = outputs[:, : batch.labelled]
-        y = self.labels.do(batch.y) if self.labels else batch.y
-        return prediction_loss(outputs, y, self.stack.shape.task).mean(1)
+        if self.labels and batch.y is not None:
+            labelled, y = outputs[:, : batch.labelled], self.labels.do(batch.y)
+            return prediction_loss(labelled, y, "regression").mean(1)
+        return self.label_loss(outputs, batch)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """Return the representation Φ(x) as the estimated latents."""

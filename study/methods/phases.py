@@ -24,11 +24,11 @@ class Group:
         lr: The learning rate: one number, or one for each run as `stack.per_run` returns.
         weight_decay: The weight decay, in the same form as `lr`.
         schedule: The learning rate schedule.
-        betas: The decay rates of AdamW's two moments. The first is also SGD's Nesterov momentum.
+        betas: The decay rates of Adam's two moments. The first is also SGD's Nesterov momentum.
     """
 
     parts: Sequence[nn.Module | nn.Parameter]
-    optimizer: Literal["adamw", "sgd"] | None = None
+    optimizer: Literal["adamw", "adam", "sgd"] | None = None
     lr: Tensor | float | None = None
     weight_decay: Tensor | float | None = None
     schedule: Literal["constant", "cosine", "inverse", "halving"] | None = None

@@ -3,7 +3,6 @@
 alpha_1 × (entropy − class_balance × entropy of the mean prediction + neighbours × disagreement)
 """
 
-import inspect
 from functools import cache
 from typing import Annotated, Any, Self
 
@@ -54,20 +53,16 @@ class TargetTermSettings(TrainingSettings):
         """Return the settings that have no effect, including those that need `alpha_1`."""
         is_off = not self.own_keys() and self.alpha_1 == 0
         unused = (*NEED_ALPHA_1, ENTROPY_WEIGHT) if is_off else ()
-        return super().idle() | dict.fromkeys(unused, "while alpha_1 is 0")
+        idle = super().idle()
+        if self.target_entropy == 0 and not self.plugin_keys() & {ENTROPY_WEIGHT, *KEYS}:
+            idle["entropy_threshold"] = f"while {ENTROPY_WEIGHT} is 0"
+        return idle | dict.fromkeys(unused, "while alpha_1 is 0")
 
     @classmethod
     @cache
     def own_keys(cls) -> frozenset[str]:
         """Return the target-term keys that a plugin's settings redefine for another purpose."""
         return cls.plugin_keys().intersection(KEYS)
-
-    @classmethod
-    @cache
-    def plugin_keys(cls) -> frozenset[str]:
-        """Return the keys that a plugin's settings classes define."""
-        plugin_classes = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
-        return frozenset(key for base in plugin_classes for key in inspect.get_annotations(base))
 
     def loss_weights(self) -> list[str]:
         """Return the weights that are on. The entropy has its own only beside another term."""

@@ -4,6 +4,7 @@ Each score takes probabilities p (runs, rows, classes), and returns (runs,).
 """
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -17,7 +18,10 @@ def information(p: Tensor) -> Tensor:
 def nuclear_norm(p: Tensor) -> Tensor:
     """Return the sum of p's singular values, divided by its maximum (Cui et al., 2020)."""
     rows, classes = p.shape[1:]
-    gram = p.mT @ p if classes <= rows else p @ p.mT
+    return _nuclear_norm(p.mT @ p if classes <= rows else p @ p.mT, rows, classes)
+
+
+def _nuclear_norm(gram: Tensor, rows: int, classes: int) -> Tensor:
     # eigvalsh raises on NaN. Such a run gets its NaN back from the trace.
     squares = torch.linalg.eigvalsh(gram.nan_to_num()) + 0 * gram.diagonal(dim1=1, dim2=2)
     return squares.clamp(min=0).sqrt().sum(1) / math.sqrt(rows * min(rows, classes))
@@ -30,8 +34,30 @@ def variety(p: Tensor, source_counts: Tensor) -> Tensor:
 
     `source_counts` (runs, classes) counts the source rows of each class.
     """
-    predicted = class_counts(p.argmax(2), p.shape[2])
+    return _variety(class_counts(p.argmax(2), p.shape[2]), source_counts)
+
+
+def _variety(predicted: Tensor, source_counts: Tensor) -> Tensor:
     return entropy(predicted) / entropy(source_counts).clamp(min=1e-9)
+
+
+def scores_in_blocks(
+    blocks: Iterable[Tensor], source_counts: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the three scores above of a p that is too large to hold, from blocks of its rows."""
+    totals: list[Tensor] = []
+    for p in blocks:
+        sums = [p.sum(1), entropy(p).sum(1), p.mT @ p, class_counts(p.argmax(2), p.shape[2])]
+        totals = (
+            [total + part for total, part in zip(totals, sums, strict=True)] if totals else sums
+        )
+    mass, entropies, gram, predicted = totals
+    rows, classes = int(predicted[0].sum()), mass.shape[1]
+    return (
+        (entropy(mass) - entropies / rows) / math.log(classes),
+        _nuclear_norm(gram, rows, classes),
+        _variety(predicted, source_counts),
+    )
 
 
 def class_counts(labels: Tensor, classes: int) -> Tensor:

@@ -17,7 +17,7 @@ def accuracy(logits: Tensor, y: Tensor) -> Tensor:
 
 def label_accuracy(logits: Tensor, y: Tensor) -> Tensor:
     """Return the accuracy on binary tasks, averaged over the tasks."""
-    return ((logits > 0) == (y > 0.5)).double().mean((1, 2))
+    return torch.where(y.isnan(), torch.nan, ((logits > 0) == (y > 0.5)).double()).nanmean((1, 2))
 
 
 def label_r2(predicted: Tensor, y: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from study.core.heartbeat import beat
+
 _CPU_VALUES = 2**17
 """This many values in double precision fill about one core's cache."""
 _GPU_VALUES = 2**23
@@ -27,4 +29,8 @@ def in_chunks(function: Callable[..., Tensor], *tensors: Tensor, values_per_run:
     runs, device = len(tensors[0]), tensors[0].device
     values_per_run = values_per_run or max(tensor.numel() for tensor in tensors) // runs
     chunks = run_slices(runs, values_per_run, device)
-    return torch.cat([function(*(tensor[chunk] for tensor in tensors)) for chunk in chunks])
+    results = []
+    for chunk in chunks:
+        results.append(function(*(tensor[chunk] for tensor in tensors)))
+        beat()
+    return torch.cat(results)

@@ -9,6 +9,7 @@ from study.core.records import Cell
 from study.core.settings import digest
 from study.planning.configurations import (
     ABLATE,
+    STUDY_KEYS,
     Configuration,
     ConfigurationBuilder,
     Declined,
@@ -16,7 +17,7 @@ from study.planning.configurations import (
 )
 from study.planning.data_cells import DataCell, DataChoice, DataReader, axis_values
 from study.planning.space_checks import check_space
-from study.planning.spaces import Space
+from study.planning.spaces import Space, dotted_ranges
 from study.planning.study_file.spec import Spec
 from study.planning.study_file.validation import located
 
@@ -50,7 +51,14 @@ class PlannedCell:
         if isinstance(self.configuration, Declined):
             return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
-        return row.model_copy(update={"protocol": self.data.settings.protocol(), **ids})
+        notes: dict[str, Any] = {"protocol": self.data.settings.protocol()}
+        if (own := self.configuration.data.protocol) and self.data.protocol:
+            notes["scored_on"] = self.data.protocol.scored_on()
+            notes["target_labels"] = own.labels_used(self.data.shape.task == "classes")
+            if own.scored_on() != notes["scored_on"]:
+                notes["target_labels"] += f" {own.scored_on()}"
+            notes["is_upper_bound"] = own.train_on == "target"
+        return row.model_copy(update=notes | ids)
 
 
 def plan_cells(
@@ -100,7 +108,7 @@ class _CellPlanner:
             ablated: dict[tuple[str, str], dict[str, Any]] = {}
             for values, cell in whole:
                 for term in self._terms_to_ablate(cell, values):
-                    without_term = values | {term: 0}
+                    without_term = grid.switched_off(values, term)
                     ablated.setdefault((term, digest(without_term)), without_term)
         return [cell for _, cell in whole] + [
             self._cell(choice, label, values, term) for (term, _), values in ablated.items()
@@ -110,8 +118,7 @@ class _CellPlanner:
         configuration = cell.configuration
         if cell.space:
             # A range may start at 0, where its term would seem to be off.
-            highest = {name: tuned.values[-1] for name, tuned in cell.space.ranges.items()}
-            candidates = [configuration, cell.space.configure(highest)]
+            candidates = [configuration, *map(cell.space.configure, cell.space.highest())]
         else:
             candidates = [configuration]
         terms = [
@@ -131,17 +138,14 @@ class _CellPlanner:
         """Plans one cell. If a `term` is switched off, it is neither an axis nor tuned there."""
         grid, data = self.spec.method_grids[label], self.reader.cell(choice.values)
         configuration = self.builder.build(label, data, values)
-        if ABLATE in grid.axes + list(grid.tuned) and not _is_setting(configuration, ABLATE):
-            key = ("methods", label, ABLATE)
-            raise self.spec.document.error(key, "cannot be swept. Write ablate: terms.")
+        for name, (usual, *_) in STUDY_KEYS.items():
+            if name in grid.axes + list(grid.tuned) and not _is_setting(configuration, name):
+                problem = f"cannot be swept. Write {name}: {usual}."
+                raise self.spec.document.error(("methods", label, name), problem)
         axes = choice.axes | axis_values("method", grid, configuration.component)
         axes.pop(f"method.{term}", None)
-        ranges = {
-            f"{block}.{name}": tuned_range
-            for block, tuned in (("data", self.spec.data_grid.tuned), ("method", grid.tuned))
-            for name, tuned_range in tuned.items()
-        }
-        ranges.pop(f"method.{term}", None)
+        data_ranges = self.spec.data_grid.ranges(choice.values)
+        ranges = dotted_ranges({"data": data_ranges, "method": grid.ranges(values, term)})
         row_label = _ablated_label(label, term) if term else label
         space = None
         if ranges and isinstance(configuration, Configuration):

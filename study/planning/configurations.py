@@ -11,14 +11,15 @@ from study.core.settings import digest
 from study.methods.base import Method
 from study.methods.registry import METHODS
 from study.planning.cost import Cost, estimate
-from study.planning.data_cells import DataCell
+from study.planning.data_cells import DataCell, DataReader
 from study.planning.kinds import find_kind
 from study.planning.method_settings import method_settings
 from study.planning.study_file.document import Document
 from study.planning.study_file.validation import located, shown
 
-ABLATE = "ablate"
-ABLATE_VALUES = ("terms", "none", None)
+ABLATE, TRAIN_ON = "ablate", "train_on"
+STUDY_KEYS = {ABLATE: ("terms", "none", None), TRAIN_ON: ("target", "sources", None)}
+"""The keys that every method takes beside its own settings, with their values."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ class ConfigurationBuilder:
         inputs: A hash of each user's file that a method was loaded from, by its path.
     """
 
-    def __init__(self, document: Document) -> None:
-        self._document = document
+    def __init__(self, document: Document, reader: DataReader) -> None:
+        self._document, self._reader = document, reader
         self._groups: dict[tuple[str, str, DataShape], tuple[int, Cost]] = {}
         self.inputs: dict[str, str] = {}
 
@@ -84,14 +85,23 @@ class ConfigurationBuilder:
             kind = find_kind(values["kind"], METHODS, Method, folder)
             self.inputs |= kind.inputs
             written = {name: value for name, value in values.items() if name != "kind"}
-            # A plugin may have a setting of this name, which then keeps its own meaning.
-            ablate = None if ABLATE in kind.cls.Settings.model_fields else written.pop(ABLATE, None)
-            if ablate not in ABLATE_VALUES:
-                raise SettingError(ABLATE, f"is {shown(ablate)}, but should be terms or none.")
+            # A plugin may have a setting of such a name, which then keeps its own meaning.
+            for name in STUDY_KEYS.keys() - kind.cls.Settings.model_fields.keys():
+                value, (first, second, _) = written.pop(name, None), STUDY_KEYS[name]
+                if value not in STUDY_KEYS[name]:
+                    raise SettingError(
+                        name, f"is {shown(value)}, but should be {first} or {second}."
+                    )
+                if (name, value) == (TRAIN_ON, "target"):
+                    data = self._reader.upper_bound(data)
             settings = method_settings(kind, written, data.shape)
             component = Component(kind.name, settings, kind.source, kind.modules)
             if reason := kind.cls.declines(settings, data.shape):
                 return Declined(component, reason)
+            if data.shape.hides_target and kind.cls.batches_hold_target(settings):
+                return Declined(
+                    component, "it needs target rows, and target_holdout hides them all"
+                )
             key = (kind.identity, settings.shared(), data.shape)
             if key not in self._groups:
                 self._groups[key] = (len(self._groups), estimate(kind.cls, settings, data.shape))

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from study.core.data import DataShape
+from study.core.data import SHARED_VALUES, DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.methods.base import Member, Method, Stack, may_stack, without_run_dimension
 from study.nn.layers import Linear
 
 _FLOAT_BYTES = 4
+_LATENTS_PER_ROW = 64
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,10 @@ class Cost:
     Attributes:
         work: A number that is proportional to the time that training takes.
         step_bytes: The memory that one training step reads and writes.
-        data_bytes: The memory for the run's data.
+        data_bytes: The memory for the run's data and outputs, without a table that runs share.
+        weight_bytes: The size of the weights of one restart.
+        forward_work: The `work` of evaluating one row.
+        batch_rows: The number of rows in a training step.
         stackable: Whether the run can share a stack with others.
         unstacked: The name of a tensor without a run dimension, in a method that claims to stack.
     """
@@ -26,6 +30,9 @@ class Cost:
     work: float
     step_bytes: int
     data_bytes: int
+    weight_bytes: int
+    forward_work: float
+    batch_rows: int
     stackable: bool
     unstacked: str | None = None
 
@@ -49,6 +56,9 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
     data_values = sum(shape.train + shape.validation + shape.test) * (
         shape.features + shape.outputs
     )
+    own_values = data_values
+    if shape.family == "features" and sum(shape.train) * shape.features > SHARED_VALUES:
+        own_values = sum(shape.validation + shape.test) * (shape.outputs + _LATENTS_PER_ROW)
     restarts = restarts_of(settings)
     if unstacked and restarts > 1:
         raise SettingError(
@@ -60,7 +70,10 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
     return Cost(
         work=restarts * (steps * rows * (parameters + 20 * units) + data_values),
         step_bytes=restarts * _FLOAT_BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
-        data_bytes=3 * _FLOAT_BYTES * data_values,
+        data_bytes=3 * _FLOAT_BYTES * own_values,
+        weight_bytes=_FLOAT_BYTES * parameters,
+        forward_work=restarts * (parameters + 20 * units) / 3,
+        batch_rows=rows,
         stackable=stackable and not unstacked,
         unstacked=unstacked,
     )

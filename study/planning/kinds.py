@@ -1,4 +1,4 @@
-"""Finds the class that a `kind` names: a bundled one, `package.module:Class` or `file.py:Class`."""
+"""Finds what a `kind` names: a bundled class, or a user's class or training function."""
 
 import hashlib
 import importlib
@@ -11,6 +11,9 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
 
 from study.core.errors import SettingError, suggest
+from study.core.user_code import UserFunction, functions_in
+from study.methods.base import Method
+from study.methods.script import script_of
 from study.planning.study_file.validation import shown
 
 T = TypeVar("T")
@@ -27,6 +30,7 @@ class Kind(Generic[T]):
         identity: The kind's part of a run id. For a user's class it has a hash of the class's file.
         source: For `file.py:Class`, the same name with an absolute path. Otherwise it is empty.
         inputs: The hash of a user's file, by its path.
+        imported: For a function, the files that its own imports, relative to its folder.
     """
 
     name: str
@@ -34,6 +38,7 @@ class Kind(Generic[T]):
     identity: str
     source: str = ""
     inputs: dict[str, str] = field(default_factory=dict)
+    imported: tuple[str, ...] = ()
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -51,11 +56,15 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
     module_name, _, class_name = name.rpartition(":")
     try:
         path = folder / Path(module_name).expanduser() if module_name.endswith(".py") else None
+        if base is Method and _is_function(path, module_name, class_name):
+            return cast(Kind[T], _function_kind(name, folder))
         module = _load_file(path) if path else importlib.import_module(module_name)
         cls = getattr(module, class_name)
         file = Path(inspect.getfile(cls)).absolute()
         code_hash = _code_hash(file)
-    except Exception as error:  # The user's module can raise anything.
+    except SettingError:
+        raise
+    except (Exception, SystemExit) as error:  # The user's module can raise anything.
         raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
@@ -65,6 +74,24 @@ def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Pat
         source = f"{file}:{class_name}"
     return Kind(
         name, cast(type[T], cls), f"{class_name} {code_hash}", source, {str(file): code_hash}
+    )
+
+
+def _is_function(path: Path | None, module: str, name: str) -> bool:
+    if path:
+        return name in functions_in(path)
+    return inspect.isfunction(getattr(importlib.import_module(module), name))
+
+
+def _function_kind(name: str, folder: Path) -> Kind[Method]:
+    function = UserFunction.find(name, folder)
+    return Kind(
+        name,
+        script_of(function),
+        identity=f"{function.name} {function.code_hash}",
+        source="" if function.module else f"{function.path}:{function.name}",
+        inputs={str(function.path): function.code_hash},
+        imported=tuple(function.sources),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from study.core.data import DataShape
 from study.core.errors import SettingError
-from study.core.settings import Settings, TrainingSettings
+from study.core.settings import Settings, TrainingSettings, balances_classes
 from study.methods.base import Method, may_stack
 from study.planning.kinds import Kind
 from study.planning.study_file.validation import validate
@@ -20,6 +20,8 @@ def method_settings(kind: Kind[Method], written: dict[str, Any], shape: DataShap
     settings = validate(method.Settings, method.defaults(shape, written) | written, kind.name)
     if not isinstance(settings, TrainingSettings) or method.declines(settings, shape):
         return settings
+    if balances_classes(settings) and shape.task != "classes":
+        raise SettingError("class_weight", "is balanced, which needs one class a row. Remove it.")
     if settings.batch_size < 2 * shape.sources:
         raise SettingError(
             "batch_size",

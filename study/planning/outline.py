@@ -1,16 +1,21 @@
 """What a study holds, and what running it now would train."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from study.core.data_summary import DataSummary
 from study.core.errors import InputError
 from study.core.outdated import StoredResults, outdated_runs, outdated_warnings, usable_results
 from study.core.records import Cell, Manifest
 from study.core.remaining import remaining
+from study.core.trials import round_ends
+from study.methods.script import Script
 from study.planning.configurations import PlannedRun
+from study.planning.estimates import Estimate, StackShape, estimate_stacks, estimate_warnings
 from study.planning.missing import missing_runs
 from study.planning.plan import Plan
-from study.planning.stacks import Allocation, allocate, pack
+from study.planning.stacks import Allocation, allocate, capacity, pack
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Outline:
         slots: How many stacks train at once.
         max_seeds: The most seeds for a cell, if open comparisons get more. `runs` counts only
             the seeds that have been added so far.
+        estimate: The time, memory and disk that the work left needs. There is none if
+            nothing is left, or if it includes a user's function.
+        data: What was read from the data's files.
     """
 
     name: str
@@ -37,6 +45,8 @@ class Outline:
     device: str
     warnings: list[str]
     max_seeds: int | None = None
+    estimate: Estimate | None = None
+    data: Sequence[DataSummary] = ()
 
 
 def preview(plan: Plan, earlier: Manifest | None, stored: StoredResults, retrain: bool) -> Outline:
@@ -72,6 +82,8 @@ def outline(
         for path, content in manifest.inputs.items()
         if before.get(path, content) != content
     ]
+    shapes = _stack_shapes(plan, allocation, stacks, left.unsuggested)
+    is_known = shapes and not any(issubclass(s.configuration.method, Script) for s in shapes)
     return Outline(
         name=manifest.name,
         cells=manifest.cells,
@@ -82,6 +94,30 @@ def outline(
         stacks=[len(stack) for stack in stacks],
         slots=allocation.slots,
         device="GPU" if allocation.gpus else "CPU",
-        warnings=manifest.warnings + changed + outdated_warnings(outdated),
+        warnings=manifest.warnings
+        + changed
+        + outdated_warnings(outdated)
+        + estimate_warnings(shapes, allocation),
         max_seeds=manifest.max_seeds,
+        estimate=estimate_stacks(shapes, allocation) if is_known else None,
+        data=manifest.data,
     )
+
+
+def _stack_shapes(
+    plan: Plan,
+    allocation: Allocation,
+    stacks: Sequence[Sequence[PlannedRun]],
+    unsuggested: Mapping[str, int],
+) -> list[StackShape]:
+    """The stacks that wait, and those of trials to come, taken to cost what the first one does."""
+    shapes = [
+        StackShape(stack[0].run.label, stack[0].configuration, len(stack)) for stack in stacks
+    ]
+    for space in plan.spaces:
+        if runs := unsuggested.get(space.id):
+            together = min(runs, capacity(space.first.cost, allocation), len(plan.spec.seeds))
+            copies = math.ceil(runs / together)
+            rounds = min(copies, len(round_ends(plan.spec.search, space.size)))
+            shapes.append(StackShape(space.label, space.first, together, copies, rounds))
+    return shapes

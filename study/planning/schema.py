@@ -9,8 +9,8 @@ from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
-from study.planning.configurations import ABLATE, ABLATE_VALUES
-from study.planning.study_file.ranges import RANGE_KINDS
+from study.planning.configurations import STUDY_KEYS
+from study.planning.study_file.ranges import RANGE_KINDS, UNTUNED
 from study.planning.study_file.spec import Resources, SeedRange, TopLevel
 
 _SWEPT = {"$ref": "#/$defs/swept"}
@@ -20,20 +20,20 @@ def study_schema() -> dict[str, Any]:
     """Returns the schema, with the settings of every built-in method and kind of data."""
     top = TopLevel.model_json_schema()
     method_settings = {name: method.Settings for name, method in METHODS.items()}
-    ablate = {ABLATE: {"enum": list(ABLATE_VALUES)}}
+    shared = {key: {"enum": list(values)} for key, values in STUDY_KEYS.items()}
     top["properties"]["seeds"]["anyOf"][-1] = SeedRange.model_json_schema()
     top["properties"] |= {
         "data": _by_kind(DATA_KINDS, {}),
-        "methods": {"type": "object", "additionalProperties": _by_kind(method_settings, ablate)},
+        "methods": {"type": "object", "additionalProperties": _by_kind(method_settings, shared)},
         "metric": {"enum": list(DIRECTIONS)},
         "select": {"enum": list(RULES)},
         "resources": Resources.model_json_schema(),
         "search": SearchSettings.model_json_schema(),
         "published": {"type": "array", "items": Published.model_json_schema()},
     }
-    sweeps = {name: {"type": "array"} for name in RANGE_KINDS} | {
-        "grid": {"type": ["array", "object"]}
-    }
+    by_value = {"anyOf": [{"type": "array"}, {"const": UNTUNED}]}
+    tuned = {"type": ["array", "object"], "additionalProperties": by_value}
+    sweeps = dict.fromkeys(RANGE_KINDS, tuned) | {"grid": {"type": ["array", "object"]}}
     swept = {
         "type": "object",
         "properties": sweeps | {"given": {"type": "string"}},

@@ -4,6 +4,7 @@ from study.core.errors import InputError
 from study.core.selection import RULES, SEED_AGREEMENT
 from study.core.settings import TrainingSettings
 from study.methods.base import Method
+from study.methods.script import Script
 from study.planning.spaces import Space
 from study.planning.study_file.spec import Spec
 
@@ -17,15 +18,16 @@ def check_space(space: Space, spec: Spec) -> None:
 
 
 def _check_ranges(space: Space, spec: Spec) -> None:
-    for dotted, tuned_range in space.ranges.items():
-        if tuned_range.kind.endswith("uniform") and _takes_whole_numbers(space, dotted):
-            problem = (
-                f"takes whole numbers, which {tuned_range.kind} does not give. Write "
-                f"{{int: {tuned_range.values}}}, or list the values as in {{choice: [16, 32, 64]}}."
-            )
-            raise _setting_error(space, spec, dotted, problem)
-        for value in tuned_range.values:
-            space.configure({dotted: value})
+    for dotted in space.ranges:
+        for ancestors, tuned in space.cases(dotted):
+            if tuned.kind.endswith("uniform") and _takes_whole_numbers(space, dotted):
+                problem = (
+                    f"takes whole numbers, which {tuned.kind} does not give. Write "
+                    f"{{int: {tuned.values}}}, or list the values as in {{choice: [16, 32, 64]}}."
+                )
+                raise _setting_error(space, spec, dotted, problem)
+            for value in tuned.values:
+                space.configure(ancestors | {dotted: value})
         if spec.search.pruner != "none" and dotted.partition(".")[2] in _TRAINING_LENGTH_SETTINGS:
             problem = "is tuned, but a pruner must compare trials at the same step. Use a grid."
             raise _setting_error(space, spec, dotted, problem)
@@ -43,7 +45,8 @@ def _check_objective(space: Space, spec: Spec) -> None:
         raise spec.document.error(("select",), problem)
     if RULES[spec.select].reads_truth:
         return
-    if not isinstance(space.first.component.settings, TrainingSettings):
+    is_scored = issubclass(space.first.method, Script) and space.first.data.shape.task != "none"
+    if not (is_scored or isinstance(space.first.component.settings, TrainingSettings)):
         problem = f"is tuned, but {space.label} has no held-out score to tune on. Use a grid."
         raise _setting_error(space, spec, next(iter(space.ranges)), problem)
     if not _is_tuned_on_elbo(space, spec):

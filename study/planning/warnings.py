@@ -1,13 +1,16 @@
 """Lists the warnings about a plan: what is allowed, but may not be what the user wants."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from study.core.selection import DEFAULT, LAST, RULES
-from study.methods.base import Method, idle_settings
+from study.core.selection import DEFAULT, LAST, RULES, TARGET_LABELS
+from study.core.trials import RANDOM_TRIALS, round_ends
+from study.core.words import counted
+from study.methods.base import Method
+from study.methods.script import Script
 from study.methods.target_terms import ENTROPY_WEIGHT, KEYS
 from study.planning.cells import PlannedCell
 from study.planning.configurations import ABLATE, Declined
+from study.planning.idle_sweeps import idle_sweeps
 from study.planning.study_file.spec import Spec
 
 _CONFIDENCE_KEYS = (*KEYS, ENTROPY_WEIGHT)
@@ -23,7 +26,8 @@ def plan_warnings(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
     """Returns the warnings about the cells, their axes and searches, and about `select`."""
     written = [cell for cell in cells if not cell.term]
     warnings = cell_warnings(written)
-    warnings += _axes_without_effect(spec, written)
+    warnings += idle_sweeps(written)
+    warnings += _random_searches(spec, written)
     warnings += dict.fromkeys(text for cell in written for text in _circular_searches(spec, cell))
     ablated = {cell.ablation_of for cell in cells}
     warnings += [
@@ -31,6 +35,15 @@ def plan_warnings(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
         for label, block in spec.methods.items()
         if block.get(ABLATE) == "terms" and label not in ablated
     ]
+    warnings += dict.fromkeys(
+        f"{cell.label}: a function cannot pause, so the pruner never stops its trials."
+        for cell in written
+        if cell.space
+        and spec.search.pruner != "none"
+        and issubclass(cell.space.first.method, Script)
+    )
+    if spec.select != TARGET_LABELS and any(cell.data.shape.revealed for cell in cells):
+        warnings.append(f"select: {spec.select} does not use the target labels that are revealed.")
     if RULES[spec.select].reads_truth:
         warnings.append(f"select: {spec.select} reads target labels or true latents.")
     return warnings
@@ -47,7 +60,15 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
     if isinstance(configuration, Declined):
         yield f"{cell.label} declines the data: {configuration.reason}."
         return
-    for caution in configuration.method.cautions(configuration.component.settings, cell.data.shape):
+    own, others = configuration.data.protocol, cell.data.protocol
+    if own and others and own.target_holdout != others.target_holdout:
+        yield (
+            f"{cell.label}: it trains on most of the target, and so is scored on fewer rows than "
+            f"the others. Set data.target_holdout: {own.target_holdout} to score all on the same."
+        )
+    for caution in configuration.method.cautions(
+        configuration.component.settings, configuration.data.shape
+    ):
         yield f"{cell.label}: {caution}"
     if tensor_name := configuration.cost.unstacked:
         yield (
@@ -58,7 +79,7 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
 
 def _circular_searches(spec: Spec, cell: PlannedCell) -> Iterator[str]:
     """Warns of a search that tunes a loss term by a score which that very term raises."""
-    if not cell.space or not cell.data.shape.has_target:
+    if not cell.space or not cell.data.shape.has_target or cell.data.shape.hides_target:
         return
     # Trials are compared by the default rule when the study's own has no score for them.
     has_elbo = cell.space.first.method.elbo is not Method.elbo
@@ -76,19 +97,19 @@ def _circular_searches(spec: Spec, cell: PlannedCell) -> Iterator[str]:
         )
 
 
-def _axes_without_effect(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
-    """Warns of each axis of a method that has no effect in any of that method's cells."""
-    # None among an axis's reasons stands for a cell in which the axis does have an effect.
-    reasons: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    for cell in cells:
-        if isinstance(cell.configuration, Declined):
-            continue
-        settings = cell.configuration.component.settings
-        idle = idle_settings(cell.configuration.method, settings, cell.data.shape)
-        for axis in spec.method_grids[cell.label].axes:
-            reasons[cell.label, axis].add(idle.get(axis))
-    return [
-        f"{label}: the axis {axis} can have no effect {min(map(str, axis_reasons))}."
-        for (label, axis), axis_reasons in reasons.items()
-        if None not in axis_reasons
-    ]
+def _random_searches(spec: Spec, cells: Sequence[PlannedCell]) -> Iterator[str]:
+    """Warns if TPE gets to choose under a third of the trials, unless they cover the space."""
+    search = spec.search
+    labels = [cell.label for cell in cells if cell.space and cell.space.size > search.trials]
+    chosen = search.trials - round_ends(search)[0]
+    if not labels or search.sampler != "tpe" or 3 * chosen >= search.trials:
+        return
+    remedies = [f"search.trials to {2 * RANDOM_TRIALS} or more"] * (
+        search.trials < 2 * RANDOM_TRIALS
+    ) + ["search.rounds"] * (search.rounds == 1)
+    yield (
+        f"{', '.join(dict.fromkeys(labels))}: the search is {'mostly ' * bool(chosen)}random. TPE "
+        f"learns from the first round, and so chooses {counted(chosen, 'trial')} "
+        f"out of {search.trials}. Raise {' and '.join(remedies)}, or write "
+        "sampler: random."
+    )

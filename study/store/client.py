@@ -1,8 +1,10 @@
 """A connection to MLflow, with the queries that readers and the writer share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from posixpath import dirname
 from tempfile import TemporaryDirectory
 
 from filelock import FileLock
@@ -12,8 +14,9 @@ from mlflow.entities import Experiment
 from study.core.errors import InputError
 from study.core.records import Manifest, Tag, check_format
 from study.core.tags import unpacked
+from study.core.tasks import announce
 from study.core.workspace import Workspace
-from study.store.errors import store_errors
+from study.store.errors import FAILURES, artifact_errors
 from study.store.run_record import RunRecord
 from study.store.sql import (
     SqliteTables,
@@ -86,11 +89,11 @@ class Store:
         else:
             key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
             runs = self._search_runs(experiment_id, f"{key} = '{run_id}'" if run_id else "")
-        return (
-            RunRecord(mlflow_id, status == "RUNNING", tags)
-            for mlflow_id, status, tags in runs
-            if Tag.RUN_ID in tags
-        )
+        for mlflow_id, status, tags in runs:
+            if Tag.RUN_ID in tags:
+                record = RunRecord.of(mlflow_id, status == "RUNNING", tags)
+                is_cut = record.has_cut_config
+                yield replace(record, params=self._params(mlflow_id)) if is_cut else record
 
     def curve(self, record: RunRecord, metric: str) -> dict[int, float]:
         """A run's values of one metric, by step."""
@@ -99,25 +102,26 @@ class Store:
         points = self.client.get_metric_history(record.mlflow_run_id, metric)
         return dict(sorted((point.step, point.value) for point in points))
 
-    def artifact(self, study: str, record: RunRecord, path: str) -> bytes | None:
-        """The content of one of a run's files, or None if the run has no such file."""
-        if path not in record.tags.get(Tag.FILES, "").split():
-            return None
-        with store_errors():
-            # MLflow stores absolute paths, which are out of date if `--dir` was moved or copied.
-            local = self.artifact_folder(study) / record.mlflow_run_id / "artifacts" / path
-            if local.is_file():
-                return local.read_bytes()
-            with TemporaryDirectory() as folder:
+    def download(self, record: RunRecord, path: str) -> bytes | None:
+        """The content of one of a run's files, or None if the artifact store says it is absent."""
+        with artifact_errors(), TemporaryDirectory() as folder:
+            try:
                 download = self.client.download_artifacts(record.mlflow_run_id, path, folder)
-                return Path(download).read_bytes()
+            except FAILURES:
+                # MLflow raises the same error for a missing file as for an outage.
+                listed = self.client.list_artifacts(record.mlflow_run_id, dirname(path) or None)
+                if path in {file.path for file in listed}:
+                    raise
+                return None
+            return Path(download).read_bytes()
 
-    def artifact_folder(self, study: str) -> Path:
-        """The folder for a study's files, unless an MLflow server keeps them."""
-        return self.workspace.folder(study) / "artifacts"
+    def _params(self, mlflow_id: str) -> dict[str, str]:
+        if self.tables:
+            return self.tables.params(mlflow_id)
+        return dict(self.client.get_run(mlflow_id).data.params)
 
     def _search_runs(self, experiment_id: str, query: str) -> Iterator[TaggedRun]:
-        token = None
+        token, count = None, 0
         while True:
             page = self.client.search_runs(
                 [experiment_id],
@@ -129,6 +133,8 @@ class Store:
             yield from ((run.info.run_id, run.info.status, run.data.tags) for run in page)
             if not (token := page.token):
                 return
+            count += len(page)
+            announce("reading runs", count)
 
 
 def manifest_of(experiment: Experiment) -> Manifest | None:

@@ -1,38 +1,69 @@
-"""Turns failures of MLflow and its database into messages for the user."""
+"""Turns failures of MLflow and its database into messages, and tells refusals from outages."""
 
 import re
 import sqlite3
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http import HTTPStatus
 
 from mlflow.exceptions import MlflowException
-from requests import HTTPError
+from requests import Response
 from sqlalchemy.exc import SQLAlchemyError
 
 from study.core.errors import StoreError
 
-_REFUSALS = (HTTPStatus.FORBIDDEN, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+FAILURES = (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError)
+_TRY_LATER = (408, 409, 423, 425, 429, 499)
+"""The HTTP statuses below 500 that say nothing against the request itself."""
 
 
 @contextmanager
-def store_errors(advice: str = "") -> Iterator[None]:
+def store_errors() -> Iterator[None]:
     """Raises any failure of the store as a `StoreError` of one line, without passwords."""
     try:
         yield
-    except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
-        raise StoreError(f"MLflow cannot be used: {reason_of(error)} {advice}".strip()) from None
+    except FAILURES as error:
+        raise StoreError(f"MLflow cannot be used: {reason_of(error)}") from None
+
+
+@contextmanager
+def artifact_errors() -> Iterator[None]:
+    """Raises the errors of an artifact store's own library, such as boto3, as `OSError`."""
+    try:
+        yield
+    except FAILURES:
+        raise
+    except Exception as error:
+        raise OSError(str(error)) from error
 
 
 def reason_of(error: Exception) -> str:
     """The first line of an error's message, without the passwords in any address."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", str(error).strip().partition("\n")[0])[:400]
+    return re.sub(r"(?<=://)\S*@", "", str(error).strip().partition("\n")[0])[:400]
 
 
-def is_refusal(error: Exception) -> bool:
-    """Whether sending the same again cannot help: it is forbidden, too large, or lacks a driver."""
+def is_refusal(error: BaseException) -> bool:
+    """Whether sending the same again cannot help. Anything that is not known to be so is an outage.
+
+    It is so if the request is forbidden, invalid or too large, or if a driver or a key is lacking.
+    """
+    lacks_key = type(error).__name__ == "NoCredentialsError"  # This is boto3's.
+    if lacks_key or isinstance(error, ImportError | PermissionError):
+        return True
+    if status := _http_status(error):
+        return 400 <= status < 500 and status not in _TRY_LATER
+    cause = error.__cause__ or error.__context__
+    return cause is not None and is_refusal(cause)
+
+
+def _http_status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # This is boto3's.
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     if isinstance(error, MlflowException):
-        return error.get_http_status_code() in _REFUSALS
-    if isinstance(error, HTTPError):
-        return error.response is not None and error.response.status_code in _REFUSALS
-    return isinstance(error, ImportError)
+        # MLflow calls most answers of a proxy an internal error, and keeps no status. The answer
+        # is still there in the function that raised the error.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not isinstance(response := frame.f_locals.get("response"), Response):
+            return error.get_http_status_code()
+    return response.status_code if isinstance(response, Response) else None

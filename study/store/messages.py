@@ -2,21 +2,23 @@
 
 import json
 import platform
+import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from study.core.code_version import code_version
 from study.core.events import Checkpoint, Outcome
-from study.core.predictions import PREDICTIONS
+from study.core.predictions import OUTPUTS, PREDICTIONS
 from study.core.records import FORMAT, Tag, flatten, plain, run_name, weights_path
 from study.core.runs import Run
 from study.core.samples import SAMPLE
 from study.core.selection import LAST, ORACLE, RULES
 from study.core.tags import packed_tags
 from study.store.outbox import Message
+from study.store.run_record import file_check
 from study.store.sketches import curves_svg, latents_svg
 
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
@@ -24,6 +26,14 @@ _NOTE_CHARACTERS = 4000
 _PARAM_CHARACTERS = 6000
 _TAG_CHARACTERS = 5000
 """Longer settings are packed into several tags, because MLflow cuts a tag at 8,000."""
+
+
+def new_attempt() -> str:
+    """An id for an attempt. It begins with the time, which keeps a large SQLite store fast.
+
+    In such a store it is the MLflow run's id too, so new rows go to the end of every index.
+    """
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
 def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool) -> Message:
@@ -64,7 +74,9 @@ def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
     return Message(attempt, run.id, _now(), checkpoint.step, checkpoint.metrics)
 
 
-def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()) -> Message:
+def ended(
+    attempt: str, run_id: str, outcome: Outcome, files: Mapping[str, bytes] | None = None
+) -> Message:
     """The message that closes an attempt.
 
     The metrics of each rule's checkpoint go in a tag. Its target accuracy or MCC is also logged as
@@ -75,15 +87,18 @@ def ended(attempt: str, run_id: str, outcome: Outcome, files: Iterable[str] = ()
         for rule, values in outcome.selected.items()
         if rule != LAST and (name := RULES[ORACLE].metric(values))
     }
-    tags = {Tag.NOTE.value: outcome.note[-_NOTE_CHARACTERS:]} if outcome.note else {}
+    # A traceback may hold characters that are not Unicode, or that PostgreSQL refuses.
+    note = outcome.note[-_NOTE_CHARACTERS:].replace("\0", " ").encode(errors="replace").decode()
+    tags = {Tag.NOTE.value: note} if note else {}
     if outcome.selected:
         picks = list(outcome.selected.values())
         distinct = [pick for i, pick in enumerate(picks) if pick not in picks[:i]]
         rules = {rule: distinct.index(pick) for rule, pick in outcome.selected.items()}
         tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
-        tags[Tag.FILES] = " ".join(files)
+        tags[Tag.FILES] = " ".join(files or ())
+        tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
         tags[Tag.GENERATOR] = str(outcome.generator)
-    if outcome.predictions and outcome.predictions.rows:
+    if any(stored and stored.rows for stored in (outcome.predictions, outcome.outputs)):
         tags[Tag.UNLABELLED] = "true"
     return Message(attempt, run_id, _now(), 0, metrics, tags=tags, status=outcome.status)
 
@@ -93,6 +108,8 @@ def artifacts(outcome: Outcome) -> dict[str, bytes]:
     files = {weights_path(step): weights for step, weights in outcome.weights.items()}
     if outcome.predictions:
         files[PREDICTIONS] = outcome.predictions.packed()
+    if outcome.outputs:
+        files[OUTPUTS] = outcome.outputs.packed()
     if outcome.sample:
         files |= {
             SAMPLE: outcome.sample.packed(),

@@ -1,18 +1,18 @@
 """Loads studies and runs from the store. Nothing here writes."""
 
 import re
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import TypeVar
-from zipfile import BadZipFile
 
-from study.core.errors import InputError, LostFileError, StoreError, suggest
-from study.core.records import Manifest, Status, Tag
+from study.core.errors import InputError, LostFileError, StoreError, UnknownStudyError, suggest
+from study.core.notices import warn_once
+from study.core.records import Manifest, Status
 from study.core.workspace import Workspace
-from study.store.client import Store, manifest_of
+from study.store.client import Store
 from study.store.errors import store_errors
-from study.store.outbox import Outbox
+from study.store.history import History, Waiting
+from study.store.lost_files import REMEDY, done_runs, parsed_file
 from study.store.run_record import RunRecord
 
 T = TypeVar("T")
@@ -24,13 +24,15 @@ class StoredStudy:
 
     Attributes:
         records: By run id, every run in the study's experiment, also those of earlier versions.
-        lost_files: What is wrong with each file that `optional_artifact` could not read.
+        lost_files: By run id, what is wrong with a file that `optional_artifact` found lost.
+        unread_files: Why it could not read each of the files that may still be there.
     """
 
     manifest: Manifest
     records: dict[str, RunRecord]
-    store: Store
-    lost_files: list[str] = field(default_factory=list)
+    history: History
+    lost_files: dict[str, str] = field(default_factory=dict)
+    unread_files: list[str] = field(default_factory=list)
 
     def status(self, run_id: str) -> Status:
         return self.records[run_id].status if run_id in self.records else Status.MISSING
@@ -38,59 +40,51 @@ class StoredStudy:
     def artifact(self, record: RunRecord, path: str, parse: Callable[[bytes], T]) -> T | None:
         """One of a run's files, parsed, or None if the run never had such a file."""
         try:
-            content = self.store.artifact(self.manifest.name, record, path)
+            return parsed_file(self.history, record, path, parse) if path in record.files else None
+        except LostFileError as error:
+            self.lost_files[record.run_id] = str(error)
+            raise LostFileError(f"{error} {REMEDY}") from None
         except StoreError as error:
             problem = f"The file {path} of the run {record.run_id} cannot be read. {error}"
-            raise LostFileError(problem) from None
-        try:
-            return None if content is None else parse(content)
-        except (ValueError, EOFError, OSError, BadZipFile, zlib.error):
-            raise LostFileError(f"The file {path} of the run {record.run_id} is damaged.") from None
+            self.unread_files.append(problem)
+            raise StoreError(problem) from None
 
     def optional_artifact(
         self, record: RunRecord, path: str, parse: Callable[[bytes], T]
     ) -> T | None:
-        """Like `artifact`, but a lost file gives None and is added to `lost_files`."""
+        """Like `artifact`, but a file that cannot be read gives None."""
         try:
             return self.artifact(record, path, parse)
-        except LostFileError as error:
-            self.lost_files.append(str(error))
+        except StoreError:
             return None
 
 
 def load_study(workspace: Workspace, name: str) -> StoredStudy:
-    """Loads a study from MLflow, or raises an `InputError` if it has never been run."""
-    if study := _find_study(workspace, name):
-        return study
-    raise unknown_study(workspace, name)
+    """Loads a study, or raises an `InputError` if it has never been run."""
+    history = _read_history(workspace, name)
+    if not history.manifest:
+        raise unknown_study(workspace, name)
+    return StoredStudy(history.manifest, history.records, history)
 
 
-def load_history(workspace: Workspace, name: str) -> tuple[Manifest | None, dict[str, RunRecord]]:
-    """What `study run` would start from: the last manifest, and the runs that are done, by id.
-
-    This includes what is in the outbox and has not reached MLflow.
-    """
-    study, outbox = _find_study(workspace, name), Outbox(workspace.folder(name))
-    is_readable = not outbox.is_damaged()
-    manifest = (outbox.waiting_manifest() if is_readable else None) or (
-        study.manifest if study else None
-    )
-    waiting = outbox.ended_runs() if is_readable else []
-    done: dict[str, RunRecord] = {}
-    for record in [*(study.records.values() if study else ()), *waiting]:
-        if record.status.is_done and record.supersedes(done.get(record.run_id)):
-            done[record.run_id] = record
-    return manifest, done
+def load_history(
+    workspace: Workspace, name: str, retrain: bool = False
+) -> tuple[Manifest | None, dict[str, RunRecord]]:
+    """What `study run` would start from: the last manifest, and the runs that are done, by id."""
+    history = _read_history(workspace, name)
+    return history.manifest, done_runs(history, retrain)
 
 
 def load_run(workspace: Workspace, run_id: str) -> tuple[StoredStudy, RunRecord]:
     """Finds a finished run by its own id or by MLflow's. Its study holds no other record."""
-    with store_errors():
-        if re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", run_id) and (store := Store.open(workspace)):
-            for experiment in store.study_experiments():
-                for record in store.records(experiment.experiment_id, run_id):
-                    if record.status == Status.FINISHED and (manifest := manifest_of(experiment)):
-                        return StoredStudy(manifest, {record.run_id: record}, store), record
+    if re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", run_id):
+        with store_errors():
+            for history in _histories_with(workspace, run_id):
+                for record in history.records.values():
+                    is_asked_for = run_id in (record.run_id, record.mlflow_run_id)
+                    if is_asked_for and record.status == Status.FINISHED and history.manifest:
+                        records = {record.run_id: record}
+                        return StoredStudy(history.manifest, records, history), record
     raise InputError(
         f"No finished run has the id {run_id}. Take a run_id from runs.csv, and check --dir and "
         "--tracking-uri."
@@ -103,21 +97,33 @@ def unknown_study(workspace: Workspace, name: str) -> InputError:
         store = Store.open(workspace)
         names = [experiment.name for experiment in store.study_experiments()] if store else []
     hint = suggest(name, names) if names else "Run it first, or check --dir and --tracking-uri."
-    return InputError(f"No study named {name} is recorded. {hint}")
+    return UnknownStudyError(f"No study named {name} is recorded. {hint}")
 
 
-def _find_study(workspace: Workspace, name: str) -> StoredStudy | None:
-    with store_errors():
-        if not (store := Store.open(workspace)) or not (experiment := store.experiment(name)):
-            return None
-        if not (manifest := manifest_of(experiment)):
-            return None
-        records: dict[str, RunRecord] = {}
-        for record in store.records(experiment.experiment_id):
-            if record.supersedes(records.get(record.run_id)):
-                records[record.run_id] = record
-            elif record.status == Status.FAILED:
-                kept = records[record.run_id]
-                note = f"Retraining failed, so the earlier result is kept.\n{record.note}"
-                records[record.run_id] = replace(kept, tags=kept.tags | {Tag.NOTE.value: note})
-    return StoredStudy(manifest, records, store)
+def _histories_with(workspace: Workspace, run_id: str) -> Iterator[History]:
+    """The studies that may have this run. Of MLflow's runs, the first ones hold only that one."""
+    store = Store.open(workspace)
+    for experiment in store.study_experiments() if store else ():
+        assert store
+        if stored := list(store.records(experiment.experiment_id, run_id)):
+            waiting = Waiting.read(workspace.folder(experiment.name))
+            waiting = waiting._replace(records=[r for r in waiting.records if r.run_id == run_id])
+            yield History.from_store(store, experiment, stored, waiting)
+    for outbox in sorted(workspace.root.glob("*/outbox.db")):
+        if any(record.run_id == run_id for record in Waiting.read(outbox.parent).records):
+            yield _read_history(workspace, outbox.parent.name)
+
+
+def _read_history(workspace: Workspace, name: str) -> History:
+    waiting = Waiting.read(workspace.folder(name))
+    try:
+        with store_errors():
+            if not (store := Store.open(workspace)) or not (experiment := store.experiment(name)):
+                return History(workspace, name, waiting)
+            stored = store.records(experiment.experiment_id)
+            return History.from_store(store, experiment, stored, waiting)
+    except StoreError as error:
+        if not (history := History.from_copy(workspace, name, waiting, error)):
+            raise
+        warn_once(history.outage)
+        return history

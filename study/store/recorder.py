@@ -1,32 +1,41 @@
-"""Records the trials' events in MLflow, without ever making training wait for it."""
+"""Records the trials' events in MLflow, and keeps training apart from its outages."""
 
 import threading
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from study.core.errors import StoreError
+from study.core.errors import StoreError, UndeliveredError
 from study.core.events import Checkpoint, Event, Outcome
+from study.core.notices import warn_once
 from study.core.records import Manifest, Status
 from study.core.runs import Run
+from study.core.scores import agree
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store import messages
+from study.store.backlog import Backlog
+from study.store.delivery import Delivery
 from study.store.errors import store_errors
+from study.store.history import History, Waiting
 from study.store.lock import locked
-from study.store.outbox import Entry, Message, Outbox
-from study.store.writer import ABANDONED, Writer
+from study.store.lost_files import done_runs
+from study.store.outbox import MANIFEST, Message, Outbox
+from study.store.run_record import RunRecord
+from study.store.writer import ABANDONED
 
 _DELIVERY_SECONDS = 2.0
 _CURVE_SECONDS = 30.0
 """The time between deliveries for a run that is training. Each takes CPU time from trials."""
+_MANIFEST_SHARE = 0.05
+"""The most of the time that goes into sending the manifest, which searches keep changing."""
 _PATIENCE_SECONDS = 120.0
-_DELIVERIES_PER_COMMIT = 32
-"""After a crash, up to this many deliveries are made again, which does no harm."""
-_OUTBOX_ADVICE = (
-    "Results that it lacks are safe in the outbox; run the study again to deliver them."
+_BACKLOG_BYTES = 2**30
+"""Training waits while the outbox holds more files than this, unless the store is down."""
+_CHANGED = (
+    "The run had lost a file and was trained again. Its scores differ from the earlier ones, which "
+    "are among MLflow's deleted runs."
 )
 
 
@@ -43,22 +52,77 @@ class Recorder:
     """Writes everything to the outbox first. A background thread delivers it from there.
 
     Attributes:
+        history: What was known of the study's runs at this start.
         mixed_code: The ids of the runs that go on from a snapshot which other code made.
     """
 
-    def __init__(self, outbox: Outbox, writer: Writer) -> None:
-        self._outbox = outbox
-        self.writer = writer
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        """Repairs what a crashed driver left, and reads the study's history."""
+        self._outbox, self.delivery = Outbox(workspace.folder(name)), Delivery(workspace, name)
         self._open: dict[str, _Attempt] = {}
+        self._with_lost_file: set[str] = set()
+        self._backlog = Backlog()
         self.mixed_code: set[str] = set()
+        self._outbox.create()
+        self._abandon()
+        self.delivery.offer_again()
+        self.history = self._read_history(workspace, name)
+        self._manifest, self._manifest_due = self.history.waiting.manifest, 0.0
+
+    def _read_history(self, workspace: Workspace, name: str) -> History:
+        waiting = Waiting.read(workspace.folder(name))
+        try:
+            with store_errors():
+                experiment, stored = self.delivery.connect()
+                return History.from_store(self.delivery.writer.store, experiment, stored, waiting)
+        except StoreError as error:
+            if not (history := History.from_copy(workspace, name, waiting, error)):
+                raise StoreError(
+                    f"{error}\nNothing was trained: {workspace.folder(name)} has no copy of this "
+                    "store's records, so it is not known which runs are finished."
+                ) from None
+            warn_once(history.outage)
+            return history
+
+    def done(self, retrain: bool = False) -> dict[str, RunRecord]:
+        """By run id, the runs that were done at this start. `retrain` checks their files."""
+        done = done_runs(self.history, retrain)
+        self._with_lost_file = {run_id for run_id, record in done.items() if record.lost_file}
+        return done
+
+    def curve(self, run_id: str, metric: str) -> dict[int, float]:
+        """The stored values of one metric by step, for a run that was done at this start."""
+        with store_errors():
+            curve = self.history.curve(self.history.records[run_id], metric)
+        if curve is None:
+            raise StoreError(
+                f"The pruner needs the curve of the run {run_id}, which only MLflow has. "
+                "Run the study again when MLflow is back."
+            )
+        return curve
 
     def set_manifest(self, manifest: Manifest) -> None:
-        self._outbox.set_manifest(manifest)
+        """Stores the manifest. If only some searches have changed, just those are written."""
+        before = self._manifest
+        if (
+            before
+            and before.searches.keys() <= manifest.searches.keys()
+            and all(value is getattr(before, key) for key, value in manifest if key != "searches")
+        ):
+            searches = manifest.searches.items()
+            self._outbox.set_searches(
+                {k: v for k, v in searches if v is not before.searches.get(k)}
+            )
+        else:
+            self._outbox.set_manifest(manifest)
+        self._manifest = manifest
 
     def start(self, runs: Sequence[Run], device: str) -> None:
         """Opens an attempt for each run. After a pause or a lost worker, a run keeps its own."""
         new = {
-            run.id: (_Attempt(uuid.uuid4().hex), run) for run in runs if run.id not in self._open
+            run.id: (_Attempt(messages.new_attempt()), run)
+            for run in runs
+            if run.id not in self._open
         }
         if not new:
             return
@@ -66,7 +130,7 @@ class Recorder:
         self._open |= {run_id: attempt for run_id, (attempt, _) in new.items()}
 
     def _started(self, attempt: _Attempt, run: Run, device: str) -> Message:
-        earlier = self.writer.done.get(run.id)
+        earlier = self.history.records.get(run.id)
         replaces = earlier.attempt if earlier and earlier.status.is_result else ""
         return messages.started(attempt.id, run, device, replaces, run.id in self.mixed_code)
 
@@ -78,69 +142,85 @@ class Recorder:
                 run = runs[event.run]
                 attempt = self._open[run.id]
                 if isinstance(event, Outcome):
-                    artifacts = messages.artifacts(event)
-                    batch.append(messages.ended(attempt.id, run.id, event, artifacts))
+                    artifacts, outcome = messages.artifacts(event), self._noted(run, event)
+                    batch.append(messages.ended(attempt.id, run.id, outcome, artifacts))
                     files += [(attempt.id, *file) for file in artifacts.items()]
                     del self._open[run.id]
                 elif event.step > attempt.step:
                     attempt.step = event.step
                     batch.append(messages.checkpointed(attempt.id, run, event))
         if batch:
+            self._backlog.add(files)
             self._outbox.add(batch, files)
+        if files:
+            self._backlog.wait_until_below(_BACKLOG_BYTES)
+
+    def _noted(self, run: Run, outcome: Outcome) -> Outcome:
+        """Says so if a run that was only to get its files back has got other scores."""
+        if run.id not in self._with_lost_file or not outcome.status.is_done:
+            return outcome
+        before, now = self.history.records[run.id].selected, outcome.selected
+        if all(agree(before[rule], now.get(rule, {})) for rule in before):
+            return outcome
+        return replace(outcome, note=f"{outcome.note}\n{_CHANGED}".strip())
 
     def deliver(self, stop: threading.Event | None = None) -> None:
         """Sends what is in the outbox to MLflow.
 
         The background thread passes `stop`. Runs that are still training are then sent less often.
         """
-        with self._outbox.taking_manifest() as manifest:
-            if manifest:
-                self.writer.write_manifest(manifest)
-        delivered: list[Entry] = []
-        try:
-            for attempt in self._due_attempts(stop):
-                entries = self._outbox.entries(attempt)
-                self.writer.write(entries, self._outbox.files(attempt))
-                delivered.append(entries[-1])
-                if len(delivered) == _DELIVERIES_PER_COMMIT:
-                    self._outbox.mark_delivered(*delivered)
-                    delivered.clear()
-        finally:
-            self._outbox.mark_delivered(*delivered)
-
-    def _due_attempts(self, stop: threading.Event | None) -> Iterator[str]:
+        manifest, began = self._manifest, time.monotonic()
+        is_changed = manifest is not self.delivery.manifest
+        if manifest and is_changed and (not stop or began > self._manifest_due):
+            self.delivery.send_manifest(manifest)
+            self._manifest_due = began + (time.monotonic() - began) / _MANIFEST_SHARE
         training = {attempt.id: attempt for attempt in self._open.copy().values()} if stop else {}
-        for attempt in self._outbox.undelivered():
+
+        def is_due(attempt: str) -> bool:
+            if attempt in training:
+                if began < training[attempt].due:
+                    return False
+                training[attempt].due = began + _CURVE_SECONDS
+            return True
+
+        for ended, done, total in self.delivery.send(is_due):
+            self._backlog.remove(ended)
+            announce("recording runs", done, total)
             if stop and stop.is_set():
                 return
-            if attempt in training:
-                if time.monotonic() < training[attempt].due:
-                    continue
-                training[attempt].due = time.monotonic() + _CURVE_SECONDS
-            yield attempt
 
-    def abandon(self) -> None:
+    def _abandon(self) -> None:
         """Marks every open attempt in the outbox as killed. Call it only when nothing trains."""
-        last = [self._outbox.entries(attempt)[-1].message for attempt in self._outbox.attempts()]
         killed = Outcome(0, Status.KILLED, note=ABANDONED)
-        unended = [message for message in last if message.status == Status.RUNNING]
-        self._outbox.add(
-            [messages.ended(message.attempt, message.run_id, killed) for message in unended]
-        )
+        unended = self._outbox.open_attempts()
+        self._outbox.add([messages.ended(last.attempt, last.run_id, killed) for last in unended])
 
     def finish(self, patience: float) -> None:
-        """Delivers what is left, and waits up to `patience` seconds for a store that is down."""
-        self.abandon()
-        deadline = time.monotonic() + patience
+        """Delivers what is left, and waits up to `patience` seconds for a store that is down.
+
+        A store that has been down since the start is not waited for.
+        """
+        self._abandon()
+        self.delivery.offer_again()
+        deadline = time.monotonic() + patience * self.delivery.is_connected
         while True:
             try:
-                with store_errors(_OUTBOX_ADVICE):
-                    return self.deliver()
-            except StoreError:
-                if time.monotonic() > deadline:
-                    raise
+                with store_errors():
+                    self.deliver()
+                break
+            except StoreError as error:
+                if time.monotonic() >= deadline:
+                    raise UndeliveredError(
+                        f"{error}\nResults that it lacks are safe in the outbox; run the study "
+                        "again to deliver them.",
+                        self.history.name,
+                    ) from None
                 announce("waiting for MLflow, which does not answer")
                 time.sleep(_DELIVERY_SECONDS)
+        if MANIFEST not in self._outbox.refusals():
+            self._outbox.set_manifest(None)
+            self._manifest = None
+        self._outbox.shrink()
 
     @contextmanager
     def delivering(self) -> Iterator[None]:
@@ -148,11 +228,19 @@ class Recorder:
         stop = threading.Event()
 
         def keep_delivering() -> None:
-            while not stop.wait(_DELIVERY_SECONDS):
-                # The messages stay, and the last delivery reports what is wrong.
-                with suppress(Exception):
+            pause = _DELIVERY_SECONDS
+            while not stop.wait(pause):
+                began = time.monotonic()
+                try:
                     self.deliver(stop)
+                    self._backlog.set_moving(True)
+                    pause = max(0, began + _DELIVERY_SECONDS - time.monotonic())
+                except Exception:
+                    # The messages stay, and the last delivery reports what is wrong.
+                    self._backlog.set_moving(False)
+                    pause = min(pause + _DELIVERY_SECONDS, _CURVE_SECONDS)
 
+        self._backlog.set_moving(self.delivery.is_connected)
         thread = threading.Thread(target=keep_delivering, name="mlflow-delivery", daemon=True)
         thread.start()
         try:
@@ -160,22 +248,14 @@ class Recorder:
         finally:
             stop.set()
             thread.join()
+            self._backlog.set_moving(False)
 
 
 @contextmanager
 def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
     """Locks the study, repairs what a crashed driver left, and at the end delivers everything."""
-    folder = workspace.folder(name)
-    with locked(folder):
-        outbox = Outbox(folder)
-        outbox.create()
-        with store_errors():
-            recorder = Recorder(outbox, Writer(workspace, name))
-            if outbox.attempts():
-                recorder.finish(patience=0)
-                recorder.writer.refresh()
-            recorder.deliver()
-            recorder.writer.close_abandoned()
+    with locked(workspace.folder(name)):
+        recorder = Recorder(workspace, name)
         try:
             with recorder.delivering():
                 yield recorder

@@ -1,18 +1,16 @@
 """Small SVG figures for each run's artifact page in MLflow.
 
-The driver draws them for every run, so they must be cheap. They use leather, because matplotlib
-would take several times as long as a small run takes to train.
+The driver draws them for every run, so they are written as plain text. Even a small chart library
+takes longer over them than everything else that goes into recording a run.
 """
 
-import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from html import escape
 
-import leather
 import numpy as np
-from leather import theme
 
 from study.core.colours import COLOURS
 from study.core.data import Array
@@ -24,23 +22,25 @@ _MAX_LATENT_PANELS = 8
 _MAX_DOTS, _MAX_DOTS_PER_PANEL = 600, 300
 """Time and file size grow with the number of dots, so a larger sample is thinned."""
 _ILLEGAL_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
-
-# leather's style is global. Its default margin would cut off the label of the last step.
-theme.margin = 0.08
-theme.label_color = theme.axis_title_color = "#555"
-theme.title_font_family = theme.axis_title_font_family = theme.tick_font_family = "sans-serif"
-theme.title_font_size, theme.axis_title_font_size, theme.tick_font_size = 13, 11, 11
-theme.tick_font_char_height, theme.tick_font_char_width, theme.axis_title_gap = 11, 7, 4
+_LEFT, _RIGHT, _TOP, _BOTTOM = 68, 236, 34, 178
+"""The edges of the plot within a panel, in pixels."""
+_PANEL = f"""<g transform="translate({{left}} {{top}})">
+<path d="M{_LEFT - 5} {_TOP}V{_BOTTOM + 5}H{_RIGHT}" fill="none" stroke="#bbb"/>
+<text x="{_LEFT - 5}" y="{_TOP - 12}" font-size="13" fill="#222">{{title}}</text>
+<g text-anchor="end">{{y_ticks}}</g><g text-anchor="middle">{{x_ticks}}
+<text x="{(_LEFT + _RIGHT) // 2}" y="{_BOTTOM + 32}">{{x_label}}</text></g>
+<g fill="none" stroke-linecap="round" stroke-width="4">{{marks}}</g></g>"""
 
 
 def curves_svg(curve: Sequence[Metrics]) -> bytes:
     """Plot each metric of the last checkpoint against the step, in a panel of its own."""
     names = [name for name in curve[-1] if name not in ("step", "restart")]
-    charts = []
-    for name in names:
-        points = np.array([(row["step"], row[name]) for row in curve if name in row], float)
-        charts.append(_chart(name, "step", points, _LineWithDots(COLOURS[0])))
-    return _render(charts)
+    return _render(
+        [
+            _panel(name, "step", [(r["step"], r[name], 0) for r in curve if name in r], True)
+            for name in names
+        ]
+    )
 
 
 def latents_svg(sample: Sample) -> bytes:
@@ -60,57 +60,12 @@ def latents_svg(sample: Sample) -> bytes:
     # The rows are ordered by domain, so evenly spaced rows keep the domains' proportions.
     dot_count = min(len(sample.domain), _MAX_DOTS_PER_PANEL, _MAX_DOTS // max(1, len(panels)))
     rows = np.linspace(0, len(sample.domain) - 1, dot_count).round().astype(int)
-    dots = leather.Dots(lambda dot: COLOURS[int(dot.row[2]) % len(COLOURS)], radius=2)
     return _render(
         [
-            _chart(title, x_label, np.column_stack([points, sample.domain])[rows], dots)
+            _panel(title, x_label, np.column_stack([points, sample.domain])[rows].tolist())
             for title, x_label, points in panels
         ]
     )
-
-
-class _LineWithDots(leather.Line):
-    """A line with a dot at each point. As two separate series, leather would add a legend."""
-
-    def __init__(self, colour: str) -> None:
-        super().__init__(colour)
-        self._dots = leather.Dots(colour, radius=2.5)
-
-    def to_svg(self, *arguments: Any) -> Any:
-        """Return the SVG element of the line, with the dots inside it."""
-        element = super().to_svg(*arguments)
-        element.append(self._dots.to_svg(*arguments))
-        return element
-
-
-class _RangeScale(leather.Scale):
-    """A linear scale with ticks at the smallest and the largest value.
-
-    leather's own linear scale is several times slower, writes 28 digits for each coordinate, and
-    cannot show constant or huge values.
-    """
-
-    def __init__(self, values: Array) -> None:
-        self._low, self._high = float(values.min()), float(values.max())
-        # Halving first keeps the difference of two huge values finite.
-        self._half_range = self._high / 2 - self._low / 2
-
-    def contains(self, value: float) -> bool:
-        """Return whether the value lies on the scale."""
-        return self._low <= value <= self._high
-
-    def project(self, value: float, start: float, end: float) -> int:
-        """Return the value's position in pixels. A constant series lies in the middle."""
-        fraction = (value / 2 - self._low / 2) / self._half_range if self._half_range else 0.5
-        return round(start + fraction * (end - start))
-
-    def ticks(self) -> list[float]:
-        """Return the values to label."""
-        return sorted({self._low, self._high})
-
-    def format_tick(self, value: float, index: int, count: int) -> str:
-        """Return a tick's label. Whole numbers, such as steps, are written in full."""
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e6 else f"{value:.3g}"
 
 
 def _project(latents: Array) -> Array:
@@ -126,28 +81,59 @@ def _project(latents: Array) -> Array:
     return components
 
 
-def _chart(title: str, x_label: str, points: Array, shape: leather.Shape) -> leather.Chart:
-    """Draw the finite rows of `points`, whose first two columns are x and y."""
-    points = points[np.isfinite(points).all(axis=1)]
-    chart = leather.Chart(_ILLEGAL_IN_XML.sub(" ", title))
-    if not len(points):
-        # leather refuses a chart without data, so this one gets an invisible dot.
-        points, shape, x_label = np.zeros((1, 2)), leather.Dots("none"), "no finite values"
-    chart.set_x_scale(_RangeScale(points[:, 0]))
-    chart.set_y_scale(_RangeScale(points[:, 1]))
-    chart.add_x_axis(name=x_label)
-    chart.add_series(leather.Series(points.tolist()), shape)
-    return chart
+def _panel(
+    title: str, x_label: str, points: Sequence[Sequence[float]], is_curve: bool = False
+) -> dict[str, str]:
+    """Return the fields of `_PANEL` for the finite points, each an x, a y and a colour's number."""
+    points = [point for point in points if math.isfinite(point[0]) and math.isfinite(point[1])]
+    xs, x_ticks = _scaled([point[0] for point in points], _LEFT, _RIGHT)
+    ys, y_ticks = _scaled([point[1] for point in points], _BOTTOM, _TOP)
+    by_colour = defaultdict(list)
+    for x, y, point in zip(xs, ys, points, strict=True):
+        by_colour[COLOURS[int(point[2]) % len(COLOURS)]].append(f"{x} {y}")
+    marks = []
+    for colour, places in by_colour.items():
+        if is_curve:
+            marks.append(f'<path stroke="{colour}" stroke-width="2" d="M{"L".join(places)}"/>')
+        # A stroke with round ends and no length is a dot.
+        marks.append(f'<path stroke="{colour}" class="dots" d="M{"h0M".join(places)}h0"/>')
+    return {
+        "title": escape(_ILLEGAL_IN_XML.sub(" ", title)),
+        "x_label": x_label if points else "no finite values",
+        "x_ticks": "".join(f'<text x="{x}" y="{_BOTTOM + 18}">{n}</text>' for x, n in x_ticks),
+        "y_ticks": "".join(f'<text x="{_LEFT - 9}" y="{y + 4}">{n}</text>' for y, n in y_ticks),
+        "marks": "".join(marks),
+    }
 
 
-def _render(charts: Sequence[leather.Chart]) -> bytes:
-    """Arrange the charts in a nearly square grid, and return the SVG file."""
-    charts = charts or [_chart("", "", np.empty((0, 2)), leather.Dots())]
-    grid = leather.Grid()
-    grid.add_many(charts)
-    columns = math.ceil(math.sqrt(len(charts)))
-    rows = math.ceil(len(charts) / columns)
-    grid.to_svg(file := io.StringIO(), columns * _PANEL_WIDTH, rows * _PANEL_HEIGHT)
-    # leather begins with a DOCTYPE that links to an external file. Browsers do not need it.
-    text = file.getvalue()
-    return text[text.index("<svg") :].encode()
+def _scaled(values: list[float], start: int, end: int) -> tuple[list[int], list[tuple[int, str]]]:
+    """Return each value's pixel, and the pixel and label of the smallest and the largest."""
+    if not values:
+        return [], []
+    low, high = min(values), max(values)
+    # Halving first keeps the difference of two huge values finite.
+    if not (half_range := high / 2 - low / 2):
+        return [(start + end) // 2] * len(values), [((start + end) // 2, _label(low))]
+    pixels = [round(start + (value / 2 - low / 2) / half_range * (end - start)) for value in values]
+    return pixels, [(start, _label(low)), (end, _label(high))]
+
+
+def _label(value: float) -> str:
+    """Whole numbers, such as steps, are written in full."""
+    return f"{value:.0f}" if value == round(value) and abs(value) < 1e6 else f"{value:.3g}"
+
+
+def _render(panels: Sequence[dict[str, str]]) -> bytes:
+    """Arrange the panels in a nearly square grid, and return the SVG file."""
+    panels = panels or [_panel("", "", [])]
+    columns = math.ceil(math.sqrt(len(panels)))
+    rows = math.ceil(len(panels) / columns)
+    size = f'width="{columns * _PANEL_WIDTH}" height="{rows * _PANEL_HEIGHT}"'
+    body = "".join(
+        _PANEL.format(left=i % columns * _PANEL_WIDTH, top=i // columns * _PANEL_HEIGHT, **panel)
+        for i, panel in enumerate(panels)
+    )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11" '
+        f'fill="#555"><rect {size} fill="white"/>{body}</svg>'
+    ).encode()

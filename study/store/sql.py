@@ -7,20 +7,23 @@ Reading with SQL also leaves the file as it is, whereas a newer client upgrades 
 `make test-mlflow` tests this file with the oldest and the newest supported MLflow.
 """
 
+import json
 import math
-import re
 import sqlite3
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, ExperimentTag
+from mlflow.utils.uri import append_to_uri_path
 
 from study.core.records import Tag
+from study.core.tasks import in_batches
+from study.store.names import is_valid_name
 from study.store.outbox import Message
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -29,6 +32,11 @@ _WRITTEN_COLUMNS = {
     "latest_metrics": {"run_uuid", "key", "value", "timestamp", "step", "is_nan"},
     "params": {"run_uuid", "key", "value"},
     "tags": {"run_uuid", "key", "value"},
+    "runs": {
+        *("run_uuid", "experiment_id", "name", "status", "lifecycle_stage", "artifact_uri"),
+        *("start_time", "end_time", "deleted_time", "user_id"),
+        *("source_type", "source_name", "source_version", "entry_point_name"),
+    },
 }
 """The tables that get new rows. They must have exactly these columns."""
 _USED_COLUMNS = {
@@ -40,33 +48,44 @@ _USED_COLUMNS = {
         "creation_time",
     },
     "experiment_tags": {"experiment_id", "key", "value"},
-    "runs": {
-        *("run_uuid", "experiment_id", "status", "lifecycle_stage"),
-        *("start_time", "end_time", "artifact_uri"),
-    },
 }
 """The tables whose rows are only read or updated. They may have more columns."""
-_METRIC_ROW = "(run_uuid, key, value, timestamp, step, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
-_ADD_METRIC = f"INSERT INTO metrics {_METRIC_ROW} ON CONFLICT DO NOTHING"
+_ADD_RUNS = """
+INSERT INTO runs (
+    run_uuid, experiment_id, name, artifact_uri, start_time, status, end_time,
+    lifecycle_stage, user_id, source_type, source_name, source_version, entry_point_name
+) VALUES {} ON CONFLICT (run_uuid) DO UPDATE
+SET status = excluded.status, end_time = excluded.end_time WHERE excluded.end_time IS NOT NULL
+"""
+_AS_THE_CLIENT_SETS = ("active", "unknown", "UNKNOWN", "", "", "")
+_METRIC_ROWS = "(run_uuid, key, step, timestamp, value, is_nan) VALUES {}"
+_ADD_METRICS = f"INSERT INTO metrics {_METRIC_ROWS} ON CONFLICT DO NOTHING"
 _SET_LATEST = f"""
-INSERT INTO latest_metrics {_METRIC_ROW} ON CONFLICT (key, run_uuid) DO UPDATE
+INSERT INTO latest_metrics {_METRIC_ROWS} ON CONFLICT (key, run_uuid) DO UPDATE
 SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step, is_nan = 0
 WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)
 """
-_ADD_PARAM = "INSERT INTO params (run_uuid, key, value) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-_SET_TAG = """
-INSERT INTO tags (run_uuid, key, value) VALUES (?, ?, ?)
+_ADD_PARAMS = "INSERT INTO params (run_uuid, key, value) VALUES {} ON CONFLICT DO NOTHING"
+_SET_TAGS = """
+INSERT INTO tags (run_uuid, key, value) VALUES {}
 ON CONFLICT (key, run_uuid) DO UPDATE SET value = excluded.value
 """
-_FIND_RUN = "SELECT artifact_uri FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
-_END_RUN = "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?"
+_FIND_EXPERIMENT = """
+SELECT artifact_location FROM experiments WHERE experiment_id = ? AND lifecycle_stage = 'active'
+"""
+_FIND_RUNS = """
+SELECT run_uuid, artifact_uri, lifecycle_stage = 'active' AND experiment_id = ? FROM runs
+WHERE run_uuid IN (SELECT value FROM json_each(?))
+"""
+_READ_RUN_IDS = """
+SELECT run_uuid FROM runs WHERE experiment_id = :experiment AND lifecycle_stage = 'active' AND (
+    :run = '' OR run_uuid = :run
+    OR run_uuid IN (SELECT run_uuid FROM tags WHERE key = :key AND value = :run)
+) ORDER BY start_time, rowid
+"""
 _READ_TAGS = """
-SELECT runs.run_uuid, runs.status, tags.key, tags.value FROM runs
-JOIN tags ON tags.run_uuid = runs.run_uuid
-WHERE runs.experiment_id = :experiment AND runs.lifecycle_stage = 'active' AND (
-    :run = '' OR runs.run_uuid = :run
-    OR runs.run_uuid IN (SELECT run_uuid FROM tags WHERE key = :key AND value = :run)
-) ORDER BY runs.start_time
+SELECT run_uuid, status, (SELECT json_group_object(key, value) FROM tags WHERE run_uuid = ids.value)
+FROM json_each(?) AS ids CROSS JOIN runs ON run_uuid = ids.value ORDER BY ids.key
 """
 _READ_EXPERIMENTS = """
 SELECT experiment_id, name, artifact_location, lifecycle_stage, creation_time FROM experiments
@@ -80,11 +99,21 @@ _MOVE_EXPERIMENT = "UPDATE experiments SET artifact_location = :new WHERE experi
 _MOVE_RUNS = """
 UPDATE runs SET artifact_uri = REPLACE(artifact_uri, :old, :new) WHERE experiment_id = :id
 """
-_KEY_CHARACTERS, _VALUE_CHARACTERS = 250, 6000
+_VALUE_CHARACTERS = 6000
+_ROWS_AT_ONCE = 2000
 _BUSY_SECONDS = 20
 
 TaggedRun = tuple[str, str, dict[str, str]]
 """An MLflow run's id, status and tags."""
+
+
+class RunRows(NamedTuple):
+    """Messages for one MLflow run, which is created if it is new. With a `status`, it is ended."""
+
+    mlflow_id: str
+    artifact_uri: str
+    messages: Sequence[Message]
+    status: str | None
 
 
 def sqlite_file(tracking_uri: str) -> Path | None:
@@ -166,11 +195,17 @@ class SqliteTables:
     def tagged_runs(self, experiment_id: str, run_id: str = "") -> Iterator[TaggedRun]:
         """The experiment's runs that have not been deleted, oldest first, or those with one id."""
         values = {"experiment": int(experiment_id), "run": run_id, "key": Tag.RUN_ID.value}
-        tags_by_run: dict[tuple[str, str], dict[str, str]] = {}
         with self._connect() as database:
-            for mlflow_id, status, key, value in database.execute(_READ_TAGS, values):
-                tags_by_run.setdefault((mlflow_id, status), {})[key] = value
-        return ((*run, tags) for run, tags in tags_by_run.items())
+            ids = [mlflow_id for (mlflow_id,) in database.execute(_READ_RUN_IDS, values)]
+            # Between the batches, a driver can write.
+            for batch in in_batches("reading runs", ids, _ROWS_AT_ONCE) if not run_id else [ids]:
+                rows = database.execute(_READ_TAGS, [json.dumps(batch)]).fetchall()
+                yield from ((*run, json.loads(tags)) for *run, tags in rows)
+
+    def params(self, mlflow_id: str) -> dict[str, str]:
+        with self._connect() as database:
+            query = "SELECT key, value FROM params WHERE run_uuid = ?"
+            return dict(database.execute(query, [mlflow_id]))
 
     def move_artifacts(self, experiment_id: str, old_uri: str, new_uri: str) -> None:
         """Changes where an experiment and its runs keep their files, which the API cannot do."""
@@ -183,7 +218,7 @@ class SqliteTables:
     def accepts(messages: Sequence[Message]) -> bool:
         """Whether MLflow would store every name and value just as it is."""
         return all(
-            all(map(_is_plain_key, [*message.metrics, *message.params, *message.tags]))
+            all(map(is_valid_name, [*message.metrics, *message.params, *message.tags]))
             and all(map(math.isfinite, message.metrics.values()))
             and all(
                 len(text) <= _VALUE_CHARACTERS
@@ -192,33 +227,54 @@ class SqliteTables:
             for message in messages
         )
 
-    def artifact_uri(self, mlflow_id: str) -> str | None:
-        """Where the run's files go, or None if the run has been deleted."""
+    def artifact_uris(self, experiment_id: str, mlflow_ids: Sequence[str]) -> dict[str, str]:
+        """Where the files of these runs go, also of new ones. Deleted runs are left out."""
         with self._connect() as database:
-            row = database.execute(_FIND_RUN, [mlflow_id]).fetchone()
-        return row[0] if row else None
+            experiment = database.execute(_FIND_EXPERIMENT, [int(experiment_id)]).fetchone()
+            rows = database.execute(_FIND_RUNS, [int(experiment_id), json.dumps(mlflow_ids)])
+            known = {mlflow_id: uri if is_active else "" for mlflow_id, uri, is_active in rows}
+        return {
+            mlflow_id: known.get(mlflow_id)
+            or append_to_uri_path(experiment[0], mlflow_id, "artifacts")
+            for mlflow_id in mlflow_ids
+            if experiment and known.get(mlflow_id) != ""
+        }
 
-    def write(self, mlflow_id: str, messages: Sequence[Message], mlflow_status: str | None) -> None:
-        """Adds the messages in one transaction. With a status, it also ends the run."""
-        metrics = [
-            (mlflow_id, name, value, message.time, message.step)
-            for message in messages
-            for name, value in message.metrics.items()
-        ]
-        params = [(mlflow_id, *pair) for message in messages for pair in message.params.items()]
-        tags = [(mlflow_id, *pair) for message in messages for pair in message.tags.items()]
+    def write(self, experiment_id: str, batch: Sequence[RunRows]) -> None:
+        """Adds the rows of all these runs in one transaction."""
+        runs, metrics, params, tags = [], [], [], []
+        for mlflow_id, artifact_uri, messages, status in batch:
+            first, last = messages[0], messages[-1]
+            name = first.tags.get("mlflow.runName")
+            progress = (status, last.time) if status else ("RUNNING", None)
+            run = mlflow_id, int(experiment_id), name, artifact_uri, first.time, *progress
+            runs.append(run + _AS_THE_CLIENT_SETS)
+            for message in messages:
+                when = message.step, message.time
+                metrics += [(mlflow_id, key, *when, x, 0) for key, x in message.metrics.items()]
+                params += [(mlflow_id, *pair) for pair in message.params.items()]
+                tags += [(mlflow_id, *pair) for pair in message.tags.items()]
+        metrics.sort()
+        latest = list({row[:2]: row for row in metrics}.values())
         with self._connect() as database, database:
-            database.executemany(_ADD_METRIC, metrics)
-            database.executemany(_SET_LATEST, metrics)
-            database.executemany(_ADD_PARAM, params)
-            database.executemany(_SET_TAG, tags)
-            if mlflow_status:
-                database.execute(_END_RUN, [mlflow_status, messages[-1].time, mlflow_id])
+            # With the default of 2 MB, the same pages would be written many times.
+            database.execute("PRAGMA cache_size = -65536")
+            _insert(database, _ADD_RUNS, runs)
+            _insert(database, _ADD_METRICS, metrics)
+            _insert(database, _SET_LATEST, latest)
+            _insert(database, _ADD_PARAMS, params)
+            _insert(database, _SET_TAGS, tags)
 
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS))
 
 
-@cache
-def _is_plain_key(key: str) -> bool:
-    return len(key) <= _KEY_CHARACTERS and bool(re.fullmatch(r"\w[\w.\- ]*(/\w[\w.\- ]*)*", key))
+def _insert(database: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Inserts many rows with each statement.
+
+    `executemany` would wait for Python's other threads after every row, with the database locked.
+    """
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = rows[start : start + _ROWS_AT_ONCE]
+        marks = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
+        database.execute(statement.format(marks), [value for row in part for value in row])

@@ -1,27 +1,24 @@
 """Writes to one study's MLflow experiment. Every write can safely be repeated."""
 
-import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from study.core.notices import warn_once
 from study.core.records import Manifest, Status, Tag
-from study.core.settings import digest
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
-from study.store.client import Store, manifest_of
-from study.store.errors import is_refusal, reason_of
-from study.store.outbox import Entry, Message
+from study.store.client import Store
+from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
+from study.store.names import is_valid_name, metric_name
+from study.store.outbox import Entry, Message, Outbox
 from study.store.run_record import RunRecord
+from study.store.sql import RunRows
 
 _MLFLOW_STATUS = {
     Status.FINISHED: "FINISHED",
@@ -31,7 +28,6 @@ _MLFLOW_STATUS = {
     Status.KILLED: "KILLED",
 }
 _NOTE_CHARACTERS = 5000
-_NAME_CHARACTERS = 250
 ABANDONED = "The study stopped while this run was training."
 
 
@@ -41,84 +37,101 @@ class Writer:
     Each attempt at a run is one MLflow run. A new attempt deletes the earlier ones that did not
     finish, because MLflow would otherwise show their curves as the latest. With `--retrain`, an
     attempt replaces a result, which is deleted only once the new attempt is done.
-
-    Attributes:
-        done: By run id, the runs that had a result or were pruned at the last `refresh`.
-        unfinished: By run id, the last attempts that were killed or failed.
     """
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        store = self._store = Store.create(workspace)
-        self._client, self._name = store.client, name
+        store = self.store = Store.create(workspace)
+        self._client, self._outbox = store.client, Outbox(workspace.folder(name))
+        self._artifact_folder = workspace.artifact_folder(name)
         if experiment := store.experiment(name):
             update_artifact_paths(store, experiment)
             self._experiment = experiment.experiment_id
         else:
             # Without a server, MLflow would put the files in ./mlruns under the working folder.
             is_local = not workspace.tracking_uri.startswith(("http:", "https:"))
-            artifacts = store.artifact_folder(name).as_uri() if is_local else None
+            artifacts = self._artifact_folder.as_uri() if is_local else None
             self._experiment = self._client.create_experiment(name, artifacts)
         self._mlflow_ids: dict[str, str] = {}
         self._states: dict[str, dict[str, Status]] = {}
         self._maybe_created: set[str] = set()
-        self.done: dict[str, RunRecord] = {}
-        self.unfinished: dict[str, RunRecord] = {}
-        self.refresh()
+        self._superseded: list[RunRecord] = []
+        self._refused_files = ""
 
-    def refresh(self) -> None:
-        """Reads the status of every run from the store."""
-        for record in self._store.records(self._experiment):
+    def read(self) -> tuple[Experiment, list[RunRecord]]:
+        """Reads the experiment and its runs, which the writer must know before it writes a run."""
+        records = list(self.store.records(self._experiment))
+        standing: dict[str, RunRecord] = {}
+        passed_over: dict[str, list[RunRecord]] = {}
+        for record in records:
             self._mlflow_ids[record.attempt] = record.mlflow_run_id
-            self._states.setdefault(record.run_id, {})[record.attempt] = record.status
-            if not record.status.is_done:
-                self.unfinished[record.run_id] = record
-            elif record.supersedes(self.done.get(record.run_id)):
-                self.done[record.run_id] = record
+            states = self._states.setdefault(record.run_id, {})
+            states[record.attempt] = record.status
+            loser: RunRecord | None = record
+            if record.supersedes(earlier := standing.get(record.run_id)):
+                standing[record.run_id], loser = record, earlier
+                self._superseded += filter(None, [earlier, *passed_over.pop(record.run_id, ())])
+            else:
+                passed_over.setdefault(record.run_id, []).append(record)
+            if loser and loser.status.is_result:
+                # It should have been deleted, and must not keep the next replacement out.
+                states[loser.attempt] = Status.KILLED
+        return self._client.get_experiment(self._experiment), records
 
-    def manifest(self) -> Manifest | None:
-        """The study as it was last run."""
-        return manifest_of(self._client.get_experiment(self._experiment))
-
-    def curve(self, run_id: str, metric: str) -> dict[int, float]:
-        """The stored values of one metric by step, for a run in `done`."""
-        return self._store.curve(self.done[run_id], metric)
+    def mlflow_id(self, attempt: str) -> str | None:
+        """The id of an attempt's MLflow run, if it has one."""
+        return self._mlflow_ids.get(attempt)
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Replaces the manifest in the experiment's tags."""
         tags = packed_tags(Tag.MANIFEST, manifest.model_dump(mode="json"))
         before = self._client.get_experiment(self._experiment).tags
         for key, value in tags.items():
-            self._client.set_experiment_tag(self._experiment, key, value)
+            if before.get(key) != value:
+                self._client.set_experiment_tag(self._experiment, key, value)
         for key in before:
             if key.startswith(Tag.MANIFEST) and key not in tags:
                 self._client.delete_experiment_tag(self._experiment, key)
 
-    def close_abandoned(self) -> None:
-        """Marks the runs that a crashed driver left open as killed."""
+    def close_abandoned(self, keep: Collection[str]) -> None:
+        """Marks the runs that a crashed driver left open as killed, except those in `keep`."""
         for run_id, states in self._states.items():
             for attempt in [attempt for attempt in states if states[attempt] == Status.RUNNING]:
-                self._client.set_tag(self._mlflow_ids[attempt], Tag.NOTE, ABANDONED)
-                self._end(run_id, attempt, Status.KILLED, None)
+                if attempt not in keep:
+                    self._client.set_tag(self._mlflow_ids[attempt], Tag.NOTE, ABANDONED)
+                    self._end(run_id, attempt, Status.KILLED, None)
 
-    def write(self, entries: Sequence[Entry], files: Mapping[str, bytes]) -> None:
+    def delete_superseded(self, keep: Collection[str]) -> None:
+        """Deletes the attempts whose deletion was once refused, except those in `keep`."""
+        for record in self._superseded:
+            if record.attempt not in keep:
+                self._client.delete_run(record.mlflow_run_id)
+                del self._states[record.run_id][record.attempt], self._mlflow_ids[record.attempt]
+
+    def write_together(self, batch: Sequence[Sequence[Entry]]) -> set[str]:
+        """Writes in one go those attempts that allow it, and returns them. The rest need `write`.
+
+        They allow it in a SQLite store, if their run has no other attempt to be deleted or obeyed.
+        """
+        counts = Counter(entries[0].message.run_id for entries in batch)
+        return self._write_with_sql(
+            [
+                entries
+                for entries in batch
+                if counts[(first := entries[0].message).run_id] == 1
+                and self._states.get(first.run_id, {}) in ({}, {first.attempt: Status.RUNNING})
+            ]
+        )
+
+    def write(self, entries: Sequence[Entry]) -> None:
         """Brings MLflow up to date with one attempt, of which `entries` are all the messages."""
-        first, last = entries[0].message, entries[-1].message
+        first = entries[0].message
         states = self._states.setdefault(first.run_id, {})
         replaced = first.tags.get(Tag.REPLACES)
         results = {attempt for attempt in states if states[attempt].is_result} - {replaced}
         if not results:
-            is_new = first.attempt not in self._mlflow_ids
-            if is_new:
-                self._create(first)
+            if not self._write_with_sql([entries]):
+                self._write_with_api(entries)
             self._delete_attempts(first.run_id, keep={first.attempt, replaced})
-            messages = [
-                _with_valid_names(entry.message)
-                for entry in entries
-                if is_new or not entry.delivered
-            ]
-            if not self._write_with_sql(self._mlflow_ids[first.attempt], messages, files):
-                self._write_with_api(messages, last, files)
-            states[first.attempt] = last.status
         if states.get(first.attempt, Status.MISSING).is_done:
             self._delete_attempts(first.run_id, keep={first.attempt})
 
@@ -126,12 +139,26 @@ class Writer:
         """Moves a run's other attempts to MLflow's deleted runs, where they can be restored."""
         for attempt in self._states[run_id].keys() - keep:
             assert attempt
-            self._client.delete_run(self._mlflow_ids[attempt])
+            try:
+                self._client.delete_run(self._mlflow_ids[attempt])
+            except FAILURES as error:
+                # A user may be allowed to log but not to delete. Readers know which attempt counts.
+                if not is_refusal(error):
+                    raise
             del self._states[run_id][attempt], self._mlflow_ids[attempt]
 
-    def _write_with_api(
-        self, messages: Sequence[Message], last: Message, files: Mapping[str, bytes]
-    ) -> None:
+    def _lacking(self, entries: Sequence[Entry]) -> list[Message]:
+        """The messages that MLflow lacks. A run that is not there lacks them all."""
+        is_new = entries[0].message.attempt not in self._mlflow_ids
+        return [_with_valid_names(e.message) for e in entries if is_new or not e.delivered]
+
+    def _write_with_api(self, entries: Sequence[Entry]) -> None:
+        messages, last = self._lacking(entries), entries[-1].message
+        if last.attempt not in self._mlflow_ids:
+            if entries[0].delivered:
+                # They went to a run that is gone. The new one needs them, also on a later try.
+                self._outbox.mark_undelivered(last.attempt)
+            self._create(entries[0].message)
         mlflow_id = self._mlflow_ids[last.attempt]
         self._client.log_batch(
             mlflow_id,
@@ -145,44 +172,56 @@ class Writer:
             synchronous=True,
         )
         if last.status != Status.RUNNING:
-            if files:
-                self._upload(mlflow_id, files)
+            if last.tags.get(Tag.FILES):
+                self._upload(last.attempt)
             self._end(last.run_id, last.attempt, last.status, last.time)
 
-    def _upload(self, mlflow_id: str, files: Mapping[str, bytes]) -> None:
+    def _upload(self, attempt: str) -> None:
         """Files that the store refuses are kept in the study's folder, where readers look first."""
-        with _folder_of(files) as folder:
-            try:
-                self._client.log_artifacts(mlflow_id, folder)
-            except (MlflowException, OSError, ImportError) as error:
-                if not is_refusal(error):
-                    raise
-                kept = self._store.artifact_folder(self._name)
-                shutil.copytree(folder, kept / mlflow_id / "artifacts", dirs_exist_ok=True)
-                warn_once(
-                    f"MLflow refuses the runs' files ({reason_of(error)}). They are kept in {kept} "
-                    "instead, and their scores are recorded."
-                )
+        mlflow_id, kept = self._mlflow_ids[attempt], self._artifact_folder
+        # MLflow uploads only from disk, and a node's own temporary folder may be small.
+        scratch = kept.with_name("uploading")
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            self._outbox.copy_files({attempt: scratch})
+            with artifact_errors():
+                self._client.log_artifacts(mlflow_id, str(scratch))
+        except FAILURES as error:
+            if not is_refusal(error):
+                raise
+            self._outbox.copy_files({attempt: kept / mlflow_id / "artifacts"})
+            self._refused_files = self._refused_files or reason_of(error)
+            warn_once(
+                f"MLflow refuses the runs' files ({self._refused_files}). They are kept in {kept} "
+                "instead, and their scores are recorded."
+            )
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
-    def _write_with_sql(
-        self, mlflow_id: str, messages: Sequence[Message], files: Mapping[str, bytes]
-    ) -> bool:
-        """Writes to a SQLite store quickly. Returns False if the API must be used instead."""
-        tables = self._store.tables
-        if not (tables and messages and tables.accepts(messages)):
-            return False
-        artifact_uri = tables.artifact_uri(mlflow_id)
-        if not (artifact_uri and artifact_uri.startswith("file:")):
-            return False
-        *earlier, last = messages
-        if last.status != Status.RUNNING:
-            # The files go first, so a run that has ended always has them.
-            if files:
-                with _folder_of(files) as folder:
-                    get_artifact_repository(artifact_uri).log_artifacts(folder)
-            last = replace(last, tags=last.tags | {Tag.STATUS.value: last.status.value})
-        tables.write(mlflow_id, [*earlier, last], _MLFLOW_STATUS.get(last.status))
-        return True
+    def _write_with_sql(self, batch: Sequence[Sequence[Entry]]) -> set[str]:
+        """Writes to a SQLite store quickly. Returns the attempts that did not need the API."""
+        if not (tables := self.store.tables) or not batch:
+            return set()
+        lacking = {entries[0].message.attempt: self._lacking(entries) for entries in batch}
+        ids = {attempt: self._mlflow_ids.get(attempt, attempt) for attempt in lacking}
+        uris = tables.artifact_uris(self._experiment, list(ids.values()))
+        runs, folders = {}, {}
+        for attempt, messages in lacking.items():
+            uri = uris.get(ids[attempt], "")
+            if uri.startswith("file:") and messages and tables.accepts(messages):
+                *earlier, last = messages
+                if last.status != Status.RUNNING:
+                    folders[attempt] = Path(local_file_uri_to_path(uri))
+                    last = replace(last, tags=last.tags | {Tag.STATUS.value: last.status.value})
+                status = _MLFLOW_STATUS.get(last.status)
+                runs[attempt] = RunRows(ids[attempt], uri, [*earlier, last], status)
+        # The files go first, so a run that has ended always has them.
+        self._outbox.copy_files(folders)
+        tables.write(self._experiment, list(runs.values()))
+        for attempt, (mlflow_id, _, (*_, last), _) in runs.items():
+            self._mlflow_ids[attempt] = mlflow_id
+            self._states.setdefault(last.run_id, {})[attempt] = last.status
+        return set(runs)
 
     def _create(self, first: Message) -> None:
         existing: list[Run] = []
@@ -211,7 +250,7 @@ def update_artifact_paths(store: Store, experiment: Experiment) -> None:
 
     MLflow stores absolute paths. Readers do not need this, but new runs and MLflow's UI do.
     """
-    folder = store.artifact_folder(experiment.name)
+    folder = store.workspace.artifact_folder(experiment.name)
     if store.tables and folder.is_dir() and experiment.artifact_location != folder.as_uri():
         store.tables.move_artifacts(
             experiment.experiment_id, experiment.artifact_location, folder.as_uri()
@@ -231,30 +270,7 @@ def set_description(workspace: Workspace, name: str, markdown: str) -> None:
 
 
 def _with_valid_names(message: Message) -> Message:
-    """Replaces the characters that MLflow refuses in a metric's name, as in `coral (raw)`.
-
-    A hash keeps two such names apart. The report takes the true names from the run's tags.
-    """
-    names = {name: _valid_name(name) for name in message.metrics}
-    if all(name == valid for name, valid in names.items()):
+    if all(map(is_valid_name, message.metrics)):
         return message
-    return replace(message, metrics={names[name]: message.metrics[name] for name in names})
-
-
-@cache
-def _valid_name(name: str) -> str:
-    if len(name) <= _NAME_CHARACTERS and re.fullmatch(r"\w[\w.\-: ]*(/\w[\w.\-: ]*)*", name):
-        return name
-    valid = re.sub(r"[^\w\- ]", "_", name)[: _NAME_CHARACTERS - 10] + f" {digest(name)[:4]}"
-    warn_once(f"MLflow does not accept the name {name} for a metric, and shows it as {valid}.")
-    return valid
-
-
-@contextmanager
-def _folder_of(files: Mapping[str, bytes]) -> Iterator[str]:
-    """A temporary folder that holds the files, since MLflow uploads only from disk."""
-    with TemporaryDirectory() as folder:
-        for name, content in files.items():
-            Path(folder, name).parent.mkdir(exist_ok=True)
-            Path(folder, name).write_bytes(content)
-        yield folder
+    metrics = {metric_name(name): value for name, value in message.metrics.items()}
+    return replace(message, metrics=metrics)

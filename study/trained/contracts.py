@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from safetensors.torch import load
 
-from study.core.data import Dataset, Latents
+from study.core.data import Dataset, Latents, Rows
 from study.core.events import Notice, Outcome, Snapshot
 from study.core.notices import warn_once
 from study.core.records import Status
 from study.core.settings import Mark, TrainingSettings
 from study.methods.base import CPU
+from study.methods.script import Script
 from study.nn.kernels.library import load_kernels
 from study.planning.configurations import Configuration
 from study.planning.plan import Plan
@@ -92,6 +93,8 @@ class _Checker:
 
     def run_is_reproducible(self) -> str:
         remedy = "Draw random numbers from stack.weights and stack.noise."
+        if issubclass(self._method, Script):
+            remedy = "Give the function a seed argument, and seed its own generators with that."
         return _difference(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
 
     def stacked_equals_alone(self) -> str:
@@ -111,7 +114,8 @@ class _Checker:
     def nan_stays_in_its_run(self) -> str:
         self._needs_stack()
         job = self._job(0)
-        poisoned = replace(job.data, train=replace(job.data.train, x=job.data.train.x * np.nan))
+        rows = job.data.train
+        poisoned = replace(job.data, train=Rows(rows.x * np.nan, rows.sizes, rows.y))
         beside_healthy, beside_nan = (
             self._train([job, job])[1],
             self._train([replace(job, data=poisoned), job])[1],
@@ -125,6 +129,7 @@ class _Checker:
         job = self._job(0)
         events = train_stack(self._method, [job], CPU, torch.float64, Limits(step=1))
         snapshot = next(event.content for event in events if isinstance(event, Snapshot))
+        assert isinstance(snapshot, bytes)
         resumed = self._train([replace(job, snapshot=snapshot)])[0]
         remedy = "Keep what changes in parameters or buffers, and draw from stack.noise."
         return _difference(self._train([job])[0], resumed, remedy)
@@ -162,6 +167,8 @@ class _Checker:
         return list(train_stack(self._method, jobs, device, torch.float64, backend=backend))
 
     def _needs_loop(self) -> None:
+        if issubclass(self._method, Script):
+            raise _NotApplicable("it has its own training loop")
         if not isinstance(self._settings, TrainingSettings):
             raise _NotApplicable("it has no training loop")
 
@@ -184,7 +191,7 @@ def _shuffle_test_labels(data: Dataset) -> Dataset:
     order = np.random.default_rng(0).permutation(len(data.test.x))
     latents = data.latents and Latents(data.latents.z[order], data.latents.n_s)
     y = None if data.test.y is None else data.test.y[order]
-    return replace(data, test=replace(data.test, y=y), latents=latents)
+    return replace(data, test=Rows(data.test.x, data.test.sizes, y), latents=latents)
 
 
 def _difference(first: Outcome, second: Outcome, remedy: str, tolerance: float = 1e-7) -> str:
@@ -192,14 +199,16 @@ def _difference(first: Outcome, second: Outcome, remedy: str, tolerance: float =
     if first.status != Status.FINISHED or second.status != Status.FINISHED:
         return f"A run on valid data diverged. {remedy}"
     weights, other_weights = (
-        load(outcome.weights[max(outcome.weights)]) for outcome in (first, second)
+        load(outcome.weights[max(outcome.weights)]) if outcome.weights else {}
+        for outcome in (first, second)
     )
     unequal = [
         name
         for name in weights
         if not torch.allclose(weights[name], other_weights[name], tolerance, tolerance / 100)
     ]
-    losses = (outcome.curve[-1].get("loss", 0) for outcome in (first, second))
+    name = "loss" if "loss" in first.curve[-1] else "validation_loss"
+    losses = (outcome.curve[-1].get(name, 0) for outcome in (first, second))
     if not math.isclose(*losses, rel_tol=tolerance, abs_tol=tolerance / 100):
         unequal.append("The loss")
     return f"{unequal[0]} differs. {remedy}" if unequal else ""

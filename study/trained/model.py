@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load
 from scipy.special import expit, softmax
 
-from study.core.data import Array, DataShape, Rows, Scaling
+from study.core.data import Array, DataShape, FineTuning, LabelScaling, Rows, Scaling
 from study.core.errors import InputError, SettingError
 from study.core.records import check_format
 from study.core.snapshots import snapshot_metadata
@@ -21,6 +21,7 @@ from study.datasets.registry import DATA_KINDS
 from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
 from study.methods.registry import METHODS
+from study.methods.script import Script
 from study.planning.kinds import find_kind
 from study.training.checkpoints.input_metadata import SCALING
 from study.training.data.batches import StackedRows
@@ -52,15 +53,23 @@ class TrainedModel:
         if row_norm := self._metadata["row_norm"]:
             statistics = (state.pop(f"scaling/{name}").numpy() for name in SCALING)
             self._scaling = Scaling(row_norm, *statistics)
+        labels = self._metadata.get("label_scaling")
+        self._label_scaling = LabelScaling(*map(np.array, labels)) if labels else None
         try:
             data_kind, data_values = _class_and_values(config, "data", DATA_KINDS, DataKind)
             self._data: DataKind = data_kind(**data_values)
             method, method_values = _class_and_values(config, "method", METHODS, Method)
+            if issubclass(method, Script):
+                raise InputError(
+                    "The run was trained by a function, which alone can build its model. Its "
+                    "weights in MLflow are that model's state_dict, with the features' scaling."
+                )
             settings = method.Settings(**method_values)
             stack = Stack([Member(settings, config["seed"])], self._shape)
             with stack.global_seed():
                 self._model: Method = method(settings, stack)
             if isinstance(self._data, Images) and self._data.finetune:
+                self._data.check_features(self._metadata["columns"])
                 self._model.front = FineTuned(self._data.fine_tuning(None, (), ()), self._model)
             self._model.eval().load_state_dict(state)
         except (SettingError, RuntimeError) as error:
@@ -88,15 +97,24 @@ class TrainedModel:
         if self._scaling:
             x = self._scaling.apply(x, domain_index)
         sizes = tuple(len(x) * (i == domain_index) for i in range(self._shape.domains))
+        latents, outputs = self._apply(Rows(x, sizes))
+        columns = {"row": list(rows)} | ({} if outputs is None else self._label_columns(outputs))
+        return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents.T, 1)})
+
+    def _apply(self, rows: Rows, images: FineTuning | None = None) -> tuple[Array, Array | None]:
+        """Returns the latents of scaled rows, and their logits or values in the labels' units."""
         model = self._model
+        if images and isinstance(model.front, FineTuned):
+            model.front.images = images
         with torch.no_grad():
-            stacked = StackedRows([Rows(x, sizes)], model.stack, model.front)
-            latents, outputs = apply([model.encode, model.predict], stacked, len(sizes))
+            stacked = StackedRows([rows], model.stack, model.front)
+            latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
         if isinstance(model.front, FineTuned):
             model.front.close()
         assert latents is not None
-        columns = {"row": list(rows)} | ({} if outputs is None else self._label_columns(outputs[0]))
-        return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents[0].T, 1)})
+        if outputs is not None and self._label_scaling:
+            outputs = self._label_scaling.undo(outputs)
+        return latents[0], None if outputs is None else outputs[0]
 
     def _read(self, data: str | Path | Array | pd.DataFrame) -> tuple[Array, Sequence[Any]]:
         """Returns the features of `data`, and a name or number for each row."""
@@ -137,6 +155,11 @@ class TrainedModel:
             f"probability.{name}": column
             for name, column in zip(names, probabilities.T, strict=True)
         }
+
+
+def outputs_on(model: TrainedModel, rows: Rows, images: FineTuning | None) -> Array | None:
+    """Returns a model's outputs (rows, outputs) for some of the rows of its own data set."""
+    return model._apply(rows, images)[1]
 
 
 def _class_and_values(

@@ -11,17 +11,18 @@ from study.core.errors import InputError, suggest
 from study.core.events import Metrics, Notice, Outcome, Progress
 from study.core.notices import warn_once
 from study.core.records import GENERATOR, Tag, weights_path
+from study.core.scores import agree
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
-from study.core.snapshots import is_whole
 from study.core.tasks import announce
 from study.core.workspace import Workspace
+from study.planning.configurations import PlannedRun
 from study.planning.plan import plan_document
 from study.planning.study_file.document import Document
+from study.store.lost_files import whole_weights
 from study.store.reader import load_run
+from study.store.run_record import RunRecord
 from study.trained.model import TrainedModel
 from study.training.engine import Job, train_stack
-
-_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,13 @@ class Repetition:
     @property
     def agrees(self) -> bool:
         """Whether every metric is repeated to 0.001, relative to its size if that is over 1."""
-        return all(
-            abs(self.repeated.get(name, float("inf")) - value) <= _ROUNDING * max(1, abs(value))
-            for name, value in self.recorded.items()
-        )
+        return agree(self.recorded, self.repeated)
 
 
 def load_model(workspace: Workspace, run_id: str, select: str | None) -> TrainedModel:
     """Loads the checkpoint that the rule `select`, or else the study's rule, picks."""
     study, record = load_run(workspace, run_id)
-    rule = select or study.manifest.select
+    config, rule = record.whole_config, select or study.manifest.select
     with_weights = [
         name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT
     ]
@@ -57,35 +55,17 @@ def load_model(workspace: Workspace, run_id: str, select: str | None) -> Trained
             f"No weights are kept for the rule {rule}. Give --select. {suggest('', with_weights)}"
         )
     weights = study.artifact(
-        record, weights_path(int(selected(record.selected, rule)["step"])), _whole_weights
+        record, weights_path(int(selected(record.selected, rule)["step"])), whole_weights
     )
     if weights is None:
         raise InputError(f"The run {run_id} has no weights in MLflow.")
-    return TrainedModel(record.config, weights)
-
-
-def _whole_weights(content: bytes) -> bytes:
-    if not is_whole(content, len(content)):
-        raise ValueError("not a whole safetensors file")
-    return content
+    return TrainedModel(config, weights)
 
 
 def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:
     """Trains a run again in this process, with its own generator and kind of device."""
     _, record = load_run(workspace, run_id)
-    config = record.config
-    data, method = (
-        config[block] | {"kind": config["sources"][block] or config[block]["kind"]}
-        for block in ("data", "method")
-    )
-    content = {"seeds": [config["seed"]], "data": data, "methods": {"run": method}}
-    text = json.dumps(content, ensure_ascii=False).encode()
-    (planned,) = plan_document(Document(text, Path("repeat"), f"run {run_id}", overrides)).runs[:1]
-    if planned.run.id != record.run_id:
-        raise InputError(
-            f"This would not be the run {run_id}: its data, backbone or method's file has changed, "
-            "or --set changed more than where they lie."
-        )
+    planned, config = planned_again(record, overrides), record.whole_config
     trained_on = json.loads(record.tags[Tag.VERSIONS])["device"].rpartition(" on ")[0] or "cpu"
     use_gpu = trained_on != "cpu" and torch.cuda.is_available()
     configuration, generator = planned.configuration, int(record.tags.get(Tag.GENERATOR, 1))
@@ -112,3 +92,22 @@ def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> R
         if built.images and built.images.augment != "none":
             notes.append("Its images were augmented by other code, with slightly other pixels.")
     return Repetition(record.selected[LAST], repeated, tuple(notes))
+
+
+def planned_again(record: RunRecord, overrides: Sequence[str] = ()) -> PlannedRun:
+    """Plans a recorded run from its settings, and checks that its data and code are unchanged."""
+    config = record.whole_config
+    data, method = (
+        config[block] | {"kind": config["sources"][block] or config[block]["kind"]}
+        for block in ("data", "method")
+    )
+    content = {"seeds": [config["seed"]], "data": data, "methods": {"run": method}}
+    text = json.dumps(content, ensure_ascii=False).encode()
+    document = Document(text, Path("repeat"), f"run {record.run_id}", overrides)
+    (planned,) = plan_document(document).runs[:1]
+    if planned.run.id != record.run_id:
+        raise InputError(
+            f"This would not be the run {record.run_id}: its data, backbone or method's file has "
+            "changed, or --set changed more than where they lie."
+        )
+    return planned

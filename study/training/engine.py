@@ -1,64 +1,43 @@
 """Trains the runs of one stack as one model."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
 
-from study.core.data import Dataset
-from study.core.events import Checkpoint, Event, Metrics, Outcome, Snapshot
-from study.core.records import GENERATOR, Status
-from study.core.settings import Settings, TrainingSettings, restarts_of
-from study.core.snapshots import Start, start_of
-from study.methods.base import CPU, Member, Method, Stack, may_stack, without_run_dimension
+from study.core.data import Array, Dataset
+from study.core.events import Checkpoint, Event, Metrics, Outcome, Progress, Snapshot
+from study.core.records import Status
+from study.core.settings import TrainingSettings, balances_classes, restarts_of
+from study.methods.base import (
+    CPU,
+    Member,
+    Method,
+    Stack,
+    may_stack,
+    predicts_classes,
+    without_run_dimension,
+)
+from study.methods.script import Script
 from study.training.checkpoints.selector import CheckpointSelector
-from study.training.checkpoints.snapshots import restore, take_snapshot
+from study.training.checkpoints.snapshots import empty_snapshot, restore, take_snapshot
 from study.training.checkpoints.weights import HostWeights
 from study.training.data.batches import StackedRows
 from study.training.determinism import repeatable
 from study.training.evaluation.evaluator import Evaluator
 from study.training.images.finetuning import FineTuned
+from study.training.job import Job
+from study.training.leave_one_out import left_out_scores
+from study.training.limits import NO_LIMITS, Limits, SaveTimer
 from study.training.loop import Loop
+from study.training.scripts.runner import run_script
 from study.training.shared_settings import shared_settings
 from study.training.step.backends import BackendName, make_backend
 
-
-@dataclass(frozen=True)
-class Job:
-    """Describes one run to train, either from the start or from a snapshot.
-
-    Attributes:
-        generator: The version of the random generator. A snapshot's version overrides it.
-    """
-
-    settings: Settings
-    data: Dataset
-    seed: int
-    snapshot: bytes | None = None
-    generator: int = GENERATOR
-
-    @property
-    def start(self) -> Start:
-        """The step at which training begins, and the version of the random generator."""
-        return start_of(self.snapshot) if self.snapshot else Start(0, self.generator)
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Says when training pauses or saves. The limits are checked only at checkpoints.
-
-    Attributes:
-        step: The runs pause once they have taken this many steps.
-        seconds: The runs pause once they have trained for this long.
-        save_seconds: The runs save a snapshot and continue if their last one is older than this.
-    """
-
-    step: float = math.inf
-    seconds: float = math.inf
-    save_seconds: float = math.inf
+__all__ = ["Job", "Limits", "prepared", "train_stack"]
 
 
 def train_stack(
@@ -66,7 +45,7 @@ def train_stack(
     jobs: Sequence[Job],
     device: torch.device = CPU,
     dtype: torch.dtype = torch.float32,
-    limits: Limits = Limits(),
+    limits: Limits = NO_LIMITS,
     backend: BackendName | None = None,
 ) -> Iterator[Event]:
     """Trains `jobs` together as one model, and yields events that report the progress.
@@ -75,7 +54,38 @@ def train_stack(
     first reports its earlier checkpoints again. The default `backend` is the fastest one for the
     device.
     """
-    started = last_saved = time.monotonic()
+    timer, folds = SaveTimer(limits), jobs[0].data.shape.folds
+    train = partial(_train_together, method, device=device, dtype=dtype, backend=backend)
+    if issubclass(method, Script):
+        train = partial(run_script, method, device=device)
+    runs = list(range(len(jobs)))
+    if folds and not jobs[0].start.step:
+        pausing = SaveTimer(Limits(is_asked_to_pause=lambda: timer.must_pause(0, False)))
+        left_out = yield from left_out_scores(jobs, partial(train, timer=pausing))
+        if left_out is None:
+            yield from (Snapshot(run, 0, empty_snapshot(), paused=True) for run in runs)
+            return
+        for run in [run for run in runs if left_out[run] is None]:
+            runs.remove(run)
+            yield Outcome(run, Status.DIVERGED, note="Not finite without one of the sources.")
+        jobs = [replace(jobs[run], left_out=tuple(left_out[run] or ())) for run in runs]
+    for event in train(jobs, timer=timer) if jobs else ():
+        if isinstance(event, Progress):
+            yield Progress((folds + event.fraction) / (folds + 1))
+        elif isinstance(event, Checkpoint | Outcome | Snapshot) and runs[event.run] != event.run:
+            yield replace(event, run=runs[event.run])
+        else:
+            yield event
+
+
+def _train_together(
+    method: type[Method],
+    jobs: Sequence[Job],
+    timer: SaveTimer,
+    device: torch.device,
+    dtype: torch.dtype,
+    backend: BackendName | None,
+) -> Iterator[Event]:
     settings, (first_step, generator) = jobs[0].settings, jobs[0].start
     restarts = restarts_of(settings)
     members = [Member(job.settings, job.seed, i) for job in jobs for i in range(restarts)]
@@ -85,6 +95,8 @@ def train_stack(
     selectors = [
         CheckpointSelector(i, job.settings, i * restarts, job.data) for i, job in enumerate(jobs)
     ]
+    for selector, job in zip(selectors, jobs, strict=True):
+        selector.left_out = list(job.left_out)
 
     with repeatable(device), stack.global_seed(), ExitStack() as exits:
         model = prepared(method(shared_settings([job.settings for job in jobs]), stack), data)
@@ -107,17 +119,9 @@ def train_stack(
         for step in steps[sum(0 < checkpoint <= first_step for checkpoint in steps) :]:
             loss_terms: dict[int, Metrics] = {member: {} for member in alive}
             if loop:
-                now = time.monotonic()
-                pause = loop.done >= limits.step or now - started > limits.seconds
-                if loop.done and (pause or now - last_saved > limits.save_seconds):
-                    weights_of = HostWeights(model)
-                    for selector in selectors:
-                        content = take_snapshot(loop, selector, alive, weights_of)
-                        yield Snapshot(selector.run, loop.done, content, pause)
-                    if pause:
-                        return
-                    last_saved = time.monotonic()
-                loss_terms = yield from loop.advance(step)
+                if not (yield from _train_to(step, loop, timer, selectors, alive)):
+                    return
+                loss_terms = loop.step.take_means()
             with runner.context():
                 evaluations = evaluate([member for member in alive if member in loss_terms])
             alive, weights_of = list(evaluations), HostWeights(model)
@@ -132,6 +136,31 @@ def train_stack(
                 break
     for selector in selectors:
         yield replace(selector.outcome(), generator=generator)
+
+
+def _train_to(
+    checkpoint: int,
+    loop: Loop,
+    timer: SaveTimer,
+    selectors: Sequence[CheckpointSelector],
+    alive: Sequence[int],
+) -> Generator[Event, None, bool]:
+    """Trains up to the step `checkpoint`, and saves on the way. Returns False if it paused."""
+    settings = loop.step.model.settings
+    while loop.done < checkpoint:
+        pause = timer.must_pause(loop.done, loop.done in settings.checkpoint_steps())
+        if loop.done and (pause or timer.must_save()):
+            weights_of, size = HostWeights(loop.step.model), 0
+            for selector in selectors:
+                content = take_snapshot(loop, selector, alive, weights_of)
+                size += len(content)
+                yield Snapshot(selector.run, loop.done, content, pause)
+            if pause:
+                return False
+            timer.saved(size)
+        yield from loop.advance(checkpoint)
+        yield Progress(loop.done / settings.steps)
+    return True
 
 
 def _check_stackable(method: type[Method], jobs: Sequence[Job], stack: Stack) -> None:
@@ -151,6 +180,17 @@ def prepared(model: Method, data: Sequence[Dataset]) -> Method:
     if images := data[0].images:
         model.front = FineTuned(images, model)
     model.to(model.stack.device, model.stack.dtype)
+    if balances_classes(model.settings) and predicts_classes(type(model), model.stack.shape):
+        weights = torch.from_numpy(np.stack([_class_weights(dataset) for dataset in data]))
+        model.class_weights = weights.to(model.stack.device, model.stack.dtype)
     for member, dataset in enumerate(data):
         model.prepare(member, dataset.train.first(model.domains_seen))
     return model
+
+
+def _class_weights(data: Dataset) -> Array:
+    """Returns weights that give each class the same part of a batch, which mixes sources evenly."""
+    assert data.train.y is not None
+    sources = np.split(data.train.y, np.cumsum(data.train.sizes[: data.shape.sources])[:-1])
+    shares = np.mean([np.bincount(y, minlength=data.outputs) / len(y) for y in sources], axis=0)
+    return np.asarray(1 / np.where(shares > 0, shares * (shares > 0).sum(), np.inf))

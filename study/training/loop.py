@@ -1,9 +1,9 @@
 """Runs the training steps between one checkpoint and the next."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Iterator
 
-from study.core.events import Metrics, Notice, Progress
+from study.core.events import Notice
 from study.methods.base import Method
 from study.training.data.batches import StackedRows
 from study.training.optim.method_optimizers import forbid_other_optimizers
@@ -24,19 +24,12 @@ class Loop:
         self.step = Step(model, rows, done)
         self.done = done
         self._backend = backend
-        self._steps: int = model.settings.steps
 
-    def advance(self, stop: int) -> Generator[Progress | Notice, None, dict[int, Metrics]]:
-        """Trains up to step `stop`, and yields progress events on the way.
-
-        Returns the mean loss terms of each member that has not diverged.
-        """
-        while self.done < stop:
-            self.train(stop, time.monotonic() + _PROGRESS_SECONDS)
-            while self._backend.notices:
-                yield Notice(self._backend.notices.pop(0))
-            yield Progress(self.done / self._steps)
-        return self.step.take_means()
+    def advance(self, stop: int) -> Iterator[Notice]:
+        """Trains for about a second, or up to step `stop`, and yields the back end's notices."""
+        self.train(stop, time.monotonic() + _PROGRESS_SECONDS)
+        while self._backend.notices:
+            yield Notice(self._backend.notices.pop(0))
 
     def train(self, stop: int, deadline: float = float("inf")) -> None:
         """Takes steps up to `stop`, or until `time.monotonic` passes `deadline`."""
@@ -49,3 +42,8 @@ class Loop:
                 step.sampler.stage(self.done)
                 backend.run_step(step, self.done)
                 self.done += 1
+                if step.model.class_weights is not None and not step.model.has_weighted_classes:
+                    raise ValueError(
+                        "class_weight is balanced, but the method's loss does not use it. Compute "
+                        "the loss on the labels with self.label_loss(logits, batch)."
+                    )

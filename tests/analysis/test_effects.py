@@ -83,6 +83,38 @@ def test_an_axis_that_depends_on_another_is_compared_within_one_of_its_values(st
     assert abs(effects.effect["iMSDA", "method.n_s", "mcc"]) < 0.02
 
 
+def test_an_effect_within_one_value_of_another_axis_names_that_value(stored):
+    nested = "methods.iMSDA.n_s={given: alpha_2, grid: {0.01: [1, 2], 1: [3, 4]}}"
+    report = stored(STUDY, scores, nested)
+    at = report.effects.set_index(["label", "axis", "metric"])["at"]
+    assert at["iMSDA", "method.n_s", "target_accuracy"] == "alpha_2 0.01"
+    assert not at["iMSDA", "data.domains", "target_accuracy"]
+    assert any("(n_s 2) at alpha_2 0.01" in finding for finding in report.findings)
+    assert "] at alpha_2 0.01 |" in (report.folder / "report.md").read_text()
+
+
+def test_the_number_of_sources_is_a_finding_although_the_first_cell_has_one(tmp_path, stored):
+    for name in "abcd":
+        np.savez(tmp_path / name, x=np.random.default_rng(ord(name)).random((8, 2)), y=[0, 1] * 4)
+    study = f"""
+data:
+  kind: features
+  path: {tmp_path}
+  sources: {{grid: [[a], [a, b]]}}
+  target: {{grid: [c, d]}}
+methods:
+  Base: {{kind: erm}}
+"""
+    report = stored(study, lambda run: len(run.axes["data.sources"]) / 4)
+    assert any(finding.startswith("The axis sources") for finding in report.findings)
+
+
+def test_an_effect_that_has_too_few_seeds_is_not_called_unclear(stored):
+    findings = " ".join(stored(STUDY, scores, "seeds=2").findings)
+    assert "Its effect on MCC is not tested" in findings
+    assert "no clear effect" not in findings
+
+
 def test_axes_that_depend_on_each_other_share_their_variance_and_do_not_interact(stored):
     nested = "methods.iMSDA.n_s={given: alpha_2, grid: {0.01: [1, 2], 1: [2, 3]}}"
     report = stored(

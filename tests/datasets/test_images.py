@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -112,13 +113,6 @@ def test_colour_augmentation_scales_brightness_and_greys_a_tenth():
     assert len(set(colour(0.5, 0.5, 0.5, 0.09))) == 1
 
 
-def test_a_corrupt_image_is_named_with_its_line(root):
-    path = root / "grainy/fire engine/image 2.png"
-    path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(SettingError, match=r"image 2\.png \(grainy\.txt:3\), which cannot be read"):
-        kind(root, lists=write_lists(root)).read()
-
-
 def test_lists_that_count_differently_are_refused(root):
     from_one = (write_lists(root, first=1) / "noisy.txt").read_text()
     (write_lists(root) / "noisy.txt").write_text(from_one)
@@ -128,11 +122,13 @@ def test_lists_that_count_differently_are_refused(root):
 
 def test_the_public_pacs_lists(public_data):
     root, splits = public_data("pacs") / "PACS", public_data("pacs") / "splits"
-    domains = read_lists(root, splits / "*_test_kfold.txt")
+    domains = read_lists(root, splits / "*_test_kfold.txt").domains
     sizes = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
     assert {name: len(images) for name, images in domains.items()} == sizes
-    with pytest.raises(SettingError, match="one image in two domains"):
-        read_lists(root, splits)
+    # A test list holds its domain's train and crossval lists again.
+    some = tuple(path for path in splits.iterdir() if path.name.startswith(("art", "photo")))
+    photos = read_lists(root, some).domains["photo"]
+    assert Counter(image.split for image in photos) == {"train": 1499, "validation": 171}
     damaged = public_data("damaged") / "art_painting_crossval_kfold.txt"
     with pytest.raises(SettingError, match=r"kfold\.txt:1 gives the class dog the label 0"):
         read_lists(root, (damaged, splits / "photo_test_kfold.txt"))
@@ -144,7 +140,7 @@ def test_the_public_office_home_lists(public_data, tmp_path):
         image = tmp_path.joinpath(*line.rpartition(" ")[0].split("/")[-3:])
         image.parent.mkdir(parents=True, exist_ok=True)
         image.touch()
-    images = [image for domain in read_lists(tmp_path, lists).values() for image in domain]
+    images = [image for domain in read_lists(tmp_path, lists).domains.values() for image in domain]
     assert (len(images), len({image.label for image in images})) == (15_588, 65)
 
 

@@ -104,7 +104,7 @@ def test_what_is_unclear_is_named(tmp_path, text, message):
 def test_limits_refuse_before_parsing(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(sheets.MAX_BYTES + 1)
-    with pytest.raises(SettingError, match="the limit is 200,000,000"):
+    with pytest.raises(SettingError, match="the limit is 2,000,000,000"):
         Table(path=tmp_path / "huge.csv").read()
     monkeypatch.setattr(sheets, "MAX_CELLS", 20)
     with pytest.raises(SettingError, match="the limit is 20"):
@@ -121,7 +121,8 @@ def test_a_domain_without_labels_is_the_target(tmp_path):
 
 def test_a_label_that_one_row_has_is_pointed_out(tmp_path):
     files = read(tmp_path, CLEAN.replace("yes,ill", "yes,il", 1))
-    assert "label 'il'" in Table(path=tmp_path, target="south").cautions(files)[0]
+    kind = Table(path=tmp_path, target="south", unseen_classes=True)
+    assert "label 'il'" in kind.cautions(files)[0]
 
 
 def test_no_label_moves_the_inputs(tmp_path):
@@ -141,3 +142,150 @@ def test_the_heart_files_as_they_are(public_data):
     data = kind.build(files, 0)
     assert (len(data.train.x) + len(data.validation.x), data.shape.features) == (920, 13)
     assert np.isfinite(data.train.x).all()
+
+
+def frame_of(rows=24):
+    """Noise for two sites, with the rows sorted by class."""
+    noise = np.random.default_rng(0).normal(size=(rows, 2)).round(4)
+    labels = np.arange(rows) * 3 // rows
+    return pd.DataFrame({"site": ["a", "b"] * (rows // 2), "u": noise[:, 0], "outcome": labels})
+
+
+@pytest.mark.parametrize(
+    ("change", "left_out"),
+    [
+        (lambda frame: frame.reset_index(), "index holds row numbers"),
+        (
+            lambda frame: frame.sample(frac=1, random_state=0).reset_index().sort_values("index"),
+            "index",
+        ),
+        (
+            lambda frame: frame.assign(outcome_name="c" + frame.outcome.astype(str)),
+            "names the label",
+        ),
+    ],
+)
+def test_a_column_that_is_surely_not_data_is_left_out(tmp_path, change, left_out):
+    changed = change(frame_of())
+    files, clean = read(tmp_path, changed.to_csv()), read(tmp_path, frame_of().to_csv(index=False))
+    assert [d.fingerprint for d in files.values()] == [d.fingerprint for d in clean.values()]
+    assert left_out in files.cautions[0] and "row names" in files.cautions[1]
+    assert not clean.cautions
+    (extra,) = set(changed) - set(frame_of())
+    assert extra in read(tmp_path, changed.to_csv(), keep=[extra])["a"].columns
+
+
+def test_class_name_is_left_out_whatever_the_labels(tmp_path):
+    frame = frame_of().rename(columns={"outcome": "label"}).assign(class_name=["p", "q", "r"] * 8)
+    assert list(read(tmp_path, frame.to_csv(), label=None)["a"].columns) == ["u"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "warning"),
+    [
+        ("patient", np.arange(24) + 100, "patient counts the rows"),
+        ("patient", np.random.default_rng(0).permutation(24), "patient counts the rows"),
+        ("kind", np.repeat(["cat", "dog", "ant"], 8), "kind alone gives the label"),
+        ("breed", np.repeat([1, 4, 2, 5, 3, 6], 4), "breed alone gives the label"),
+        ("score", np.arange(24) // 8 + np.linspace(0, 0.5, 24)[::-1], "score alone gives"),
+        ("index", [20, 21, 20, 25, 21, 22] * 4, None),
+    ],
+)
+def test_a_suspicious_column_stays_with_a_warning(tmp_path, name, values, warning):
+    files = read(tmp_path, frame_of().assign(**{name: values}).to_csv(index=False))
+    assert name in files["a"].columns
+    assert [warning in caution for caution in files.cautions] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("labels", [None, ["cat", "dog"] * 3])
+def test_an_array_saved_by_pandas_gains_no_row_and_no_feature(tmp_path, index, labels):
+    x = np.arange(18).reshape(6, 3) / 8
+    for name in "ab":
+        frame = (
+            pd.DataFrame(x).assign(label=labels) if labels else pd.DataFrame(np.c_[x, [0, 1] * 3])
+        )
+        frame.to_csv(tmp_path / f"{name}.csv", index=index)
+    domain = Table(path=tmp_path).read()["a"]
+    np.testing.assert_array_equal(domain.x, x)
+    assert domain.y.tolist() == (labels or ["0", "1"] * 3)
+
+
+def test_plus_and_minus_are_labels_and_na_is_a_domain(tmp_path):
+    text = "site,u,outcome\nNA,1,+\nNA,-,-\nEU,NA,-\nEU,4,NA\n"
+    files = read(tmp_path, text)
+    assert {name: d.y.tolist() for name, d in files.items()} == {"EU": ["-", ""], "NA": ["+", "-"]}
+    np.testing.assert_array_equal([d.x[:, 0] for d in files.values()], [[np.nan, 4], [1, np.nan]])
+    assert "NA is read as a domain of 2 rows" in files.cautions[0]
+    assert read(tmp_path, text.replace("+", "ill"))["NA"].y.tolist() == ["ill", ""]
+
+
+@pytest.mark.parametrize("word", ["0x1F", "inf", "1d5"])
+def test_what_only_a_program_takes_for_a_number_is_refused(tmp_path, word):
+    with pytest.raises(SettingError, match=f"'{word.lower()}' in the column age at t.csv:3"):
+        read(tmp_path, CLEAN.replace("45", word))
+
+
+def test_a_header_can_be_declared(tmp_path):
+    files = read(tmp_path, "7,8,9\na,1,0\nb,2,1\n", header=True, domain="7", label="9")
+    assert [domain.x.tolist() for domain in files.values()] == [[[1]], [[2]]]
+
+
+ARFF = """% Patients
+@relation patients
+@attribute Site {North,South}
+@attribute Age integer
+@attribute 'Blood pressure' real
+@attribute Smoker {no,yes}
+@attribute Outcome {ill,well}
+@data
+""" + BODY.replace(",,", ",?,").replace("South,66,150,no,ill", "{0 South, 1 66, 2 150}")
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+FORMATS = {
+    **dict.fromkeys(("t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.csv.zip"), FRAME.to_csv),
+    "t.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1, index=False),
+    "t.arff": lambda path: path.write_text(ARFF),
+    "spaces.txt": lambda path: FRAME.to_csv(path, sep=" ", na_rep="NA", index=False),
+    "from_r.txt": lambda path: FRAME.set_axis(range(1, 7)).to_csv(path, index_label=False),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_clean_result_and_can_be_predicted(tmp_path, name):
+    FORMATS[name](path := tmp_path / name)
+    assert_clean(files := Table(path=path, **NAMED).read())
+    new = Table(path=tmp_path, **NAMED).read_new(path, files["North"].columns)
+    np.testing.assert_array_equal(new.x, X)
+
+
+def test_a_workbook_with_several_sheets_needs_one_named(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        FRAME[:2].to_excel(book, sheet_name="pilot")
+        FRAME.to_excel(book, sheet_name="main")
+    with pytest.raises(SettingError, match=r"sheet is needed.*pilot, main"):
+        Table(path=path, **NAMED).read()
+    assert_clean(Table(path=path, sheet="main", decimal=",", **NAMED).read())
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.zip", "t.xlsx"])
+def test_an_archive_is_measured_before_it_is_read(tmp_path, monkeypatch, name):
+    frame = pd.concat([FRAME] * 100)
+    (frame.to_excel if name == "t.xlsx" else frame.to_csv)(path := tmp_path / name, index=False)
+    monkeypatch.setattr(sheets, "MAX_BYTES", path.stat().st_size + 1)
+    with pytest.raises(SettingError, match="bytes of tables or more"):
+        Table(path=path, **NAMED).read()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("t.csv.gz", "t.csv.gz, which cannot be read: Not a gzipped file"),
+        ("t.xlsx", "Save it again as xlsx"),
+        ("t.xls", "Save t.xls as .xlsx"),
+        ("t.mat", "for kind: features"),
+    ],
+)
+def test_a_file_that_is_no_table_is_named(tmp_path, name, message):
+    (tmp_path / name).write_bytes(b"\0\1\2")
+    with pytest.raises(SettingError, match=message):
+        Table(path=tmp_path / name).read()

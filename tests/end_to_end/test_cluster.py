@@ -18,10 +18,10 @@ import pytest
 
 import study as package
 from image_support import BACKBONE, make_images, make_weights
+from node_support import HEAD, WORKER, SecondNetwork, nodes_used
 from run_support import client, descendants, fresh, mlflow_runs, needs_isolation, study, wait_for
 
 pytestmark = pytest.mark.ray
-HEAD, WORKER = "10.99.0.1", "10.99.0.2"
 RAY = Path(sys.executable).with_name("ray")
 ON_CLUSTER = ("--address", f"{HEAD}:6399")
 SMALL = ["--object-store-memory=100000000", "--block"]
@@ -32,19 +32,7 @@ class Cluster:
 
     def __init__(self, scratch, hidden):
         self.scratch, self.hidden, self.nodes = scratch, hidden, []
-        self.holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
-        own_namespace = Path("/proc/self/ns/net").readlink()
-        wait_for(lambda: Path(f"/proc/{self.holder.pid}/ns/net").readlink() != own_namespace)
-        self.inside = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
-        for prefix, line in [
-            ([], f"link add head type veth peer name worker netns {self.holder.pid}"),
-            ([], f"address add {HEAD}/24 dev head"),
-            ([], "link set head up"),
-            (self.inside, f"address add {WORKER}/24 dev worker"),
-            (self.inside, "link set worker up"),
-            (self.inside, "link set lo up"),
-        ]:
-            subprocess.run([*prefix, "ip", *line.split()], check=True)
+        self.network = SecondNetwork()
 
     def start_head(self, takes_jobs=False):
         flags = ["--head", f"--node-ip-address={HEAD}", "--port=6399", "--num-cpus=1"]
@@ -61,7 +49,15 @@ class Cluster:
             "--num-cpus=2",
             "--num-gpus=1",
         ]
-        in_namespaces = [*self.inside, "unshare", "--mount", "sh", "-c", f'{hide}exec "$@"', "sh"]
+        in_namespaces = [
+            *self.network.inside,
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            f'{hide}exec "$@"',
+            "sh",
+        ]
         # A fork of the warm server would not be in this node's namespaces.
         return self._start([*in_namespaces, RAY, "start", *flags, *SMALL], fresh())
 
@@ -77,9 +73,7 @@ class Cluster:
     def close(self):
         for node in list(self.nodes):
             self.lose(node)
-        subprocess.run(["ip", "link", "delete", "head"], check=True)
-        self.holder.kill()
-        self.holder.wait()
+        self.network.close()
 
     def _start(self, command, env=None):
         node = subprocess.Popen(
@@ -107,12 +101,6 @@ def cluster(pausable, monkeypatch):
             yield cluster
         finally:
             cluster.close()
-
-
-def nodes_used(folder, name):
-    """Returns the addresses of the nodes that trained the study's runs."""
-    runs = mlflow_runs(client(folder), name)
-    return {json.loads(run.data.tags["study.versions"])["device"].split()[-1] for run in runs}
 
 
 def test_a_node_that_joins_gets_work_and_may_be_lost(pausable, cluster, undisturbed):
@@ -155,7 +143,7 @@ def test_requests_tokens_and_a_submitted_job_that_fine_tunes(pausable, cluster, 
     assert f"{WORKER} declares a GPU, but PyTorch sees none" in no_gpu
     with monkeypatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-        assert "cannot be joined" in study(pausable.folder, *run, expect=1).stderr
+        assert "the token is missing or wrong" in study(pausable.folder, *run, expect=1).stderr
 
     make_images(pausable.folder / "images")
     make_weights(pausable.folder / "w.safetensors")
@@ -169,7 +157,16 @@ def test_requests_tokens_and_a_submitted_job_that_fine_tunes(pausable, cluster, 
     (pausable.folder / "tuned.yaml").write_text(json.dumps(content))
     command = [sys.executable, "-m", "study", "run", pausable.folder / "tuned.yaml", "--no-figures"]
     command += ["--dir", pausable.folder / "studies"]
-    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--", *command]
+    (module := pausable.folder / "helpers").mkdir()
+    (module / "__init__.py").touch()
+    # Each of these keys is also in the driver's own runtime_env.
+    job = {
+        "py_modules": [str(module)],
+        "excludes": ["training"],
+        "env_vars": {"OMP_NUM_THREADS": "1"},
+    }
+    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265"]
+    submit += ["--runtime-env-json", json.dumps(job), "--", *command]
     result = subprocess.run(submit, capture_output=True, text=True, timeout=240)
     assert "1 finished" in result.stdout, result.stdout + result.stderr
     assert nodes_used(pausable.folder, "tuned") == {WORKER}

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from record_support import run_here
 from run_support import (
     are_gone,
     client,
@@ -28,6 +30,9 @@ from run_support import (
 from skip_support import needs
 from study import api
 from study.core.records import Status
+from study.core.snapshots import start_of
+from study.core.workspace import Workspace
+from study.planning.plan import make_plan
 from study.store.outbox import Outbox
 
 pytestmark = pytest.mark.ray
@@ -95,6 +100,43 @@ def test_a_killed_worker(pausable, undisturbed):
     wait_for(lambda: are_gone(processes))
     pausable.assert_complete(client(pausable.folder), undisturbed)
     assert len(pausable.starts()) == 4
+
+
+def test_sigusr1_saves_between_checkpoints_and_stops(pausable, undisturbed):
+    driver = pausable.start_and_pause_at(45, "--set", "save_seconds=3600")
+    folder = pausable.folder / "studies"
+    wait_for(lambda: api.status("s", dir=folder).counts.get(Status.FINISHED) == 2)
+    driver.send_signal(signal.SIGUSR1)
+    for step in (55, 65, 75):  # The worker asks once a second, and the answer comes a little later.
+        time.sleep(1.1)
+        (pausable.control / f"hold-{step}").touch()
+        (pausable.control / f"hold-{step - 10}").unlink()
+    pausable.release()
+    output = driver.communicate(timeout=90)[0]
+    assert driver.returncode == 1, output
+    (step,) = {start_of(path.read_bytes()).step for path in folder.glob("s/checkpoints/*")}
+    assert 45 < step < 100
+    run_here(make_plan(pausable.folder / "s.yaml"), Workspace.at(folder))
+    pausable.assert_complete(client(pausable.folder), undisturbed)
+    assert len(pausable.starts()) == 4
+
+
+def test_a_run_that_hangs_and_one_that_crashes_are_named_and_the_rest_finish(pausable):
+    shutil.copy(Path(__file__).parents[1] / "crashes.py", pausable.folder)
+    method = '{kind: "crashes.py:Broken", steps: 8, width: 8, weight_decay: {grid: [0, 1, 2]}}'
+    settings = (f"methods.M={method}", "seeds=1", "retries=0", "stall_minutes=0.15")
+    flags = [word for setting in settings for word in ("--set", setting)]
+    result = study(pausable.folder, *RUN_AGAIN, *flags, expect=1)
+    assert "was ended (M weight_decay=1.0 seed=0" in result.stderr
+    status = api.status("s", dir=pausable.folder / "studies")
+    assert status.counts == {Status.FINISHED: 1, Status.FAILED: 2}
+    gists = {run: note.gist for note in status.notes for run in note.runs}
+    place = f"It was in loss, at {pausable.folder / 'crashes.py'}"
+    assert gists["M weight_decay=1.0 seed=0"].startswith("It made no progress for 9 seconds.")
+    assert gists["M weight_decay=1.0 seed=0"].endswith(f"{place}:14.")
+    assert gists["M weight_decay=2.0 seed=0"] == (
+        f"The worker crashed: segmentation fault. {place}:16."
+    )
 
 
 def test_a_full_disk(pausable, undisturbed):

@@ -113,7 +113,7 @@ def test_only_the_winner_of_a_search_gets_more_seeds(tmp_path, workspace):
         (["seeds={min: 5, max: 4}"], r"seeds\.max is 4, but should be at least min"),
         (["seeds={min: 3}"], r"seeds\.max is missing"),
         (["seeds={min: 3, maks: 5}"], "maks is not a setting of seeds"),
-        (["seeds={max: 1000000000}"], "max_runs"),
+        (["seeds={max: 200000}"], "max_runs"),
         (["select=seed_agreement"], "a new seed changes"),
         (["search.final_seeds=2"], "cannot be combined"),
     ],

@@ -1,14 +1,15 @@
 import math
-from collections import Counter
+from itertools import count
 from typing import get_args
 
 import pytest
-from optuna.trial import TrialState
 
 from record_support import planned, run_here
 from run_support import client, mlflow_runs, read_report
 from study import api
 from study.core.records import SearchSettings, Status
+from study.core.workspace import Workspace
+from study.launch.scheduler import Scheduler
 from study.launch.search.importance import parameter_importances
 from study.launch.search.pruners import PRUNERS
 
@@ -27,23 +28,26 @@ def search(tmp_path, workspace):
     return lambda *overrides: run_here(planned(tmp_path, STUDY, *overrides), workspace)
 
 
+def trials(scheduler):
+    (record,) = scheduler.searches.manifest.searches.values()
+    return record.trials
+
+
 def values(scheduler):
-    return [
-        tuple(trial.values.values())
-        for trial in scheduler.searches.cell_searches[0].record().trials
-    ]
+    return [tuple(trial.values.values()) for trial in trials(scheduler)]
 
 
-def states(scheduler):
-    return Counter(trial.state for trial in scheduler.searches.cell_searches[0].study.trials)
+def statuses(workspace, scheduler):
+    """The status of each trial's first seed, in the order of the trials."""
+    by_lr = api.runs("s", dir=workspace.root).query("seed == 0").set_index("method.lr").status
+    return [by_lr[trial.values["method.lr"]] for trial in trials(scheduler)]
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
 @pytest.mark.slow
 def test_the_budget_is_a_total_and_raising_it_adds_distinct_trials(search, sampler):
     first, trained = search(f"search={{trials: 4, sampler: {sampler}}}")
-    assert sum(size for size, _ in trained) == 8
-    assert sampler == "tpe" or trained == [(8, 18)]
+    assert trained == [(8, 18)]
     assert not search(f"search={{trials: 4, sampler: {sampler}}}")[1]
     second, trained = search(f"search={{trials: 6, sampler: {sampler}}}")
     assert sum(size for size, _ in trained) == 4
@@ -53,14 +57,14 @@ def test_the_budget_is_a_total_and_raising_it_adds_distinct_trials(search, sampl
 
 @pytest.mark.slow
 def test_the_winner_has_the_best_mean_and_is_reported_on_fresh_seeds(tmp_path, workspace, search):
-    scheduler, _ = search("search.final_seeds=3")
+    search("search.final_seeds=3")
     report = api.report("s", dir=workspace.root)
     tried = report.runs[report.runs.seed < 2].groupby("method.lr").validation_loss.mean()
-    assert -scheduler.searches.cell_searches[0].study.best_value == pytest.approx(tried.min())
     fresh = report.runs[report.runs.seed >= 2]
     assert (list(fresh.seed), set(fresh["method.lr"])) == ([2, 3, 4], {tried.idxmin()})
     cell = report.results.query("selection == 'validation_loss' and metric == 'mcc'").iloc[0]
     assert (cell["mean"], cell.n) == (pytest.approx(fresh.mcc.mean()), 3)
+    assert "the search is random" in (report.folder / "report.md").read_text(encoding="utf-8")
     assert "fresh seeds" in report.tables[0].caption
     assert read_report(tmp_path, "s", "trials.csv").chosen.sum() == 1
     assert (report.folder / "figures" / "search-1.pdf").exists()
@@ -73,7 +77,7 @@ def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
 ):
     overrides = ["search.trials=12", f"search.pruner={pruner}"]
     scheduler, trained = search(*overrides)
-    pruned = states(scheduler)[TrialState.PRUNED]
+    pruned = statuses(workspace, scheduler).count("pruned")
     assert pruned > 0
     assert sum(size * steps for size, steps in trained) <= 2 * (12 * 18 - pruned * 6)
     runs = api.runs("s", dir=workspace.root)
@@ -83,10 +87,43 @@ def test_pruning_stops_all_of_a_trials_seeds_and_saves_their_steps(
     assert not list(workspace.folder("s").glob("checkpoints/*"))
 
     again, trained = search(*overrides)
-    assert (trained, states(again)) == ([], states(scheduler))
+    assert (trained, trials(again)) == ([], trials(scheduler))
     lr = runs[runs.status == "pruned"]["method.lr"].iloc[0]
     assert search(f"methods.ERM.lr={lr}", "search=null")[1] == [(2, 18)]
     assert len(mlflow_runs(client(tmp_path), "s")) == 24
+
+
+@pytest.mark.slow
+def test_a_pruned_search_that_is_cut_short_goes_on_from_the_store_as_it_would_have(
+    tmp_path, workspace, search, monkeypatch
+):
+    overrides = ["seeds=1", "search={trials: 12, rounds: 2, pruner: median}"]
+    elsewhere = Workspace.at(tmp_path / "calm")
+    calm, _ = run_here(planned(tmp_path, STUDY, *overrides), elsewhere)
+    close_stack, closed = Scheduler.close_stack, count(1)
+
+    def interrupt_in_the_second_round(scheduler, stack):
+        if next(closed) == 5:
+            raise KeyboardInterrupt
+        close_stack(scheduler, stack)
+
+    monkeypatch.setattr(Scheduler, "close_stack", interrupt_in_the_second_round)
+    with pytest.raises(KeyboardInterrupt):
+        search(*overrides)
+    resumed, _ = search(*overrides)
+    assert resumed.searches.manifest == calm.searches.manifest
+    assert statuses(workspace, resumed) == statuses(elsewhere, calm)
+
+
+@pytest.mark.slow
+def test_a_pruned_run_whose_record_is_lost_trains_again_up_to_its_rung(tmp_path, workspace, search):
+    search("search.pruner=halving")
+    before = api.runs("s", dir=workspace.root)
+    client(tmp_path).delete_run(before[before.status == "pruned"].mlflow_run_id.iloc[0])
+    _, trained = search("search.pruner=halving")
+    assert [size for size, _ in trained] in ([1], [1, 1])
+    after = api.runs("s", dir=workspace.root)
+    assert after[["run_id", "status"]].equals(before[["run_id", "status"]])
 
 
 def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, search):
@@ -94,7 +131,6 @@ def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, sea
         "methods.ERM.lr={choice: [1e30, 1e-3]}", "data.distribution={choice: [binary, uniform]}"
     )
     assert len(values(scheduler)) == 4
-    assert states(scheduler)[TrialState.COMPLETE] == 2
     (record,) = scheduler.searches.manifest.searches.values()
     assert [t.values["method.lr"] for t in record.trials if t.config_id == record.winner] == [1e-3]
     status = api.status("s", dir=workspace.root)
@@ -102,14 +138,11 @@ def test_a_small_space_is_used_up_and_a_diverged_trial_never_wins(workspace, sea
 
 
 @pytest.mark.slow
-def test_tpe_learns_to_keep_away_from_where_runs_diverge(search):
+def test_tpe_learns_to_keep_away_from_where_runs_diverge(workspace, search):
     lr = "methods.ERM.lr={log_uniform: [1e-4, 1e36]}"
     small = ["seeds=1", "methods.ERM.steps=6", "methods.ERM.checkpoints=1"]
     scheduler, _ = search(lr, *small, "search.trials=24")
-    trials = scheduler.searches.cell_searches[0].study.trials
-    diverged = [
-        trial.state == TrialState.PRUNED for trial in trials if trial.state != TrialState.FAIL
-    ]
+    diverged = [status == "diverged" for status in statuses(workspace, scheduler)]
     assert len(diverged) == 24
     assert sum(diverged[:12]) > 6 > sum(diverged[12:])
 
@@ -143,3 +176,5 @@ def test_importance_goes_to_the_setting_that_moves_the_objective():
     assert importances["lr"] > 0.9
     assert set(importances) == {"lr", "sizes", "same"}
     assert parameter_importances(trials, [1.0] * len(trials)) == {}
+    sometimes = [{"bins": float("nan") if i % 2 else i, "other": i // 2} for i in range(12)]
+    assert parameter_importances(sometimes, [i % 2 for i in range(12)])["bins"] > 0.9

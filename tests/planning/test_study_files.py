@@ -144,11 +144,13 @@ def test_a_huge_study_is_refused_at_once_unless_the_limit_is_raised(plan):
         ["seeds=10000000000000000000000"],
         [f"methods.iMSDA.{name}={wide}" for name in ("n_s", "n_c", "steps")],
     ):
-        with pytest.raises(InputError, match=r"max_runs is 100,000.*--set max_runs="):
+        with pytest.raises(InputError, match="a study can hold 1,000,000"):
             plan(STUDY, *overrides)
     assert time.process_time() - started < 10
     with pytest.raises(InputError, match="12 runs"):
         plan(STUDY, "max_runs=11")
+    with pytest.raises(InputError, match=r"max_runs is 100,000.*--set max_runs="):
+        plan(STUDY, "seeds=100000")
     assert len(plan(STUDY, "max_runs=12").runs) == 12
 
 

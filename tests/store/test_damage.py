@@ -1,8 +1,12 @@
 """Files that are torn, lost or refused cost as little as possible, and are named."""
 
+import json
+import re
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +17,7 @@ from study.core.events import Checkpoint, Outcome
 from study.core.records import Status
 from study.launch.budget import TimeBudget
 from study.store import outbox
+from study.store.errors import reason_of
 from study.store.reader import load_study
 from study.store.recorder import recording
 
@@ -45,7 +50,7 @@ def test_a_torn_snapshot_restarts_its_own_run_alone(workspace, plan, monkeypatch
     assert f"{snapshot} is damaged" in caplog.text
 
 
-@pytest.mark.parametrize("keep", [5000, 50])
+@pytest.mark.parametrize("keep", [-200, 5000, 50])
 def test_a_torn_outbox_is_set_aside(tmp_path, workspace, plan, caplog, keep):
     fill(workspace, plan, lambda run: finished(0.5))
     cut_short(workspace.folder("s") / "outbox.db", keep)
@@ -67,11 +72,57 @@ def test_lost_artifacts_cost_only_what_they_held(workspace, plan, how):
     report = api.report("s", dir=workspace.root)
     assert report.complete
     assert report.tables[0].rows[0].entries[0].by_seed
-    assert "latents.npz of the run" in report.statuses[0].warnings[0]
-    with pytest.raises(api.StoreError, match=r"weights/\d.safetensors of the run"):
+    assert re.match("2 runs lost .* Add --retrain", report.statuses[0].warnings[0])
+    with pytest.raises(api.StoreError, match=r"weights/\d.safetensors of the run .* --retrain"):
         api.load(report.runs.run_id[0], dir=workspace.root)
     with pytest.raises(api.StoreError, match=r"predictions\.json\.gz of the run"):
         api.runs("s", select="seed_agreement", dir=workspace.root)
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[-9] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "is_seen_at_once"),
+    [
+        ("weights/*", lambda path: cut_short(path, -20), True),
+        ("predictions.*", Path.unlink, True),
+        ("weights/*", flip_a_byte, False),
+    ],
+)
+def test_retrain_makes_a_lost_file_again(tmp_path, workspace, plan, file, damage, is_seen_at_once):
+    run_here(plan, workspace)
+    before = api.runs("s", dir=workspace.root)
+    for path in workspace.root.glob(f"s/artifacts/{before.mlflow_run_id[1]}/artifacts/{file}"):
+        damage(path)
+    assert len(api.status("s", dir=workspace.root).lost_files) == is_seen_at_once
+    assert run_here(plan, workspace)[1] == []
+    assert api.plan(tmp_path / "s.yaml", retrain=True, dir=workspace.root).done == 1
+    assert run_here(plan, workspace, retrain=True)[1] == [(1, 4)]
+    after = api.runs("s", dir=workspace.root)
+    assert list(after.mlflow_run_id == before.mlflow_run_id) == [True, False]
+    assert list(after.validation_loss) == pytest.approx(list(before.validation_loss))
+    assert (list(after.note), len(mlflow_runs(client(tmp_path), "s"))) == (["", ""], 2)
+    assert api.load(after.run_id[1], dir=workspace.root).classes
+
+
+def test_a_run_that_gets_its_files_back_with_other_scores_says_so(workspace, plan):
+    fill(workspace, plan, lambda run: finished(0.5))
+    shutil.rmtree(workspace.folder("s") / "artifacts")
+    run_here(plan, workspace, retrain=True)
+    (note,) = api.status("s", dir=workspace.root).notes
+    assert (len(note.runs), "scores differ from the earlier ones" in note.text) == (2, True)
+
+
+def test_training_waits_for_a_full_outbox(workspace, plan, monkeypatch):
+    monkeypatch.setattr("study.store.recorder._BACKLOG_BYTES", 0)
+    monkeypatch.setattr("study.store.recorder._DELIVERY_SECONDS", 0.1)
+    with recording(workspace, "s") as recorder:
+        record(recorder, plan.runs[0].run, finished(0.5))
+        assert not outbox.Outbox(workspace.folder("s")).attempts()
 
 
 def test_a_file_larger_than_one_row_of_the_outbox_arrives_whole(workspace, plan, monkeypatch):
@@ -90,6 +141,18 @@ def test_settings_longer_than_a_tag_are_kept_whole(tmp_path, workspace):
     data = f"data={table | {'categorical': names}}"
     fill(workspace, planned(tmp_path, STUDY, data), lambda run: finished(0.5))
     assert names[-1] in api.runs("s", dir=workspace.root)["data.categorical"][0]
+
+    # The first release wrote one tag, which MLflow cut.
+    whole, store = api.runs("s", dir=workspace.root), client(tmp_path)
+    for stored in load_study(workspace, "s").records.values():
+        store.set_tag(stored.mlflow_run_id, "study.config", json.dumps(stored.config)[:8000])
+        store.delete_tag(stored.mlflow_run_id, "study.long_config")
+    cut = api.report("s", figures=False, dir=workspace.root).runs
+    assert cut["data.categorical"][0] == whole["data.categorical"][0][:6000] + "..."
+    assert cut.drop(columns="data.categorical").equals(whole.drop(columns="data.categorical"))
+    with pytest.raises(api.InputError, match=r"first 8,000 characters .* --retrain"):
+        api.load(cut.run_id[0], dir=workspace.root)
+    assert api.plan(tmp_path / "s.yaml", [data], retrain=True, dir=workspace.root).done == 0
 
 
 def test_a_metric_name_that_mlflow_refuses_blocks_nothing(tmp_path, workspace, plan):
@@ -130,6 +193,14 @@ def test_files_that_are_refused_stay_in_the_folder(tmp_path, workspace, plan, an
     assert study.artifact(stored, "weights/20.safetensors", bytes) == b"weights"
 
 
+def test_files_stay_in_the_folder_without_boto3(tmp_path, workspace, plan, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    client(tmp_path).create_experiment("s", "s3://bucket/files")
+    fill(workspace, plan, lambda run: finished(0.5))
+    assert len(list(workspace.root.glob("s/artifacts/*/artifacts/weights/*"))) == 2
+    assert "boto3" in caplog.text
+
+
 def test_files_that_meet_an_outage_stay_in_the_outbox(
     tmp_path, workspace, plan, answering, monkeypatch
 ):
@@ -144,9 +215,15 @@ def test_while_a_study_trains_its_other_runs_are_waiting(workspace, plan):
     with recording(workspace, "s") as recorder:
         recorder.set_manifest(plan.manifest)
         record(recorder, plan.runs[0].run, finished(0.5))
-        recorder.writer.write_manifest(plan.manifest)
         assert api.status("s", dir=workspace.root).summary().endswith(" waiting")
     assert api.status("s", dir=workspace.root).summary() == "1 finished, 1 missing"
+
+
+def test_a_password_with_a_slash_stays_out_of_messages(tmp_path):
+    with pytest.raises(api.StoreError, match="unsupported URI") as raised:
+        api.status("s", dir=tmp_path, tracking_uri="unknown://me:a/hush@db/runs")
+    assert "hush" not in str(raised.value)
+    assert reason_of(OSError("No unknown://me:a/hush@db/runs")) == "No unknown://db/runs"
 
 
 def test_databricks_is_refused():

@@ -1,6 +1,7 @@
 """Results of code that has changed are pointed out, and `--retrain` replaces them safely."""
 
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from study import api
 from study.core import code_version
 from study.core.events import Outcome
 from study.core.records import Status
+from study.core.snapshots import Snapshots
 from study.launch.budget import TimeBudget
 from study.store import run_record
 from study.store.recorder import recording
@@ -139,6 +141,22 @@ def test_a_snapshot_of_changed_code_is_noted_or_dropped(
     assert api.status("s", dir=workspace.root).outdated == outdated
 
 
+def test_retrain_ignores_the_snapshot_that_a_finished_run_left(
+    tmp_path, workspace, edit, monkeypatch
+):
+    plan, budgets = planned(tmp_path, STUDY, "methods.ERM=null"), iter([60, 1e-9])
+    with monkeypatch.context() as patch:
+        patch.setattr(TimeBudget, "seconds_left", property(lambda self: next(budgets, 0)))
+        run_here(plan, workspace)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        # The driver is stopped after it has recorded the results.
+        patch.setattr(Snapshots, "discard", lambda *_: signal.raise_signal(signal.SIGINT))
+        run_here(plan, workspace)
+    edit(DAN)
+    assert run_here(plan, workspace, retrain=True)[1] == [(2, 4)]
+
+
 def test_the_runs_of_the_first_release_are_outdated(tmp_path):
     shutil.unpack_archive(Path(__file__).parents[1] / "stored" / "format-1.zip", tmp_path)
-    assert sum(api.status("s", dir=tmp_path / "studies").outdated.values()) == 1
+    status = api.status("s", dir=tmp_path / "studies")
+    assert sum(status.outdated.values()) == status.counts[Status.FINISHED] > 0

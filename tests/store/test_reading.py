@@ -80,11 +80,12 @@ def test_plain_sql_reads_what_mlflows_client_does(moved, monkeypatch):
         (stored,) = study.records.values()
         found = [load_run(moved, key)[1] for key in (stored.run_id, stored.mlflow_run_id)]
         names = [
-            (e.name, e.experiment_id, e.creation_time) for e in study.store.study_experiments()
+            (e.name, e.experiment_id, e.creation_time)
+            for e in study.history.store.study_experiments()
         ]
-        return study.manifest, stored, found, names, study.store.curve(stored, "target_accuracy")
+        return study.manifest, stored, found, names, study.history.curve(stored, "target_accuracy")
 
-    assert load_study(moved, "s").store.tables
+    assert load_study(moved, "s").history.store.tables
     with_sql = read()
     monkeypatch.setattr(SqliteTables, "open", lambda tracking_uri: None)
     assert read() == with_sql

@@ -8,12 +8,15 @@ from contextlib import closing
 import pytest
 from mlflow import MlflowClient
 
-from record_support import finished, planned, record
+from record_support import fill, finished, planned, record
 from run_support import client, mlflow_runs
 from study.core.errors import InputError, StoreError
 from study.core.events import Checkpoint
+from study.core.records import Search, Trial
+from study.core.tasks import TaskProgress, listening
 from study.core.workspace import Workspace
 from study.store.outbox import Outbox
+from study.store.reader import load_study
 from study.store.recorder import Recorder, recording
 from study.store.sql import SqliteTables
 from study.store.writer import Writer
@@ -28,9 +31,7 @@ def plan(tmp_path):
 def doomed(workspace, plan):
     """A recorder whose driver dies: nothing tidies up after it."""
     workspace.folder("s").mkdir()
-    outbox = Outbox(workspace.folder("s"))
-    outbox.create()
-    return Recorder(outbox, Writer(workspace, "s"))
+    return Recorder(workspace, "s")
 
 
 def only_run(folder):
@@ -47,7 +48,7 @@ def test_a_result_that_reached_only_the_outbox_is_not_trained_again(
     record(doomed, run, finished(0.5))
     assert [ended.run_id for ended in Outbox(workspace.folder("s")).ended_runs()] == [run.id]
     with recording(workspace, "s") as recorder:
-        assert set(recorder.writer.done) == {run.id}
+        assert set(recorder.done()) == {run.id}
     recorded, steps = only_run(tmp_path)
     assert (recorded.info.status, steps) == ("FINISHED", [10, 20])
     assert recorded.data.params["method.kind"] == "erm"
@@ -83,10 +84,32 @@ def test_a_dead_attempt_does_not_mask_its_retry(tmp_path, workspace, plan, doome
     record(doomed, run, [Checkpoint(0, 99, {"target_accuracy": 0.1})])
     doomed.deliver()
     with recording(workspace, "s") as recorder:
-        assert not recorder.writer.done
+        assert not recorder.done()
         record(recorder, run, finished(0.5))
     recorded, steps = only_run(tmp_path)
     assert (recorded.data.metrics["target_accuracy"], steps) == (0.5, [10, 20])
+
+
+def test_a_crash_keeps_the_searches_that_were_stored_apart(workspace, plan, doomed):
+    manifest = plan.manifest
+    for search_id, trials in [("a", 1), ("b", 1), ("a", 2)]:
+        search = Search(trials=[Trial(values={}, config_id=str(i)) for i in range(trials)])
+        manifest = manifest.model_copy(update={"searches": manifest.searches | {search_id: search}})
+        doomed.set_manifest(manifest)
+    with recording(workspace, "s") as recorder:
+        assert recorder.history.manifest == manifest
+    assert load_study(workspace, "s").history.stored_manifest == manifest
+
+
+def test_recording_and_reading_show_their_progress(workspace, plan):
+    tasks = []
+    with listening(tasks.append):
+        fill(workspace, plan, lambda run: finished(0.5))
+        load_study(workspace, "s")
+    count = len(plan.runs)
+    assert {TaskProgress(f"{verb} runs", count, count) for verb in ("recording", "reading")} <= {
+        *tasks
+    }
 
 
 def test_a_second_driver_is_refused(workspace, plan):
@@ -108,7 +131,9 @@ def test_an_outbox_from_a_later_release_is_refused(workspace, doomed):
 def stored_rows(folder):
     """Everything that the store holds about its one run, but for the run's random ids."""
     queries = [
-        "SELECT name, status, start_time, end_time, lifecycle_stage FROM runs",
+        "SELECT name, status, start_time, end_time, lifecycle_stage, deleted_time FROM runs",
+        "SELECT user_id, source_type, source_name, source_version, entry_point_name FROM runs",
+        "SELECT experiment_id, artifact_uri LIKE 'file:%/' || run_uuid || '/artifacts' FROM runs",
         "SELECT key, value, timestamp, step, is_nan FROM metrics",
         "SELECT key, value, timestamp, step, is_nan FROM latest_metrics",
         "SELECT key, value FROM params",
@@ -127,17 +152,16 @@ def test_plain_sql_stores_what_mlflows_client_does(
 ):
     events = [Checkpoint(0, 5, {"target_accuracy": 0.9} | odd_metrics), *finished(0.5, 0.7)]
     record(doomed, plan.runs[0].run, events)
-    shutil.copy(workspace.root / "mlflow.db", tmp_path / "mlflow.db")
+    shutil.copytree(workspace.root, tmp_path, dirs_exist_ok=True)
     outbox = Outbox(workspace.folder("s"))
-    (attempt,) = outbox.attempts()
-    entries, files = outbox.entries(attempt), outbox.files(attempt)
+    (entries,) = outbox.entries(*outbox.attempts())
     assert SqliteTables.open(workspace.tracking_uri)
-    assert SqliteTables.accepts([entry.message for entry in entries]) == (not odd_metrics)
+    assert SqliteTables.accepts([entry.message for entry in entries]) == ("gap" not in odd_metrics)
 
     def deliver_twice(folder):
         writer = Writer(Workspace.at(folder), "s")
-        writer.write(entries[:3], {})
-        writer.write(entries, files)
+        writer.write(entries[:3])
+        writer.write(entries)
         return stored_rows(folder)
 
     direct = deliver_twice(workspace.root)

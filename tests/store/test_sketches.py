@@ -21,10 +21,14 @@ def texts(svg):
     return [element.text for element in elements(svg, "text")]
 
 
+def dot_paths(svg):
+    return [path for path in elements(svg, "path") if path.get("class") == "dots"]
+
+
 def dots(svg):
-    """Return the position of each visible dot. A coordinate that is not finite raises."""
-    visible = [dot for dot in elements(svg, "circle") if dot.get("fill") != "none"]
-    return [(int(dot.get("cx")), int(dot.get("cy"))) for dot in visible]
+    """Return the position of each dot. A coordinate that is not finite raises."""
+    places = (place for path in dot_paths(svg) for place in re.findall("M(.*?)h0", path.get("d")))
+    return [tuple(map(int, place.split())) for place in places]
 
 
 def curve_of(values, name="loss"):
@@ -85,7 +89,7 @@ def test_a_large_sample_gives_a_small_figure_of_the_last_latents_and_every_domai
     svg = latents_svg(sample_of(np.random.default_rng(1).normal(size=(500, 10)), with_truth=True))
     titles = [text for text in texts(svg) if text.startswith("estimated")]
     assert titles == [f"estimated z {i}" for i in range(2, 10)]
-    assert {dot.get("fill") for dot in elements(svg, "circle")} == set(COLOURS[:3])
+    assert {path.get("stroke") for path in dot_paths(svg)} == set(COLOURS[:3])
     assert len(svg) < 50_000
 
 

@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn import metrics
 
 from record_support import planned, run_here
 from study import api
@@ -32,3 +34,25 @@ def test_run_ids_stay_as_they_are(tmp_path, data, ids):
     methods = json.dumps({kind: {"kind": kind} for kind in ids})
     plan = planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {methods}")
     assert {each.run.label: each.run.id for each in plan.runs} == ids
+
+
+def test_a_study_of_format_1_gets_the_scores_that_it_did_not_record(tmp_path):
+    shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
+    folder, configuration = (
+        tmp_path / "studies",
+        make_plan(tmp_path / "s.yaml").runs[0].configuration,
+    )
+    data = configuration.data.settings.build({}, 0)
+    model = api.load("4e68a475d56ee2dd", dir=folder)
+    y, p = data.test.y[-10:], model.predict(data.test.x[-10:])["probability.1"].astype(float)
+    held_out = np.split(data.validation.x, 2)
+    on_sources = [model.predict(x, domain=str(i))["probability.1"] for i, x in enumerate(held_out)]
+    expected = {
+        "target_macro_f1": metrics.f1_score(y, p > 0.5, average="macro"),
+        "target_log_loss": metrics.log_loss(y, p),
+        "source_log_loss": metrics.log_loss(data.validation.y, np.concatenate(on_sources)),
+        "sklearn.metrics:zero_one_loss": metrics.zero_one_loss(y, p > 0.5),
+    }
+    for metric, value in expected.items():
+        entry = api.table("s", metric=metric, dir=folder).rows[0].entries[0]
+        assert entry.by_seed[0] == pytest.approx(value, abs=1e-5)

@@ -16,7 +16,7 @@ def loss(matrix, vector):
 
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize("clip", [None, 0.3])
-@pytest.mark.parametrize("name", ["adamw", "sgd"])
+@pytest.mark.parametrize("name", ["adamw", "adam", "sgd"])
 def test_each_run_takes_the_steps_of_torch_optim(name, clip, kernels):
     settings = TrainingSettings(
         steps=20, batch_size=2, lr=1, optimizer=name, clip=clip, schedule="cosine"
@@ -38,6 +38,8 @@ def test_each_run_takes_the_steps_of_torch_optim(name, clip, kernels):
         ]
         if name == "adamw":
             reference = torch.optim.AdamW(groups, lr, weight_decay=decay)
+        elif name == "adam":
+            reference = torch.optim.Adam(groups, lr, weight_decay=decay)
         else:
             reference = torch.optim.SGD(groups, lr, 0.9, weight_decay=decay, nesterov=True)
         annealing = torch.optim.lr_scheduler.CosineAnnealingLR(reference, settings.steps)

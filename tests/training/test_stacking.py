@@ -1,6 +1,7 @@
 """Tests that a run's result depends neither on the other runs of its stack nor on the truth."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from study.core.selection import RULES
 from study.methods.registry import METHODS
 from study.nn.kernels.library import load_kernels
 from study.training.engine import Limits, train_stack
+from study.training.loop import Loop
 
 
 def assert_same(first, second, tolerance=1e-8):
@@ -112,14 +114,26 @@ def test_runs_of_different_shapes_are_refused():
 
 @each_of(TRAINED)
 @pytest.mark.slow
-def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(kind, data, given, device):
+def test_a_paused_run_goes_on_in_another_stack_as_it_would_have(
+    kind, data, given, device, monkeypatch
+):
     jobs = [job(kind, data.build({}, seed), seed, **given) for seed in range(3)]
-    events = list(train_stack(METHODS[kind], jobs, device, torch.float64, Limits(step=1)))
+    # It pauses one step after the first checkpoint, with loss terms still to be averaged.
+    stop, steps = jobs[0].settings.checkpoint_steps()[0] + 1, count()
+    assert stop not in jobs[0].settings.checkpoint_steps()
+    limits = Limits(is_asked_to_pause=lambda: next(steps) == stop)
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "advance", lambda loop, _: loop.train(loop.done + 1) or ())
+        events = list(train_stack(METHODS[kind], jobs, device, torch.float64, limits))
+    assert {event.step for event in events if isinstance(event, Snapshot)} == {stop}
     assert not any(isinstance(event, Outcome) for event in events)
     snapshots = [event.content for event in events if isinstance(event, Snapshot)]
     resumed = [replace(jobs[i], snapshot=snapshots[i]) for i in (2, 0)]
     outcome, whole = (train(kind, stack, device, torch.float64)[0] for stack in (resumed, jobs[2:]))
     assert_same(outcome, whole)
+    assert [point["loss"] for point in outcome.curve] == pytest.approx(
+        [point["loss"] for point in whole.curve]
+    )
     assert {rule: metrics["step"] for rule, metrics in outcome.selected.items()} == {
         rule: metrics["step"] for rule, metrics in whole.selected.items()
     }

@@ -14,6 +14,7 @@ from study_analysis.selection import axes_of, grouped
 
 _COUNTS = ("data.domains", "data.sources", "data.tasks")
 _MOST_PANELS, _MOST_MAPS = 9, 4
+_MOST_TICKS = 30
 
 
 def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
@@ -57,7 +58,7 @@ def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
             caption = table.caption if not others else caption or table.caption.partition(" At ")[0]
         legend(figure, axes)
         caption = f"{names.title(metrics[0])} against the number of {names.short(axis)}. {caption}"
-        yield picture(figure, f"by-{names.short(axis)}", caption)
+        yield picture(figure, f"by-{axis.removeprefix('data.')}", caption)
 
 
 def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
@@ -73,9 +74,8 @@ def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
             continue
         table = make_table(part, Layout((metric,), (axes[0],), (axes[1],)), "")
         means = np.array([[e.mean if e.by_seed else np.nan for e in r.entries] for r in table.rows])
-        figure, (ax,) = panels(
-            1, size=(max(3.6, 1.6 + 0.3 * means.shape[1]), max(2.2, 0.2 * len(means)))
-        )
+        high, wide = (min(count, _MOST_TICKS) for count in means.shape)
+        figure, (ax,) = panels(1, size=(max(3.6, 1.6 + 0.3 * wide), max(2.2, 0.2 * high)))
         image = ax.imshow(names.scale(metric) * means, cmap="cividis", aspect="auto")
         middle = (np.nanmin(means) + np.nanmax(means)) / 2
         for (i, j), mean in np.ndenumerate(means if means.size <= 150 else means[:0]):
@@ -83,8 +83,8 @@ def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
             ax.text(
                 j, i, text, ha="center", va="center", color="white" if mean < middle else "black"
             )
-        ax.set_xticks(range(means.shape[1]), [key[0] for key in grouped(part, axes[1:])])
-        ax.set_yticks(range(len(means)), [row.stubs[0] for row in table.rows])
+        ax.set_xticks(*_ticks([key[0] for key in grouped(part, axes[1:])]))
+        ax.set_yticks(*_ticks([row.stubs[0] for row in table.rows]))
         down, across = (symbol(names.short(axis)) for axis in axes)
         ax.set(xlabel=across, ylabel=down, title=label)
         figure.colorbar(image, label=names.title(metric))
@@ -92,3 +92,9 @@ def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
         method = table.caption.replace(" ± standard deviation", "")
         caption = f"{names.title(metric)} of {label}. {method}"
         yield picture(figure, f"heat-map-{number}", caption)
+
+
+def _ticks(labels: list[str]) -> tuple[range, list[str]]:
+    """The positions and labels of a heat map's ticks. Of very many, only some are shown."""
+    stride = -(-len(labels) // _MOST_TICKS)
+    return range(0, len(labels), stride), labels[::stride]

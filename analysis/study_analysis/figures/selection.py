@@ -28,7 +28,7 @@ def curves(tabulator: Tabulator) -> Iterator[Picture]:
     for ax, metric in zip(axes, metrics, strict=True):
         for i, cell in enumerate(cells):
             records = list(cell.records.values())[:_MOST_SEEDS]
-            seeds = pd.DataFrame([cell.study.store.curve(record, metric) for record in records])
+            seeds = pd.DataFrame([cell.study.history.curve(run, metric) or {} for run in records])
             if seeds.shape[1] > 1:
                 values, style = names.scale(metric) * seeds, line_style(i)
                 ax.plot(values.mean(), ms=2.5, gid=cell.cell.label, **style)

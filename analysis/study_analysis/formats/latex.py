@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
@@ -9,7 +10,8 @@ from study_analysis.tables import Entry, Table
 
 _SPECIAL = {
     "±": r"$\pm$", "†": r"$^\dagger$", "²": r"$^2$", "[": "{[}", "]": "{]}", "*": "{*}",
-    "|": r"\textbar{}", '"': "''",
+    "|": r"\textbar{}", '"': "''", "‡": r"$^\ddagger$", "→": r"$\rightarrow$", "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$", **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
 }  # fmt: skip
 _SYMBOLS = {
     "alpha_1": r"$\alpha_1$",
@@ -26,19 +28,18 @@ _ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all")
 
 def escape(text: str) -> str:
     """Escapes text. A character that pdfLaTeX's fonts may lack is written as its code point."""
+    return _PIECES.sub(lambda match: _escape_piece(match[0]), " ".join(text.split()))
 
-    def piece(match: re.Match[str]) -> str:
-        if match[1]:
-            return _SYMBOLS[match[1]]
-        character = match[2]
-        if character in _SPECIAL:
-            return _SPECIAL[character]
-        base = unicodedata.normalize("NFD", character)[0]
-        if base.isascii() or "α" <= character <= "ω" or character in "ßøØæÆ×–—’°":
-            return str(_ENCODER.unicode_to_latex(character))
-        return f"{{[}}U+{ord(character):04X}{{]}}"
 
-    return _PIECES.sub(piece, " ".join(text.split()))
+@cache
+def _escape_piece(piece: str) -> str:
+    """Escapes the name of a symbol, or else one character."""
+    if known := _SYMBOLS.get(piece) or _SPECIAL.get(piece):
+        return known
+    base = unicodedata.normalize("NFD", piece)[0]
+    if base.isascii() or "α" <= piece <= "ω" or piece in "ßøØæÆ×–—’°":
+        return str(_ENCODER.unicode_to_latex(piece))
+    return f"{{[}}U+{ord(piece):04X}{{]}}"
 
 
 def table_latex(table: Table, name: str) -> str:

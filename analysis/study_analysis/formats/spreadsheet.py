@@ -9,9 +9,16 @@ import pandas as pd
 
 from study_analysis.tables import Table
 
+_ROWS_AT_ONCE = 5000
+
 
 def frame_csv(frame: pd.DataFrame) -> str:
-    return _csv([frame.columns, *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()])
+    parts = [_csv([frame.columns])]
+    # A large frame at once would take several times its own memory.
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        rows = frame.iloc[start : start + _ROWS_AT_ONCE]
+        parts.append(_csv(rows.astype(object).where(rows.notna(), "").to_numpy().tolist()))
+    return "".join(parts)
 
 
 def table_csv(table: Table) -> str:

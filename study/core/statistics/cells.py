@@ -1,7 +1,7 @@
 """Arranges the cells of one data set as a family, and lists the comparisons that are reported."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
@@ -11,7 +11,7 @@ from study.core.records import Cell, Trial, plain
 from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Comparison
 
-TARGET = "data.target"
+TARGET, SOURCES = "data.target", "data.sources"
 DATA_SET_AXES = ("data.kind", "data.path")
 """Cells that differ in one of these are on different data sets, and never in the same family."""
 _INPUT_SETTINGS = (
@@ -60,7 +60,7 @@ class Pair(NamedTuple):
 class CellFamily(Family):
     """A row for each method and its settings, and a column for each choice of data.
 
-    Columns that differ only in their target also get a column of their average.
+    Columns that differ only in their target, or their pair of domains, also get an average.
 
     Attributes:
         cells: The cells that each sample is made of.
@@ -69,13 +69,14 @@ class CellFamily(Family):
     def __init__(self, scored: Sequence[ScoredCell], direction: int, margin: float) -> None:
         self.cells: dict[Sample, list[ScoredCell]] = {}
         by_average: dict[Hashable, dict[Hashable, list[ScoredCell]]] = defaultdict(dict)
+        averaged = averaged_axes(item.cell for item in scored)
         for item in scored:
             self._add(_axis_values(item.cell, "data."), [item])
             if TARGET in item.cell.axes:
-                column = _axis_values(item.cell, "data.", without=TARGET)
+                column = _axis_values(item.cell, "data.", without=averaged)
                 by_average[column].setdefault(_row(item), []).append(item)
         for other_axes, rows in by_average.items():
-            targets = {plain(item.cell.axes[TARGET]) for row in rows.values() for item in row}
+            targets = {_axis_values(item.cell, "data.") for row in rows.values() for item in row}
             for row in rows.values():
                 if len(row) == len(targets) > 1:
                     self._add(("average", other_axes), row)
@@ -122,7 +123,7 @@ class CellFamily(Family):
         terms = dict.fromkeys(term for _, _, term, _ in ablated)
         for sample, item in first_cells.items():
             for term in terms:
-                axes = _axis_values(item.cell, "method.", without=f"method.{term}")
+                axes = _axis_values(item.cell, "method.", without=[f"method.{term}"])
                 other = ablated.get((item.study, item.cell.label, term, axes))
                 if other and other.runs != sample.runs:
                     yield sample, other
@@ -137,8 +138,23 @@ class CellFamily(Family):
             runs=tuple(item.trial.config_id for item in cells if item.trial),
             looks=cells[0].looks,
             averaged=len(cells),
+            is_upper_bound=any(item.cell.is_upper_bound for item in cells),
         )
         self.cells[sample] = cells
+
+
+def single_source(cell: Cell) -> str | None:
+    """The name of the cell's source, if it has just one and that is an axis."""
+    sources = cell.axes.get(SOURCES)
+    if isinstance(sources, list) and len(sources) == 1:
+        return str(sources[0])
+    return sources if isinstance(sources, str) else None
+
+
+def averaged_axes(cells: Iterable[Cell]) -> tuple[str, ...]:
+    """The axes that the column "average" is over: the target, and a source that is paired to it."""
+    are_pairs = {TARGET in cell.axes and single_source(cell) is not None for cell in cells}
+    return (SOURCES, TARGET) if are_pairs == {True} else (TARGET,)
 
 
 def problem_settings(tuned: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
@@ -148,7 +164,7 @@ def problem_settings(tuned: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
 
 
 def _tuned_problem(item: ScoredCell) -> set[Hashable]:
-    target = plain(item.cell.axes.get(TARGET))
+    target = single_source(item.cell), plain(item.cell.axes.get(TARGET))
     return {(target, pair) for pair in problem_settings(item.trial.values if item.trial else {})}
 
 
@@ -156,6 +172,6 @@ def _row(item: ScoredCell) -> Hashable:
     return item.study, item.cell.label, _axis_values(item.cell, "method.")
 
 
-def _axis_values(cell: Cell, block: str, without: str = "") -> Hashable:
-    axes = (axis for axis in sorted(cell.axes) if axis.startswith(block) and axis != without)
+def _axis_values(cell: Cell, block: str, without: Sequence[str] = ()) -> Hashable:
+    axes = (axis for axis in sorted(cell.axes) if axis.startswith(block) and axis not in without)
     return tuple((axis, plain(cell.axes[axis])) for axis in axes)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice, pairwise
+from itertools import pairwise
 from statistics import fmean
 
 from study.core.statistics.intervals import (
@@ -31,6 +31,7 @@ class Sample:
         runs: Identifies the runs. Two samples with the same non-empty value are the same.
         averaged: The number of other columns that this sample is the mean of, or 1.
         looks: If its seeds are added in rounds, the number of seeds after each round.
+        is_upper_bound: Whether it is only there for reference, and so does not lead.
     """
 
     row: Hashable
@@ -40,6 +41,7 @@ class Sample:
     runs: tuple[str, ...] = ()
     averaged: int = 1
     looks: Sequence[int] = ()
+    is_upper_bound: bool = False
 
     @property
     def mean(self) -> float:
@@ -105,6 +107,7 @@ class Family:
 
     def leader(self, samples: Sequence[Sample]) -> Sample:
         """The sample with the best mean. One with diverged runs leads only if all have some."""
+        samples = [sample for sample in samples if not sample.is_upper_bound] or samples
         ranked = sorted(samples, key=lambda s: (bool(s.diverged), -self.direction * s.mean))
         # A mean over more seeds can lead and yet be worse on the seeds that both samples have.
         unbeaten = (
@@ -180,7 +183,11 @@ class Family:
                 first = distinct.setdefault(sample.runs or sample, sample)
                 self._positions[sample] = Position(first.row, first.column, first.averaged)
             stride = 1 + len(distinct) // (2 * _PAIRS_PER_ROW)
-            yield from islice(combinations(distinct.values(), 2), 0, None, stride)
+            # Every `stride`th of all pairs, without going through the others.
+            samples, skipped = list(distinct.values()), 0
+            for row, first in enumerate(samples, 1):
+                yield from ((first, second) for second in samples[row + skipped :: stride])
+                skipped = (row + skipped - len(samples)) % stride
 
 
 def _variance(values: Collection[float]) -> float:

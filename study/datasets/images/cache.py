@@ -19,7 +19,7 @@ def cached(
     cache_name: str,
     description: str,
     digests: Sequence[str],
-    compute: Callable[[Sequence[int]], Sequence[bytes]],
+    compute: Callable[[Sequence[int]], Sequence[bytes | None]],
 ) -> Iterator[bytes]:
     """Yield the value for each image, and compute and store those that are not cached yet.
 
@@ -30,7 +30,8 @@ def cached(
         cache_name: Identifies the computation. Each name has its own database.
         description: The text of the progress bar.
         digests: The hash of each image.
-        compute: Returns the values of the images at the given positions in `digests`.
+        compute: Returns the values of the images at the given positions in `digests`. A value of
+            None is not stored, and is yielded as no bytes.
     """
     with _database(cache_name) as (database, lock):
 
@@ -46,7 +47,8 @@ def cached(
                     rows = zip(
                         (digests[i] for i in still_missing), compute(still_missing), strict=True
                     )
-                    database.executemany("INSERT OR IGNORE INTO images VALUES (?, ?)", rows)
+                    stored = [row for row in rows if row[1] is not None]
+                    database.executemany("INSERT OR IGNORE INTO images VALUES (?, ?)", stored)
         for position in range(len(digests)):
             yield find(position) or b""
 

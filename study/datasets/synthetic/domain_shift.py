@@ -9,7 +9,7 @@ from study.core.data import Array, Dataset, Latents, Rows
 from study.core.seeds import generator
 from study.core.settings import Seed
 from study.datasets.base import DomainKind
-from study.datasets.domain import Files, check_size
+from study.datasets.domain import MAX_GENERATED_VALUES, Files, check_size
 from study.datasets.synthetic.mixing import leaky_relu
 
 Count = Annotated[int, Field(ge=1, le=1000)]
@@ -76,10 +76,20 @@ class DomainShift(DomainKind):
             f"{2 * self.n_s + 1} domains (2 n_s + 1), and some cells have fewer."
         ]
 
+    def idle(self) -> dict[str, str]:
+        """Return `domains` if `sources` and `target` already say which domains are used."""
+        is_named = isinstance(self.sources, tuple) and (self.target or not self.labelled)
+        is_counted = isinstance(self.sources, int) and not self.labelled
+        return (
+            {"domains": "while sources fixes the domains in use"} if is_named or is_counted else {}
+        )
+
     def build(self, files: Files, seed: int) -> Dataset:
         """Draw the latents, mix them into x, and split the rows into train, validation and test."""
         n = self.n_c + self.n_s
-        check_size("samples", self.samples * self.domains * max(n, self.classes))
+        check_size(
+            "samples", self.samples * self.domains * max(n, self.classes), MAX_GENERATED_VALUES
+        )
         seed = seed if self.seed is None else self.seed
         used = self.in_use(files)
         sources = len(used) - self.labelled

@@ -5,14 +5,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.linalg.lapack import dpotrf
-from scipy.special import expit
 
 from study.core.data import Array, Dataset, Latents, Rows
 from study.core.seeds import generator
 from study.core.settings import Seed
 from study.datasets.base import DataKind
-from study.datasets.domain import Files, check_size
+from study.datasets.domain import MAX_GENERATED_VALUES, Files, check_size
 from study.datasets.synthetic.mixing import leaky_relu
 
 _DRAWS = 1000
@@ -54,7 +52,7 @@ class Multitask(DataKind):
     def build(self, files: Files, seed: int) -> Dataset:
         """Draw the latents and labels, and split the rows into train, validation and test."""
         ends = np.cumsum([self.samples, self.samples // 4, self.samples])
-        check_size("samples", int(ends[-1]) * (self.latents + self.tasks))
+        check_size("samples", int(ends[-1]) * (self.latents + self.tasks), MAX_GENERATED_VALUES)
         seed = seed if self.seed is None else self.seed
         z = self._latents(generator(seed, "latents"), (int(ends[-1]), self.latents))
         first, second = _mixing(seed, self.latents)
@@ -83,6 +81,8 @@ class Multitask(DataKind):
         )
 
     def _labels(self, random: np.random.Generator, z: Array) -> Array:
+        from scipy.special import expit
+
         drawn = random.normal(size=self.latents)
         signal = (
             z @ (drawn if self.weights == "normal" else np.ones_like(drawn)) / np.sqrt(self.latents)
@@ -105,6 +105,8 @@ def _best_conditioned(random: np.random.Generator, d: int) -> Array:
     Most are ruled out without their singular values. If s is at most A's largest one, A can have a
     condition number below c only if AᵀA − (s / c)² I is positive definite, which is quick to test.
     """
+    from scipy.linalg.lapack import dpotrf
+
     best, lowest = np.eye(d), np.inf
     batch_size = max(1, _VALUES_AT_ONCE // d**2)
     for start in range(0, _DRAWS, batch_size):

@@ -1,7 +1,7 @@
 """The `rotated_digits` kind of data: scikit-learn's digits, with one rotation per domain."""
 
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +11,7 @@ from study.core.seeds import generator
 from study.core.settings import Seed
 from study.datasets.domain import Domain, Files
 from study.datasets.observed import ObservedKind
+from study.datasets.scaling import Scale
 
 
 class RotatedDigits(ObservedKind):
@@ -22,15 +23,15 @@ class RotatedDigits(ObservedKind):
     Attributes:
         domains: The number of domains.
         max_angle: The largest angle, in degrees. The angles are evenly spaced from 0 to this.
-        scale: How pixels are standardised: `none` (the default here), `pooled` over all domains, or
-            `per_domain`.
+        scale: How pixels are standardised: `none` (the default here), `pooled` over all domains,
+            `per_domain`, or by the statistics of the `source` domains.
         seed: A fixed seed for dividing the images among the domains. By default each run's seed is
             used.
     """
 
     domains: Annotated[int, Field(ge=2, le=30)] = 4
     max_angle: Annotated[int, Field(ge=30, le=330)] = 60
-    scale: Literal["none", "pooled", "per_domain"] = "none"
+    scale: Scale = "none"
     seed: Seed | None = None
 
     def names(self, files: Files) -> list[str]:

@@ -1,9 +1,9 @@
 """Joins a running Ray cluster, whose nodes need share no disk with the driver."""
 
+import json
 import logging
+import os
 import socket
-import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,12 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError, StoreError
 from study.core.tasks import announce
-from study.launch.ray_tune.environment import shut_down_ray, worker_variables
-from study.planning.kinds import FILE_MODULE_PREFIX
+from study.launch.ray_tune.environment import (
+    environment,
+    read_token_again,
+    shut_down_ray,
+    worker_variables,
+)
+from study.launch.ray_tune.remote import JOB_CONFIG, packages_to_send, refusal
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, smallest_gpu
 from study.planning.study_file.spec import Spec
@@ -26,22 +33,24 @@ from study.planning.study_file.spec import Spec
 def joined(address: str, plan: Plan) -> Iterator[Allocation]:
     """Connects, sends this package and the user's to the nodes, and fits `resources` to them."""
     _check_address(address)
-    modules = [str(path) for path in _packages(plan)]
-    variables = worker_variables(plan.spec.resources.cpus)
+    configurations = [*(run.configuration for run in plan.runs), *(s.first for s in plan.spaces)]
+    classes = {
+        cls for config in configurations for cls in (config.method, type(config.data.settings))
+    }
+    runtime_env = _runtime_env(packages_to_send(classes), plan.spec.resources.cpus)
+    read_token_again()
     try:
         try:
-            ray.init(
-                address,
-                log_to_driver=False,
-                logging_level=logging.CRITICAL,
-                runtime_env={"py_modules": modules, "env_vars": variables, "excludes": ["*.pyc"]},
-            )
+            # Without this switch, Ray refuses a key that the job's runtime_env also has.
+            with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+                ray.init(
+                    address,
+                    log_to_driver=False,
+                    logging_level=logging.CRITICAL,
+                    runtime_env=runtime_env,
+                )
         except Exception as error:  # Ray's own errors here have no common base.
-            reason = str(error).strip().partition("\n")[0]
-            raise StoreError(
-                f"The Ray cluster at {address} cannot be joined: {reason} Run on one of its "
-                "nodes, with RAY_AUTH_MODE=token and its token."
-            ) from error
+            raise refusal(f"The Ray cluster at {address} cannot be joined", error) from error
         yield _allocate(plan.spec)
     finally:
         shut_down_ray()
@@ -59,7 +68,7 @@ def _check_address(address: str) -> None:
     if "://" in address or not port.isdecimal():
         raise InputError(
             f"--address {address} should be auto or HOST:PORT, given on one of the cluster's "
-            "nodes. From elsewhere, use ray job submit."
+            "nodes. From elsewhere, use study submit --address http://HEAD:8265."
         )
     try:
         # Ray itself would try for minutes.
@@ -68,21 +77,17 @@ def _check_address(address: str) -> None:
         raise StoreError(f"No Ray cluster answers at {address}: {error}.") from error
 
 
-def _packages(plan: Plan) -> set[Path]:
-    """This package, and the user's modules that are not installed. Single files are pickled."""
-    configurations = [*(run.configuration for run in plan.runs), *(s.first for s in plan.spaces)]
-    classes = {
-        cls for config in configurations for cls in (config.method, type(config.data.settings))
+def _runtime_env(packages: set[Path], cpus: int) -> dict[str, Any]:
+    """What the workers need, together with the modules and variables of a Ray job around us.
+
+    The job's `excludes` are left out. Its files are uploaded already, and ours must stay whole.
+    """
+    job = json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env") or {}
+    return {
+        "py_modules": [*map(str, sorted(packages)), *job.get("py_modules", ())],
+        "env_vars": worker_variables(cpus) | job.get("env_vars", {}),
+        "excludes": ["*.pyc"],
     }
-    packages = {Path(__file__).parents[2]}
-    for name in {cls.__module__.partition(".")[0] for cls in classes}:
-        module = sys.modules[name]
-        path = Path(next(iter(getattr(module, "__path__", ())), None) or str(module.__file__))
-        if not name.startswith(FILE_MODULE_PREFIX) and not path.is_relative_to(
-            sysconfig.get_path("purelib")
-        ):
-            packages.add(path)
-    return packages
 
 
 def _allocate(spec: Spec) -> Allocation:
@@ -92,7 +97,7 @@ def _allocate(spec: Spec) -> Allocation:
     share = float(any(gpus for _, gpus in possible)) if asked.gpus is None else asked.gpus
     allocation = Allocation(asked.cpus, share, 0)
     need = f"{asked.cpus} CPUs and {share:g} GPUs for each stack"
-    if not any(allocation.fitting(*size) for size in possible):
+    if not any(allocation.fitting(*size) for size in possible) and not _may_grow():
         sizes = "; ".join(
             f"{cpus:g} CPUs and {gpus:g} GPUs" for cpus, gpus in sorted(set(possible))
         )
@@ -101,6 +106,8 @@ def _allocate(spec: Spec) -> Allocation:
         )
     if not slots(allocation):
         announce(f"no node has {need} yet, so the study waits for the autoscaler to add one")
+        if asked.gpus is None and not share:
+            announce("it will train on CPUs. If the new nodes have GPUs, set resources.gpus to 1")
     memory = [_gpu_bytes(spec, node) for node in _nodes() if share and _size(node["Resources"])[1]]
     return replace(
         allocation, slots=slots(allocation), gpu_bytes=min(memory, default=allocation.gpu_bytes)
@@ -124,8 +131,20 @@ def _nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def _may_grow() -> bool:
+    """Whether nodes of a size that is not known yet may be added.
+
+    Ray's version 2 autoscaler gives each node an instance id. With version 1 there is no such sign,
+    but a cluster without any CPU can only be waiting for its workers.
+    """
+    if _node_types():
+        return False
+    nodes = get_cluster_resource_state(internal_kv_get_gcs_client()).node_states
+    return any(node.instance_id for node in nodes) or not ray.cluster_resources().get("CPU")
+
+
 def _node_types() -> list[dict[str, float]]:
-    """The resources of the nodes that an autoscaler may add. Ray has no public call for this."""
+    """The resources of the nodes that an autoscaler may add. Ray's own ones do not report them."""
     config = ray._private.state.state.get_cluster_config()
     groups = config.node_group_configs if config else []
     return [dict(group.resources) for group in groups if group.max_count]

@@ -1,11 +1,15 @@
 """The environment and the signal handlers around a Ray session."""
 
+import _thread
 import gc
 import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
 
 REAL_HOME = "STUDY_REAL_HOME"
 DRIVER = {
@@ -25,6 +29,18 @@ def worker_variables(cpus: int) -> dict[str, str]:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cpus))
     # glibc would hand each step's activations back to the system and fault them in again.
     return threads | {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
+
+def read_token_again() -> None:
+    """Makes Ray read its token anew. It keeps the first, though each cluster has its own.
+
+    Without another token to read, a thread left from the last cluster would end the process.
+    """
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    is_given = os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH")
+    if is_given or Path.home().joinpath(".ray", "auth_token").exists():
+        AuthenticationTokenLoader.instance().reset_cache()
 
 
 def shut_down_ray() -> None:
@@ -60,15 +76,52 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Makes SIGINT and SIGTERM raise `KeyboardInterrupt`, and then restores the old handlers."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for number in before:
-        signal.signal(number, signal.default_int_handler)
+    """Makes SIGINT and SIGTERM raise `KeyboardInterrupt` for the length of the block.
+
+    Python drops an exception that strikes inside a finaliser, so such a one is raised again.
+    """
+    report = sys.unraisablehook
+
+    def raise_again(dropped: Any) -> None:
+        if issubclass(dropped.exc_type, KeyboardInterrupt):
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            report(dropped)
+
+    sys.unraisablehook = raise_again
+    try:
+        with _handling((signal.SIGINT, signal.SIGTERM), signal.default_int_handler):
+            yield
+    finally:
+        sys.unraisablehook = report
+
+
+def on_pause_signal(action: Callable[[], None]) -> AbstractContextManager[None]:
+    """Calls `action` on SIGUSR1, which asks the stacks to save and stop, within the block."""
+    return _handling((signal.SIGUSR1,), lambda number, frame: action())
+
+
+def pause_handler_restorer() -> Callable[[], None]:
+    """Returns a function that gives SIGUSR1 back to the handler that it has now."""
+    handler = signal.getsignal(signal.SIGUSR1)
+
+    def restore() -> None:
+        if _is_main_thread():
+            signal.signal(signal.SIGUSR1, handler)
+
+    return restore
+
+
+@contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[..., Any]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in numbers if _is_main_thread()}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, old_handler in before.items():
+            signal.signal(number, old_handler)
+
+
+def _is_main_thread() -> bool:
+    """Only the main thread may set a signal's handler."""
+    return threading.current_thread() is threading.main_thread()

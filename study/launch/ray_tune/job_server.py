@@ -1,33 +1,45 @@
-"""A Ray actor on the driver's node, from which trials fetch their jobs and any missing images."""
+"""A Ray actor on the driver's node. It gives trials their jobs, and the driver's disk."""
 
-import time
 from pathlib import Path
 from typing import Any
 
+from study.core.snapshots import write_part
+
 
 class JobServer:
-    """Holds each stack's job while it trains.
+    """Holds each stack's job while it trains, and reads and writes files for other nodes.
 
-    A job can hold weights, and Tune never frees a trial's configuration, so that cannot carry it.
+    Tune never frees a trial's configuration, so that cannot carry the job. The driver repeats
+    `update` every second, and every call may be made twice, so Ray can restart this actor.
     """
 
     def __init__(self) -> None:
-        self._jobs: dict[int, tuple[list[Any], float]] = {}
+        self._jobs: dict[int, Any] = {}
+        self._must_pause = False
 
-    def put(self, number: int, job: list[Any]) -> None:
-        """Stores an object reference to a job. It is in a list so that Ray does not fetch it."""
-        self._jobs[number] = job, time.monotonic()
+    def update(self, jobs: dict[int, Any], must_pause: bool) -> None:
+        """Sets the object reference to each stack's job, and whether the stacks must pause."""
+        self._jobs, self._must_pause = jobs, must_pause
 
-    def get(self, number: int) -> tuple[list[Any], float] | None:
-        """The job, and the seconds for which it has waited. Nodes' clocks need not agree."""
-        if number not in self._jobs:
-            return None
-        job, queued = self._jobs[number]
-        return job, time.monotonic() - queued
+    def get(self, number: int) -> list[Any] | None:
+        """A stack's job, in a list so that Ray does not fetch it.
 
-    def drop(self, number: int) -> None:
-        del self._jobs[number]
+        The list is empty if the job has yet to arrive. None means that it never will.
+        """
+        if number in self._jobs:
+            return [self._jobs[number]]
+        return None if self._must_pause else []
+
+    def must_pause(self) -> bool:
+        return self._must_pause
 
     def read_files(self, paths: list[str]) -> list[bytes]:
-        """The contents of files on the driver's node."""
         return [Path(path).read_bytes() for path in paths]
+
+    def read_part(self, path: Path, offset: int, size: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def write_part(self, path: Path, offset: int, content: bytes) -> None:
+        write_part(path, offset, content)

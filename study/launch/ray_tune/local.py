@@ -1,13 +1,16 @@
 """Starts Ray on this machine, so that it contacts no address but loopback."""
 
 import logging
+import math
 import os
 import secrets
 import site
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from study.core.tasks import announce
 from study.launch.background import in_background
@@ -15,19 +18,22 @@ from study.launch.ray_tune.environment import (
     REAL_HOME,
     environment,
     interruptible,
+    read_token_again,
     shut_down_ray,
     worker_variables,
 )
-from study.planning.stacks import Allocation
+
+if TYPE_CHECKING:
+    from study.planning.stacks import Allocation
 
 _LONGEST_TEMPORARY_PATH = 34
 """A socket's path may have 103 bytes, of which Ray's own folders and names take up to 69."""
-_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 """Ray would start a worker for each core at once. Tune starts its own, and uses none of them."""
 
 
 @contextmanager
-def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -> Iterator[None]:
+def local_ray(allocation: "Allocation", work: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Runs Ray on this machine for the length of the block.
 
     `work` is done in a thread while Ray starts, and must not depend on the home folder.
@@ -35,9 +41,21 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
     announce("starting Ray")
     # Read on import. Without it Ray looks for the node's outside address, and listens on it.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # The slots follow PyTorch's count of GPUs. Ray's own count may be lower, as on WSL or with MIG.
+    gpus = math.ceil(allocation.slots / int(1 / allocation.gpus)) if allocation.gpus else 0
+    cpus = allocation.slots * allocation.cpus
+    with ray_head(worker_variables(allocation.cpus), work, num_cpus=cpus, num_gpus=gpus):
+        yield
+
+
+@contextmanager
+def ray_head(
+    variables: dict[str, str], work: Callable[[], None] = lambda: None, **options: Any
+) -> Iterator[str]:
+    """Runs a Ray head on free ports, and yields its address. `options` go to `ray.init`."""
     import ray
 
-    with TemporaryDirectory(prefix="study-") as scratch, _short_temporary_path():
+    with TemporaryDirectory(prefix="study-") as scratch, short_temporary_path():
         # At every start Ray asks a cloud's metadata address which provider it is on. It has no
         # switch for that, but skips it when this file is in its home folder.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
@@ -46,29 +64,29 @@ def local_ray(allocation: Allocation, work: Callable[[], None] = lambda: None) -
         # Trials restore the home folder themselves, which costs less than a runtime_env does.
         home = {"HOME": scratch, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
         with environment({"RAY_AUTH_TOKEN_PATH": str(token)}):
+            read_token_again()
             try:
                 with (
                     interruptible(),
-                    environment(home | worker_variables(allocation.cpus)),
-                    environment(_NO_SPARE_WORKERS),
+                    environment(home | variables),
+                    environment(NO_SPARE_WORKERS),
                     _without_unused_services(),
                     in_background(work),
                 ):
                     ray.init(
                         address="local",
-                        num_cpus=allocation.slots * allocation.cpus,
-                        num_gpus=None if allocation.gpus else 0,
                         include_dashboard=False,
                         log_to_driver=False,
                         logging_level=logging.CRITICAL,
+                        **options,
                     )
-                yield
+                yield ray.get_runtime_context().gcs_address
             finally:
                 shut_down_ray()
 
 
 @contextmanager
-def _short_temporary_path() -> Iterator[None]:
+def short_temporary_path() -> Iterator[None]:
     """Gives Ray a short link to a long TMPDIR, such as Slurm sets. Its files still go there."""
     folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
     if len(os.fsencode(folder)) <= _LONGEST_TEMPORARY_PATH:
@@ -82,20 +100,19 @@ def _short_temporary_path() -> Iterator[None]:
 
 @contextmanager
 def _without_unused_services() -> Iterator[None]:
-    """Keeps `ray.init` from starting three processes that a study does not use.
+    """Keeps `ray.init` from starting what a study does not use, for which it has no switches.
 
-    They are the autoscaler, the forwarder of logs, and the dashboard's server, which starts even
-    without a dashboard, to gather usage statistics. Each imports Ray anew, and `ray.init` has no
-    switch for them. If a release of Ray renames one of these methods, that process just starts.
+    These are the autoscaler, the forwarder of logs, the dashboard's server, which starts even
+    without a dashboard to gather usage statistics, and the metrics of the dashboard's agent. Each
+    costs a second of imports. If a release of Ray renames one of these functions, that just starts.
     """
+    from ray._private import utils
     from ray._private.node import Node
 
     names = ("start_monitor", "start_log_monitor", "start_api_server")
-    methods = {name: getattr(Node, name) for name in names if hasattr(Node, name)}
-    for name in methods:
-        setattr(Node, name, lambda *arguments, **options: None)
-    try:
+    with ExitStack() as patches:
+        for name in names:
+            patches.enter_context(patch.object(Node, name, lambda *_, **__: None, create=True))
+        lacking = patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True)
+        patches.enter_context(lacking)
         yield
-    finally:
-        for name, method in methods.items():
-            setattr(Node, name, method)

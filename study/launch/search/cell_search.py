@@ -1,184 +1,208 @@
-"""One cell's search, through Optuna's ask and tell. Each start rebuilds it from the records."""
+"""One cell's search, in rounds. Each start replays it from the records.
+
+The trials of a round are suggested together, and all reach a rung before any is judged there. So
+no decision depends on the number of slots, or on the order in which stacks end.
+"""
 
 import math
 import statistics
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import optuna
-from optuna.trial import TrialState
-
-from study.core.errors import InputError
-from study.core.records import Manifest, Search, Status, Trial
-from study.core.selection import objective, selected
-from study.core.trials import selected_metrics, trial_objective, trial_status
+from study.core.records import Cell, Manifest, Search, Status, Trial, run_id
+from study.core.trials import (
+    round_ends,
+    search_has_ended,
+    search_winner,
+    selected_metrics,
+    status_of,
+    trial_objective,
+    trial_status,
+)
 from study.launch.run_states import RunStates
 from study.launch.search import pruners, samplers
+from study.launch.search.samplers import Observation
 from study.launch.stack_queue import TrainingRequest
 from study.planning.configurations import Configuration, PlannedRun
 from study.planning.spaces import Space
 
-_MOST_REPEATS = 200
-"""After this many suggestions in a row that are not new, the search space counts as used up."""
 
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+@dataclass
+class Decisions:
+    """The runs to train next, and the paused runs to prune.
+
+    Attributes:
+        await_run: The id of a queued or training run. The search can go on once that has stopped.
+    """
+
+    train: list[TrainingRequest] = field(default_factory=list)
+    prune: list[PlannedRun] = field(default_factory=list)
+    await_run: str = ""
 
 
 @dataclass
 class _OpenTrial:
-    """A trial whose result Optuna has not been told.
+    """A trial of the present round, with the step of each rung by checkpoint number."""
 
-    Attributes:
-        rungs: The steps at which the pruner has yet to compare it, by checkpoint number.
-    """
-
-    trial: Trial
-    optuna_trial: optuna.Trial
+    seen: Observation
     runs: list[PlannedRun]
     rungs: dict[int, int]
 
 
-@dataclass
-class Decisions:
-    """The runs to train next, and the paused runs to prune."""
-
-    train: list[TrainingRequest] = field(default_factory=list)
-    prune: list[PlannedRun] = field(default_factory=list)
-
-
 class CellSearch:
-    """Suggests trials for one tuned cell. A trial trains one configuration on all the seeds."""
+    """The search of one tuned cell. A trial trains one configuration on all the seeds.
 
-    def __init__(self, space: Space, manifest: Manifest, states: RunStates) -> None:
+    Attributes:
+        record: The search as the manifest stores it. Each change makes a new object.
+    """
+
+    def __init__(self, space: Space, cell: Cell, manifest: Manifest, states: RunStates) -> None:
         assert manifest.search
-        self.space = space
-        self._settings, self._rule, self._seeds = manifest.search, manifest.select, manifest.seeds
-        self._states = states
-        self._distributions = {
-            name: samplers.distribution_of(tuned) for name, tuned in space.ranges.items()
-        }
-        pruner = pruners.PRUNERS[self._settings.pruner].make()
-        self.study = optuna.create_study(direction="maximize", pruner=pruner)
-        self._trials = list(manifest.searches.get(space.id, Search()).trials)
-        self._open: list[_OpenTrial] = []
-        self.trials_left = manifest.trials_left(space.id)
-        for trial in self._trials[: self._settings.trials]:
-            values = trial.values.items()
-            self.study.enqueue_trial(
-                {name: samplers.param_of(space.ranges[name], value) for name, value in values}
-            )
-            self._open_trial(trial, self.study.ask(self._distributions))
+        self.space, self._cell, self._manifest, self._states = space, cell, manifest, states
+        self._settings, self._seeds = manifest.search, manifest.seeds
+        self.record = manifest.searches.get(space.id, Search())
+        self._was_closed = self.record.closed
+        self._observations: list[Observation] = []
 
     @property
-    def trials_in_progress(self) -> int:
-        return len(self._open)
+    def runs_to_come(self) -> int:
+        """The most runs that the search may add to those of its present trials."""
+        if self.record.closed:
+            return 0
+        trials = max(0, self._settings.trials - len(self.record.trials))
+        return trials * len(self._seeds) + self._settings.final_seeds
 
-    def record(self, winner: str = "") -> Search:
-        """The search as the manifest stores it."""
-        closed = not self.trials_left and not self._open
-        return Search(trials=self._trials, closed=closed, winner=winner)
+    def decisions(self) -> Iterator[Decisions]:
+        """Yields the whole search. Carry out each decision before asking for the next."""
+        has_ended = search_has_ended(self._manifest, self._cell, self._states.results)
+        trials = self._manifest.trials(self._cell)
+        if not (has_ended and self._was_closed) or any(map(self._is_partly_pruned, trials)):
+            yield from self._rounds()
+        closed = Search(trials=self.record.trials, closed=True)
+        manifest = self._manifest.model_copy(update={"searches": {self.space.id: closed}})
+        winner = search_winner(manifest, self._cell, self._states.results)
+        self.record = closed.model_copy(update={"winner": winner.config_id if winner else ""})
+        final_runs = self._runs_of(winner, manifest.final_seeds) if winner else []
+        yield Decisions(
+            train=[
+                TrainingRequest(planned)
+                for planned in final_runs
+                if not status_of(self._states.results, planned.run.id).is_result
+                and planned.run.id not in self._states.active
+            ]
+        )
 
-    def runs_of(self, trial: Trial, seeds: Iterable[int]) -> list[PlannedRun]:
-        """The runs that train a trial's configuration on these seeds."""
+    def _rounds(self) -> Iterator[Decisions]:
+        settings, seen = self._settings, self._observations
+        stored = self.record.trials[: settings.trials]
+        is_used_up = not self._manifest.trials_left(self.space.id)
+        self.record = Search(trials=self.record.trials)
+        # Without a pruner no stored trial depends on another, so they need not wait for each other.
+        ends = [*round_ends(settings, self.space.size), len(stored)]
+        for end in sorted(end for end in ends if settings.pruner != "none" or end >= len(stored)):
+            trials = stored[len(seen) : end]
+            if end > len(stored) and not is_used_up:
+                trials = samplers.suggest(self.space, settings, seen, end - len(seen))
+                is_used_up = len(seen) + len(trials) < end
+                self.record = Search(trials=self.record.trials + trials)
+            yield from self._round(trials)
+
+    def _round(self, trials: Sequence[Trial]) -> Iterator[Decisions]:
+        """Trains the trials from rung to rung, and notes how each has ended."""
+        results = self._states.results
+        earlier = [seen for seen in self._observations if seen.status != Status.DIVERGED]
+        whole_round = alive = [self._open(trial) for trial in trials]
+        for rung in sorted({number for trial in alive for number in trial.rungs}):
+            yield from self._train(alive, rung)
+            compared = [trial for trial in alive if rung in trial.rungs]
+            for trial in compared:
+                if (score := self._score(trial, trial.rungs[rung])) is not None:
+                    trial.seen.at_rungs[rung] = score
+            rivals = [*earlier, *(trial.seen for trial in compared)]
+            scores = [seen.at_rungs[rung] for seen in rivals if rung in seen.at_rungs]
+            needed = pruners.lowest_kept(self._settings.pruner, scores)
+            stopped = [trial for trial in compared if self._must_stop(trial, rung, needed)]
+            yield Decisions(prune=[run for trial in stopped for run in self._prunable(trial)])
+            stopped_ids = {trial.seen.trial.config_id for trial in stopped}
+            alive = [trial for trial in alive if trial.seen.trial.config_id not in stopped_ids]
+        yield from self._train(alive, None)
+        for seen in (trial.seen for trial in whole_round):
+            seen.status = trial_status(results, seen.trial, self._seeds)
+            if seen.status == Status.FINISHED:
+                by_seed = selected_metrics(results, seen.trial, self._seeds, self._manifest.select)
+                seen.objective = trial_objective(by_seed, self._manifest.select)
+            self._observations.append(seen)
+
+    def _train(self, trials: Sequence[_OpenTrial], rung: int | None) -> Iterator[Decisions]:
+        """Brings every run to the rung, or with None to its end, and waits until all are there."""
+        while True:
+            active = self._states.active
+            requests = [
+                TrainingRequest(planned, step)
+                for trial in trials
+                if self._needs_training(trial, rung)
+                for step in [trial.rungs.get(rung or 0, math.inf)]
+                for planned in trial.runs
+                if planned.run.id not in active
+                and not self._states.has_reached(planned.run.id, step)
+            ]
+            run_ids = [planned.run.id for trial in trials for planned in trial.runs]
+            if not requests and active.isdisjoint(run_ids):
+                return
+            yield Decisions(train=requests)
+            for awaited in run_ids:
+                while awaited in active:
+                    yield Decisions(await_run=awaited)
+
+    def _needs_training(self, trial: _OpenTrial, rung: int | None) -> bool:
+        """Whether the trial's runs train on. A failed trial is tried again at the next start.
+
+        When one seed diverges, its stack-mates train on to the next rung. They do so after an
+        interruption too, so that it changes nothing. For the same reason, a pruned run whose record
+        was lost trains again up to the rung at which the trial's other runs were pruned.
+        """
+        statuses = {status_of(self._states.results, planned.run.id) for planned in trial.runs}
+        if Status.DIVERGED in statuses and self._was_closed:
+            return False
+        if Status.FAILED in statuses or Status.PRUNED not in statuses:
+            return Status.FAILED not in statuses
+        return Status.MISSING in statuses and all(
+            trial.rungs.get(rung or 0) in self._states.scores(planned.run.id)
+            for planned in trial.runs
+            if status_of(self._states.results, planned.run.id) == Status.PRUNED
+        )
+
+    def _is_partly_pruned(self, trial: Trial) -> bool:
+        ids = (run_id(trial.config_id, seed) for seed in self._seeds)
+        statuses = {status_of(self._states.results, run) for run in ids}
+        return statuses == {Status.PRUNED, Status.MISSING}
+
+    def _score(self, trial: _OpenTrial, step: int) -> float | None:
+        """The mean objective over the seeds at this step, if all of them have reached it."""
+        scores = [self._states.scores(planned.run.id).get(step) for planned in trial.runs]
+        known = [score for score in scores if score is not None]
+        return statistics.fmean(known) if len(known) == len(scores) else None
+
+    def _must_stop(self, trial: _OpenTrial, rung: int, needed: float) -> bool:
+        if self._status(trial) == Status.FINISHED:
+            return False
+        return rung not in trial.seen.at_rungs or trial.seen.at_rungs[rung] < needed
+
+    def _prunable(self, trial: _OpenTrial) -> list[PlannedRun]:
+        """The paused runs of a trial that stops. Those of a failed one wait for the next start."""
+        if self._status(trial) == Status.FAILED:
+            return []
+        return [planned for planned in trial.runs if self._states.is_paused(planned.run.id)]
+
+    def _status(self, trial: _OpenTrial) -> Status:
+        return trial_status(self._states.results, trial.seen.trial, self._seeds)
+
+    def _open(self, trial: Trial) -> _OpenTrial:
+        runs = self._runs_of(trial, self._seeds)
+        rungs = pruners.rungs(self._settings.pruner, runs[0].run.method.settings)
+        return _OpenTrial(Observation(trial), runs, rungs)
+
+    def _runs_of(self, trial: Trial, seeds: Iterable[int]) -> list[PlannedRun]:
         configuration = self.space.configure(trial.values)
         assert isinstance(configuration, Configuration)
         return configuration.runs(seeds, self.space.label, self.space.axes | trial.values)
-
-    def suggest(self, most: int, slots: int) -> None:
-        """Opens up to `most` new trials, for one of the `slots` that this search may use."""
-        for _ in range(min(self.trials_left, most, samplers.trials_at_once(self._settings, slots))):
-            if not self._suggest_one():
-                self.trials_left = 0
-                return
-            self.trials_left -= 1
-
-    def review(self) -> Decisions:
-        """Decides on each trial whose runs have all ended or paused, and tells Optuna."""
-        decisions, states = Decisions(), self._states
-        idle = [t for t in self._open if not any(r.run.id in states.active for r in t.runs)]
-        # The best goes first, so that trials which reach a rung together are compared with it.
-        for trial in sorted(idle, key=self._rung_priority, reverse=True):
-            paused = [planned for planned in trial.runs if planned.run.id not in states.results]
-            state = self._optuna_state(trial)
-            if state is None:
-                until = min(trial.rungs.values(), default=math.inf)
-                decisions.train += [TrainingRequest(planned, until) for planned in paused]
-                continue
-            value = self._objective(trial.trial) if state == TrialState.COMPLETE else None
-            self.study.tell(trial.optuna_trial, value, state)
-            self._open.remove(trial)
-            # A failed trial is tried again at the next start, so its other runs stay paused.
-            if state != TrialState.FAIL:
-                decisions.prune += [run for run in paused if run.run.id in states.curves]
-        return decisions
-
-    def _optuna_state(self, trial: _OpenTrial) -> TrialState | None:
-        """How the trial has ended, or None if it is to train on."""
-        status = trial_status(self._states.results, trial.trial, self._seeds)
-        if status == Status.FAILED:
-            return TrialState.FAIL
-        if status == Status.DIVERGED:
-            # TPE ranks a pruned trial last and keeps away from it, but ignores a failed one.
-            return TrialState.PRUNED
-        should_prune = False
-        while trial.rungs and (value := self._value_at_next_rung(trial)) is not None:
-            checkpoint = min(trial.rungs)
-            del trial.rungs[checkpoint]
-            trial.optuna_trial.report(value, checkpoint)
-            should_prune = trial.optuna_trial.should_prune()
-        if status == Status.FINISHED:
-            return TrialState.COMPLETE
-        return TrialState.PRUNED if should_prune or status == Status.PRUNED else None
-
-    def _rung_priority(self, trial: _OpenTrial) -> float:
-        value = self._value_at_next_rung(trial) if trial.rungs else None
-        return -math.inf if value is None else value
-
-    def _value_at_next_rung(self, trial: _OpenTrial) -> float | None:
-        """The mean objective over the seeds at the next rung, if they have all reached it."""
-        step, values = min(trial.rungs.values()), []
-        for run_id in (planned.run.id for planned in trial.runs):
-            if curve := self._states.curves.get(run_id):
-                metrics = next(iter(curve.values()))
-            elif run_id in self._states.results:
-                metrics = selected(self._states.results[run_id].selected, self._rule)
-            else:
-                return None
-            rule = objective(self._rule, metrics)
-            value = self._states.curve(run_id, rule.metric(metrics) or "step").get(step)
-            if value is None:
-                return None
-            values.append(rule.sign * value)
-        return statistics.fmean(values)
-
-    def _objective(self, trial: Trial) -> float:
-        by_seed = selected_metrics(self._states.results, trial, self._seeds, self._rule)
-        return trial_objective(by_seed, self._rule)
-
-    def _suggest_one(self) -> bool:
-        """Opens a trial that is new and that the method accepts. Returns False if there is none."""
-        known, number = {trial.config_id for trial in self._trials}, len(self._trials)
-        for attempt in range(_MOST_REPEATS + number):
-            self.study.sampler = samplers.make_sampler(self._settings, number, attempt)
-            optuna_trial = self.study.ask(self._distributions)
-            values = {
-                name: samplers.value_of(self.space.ranges[name], param)
-                for name, param in optuna_trial.params.items()
-            }
-            try:
-                configuration = self.space.configure(values)
-            except InputError:
-                configuration = None
-            if isinstance(configuration, Configuration) and configuration.id not in known:
-                self._trials.append(Trial(values=values, config_id=configuration.id))
-                self._open_trial(self._trials[-1], optuna_trial)
-                return True
-            self.study.tell(optuna_trial, state=TrialState.FAIL)
-        return False
-
-    def _open_trial(self, trial: Trial, optuna_trial: optuna.Trial) -> None:
-        runs = self.runs_of(trial, self._seeds)
-        rungs = pruners.rungs(self._settings.pruner, runs[0].run.method.settings)
-        self._open.append(_OpenTrial(trial, optuna_trial, runs, rungs))

@@ -1,5 +1,6 @@
 """How much each tuned setting mattered in a search."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ def parameter_importances(
     """Optuna's fANOVA importances (Hutter et al., 2014) for finished trials. They sum to 1.
 
     Numbers are replaced by their ranks, so that it makes no difference whether a range was
-    logarithmic. The result is empty if the objective never varied.
+    logarithmic. A setting that a trial did not tune is NaN there, and ranks below all others. The
+    result is empty if the objective never varied.
     """
     import optuna
     from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
@@ -20,7 +22,7 @@ def parameter_importances(
     distributions: dict[str, BaseDistribution] = {}
     params: list[dict[str, int]] = [{} for _ in settings]
     for name in settings[0]:
-        values = [trial[name] for trial in settings]
+        values = [-math.inf if _is_nan(trial[name]) else trial[name] for trial in settings]
         is_numeric = all(type(value) in (int, float) for value in values)
         values = values if is_numeric else list(map(repr, values))
         ranks = {value: rank for rank, value in enumerate(sorted(set(values)))}
@@ -39,3 +41,7 @@ def parameter_importances(
     )
     evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=16, seed=0)
     return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)

@@ -1,26 +1,16 @@
-"""The pruners that `search.pruner` can name, and the checkpoints at which they compare trials."""
+"""The pruners that `search.pruner` can name: where they compare trials, and which they keep.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+Optuna's pruners judge one trial at a time, against those that came before it. Here the trials of a
+round reach a rung together, so they are ranked together, as in successive halving.
+"""
 
-from optuna import pruners
+import math
+from collections.abc import Mapping, Sequence
 
 from study.core.settings import Settings, TrainingSettings
 
-
-@dataclass(frozen=True)
-class Pruner:
-    """An Optuna pruner, which compares trials at checkpoints 1, `spacing`, `spacing`² and so on."""
-
-    make: Callable[[], pruners.BasePruner]
-    spacing: int | None
-
-
-PRUNERS: Mapping[str, Pruner] = {
-    "none": Pruner(pruners.NopPruner, None),
-    "median": Pruner(lambda: pruners.MedianPruner(n_startup_trials=2), 2),
-    "halving": Pruner(lambda: pruners.SuccessiveHalvingPruner(1, reduction_factor=3), 3),
-}
+PRUNERS: Mapping[str, int] = {"none": 1, "median": 2, "halving": 3}
+"""A pruner with the factor k keeps the best 1/k of the trials at checkpoints 1, k, k² and so on."""
 
 
 def rungs(pruner: str, settings: Settings) -> dict[int, int]:
@@ -28,9 +18,15 @@ def rungs(pruner: str, settings: Settings) -> dict[int, int]:
 
     The rungs end where stopping would save less than a third of the trial's steps.
     """
-    spacing = PRUNERS[pruner].spacing
-    if spacing is None or not isinstance(settings, TrainingSettings):
+    factor = PRUNERS[pruner]
+    if factor == 1 or not isinstance(settings, TrainingSettings):
         return {}
     steps = settings.checkpoint_steps()
-    numbers = (spacing**power for power in range(10))
+    numbers = (factor**power for power in range(10))
     return {number: steps[number - 1] for number in numbers if 3 * number <= 2 * len(steps)}
+
+
+def lowest_kept(pruner: str, scores: Sequence[float]) -> float:
+    """The score that a trial needs to train on, given the scores of all trials at that rung."""
+    kept = math.ceil(len(scores) / PRUNERS[pruner])
+    return sorted(scores)[-kept] if scores else -math.inf

@@ -10,7 +10,6 @@ from study.methods.base import Batch, Method, Stack
 from study.methods.parts import networks
 from study.methods.target_terms import OptionalTargetTerms
 from study.nn.domains import Domains
-from study.nn.losses import prediction_loss
 
 
 class AdapterSettings(networks.NetworkSettings, OptionalTargetTerms):
@@ -37,10 +36,12 @@ class Adapter(Method):
         encoder: Maps x (runs, rows, features) to z (runs, rows, latents).
         classifier: Maps z to logits (runs, rows, classes).
         own_defaults: The default values of the settings that are specific to the subclass.
+        needs_classes: Whether the method declines regression and several binary tasks.
     """
 
     Settings: ClassVar[type[AdapterSettings]] = AdapterSettings
     uses_target = True
+    needs_classes: ClassVar[bool] = True
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 0.1}
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
@@ -58,9 +59,8 @@ class Adapter(Method):
         return self.alignment * (5 * progress).tanh()
 
     def cross_entropy(self, logits: Tensor, batch: Batch) -> Tensor:
-        """Return the mean cross-entropy (runs,) on the batch's labelled rows."""
-        assert batch.y is not None
-        return prediction_loss(logits[:, : batch.labelled], batch.y, "classes").mean(1)
+        """Return the mean cross-entropy (runs,) on the labelled rows, which is `label_loss`."""
+        return self.label_loss(logits, batch)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """Return the encoder's features, (runs, rows, latents)."""
@@ -80,8 +80,19 @@ class Adapter(Method):
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
-        """Decline data that has no target domain."""
-        return None if shape.has_target else "it needs labelled sources and a target"
+        """Decline data that has no target domain, or lacks the classes that the method needs."""
+        if not shape.has_target:
+            return "it needs labelled sources and a target"
+        if shape.task != "classes" and cls.needs_classes:
+            return "it needs classes"
+        reason: str | None = settings.declines_target_terms(shape)
+        return reason
+
+    @classmethod
+    def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
+        """Return the settings that the encoder ignores."""
+        idle: dict[str, str] = settings.idle_network_settings()
+        return idle
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:

@@ -21,6 +21,8 @@ class Dan(Adapter):
     estimates MMD² from all pairs of rows.
     """
 
+    needs_classes = False
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Return the loss, the cross-entropy and MMD², each of shape (runs,)."""
         z = self.encoder(batch.x, batch.domains)
@@ -29,4 +31,4 @@ class Dan(Adapter):
         cross_entropy = self.cross_entropy(logits, batch)
         discrepancy = mmd(*z.chunk(2, dim=1))
         loss = cross_entropy + self.weight(batch) * discrepancy
-        return {"cross_entropy": cross_entropy, "mmd": discrepancy, "loss": loss}
+        return {self.label_term: cross_entropy, "mmd": discrepancy, "loss": loss}

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 from torch.nn import functional as F
 
+from study.core.data import DataShape
 from study.core.settings import Weight
 from study.methods.adaptation.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Stack
@@ -25,6 +26,8 @@ class Dann(Adapter):
     Unlike the paper, this pools several sources, and D always has one hidden layer.
     """
 
+    needs_classes = False
+
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         self.discriminator = networks.mlp([settings.latents, settings.width, 1], settings, stack)
@@ -41,7 +44,13 @@ class Dann(Adapter):
         reversed_z = reverse_gradient(z, self.weight(batch)[:, None, None])
         source, target = self.discriminator(reversed_z, batch.domains).chunk(2, dim=1)
         domain = (F.softplus(-source) + F.softplus(target)).mean((1, 2)) / 2
-        return {"cross_entropy": cross_entropy, "domain": domain, "loss": cross_entropy + domain}
+        return {self.label_term: cross_entropy, "domain": domain, "loss": cross_entropy + domain}
+
+    @classmethod
+    def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
+        """Return the encoder's idle settings, except those that the discriminator uses."""
+        idle = super().idle(settings, shape)
+        return {name: idle[name] for name in idle if name not in ("width", "slope")}
 
 
 class DannBspSettings(AdapterSettings):

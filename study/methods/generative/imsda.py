@@ -20,7 +20,8 @@ from study.methods.target_terms import (
     TargetTermSettings,
 )
 from study.nn.domains import Domains
-from study.nn.losses import prediction_loss
+
+_CAPACITY_KEYS = ("capacity", "capacity_steps")
 
 
 class ImsdaSettings(FlowSettings, VaeSettings, TargetTermSettings):
@@ -57,6 +58,7 @@ class Imsda(Vae):
         loss = cross-entropy on the sources + alpha_1 × entropy on the target
                + alpha_2 × (½ ‖x − x̂‖² + beta × KL)
 
+    For regression the squared error replaces the cross-entropy, and there is no entropy term.
     Without labels the loss is the last bracket alone. x and x̂ are (runs, rows, features), z =
     (z_c, z_s) is (runs, rows, n_c + n_s), and the logits are (runs, rows, classes).
 
@@ -94,8 +96,10 @@ class Imsda(Vae):
             return terms
         logits = self.classifier(sample.standard, batch.domains)
         source, target = logits.tensor_split([batch.labelled], dim=1)
-        terms["cross_entropy"] = prediction_loss(source, batch.y, "classes").mean(1)
-        terms["loss"] = terms["cross_entropy"] + self.alpha_2 * terms["loss"]
+        terms[self.label_term] = self.label_loss(source, batch)
+        terms["loss"] = terms[self.label_term] + self.alpha_2 * terms["loss"]
+        if not _has_target_classes(self.stack.shape):
+            return terms
         return self.target_terms.add(terms, target, batch)
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
@@ -109,6 +113,8 @@ class Imsda(Vae):
         """Return the paper's weights on real data, and tuned ones on synthetic data."""
         defaults: dict[str, Any] = {"flow": "affine", "alpha_1": ALPHA_1, "alpha_2": 1.0}
         defaults["n_s"] = min(2, max(1, shape.features - 1))
+        if shape.task != "none" and not _has_target_classes(shape):
+            defaults["alpha_1"] = 0.0
         if shape.family == "features":
             defaults |= {"n_s": 4, "alpha_2": 5e-5} | networks.ADAPTATION_DEFAULTS["features"]
         # Unless n_c is given too, a sweep of n_s moves the split and keeps the total.
@@ -121,7 +127,9 @@ class Imsda(Vae):
 
     @classmethod
     def declines(cls, settings: ImsdaSettings, shape: DataShape) -> str | None:
-        """Decline data that has only one domain."""
+        """Decline data that has only one domain, or on which the target terms cannot work."""
+        if settings.alpha_1 and shape.task != "none" and not _has_target_classes(shape):
+            return "its alpha_1 needs classes and a target"
         return needs_domains(shape)
 
     @classmethod
@@ -131,13 +139,18 @@ class Imsda(Vae):
 
     @classmethod
     def idle(cls, settings: ImsdaSettings, shape: DataShape) -> dict[str, str]:
-        """Return the settings that the flow, a lack of labels or `alpha_2: 0` makes unused."""
-        idle = settings.idle_flow_settings()
+        """Return the settings that the flow, a lack of labels or a weight of 0 makes unused."""
+        idle = super().idle(settings, shape) | settings.idle_flow_settings()
+        if settings.beta == 0:
+            idle |= dict.fromkeys(_CAPACITY_KEYS, "while beta is 0")
+        elif settings.capacity == 0:
+            idle["capacity_steps"] = "while capacity is 0"
         if shape.task == "none":
             return idle | dict.fromkeys(
                 ("alpha_2", "classifier_width", ENTROPY_WEIGHT, *KEYS), "without labels"
             )
-        return idle | ({"beta": "while alpha_2 is 0"} if settings.alpha_2 == 0 else {})
+        unweighted = ("beta", *_CAPACITY_KEYS) if settings.alpha_2 == 0 else ()
+        return idle | dict.fromkeys(unweighted, "while alpha_2 is 0")
 
     @classmethod
     def loss_terms(cls, settings: ImsdaSettings, shape: DataShape) -> list[str]:
@@ -148,3 +161,7 @@ class Imsda(Vae):
     def cautions(cls, settings: ImsdaSettings, shape: DataShape) -> list[str]:
         """Warn if there are too few domains to identify z_s."""
         return settings.theory_cautions(shape)
+
+
+def _has_target_classes(shape: DataShape) -> bool:
+    return shape.has_target and shape.task == "classes"

@@ -71,8 +71,8 @@ class ImsdaExact(Method):
 
     @classmethod
     def declines(cls, settings: ImsdaExactSettings, shape: DataShape) -> str | None:
-        """Decline real data, and data with only one domain."""
-        if shape.family == "features":
+        """Decline real data whose latents are unknown, and data with only one domain."""
+        if shape.family == "features" and not shape.has_latents:
             return "real features may lie on a lower-dimensional manifold, and then have no density"
         return needs_domains(shape)
 

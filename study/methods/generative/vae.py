@@ -71,6 +71,15 @@ class Vae(Method):
         """Return True: all layers have a run dimension."""
         return True
 
+    @classmethod
+    def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
+        """Return the settings that the encoder ignores, and that of a classifier."""
+        networks_idle: dict[str, str] = settings.idle_network_settings()
+        has_classifier = cls.predict is not Method.predict
+        return networks_idle | (
+            {} if has_classifier else {"classifier_width": "without a classifier"}
+        )
+
     @abstractmethod
     def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor | float]:
         """Transform z so that its prior becomes N(0, I), and return the log-determinant too."""

@@ -37,5 +37,6 @@ class LinearBaseline(Method):
 
     @classmethod
     def declines(cls, settings: Settings, shape: DataShape) -> str | None:
-        """Decline real data, which has no true latents to compare with."""
-        return "it is scored on true latents alone" if shape.family == "features" else None
+        """Decline real data that has no true latents to compare with."""
+        lacks_latents = shape.family == "features" and not shape.has_latents
+        return "it is scored on true latents alone" if lacks_latents else None

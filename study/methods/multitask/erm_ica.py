@@ -74,7 +74,8 @@ class _UnmixedErm(Erm):
     def _refit_head(self, runs: Sequence[int], components: Tensor, rows: Sequence[Rows]) -> None:
         labels = np.stack([split.y for split in rows if split.y is not None])
         y, shape = torch.from_numpy(labels).to(components.device), self.stack.shape
-        head = fit_head(components, y, shape.task, shape.outputs, self.stack.dtype)
+        balanced = self.class_weights is not None
+        head = fit_head(components, y, shape.task, shape.outputs, self.stack.dtype, balanced)
         self.refitted.assign(runs, head)
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:

@@ -89,7 +89,7 @@ class IcErm(Erm):
             if shape.outputs == 1:
                 defaults |= {"independence": 1.0, "lr": 0.1}
             else:
-                weight = 1.0 if shape.task == "regression" else 0.01
+                weight = 1.0 if shape.task == "regression" and not shape.scaled_labels else 0.01
                 defaults |= {"penalty": "mutual_information", "independence": weight}
         return super().defaults(shape, given) | defaults
 
@@ -99,6 +99,16 @@ class IcErm(Erm):
         if settings.iid and shape.outputs > 1:
             return "its iid form is for a single task"
         return super().declines(settings, shape)
+
+    @classmethod
+    def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
+        """Return ERM's idle settings, and those that `iid` or `independence: 0` makes unused."""
+        idle = super().idle(settings, shape)
+        if settings.iid:
+            idle["classifier_width"] = "while iid is on"
+        if settings.independence == 0:
+            idle |= dict.fromkeys(("penalty", "ramp"), "while independence is 0")
+        return idle
 
     @classmethod
     def cautions(cls, settings: IcErmSettings, shape: DataShape) -> list[str]:

@@ -22,12 +22,17 @@ _MAX_EVALUATIONS = 1000
 
 
 def fit_head(
-    x: Tensor, y: Tensor, task: Task, outputs: int, dtype: torch.dtype = torch.float64
+    x: Tensor,
+    y: Tensor,
+    task: Task,
+    outputs: int,
+    dtype: torch.dtype = torch.float64,
+    balanced: bool = False,
 ) -> Affine:
     """Fit a linear map from x (runs, rows, n) to predictions or logits of y.
 
     y is (runs, rows) for classes, and otherwise (runs, rows, outputs). `dtype` is the precision in
-    which logistic regression passes over the rows.
+    which logistic regression passes over the rows. With `balanced`, all classes count equally.
     """
     principal = PrincipalAxes.of(x)
     if task == "regression":
@@ -35,7 +40,7 @@ def fit_head(
     inputs = _PreconditionedInputs.of(x, principal, dtype)
     if task == "binary":
         return _binary_logits(inputs, y.mT.to(dtype, memory_format=torch.contiguous_format))
-    return _class_logits(inputs, y.long(), outputs)
+    return _class_logits(inputs, y.long(), outputs, balanced)
 
 
 def _least_squares(x: Tensor, y: Tensor, principal: PrincipalAxes) -> Affine:
@@ -100,7 +105,7 @@ def _binary_logits(inputs: _PreconditionedInputs, y: Tensor) -> Affine:
     )
 
 
-def _class_logits(inputs: _PreconditionedInputs, y: Tensor, classes: int) -> Affine:
+def _class_logits(inputs: _PreconditionedInputs, y: Tensor, classes: int, balanced: bool) -> Affine:
     """Fit one multinomial logistic regression to each run's classes y (runs, rows)."""
     runs, width, rows = inputs.values.shape
     is_class = y[:, None] == torch.arange(classes, device=y.device)[:, None]
@@ -109,6 +114,9 @@ def _class_logits(inputs: _PreconditionedInputs, y: Tensor, classes: int) -> Aff
     is_first = present.cumsum(1) == 1
     fitted = present & ~(is_first & (present.sum(1, keepdim=True) <= 2))
     excluded = torch.where(present, 0, -torch.inf).to(one_hot.dtype)
+    weights: Tensor | float = 1.0
+    if balanced:
+        weights = rows / (present.sum(1) * one_hot.sum(2).gather(1, y))[:, None]
 
     def objective(point: Tensor) -> tuple[Tensor, Tensor]:
         coefficients = point.view(runs, classes, width)
@@ -116,8 +124,9 @@ def _class_logits(inputs: _PreconditionedInputs, y: Tensor, classes: int) -> Aff
         p = logits.softmax(1)
         p_correct = p.gather(1, y[:, None]).clamp_(min=torch.finfo(p.dtype).tiny)
         shrinkage = inputs.penalty * coefficients
-        value = (shrinkage * coefficients).sum((1, 2))[:, None] / 2 - p_correct.log_().mean(2)
-        gradient = (p.sub_(one_hot) @ inputs.values.mT / rows + shrinkage) * fitted
+        loss = -p_correct.log_().mul_(weights).mean(2)
+        value = (shrinkage * coefficients).sum((1, 2))[:, None] / 2 + loss
+        gradient = (p.sub_(one_hot).mul_(weights) @ inputs.values.mT / rows + shrinkage) * fitted
         return value, gradient.flatten(1)
 
     point = minimise(

@@ -38,6 +38,13 @@ class NetworkSettings(TrainingSettings):
     classifier_width: Annotated[int, Field(ge=0, le=16_384)] = 0
     init: Literal["torch", "kaiming"] = "torch"
 
+    def idle_network_settings(self, activate_last: bool = False) -> dict[str, str]:
+        """Return the settings that an encoder without a hidden layer ignores, with the reason."""
+        idle = ["width", "dropout"] + ["batch_norm"] * (not activate_last)
+        if not (activate_last or self.classifier_width or self.init == "kaiming"):
+            idle.append("slope")
+        return {} if self.depth else dict.fromkeys(idle, "while depth is 0")
+
 
 DEFAULTS_BY_FAMILY: Mapping[Family, dict[str, Any]] = {
     "domain_shift": {

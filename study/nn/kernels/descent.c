@@ -9,14 +9,14 @@ typedef struct {
 } Part;
 
 /* `values` and the moments are (runs, size), and `lr` and `decay` (runs,). Without `second` it is
-   Nesterov SGD, and else AdamW. `*counter` steps are done, and this is update `turn` of the `turns`
-   in each. `schedule` is a position in SCHEDULES of optimizer.py. */
+   Nesterov SGD, and else AdamW or, if `coupled`, Adam. `*counter` steps are done, and this is
+   update `turn` of the `turns` in each. `schedule` is a position in SCHEDULES of optimizer.py. */
 typedef struct {
     count size;
     real *values, *first, *second;
     const real *lr, *decay;
     const count *counter;
-    count parts, turn, turns, schedule, halve_every;
+    count parts, turn, turns, schedule, halve_every, coupled;
     double steps, factor, clip, momentum, second_momentum, epsilon;
 } Descent;
 
@@ -51,7 +51,7 @@ int descend(int first, int last, const Descent *d, const Part *parts) {
     real epsilon = d->epsilon * correction;
     real unbias = correction / (1 - pow(d->momentum, updates));
     for (count run = first; run < last; run++) {
-        real clip = clipping(d, parts, run), decay = d->decay[run];
+        real clip = clipping(d, parts, run), decay = d->decay[run], shrink = d->coupled ? 0 : decay;
         for (const Part *part = parts; part < parts + d->parts; part++) {
             count own = run * d->size + part->offset, size = part->size;
             real *values = d->values + own, *mean = d->first + own;
@@ -63,8 +63,9 @@ int descend(int first, int last, const Descent *d, const Part *parts) {
                 vector g = clip * load(gradient + i, size - i, 1), direction;
                 if (square) {
                     vector v = AT(square + i);
+                    if (d->coupled) g += decay * value;
                     m += rate * (g - m), AT(square + i) = v += second_rate * (g * g - v);
-                    direction = decay * value + unbias * m / (root(v) + epsilon);
+                    direction = shrink * value + unbias * m / (root(v) + epsilon);
                 } else {
                     g += decay * value, m = momentum * m + g;
                     direction = g + momentum * m;

@@ -28,8 +28,16 @@ class Document:
         content: The file's keys and values, as plain Python objects.
     """
 
-    def __init__(self, text: bytes, path: Path, shown_as: str, overrides: Sequence[str]) -> None:
+    def __init__(
+        self,
+        text: bytes,
+        path: Path,
+        shown_as: str,
+        overrides: Sequence[str],
+        has_lines: bool = True,
+    ) -> None:
         self.path = path
+        self._has_lines = has_lines
         self._shown_as = shown_as
         self._lines: dict[Key, int] = {}
         self._overrides: dict[Key, str] = {}
@@ -54,12 +62,12 @@ class Document:
 
     def error(self, key: Key, problem: str) -> InputError:
         """Returns an error that starts with the line or flag that set `key`, or its parent."""
-        location = f"{self._shown_as}:1"
+        location = self._shown_as + ":1" * self._has_lines
         for length in range(len(key), 0, -1):
             if key[:length] in self._overrides:
                 location = f"--set {self._overrides[key[:length]]}"
                 break
-            if key[:length] in self._lines:
+            if self._has_lines and key[:length] in self._lines:
                 location = f"{self._shown_as}:{self._lines[key[:length]]}"
                 break
         return InputError(f"{location}: {'.'.join(key)} {problem}")

@@ -1,5 +1,7 @@
 """Describes the range of values that a search may try for one setting."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +9,8 @@ from study.core.errors import SettingError
 from study.planning.study_file.validation import shown
 
 RANGE_KINDS = ("choice", "uniform", "log_uniform", "int")
+UNTUNED = "default"
+"""Written in place of a range, where a setting is left at its default."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,8 @@ class Range:
     values: list[Any]
 
     @classmethod
-    def read(cls, name: str, kind: str, values: list[Any]) -> "Range":
-        """Validates `{kind: values}`, as written for the setting `name`."""
+    def read(cls, key: str, kind: str, values: list[Any]) -> "Range":
+        """Validates the `values` that are written under the dotted `key`."""
         if kind != "choice":
             bound_types = (int,) if kind == "int" else (int, float)
             is_pair = len(values) == 2 and all(type(bound) in bound_types for bound in values)
@@ -33,5 +37,52 @@ class Range:
                 problem = (
                     f"is {shown(values)}, but should be two {wanted} numbers, the lower first."
                 )
-                raise SettingError(f"{name}.{kind}", problem)
+                raise SettingError(key, problem)
         return cls(kind, values)
+
+    @property
+    def size(self) -> float:
+        """The number of values, which is infinite for real numbers."""
+        if self.kind == "int":
+            return float(self.values[1] - self.values[0] + 1)
+        return len(self.values) if self.kind == "choice" else math.inf
+
+    def under(self, values: Mapping[str, Any]) -> "Range":
+        """Returns this range, which holds whatever the other settings are."""
+        return self
+
+
+@dataclass(frozen=True)
+class DependentRange:
+    """A range for each value of another setting, its parent. Both fields go into search ids.
+
+    Attributes:
+        cases: By the parent's value as text. With None, the setting is left at its default.
+    """
+
+    parent: str
+    cases: dict[str, Range | None]
+
+    def under(self, values: Mapping[str, Any]) -> Range | None:
+        """Returns the range for the parent's entry in `values`, or None if there is none."""
+        return self.cases.get(str(values[self.parent])) if self.parent in values else None
+
+
+Ranges = Mapping[str, Range | DependentRange]
+"""The range of each tuned setting, by name. A parent comes before the ranges that depend on it."""
+
+
+def filled(
+    block: Mapping[str, Any], ranges: Ranges, chosen: Mapping[str, Any], position: int = 0
+) -> dict[str, Any]:
+    """Returns `block` with each tuned setting at its `chosen` value, or else at this `position`.
+
+    A setting that has no range under its parent's value is left out.
+    """
+    values = dict(block)
+    for name, tuned in ranges.items():
+        if (active := tuned.under(values)) is None:
+            values.pop(name, None)
+        else:
+            values[name] = chosen.get(name, active.values[position])
+    return values

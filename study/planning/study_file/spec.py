@@ -28,6 +28,9 @@ from study.planning.study_file.grid import Grid
 from study.planning.study_file.validation import located, validate
 
 MAX_RUNS = 100_000
+_MOST_RUNS = 1_000_000
+"""The driver keeps every run in memory, so no `max_runs` allows more."""
+_PROTOCOL_KEYS = ("target_holdout", "split_seed", "target_labels", "target_labels_for", "train_on")
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
 
 
@@ -81,20 +84,27 @@ class TopLevel(Settings):
         methods: The methods to compare. Each key is a label for the tables, and its value holds
             the method's `kind` and settings.
         select: The selection rule, which picks the checkpoint and the tuned configuration that
-            each cell reports.
+            each cell reports. The default is `information`, unless the data's protocol implies
+            another.
         metric: The metric of the main tables, and the one whose comparisons get more seeds. By
-            default it is target accuracy or, without a target, MCC.
+            default it is target accuracy or R² or, without a target, MCC.
         margin: Two results are equivalent if they surely differ by less than this. It is in the
             metric's stored unit, so 0.01 is one point of accuracy.
         resources: The `cpus` and `gpus` that each stack reserves. By default they are detected.
         search: How tuned settings are searched, such as the number of trials and the sampler.
         published: Figures from other papers, to quote beside the results in the report.
-        max_runs: The largest number of runs allowed. A larger study is refused before it starts.
-        max_minutes: A time limit for training. After it, runs are saved at their next checkpoint
-            and the command exits with status 1; the same command continues them.
-        retries: How many times a run starts again after its worker is lost.
-        save_seconds: The shortest time between two snapshots of a running stack. An interrupted
-            run continues from its last snapshot.
+        names: Display names for labels, domains, axes and their values, such as `{dvd_400: DVD}`.
+            Tables follow their order.
+        max_runs: The largest number of runs allowed. A larger study is refused before it starts,
+            and so is any study of over 1,000,000 runs.
+        max_minutes: A time limit for training. After it, runs are saved and the command exits
+            with status 1; the same command continues them.
+        retries: How many times in a row a run starts again from one snapshot after its worker is
+            lost.
+        save_seconds: The time between two snapshots of a running stack, or for each gigabyte if
+            its snapshots are larger. An interrupted run continues from its last snapshot.
+        stall_minutes: A stack that makes no progress for this long is ended. Its runs are tried
+            again in smaller stacks, and only a run that stalls alone fails.
     """
 
     name: str
@@ -107,10 +117,12 @@ class TopLevel(Settings):
     resources: dict[str, Any] | None = None
     search: dict[str, Any] | None = None
     published: tuple[dict[str, Any], ...] = ()
+    names: dict[str, str] = Field(default={})
     max_runs: PositiveInt = MAX_RUNS
     max_minutes: PositiveFloat | None = None
     retries: NonNegativeInt = 3
     save_seconds: NonNegativeFloat = 60.0
+    stall_minutes: PositiveFloat = 10.0
 
     @field_validator("name")
     @classmethod
@@ -126,6 +138,14 @@ class TopLevel(Settings):
         if isinstance(seeds, tuple) and (not seeds or len(set(seeds)) < len(seeds)):
             raise ValueError("should list one or more seeds, each once")
         return seeds
+
+    @field_validator("names")
+    @classmethod
+    def _printable_names(cls, names: dict[str, str]) -> dict[str, str]:
+        for key, name in names.items():
+            if not name.strip() or not name.isprintable() or len(name) > 200:
+                raise SettingError(f"names.{key}", "needs 1 to 200 printable characters.")
+        return names
 
     @field_validator("select")
     @classmethod
@@ -172,10 +192,12 @@ class Spec:
     resources: Resources
     search: SearchSettings
     published: list[Published]
+    names: dict[str, str]
     max_runs: int
     max_minutes: float | None
     retries: int
     save_seconds: float
+    stall_minutes: float
 
     def is_tuned(self, label: str) -> bool:
         """Tells whether the cells of the method `label` need a search."""
@@ -187,6 +209,12 @@ class Spec:
 
     def check_run_count(self, runs: int) -> None:
         """Refuses the study if this number of runs is over `max_runs`."""
+        if runs > _MOST_RUNS:
+            raise self.document.error(
+                ("seeds" if self.runs_per_cell(False) > _MOST_RUNS else "methods",),
+                f"gives this study {runs:,} runs or more, and a study can hold {_MOST_RUNS:,}. Use "
+                "fewer seeds, grid values or trials, or split the study into several.",
+            )
         if runs > self.max_runs:
             raise self.document.error(
                 ("max_runs",),
@@ -283,7 +311,7 @@ def _data_grid(document: Document, block: dict[str, Any]) -> Grid:
         raise document.error(("data",), "needs a kind, as in kind: rotated_digits.")
     with located(document, ("data",)):
         grid = Grid(block)
-    if untunable := {"kind", "target", "seed"} & set(grid.tuned):
+    if untunable := {"kind", "target", "seed", *_PROTOCOL_KEYS} & set(grid.tuned):
         problem = "defines the problem to solve, so it cannot be tuned. Use a grid."
         raise document.error(("data", min(untunable)), problem)
     return grid

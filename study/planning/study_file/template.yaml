@@ -18,7 +18,9 @@ methods:                            # a label for the tables: its settings
     n_s: {grid: [2, 8]}
     # ablate: terms                 # adds a row for each loss term switched off
     # lr: {log_uniform: [1e-3, 1e-1]}   # a range is tuned within each cell, without target labels
+    # flow: {choice: [affine, rational_quadratic]}
+    # flow_bins: {given: flow, int: {affine: default, rational_quadratic: [4, 16]}}
 
-# search: {trials: 20, sampler: tpe, pruner: none}   # with tuned keys; trials is a total per cell
+# search: {trials: 20, sampler: tpe, rounds: 4, pruner: none}   # trials is a total per tuned cell
 # select: last                      # the rule that picks a checkpoint and a tuned configuration
 # resources: {cpus: 1, gpus: 0}     # for each stack; detected by default

@@ -14,7 +14,7 @@ SCALING = ("fill", "shift", "spread")
 
 def input_metadata(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Returns the input scaling as tensors, and the metadata for the weights file."""
-    scaling = data.scaling
+    scaling, labels = data.scaling, data.label_scaling
     tensors = {
         f"scaling/{name}": torch.tensor(getattr(scaling, name)) for name in SCALING if scaling
     }
@@ -25,5 +25,6 @@ def input_metadata(data: Dataset) -> tuple[dict[str, Tensor], dict[str, str]]:
         "domains": list(data.domains),
         "columns": data.columns,
         "row_norm": scaling.row_norm if scaling else None,
+        "label_scaling": labels and [labels.shift.tolist(), labels.spread.tolist()],
     }
     return tensors, {"study": json.dumps(metadata)}

@@ -5,12 +5,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from study.core.data import Dataset
+from study.core.data import Array, Dataset
 from study.core.events import Metrics, Outcome
-from study.core.predictions import Predicted, Predictions
+from study.core.predictions import (
+    MOST_LOGITS,
+    Predicted,
+    Predictions,
+    TargetOutputs,
+    checkpoint_key,
+)
 from study.core.records import Status
 from study.core.samples import Sample
 from study.core.selection import LAST, RULES, Rule
@@ -39,6 +47,7 @@ class CheckpointSelector:
         run: The run's position among the jobs of the stack.
         members: The positions of the run's restarts in the stack.
         curve: The best restart's metrics at each checkpoint so far.
+        left_out: For each checkpoint, its score from training without each source, if it has one.
     """
 
     def __init__(self, run: int, settings: Settings, first_member: int, data: Dataset) -> None:
@@ -51,7 +60,9 @@ class CheckpointSelector:
         self._best_by_rule: dict[str, _BestCheckpoint] = {}
         self._diverged_restarts = 0
         self._sample: Callable[[], Sample] | None = None
+        self._outputs: dict[str, Tensor] = {}
         self.curve: list[Metrics] = []
+        self.left_out: list[Metrics] = []
 
     def record(
         self,
@@ -65,8 +76,9 @@ class CheckpointSelector:
         if not alive:
             return None
         self._diverged_restarts = len(self.members) - len(alive)
+        (left_out,) = self.left_out[len(self.curve) :][:1] or [{}]
         label_free = {
-            member: loss_terms[member] | evaluation.held_out | {"step": float(step)}
+            member: loss_terms[member] | evaluation.held_out | left_out | {"step": float(step)}
             for member, evaluation in alive.items()
         }
         if len(self.members) > 1:
@@ -92,12 +104,13 @@ class CheckpointSelector:
                     self._keep_if_best(
                         name, rule.merit(truth), label_free[member] | truth, evaluation, None
                     )
+        self._keep_outputs({checkpoint_key(label_free[member]): alive[member] for member in alive})
         self.curve.append(metrics)
         self._sample = best_evaluation.sample
         return metrics
 
     def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
-        """Returns the recorded history as JSON values, and the selected weights by step."""
+        """Returns the recorded history as JSON values, and the selected weights and outputs."""
         values = {
             "picks": {
                 name: vars(best) | {"weights": bool(best.weights)}
@@ -105,12 +118,15 @@ class CheckpointSelector:
             },
             "predicted": [predicted.model_dump() for predicted in self._predicted],
             "curve": self.curve,
+            "left_out": self.left_out,
         }
-        return values, {str(step): weights for step, weights in self._selected_weights().items()}
+        tensors = {str(step): weights for step, weights in self._selected_weights().items()}
+        return values, tensors | {"outputs": self._outputs}
 
     def restore(self, values: dict[str, Any], weights: Mapping[str, Weights]) -> None:
         """Loads what `state` returned."""
-        self.curve = values["curve"]
+        self.curve, self.left_out = values["curve"], values.get("left_out", [])
+        self._outputs = dict(weights.get("outputs", {}))
         self._predicted = [Predicted(**fields) for fields in values["predicted"]]
         for name, best in values["picks"].items():
             stored = weights[str(int(best["metrics"]["step"]))] if best["weights"] else None
@@ -138,14 +154,45 @@ class CheckpointSelector:
             predictions=self._predictions() if self._predicted else None,
             sample=self._sample() if self._sample else None,
             curve=self.curve,
+            outputs=self._target_outputs() if self._outputs else None,
         )
 
+    def _keep_outputs(self, evaluations: Mapping[str, Evaluation]) -> None:
+        """Keeps the target's outputs at the checkpoints that some rule picks, and no others."""
+        picked = {checkpoint_key(best.metrics) for best in self._best_by_rule.values()}
+        self._outputs = {key: kept for key, kept in self._outputs.items() if key in picked}
+        for key in picked & evaluations.keys():
+            if (outputs := evaluations[key].outputs) is not None and (
+                self._data.task != "classes" or outputs.numel() <= MOST_LOGITS
+            ):
+                layout = torch.contiguous_format
+                self._outputs[key] = outputs.to(
+                    "cpu", torch.float32, copy=True, memory_format=layout
+                )
+
+    def _target_outputs(self) -> TargetOutputs:
+        data = self._data
+        outputs: dict[str, Array] = {key: kept.numpy() for key, kept in self._outputs.items()}
+        if data.task == "classes":
+            return TargetOutputs(data.task, outputs, np.empty(0), [])
+        rows = data.test.sizes[-1]
+        labels = (
+            np.full((rows, data.outputs), np.nan) if data.test.y is None else data.test.y[-rows:]
+        )
+        if scaling := data.label_scaling:
+            outputs = {key: scaling.undo(values) for key, values in outputs.items()}
+            labels = scaling.undo(labels)
+        return TargetOutputs(data.task, outputs, labels, list(map(str, data.target_rows)))
+
     def _predictions(self) -> Predictions:
+        test = self._data.test
         return Predictions(
             names=list(self._data.classes),
             rows=list(map(str, self._data.target_rows)),
-            target=hashlib.sha256(self._data.test.x.tobytes()).hexdigest()[:16],
+            target=target_hash(self._data),
             checkpoints=self._predicted,
+            labels=[] if test.y is None else test.y[-test.sizes[-1] :].tolist(),
+            unseen=list(self._data.unseen),
         )
 
     def _keep_if_best(
@@ -161,3 +208,8 @@ class CheckpointSelector:
             rule not in self._best_by_rule or merit >= self._best_by_rule[rule].merit
         ):
             self._best_by_rule[rule] = _BestCheckpoint(merit, metrics, evaluation.warning, weights)
+
+
+def target_hash(data: Dataset) -> str:
+    """Returns a value that is equal for two data sets whose scored rows are the same."""
+    return hashlib.sha256(np.ascontiguousarray(data.test.x).data).hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import load, save
 
-from study.core.records import FORMAT
+from study.core.records import FORMAT, GENERATOR
 from study.methods.base import Method
 from study.methods.phases import MAIN
 from study.nn.streams import SequentialStreams
@@ -32,6 +32,7 @@ def take_snapshot(
     if model.stack.device.type == "cuda":
         groups["torch"]["cuda"] = torch.cuda.get_rng_state()
     values["alive"] = [member in alive for member in selector.members]
+    values["sums"] = [loop.step.sums(member) for member in selector.members]
     groups["ledger"] = {
         "json": torch.frombuffer(bytearray(json.dumps(values).encode()), dtype=torch.uint8)
     }
@@ -42,6 +43,12 @@ def take_snapshot(
     }
     metadata = {"format": FORMAT, "step": loop.done, "generator": model.stack.generator}
     return save(tensors, {name: str(value) for name, value in metadata.items()})
+
+
+def empty_snapshot() -> bytes:
+    """Returns the snapshot of a run that had to pause before it had anything to resume from."""
+    metadata = {"format": FORMAT, "step": 0, "generator": GENERATOR}
+    return save({"nothing": torch.zeros(1)}, {name: str(value) for name, value in metadata.items()})
 
 
 def restore(
@@ -61,6 +68,8 @@ def restore(
         selector.restore(values, selected_weights)
         for restart, member in enumerate(selector.members):
             alive += [member] * values["alive"][restart]
+            # A snapshot without sums was made at a checkpoint, where they are zero.
+            loop.step.restore_sums(member, values["sums"][restart] if "sums" in values else [])
             for part, states in parts.items():
                 states.append(groups[f"{part} {restart}"])
 

@@ -1,14 +1,15 @@
 """Serves a stack's data from its device: random batches to train on, and chunks to evaluate."""
 
 import math
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from study.core.data import Array, DataShape, Rows
+from study.core.data import Array, DataShape, Rows, RowsOfTable
 from study.methods.base import CPU, Method, Stack
 from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
@@ -25,10 +26,16 @@ class StackedRows:
     """Holds one data split for every member of a stack. Members with the same data share a copy.
 
     `front` is an optional module, such as a fine-tuned backbone, that turns the stored rows into
-    the method's inputs.
+    the method's inputs. If the split `beside` has the same tables, they go to the device once.
     """
 
-    def __init__(self, rows: Sequence[Rows], stack: Stack, front: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        rows: Sequence[Rows],
+        stack: Stack,
+        front: nn.Module | None = None,
+        beside: "StackedRows | None" = None,
+    ) -> None:
         self.first = rows[0]
         self._front = front or (lambda x, domains: x)
         self._stack = stack
@@ -38,7 +45,20 @@ class StackedRows:
         self._data_index = torch.tensor(
             [position[id(split)] for split in rows], device=stack.device
         )
-        self._x = self._tensor([split.x for split in distinct])
+        self._positions = None
+        if len(shared := [split for split in rows if isinstance(split, RowsOfTable)]) == len(rows):
+            positions = {id(split): split.positions for split in shared}
+            self._positions = self._tensor(list(positions.values()))
+            tables = [split.table for split in shared]
+        else:
+            tables = [split.x for split in rows]
+        self._tables = list({_memory_of(table): table for table in tables}.values())
+        table_position = {_memory_of(table): i for i, table in enumerate(self._tables)}
+        self._table_index = torch.tensor(
+            [table_position[_memory_of(table)] for table in tables], device=stack.device
+        )
+        is_there = beside and list(map(_memory_of, beside._tables)) == list(table_position)
+        self._x: Tensor = beside._x if beside and is_there else self._tensor(self._tables)
         labels = [split.y for split in distinct if split.y is not None]
         self._y = self._tensor(labels) if labels else None
 
@@ -49,30 +69,46 @@ class StackedRows:
             stop = min(start + _CHUNK, edges[domains])
             sizes = np.diff(edges.clip(start, stop)).tolist()
             part = Domains(sizes, self._stack.device, self._stack.dtype)
-            yield self._front(self._x[:, start:stop].index_select(0, self._data_index), part), part
+            if self._positions is None:
+                x = self._x[:, start:stop].index_select(0, self._table_index)
+            else:
+                positions = self._positions[:, start:stop].index_select(0, self._data_index)
+                x = self._take(self._x, self._table_index, positions)
+            yield self._front(x, part), part
 
     def take(self, ids: Tensor, labelled: int) -> tuple[Tensor, Tensor | None]:
         """Returns the rows at `ids` (runs, rows), and the labels of the first `labelled` ones."""
-        y = None if self._y is None else self._take(self._y, ids[:, :labelled])
-        return self._take(self._x, ids), y
+        y = None if self._y is None else self._take(self._y, self._data_index, ids[:, :labelled])
+        if self._positions is not None:
+            ids = self._take(self._positions, self._data_index, ids)
+        return self._take(self._x, self._table_index, ids), y
 
-    def _take(self, table: Tensor, ids: Tensor) -> Tensor:
+    def _take(self, table: Tensor, index: Tensor, ids: Tensor) -> Tensor:
+        """Returns `table[index[run], ids[run]]` for each run."""
         if functions := kernels_for(self._x):
             taken = table.new_empty(*ids.shape, *table.shape[2:])
             row_bytes = math.prod(table.shape[2:]) * table.itemsize
-            tables = pack(
-                (table.data_ptr(), table.shape[1], row_bytes, self._data_index.data_ptr())
-            )
+            tables = pack((table.data_ptr(), table.shape[1], row_bytes, index.data_ptr()))
             take = pack((ids.data_ptr(), ids.stride(0), ids.shape[1], taken.data_ptr()))
             over_runs(functions.take_rows, len(ids), tables, take)
             return taken
-        flat = torch.add(ids, self._data_index[:, None], alpha=table.shape[1]).view(-1)
+        flat = torch.add(ids, index[:, None], alpha=table.shape[1]).view(-1)
         return table.flatten(0, 1).index_select(0, flat).view(*ids.shape, *table.shape[2:])
 
     def _tensor(self, arrays: list[Array]) -> Tensor:
-        values = torch.from_numpy(np.stack(arrays))
+        """Stacks the arrays on the device. On the CPU, a single one is used where it lies."""
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            # PyTorch warns of an array that is read-only, but nothing here writes to it.
+            values = torch.from_numpy(
+                np.stack(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])[None]
+            )
         dtype = self._stack.dtype if values.is_floating_point() else torch.int64
         return values.to(self._stack.device, dtype).contiguous()
+
+
+def _memory_of(x: Array) -> Hashable:
+    """Returns a key that is equal for two arrays that are views of the same values."""
+    return x.ctypes.data, x.shape, x.strides, x.dtype
 
 
 class Sampler:

@@ -46,6 +46,7 @@ class Evaluation:
         warning: A warning from the method's fit after training.
         predicted: The predicted class of each target row.
         sample: Returns a sample of the latents for figures.
+        outputs: The logits or predicted values for the scored target rows, on the device.
     """
 
     held_out: Metrics
@@ -54,6 +55,7 @@ class Evaluation:
     warning: str | None = None
     predicted: Array | None = None
     sample: Callable[[], Sample] | None = None
+    outputs: Tensor | None = None
 
 
 class Evaluator:
@@ -64,8 +66,17 @@ class Evaluator:
         self._model = model
         self._data = data
         self._train = train
-        self._validation = StackedRows([dataset.validation for dataset in data], stack, model.front)
+        held_out = [dataset.validation for dataset in data]
+        self._validation = StackedRows(held_out, stack, model.front, beside=train)
         self._test = StackedRows([dataset.test for dataset in data], stack, model.front)
+        self._for_selection: dict[str, StackedRows] = {}
+        for name, is_used in (
+            ("seen_target", stack.shape.held_out and not stack.shape.hides_target),
+            ("revealed", stack.shape.revealed),
+        ):
+            if is_used:
+                rows = [getattr(dataset, name) for dataset in data]
+                self._for_selection[name] = StackedRows(rows, stack, model.front, beside=train)
         # The restarts of a run get the same noise, so that noise does not decide which one is best.
         self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
         layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
@@ -83,19 +94,26 @@ class Evaluator:
         with model.stack.noise.detour(self._seeds):
             warnings = self._fit_after_training(sorted(alive))
             validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
+            shown = {
+                name: apply_to_all_rows([model.predict], rows, model.stack.shape.domains)[0]
+                for name, rows in self._for_selection.items()
+            }
             test = self._outputs(self._test, model.encode, model.predict)
         model.train()
         # A method may keep a part, such as a teacher, in evaluation mode.
         for module, training in modes.items():
             module.training = training
-        finite = (validation.finite() & test.finite()).tolist()
+        predictions = {name: values for name, values in shown.items() if values is not None}
+        checks = [validation.finite(), test.finite(), *map(is_finite, predictions.values())]
+        finite = torch.stack(checks).all(0).tolist()
         evaluations: dict[int, Evaluation] = {}
         for group in self._groups:
             if members := [
                 member for member in group.data if member in warnings and finite[member]
             ]:
                 outputs = validation.select(members), test.select(members)
-                evaluations |= group.evaluate(members, *outputs, warnings)
+                others = {name: take_members(predictions[name], members) for name in predictions}
+                evaluations |= group.evaluate(members, *outputs, others, warnings)
         return {member: evaluations[member] for member in alive if member in evaluations}
 
     def _fit_after_training(self, alive: Sequence[int]) -> dict[int, str | None]:
@@ -134,27 +152,25 @@ class _GroupScorer:
         self._model = model
         distinct = _distinct(data.values())
         self._position = {id(dataset): i for i, dataset in enumerate(distinct)}
-        first, shape, device = distinct[0], model.stack.shape, model.stack.device
+        first, device = distinct[0], model.stack.device
         self._has_latents = first.latents is not None
         self._n_s = first.latents.n_s if first.latents else 0
         self._truth = TruthScorer(distinct, device)
-        targets = [dataset.test.x[-shape.test[-1] :] for dataset in distinct]
-        self._label_free = LabelFreeScorer(
-            shape,
-            [dataset.train for dataset in distinct],
-            [dataset.validation for dataset in distinct],
-            targets if _has_neighbours(first) else None,
-            device,
-        )
+        targets = list(map(_target_inputs, distinct)) if _has_neighbours(first) else None
+        self._label_free = LabelFreeScorer(distinct, targets, device)
 
     def evaluate(
         self,
         members: Sequence[int],
         validation: Outputs,
         test: Outputs,
+        for_selection: Mapping[str, Tensor],
         warnings: Mapping[int, str | None],
     ) -> dict[int, Evaluation]:
-        """Scores `members`. `validation` and `test` hold the outputs of these members only."""
+        """Scores `members`. The outputs are those of these members only.
+
+        `for_selection` has their predictions for the data's `seen_target` and `revealed` rows.
+        """
         positions = [self._position[id(self.data[member])] for member in members]
         data_index = torch.tensor(positions, device=test.latents.device)
         changing = self._changing_components(validation.latents)
@@ -162,11 +178,15 @@ class _GroupScorer:
         if changing is not None and not self._model.changing:
             oracle_truth = self._truth.with_best_split(truth, test, data_index, changing)
 
-        scores, predicted = self._label_free.held_out_scores(validation, data_index), None
-        if (logits := self._label_free.target_logits(test)) is not None:
-            classes = logits.argmax(2)
-            scores |= self._label_free.target_scores(logits, classes, data_index)
-            predicted = classes.cpu().numpy()
+        shape, target, predicted = self._model.stack.shape, None, None
+        if shape.has_target and test.predictions is not None:
+            target = test.predictions[:, -shape.test[-1] :]
+            predicted = target.argmax(2).cpu().numpy() if shape.task == "classes" else None
+        scores = self._label_free.held_out_scores(validation, data_index)
+        if (seen := for_selection.get("seen_target") if shape.held_out else target) is not None:
+            scores |= self._label_free.target_scores(seen, data_index)
+        if "revealed" in for_selection:
+            scores |= self._label_free.revealed_scores(for_selection["revealed"], data_index)
         held_out = metrics_by_run(scores, len(members))
         for i, score in self._agreement(members, validation.latents, changing).items():
             held_out[i]["agreement"] = score
@@ -180,6 +200,7 @@ class _GroupScorer:
                 warning=warnings[member],
                 predicted=None if predicted is None else predicted[i],
                 sample=partial(samples.sample, i, self.data[member]),
+                outputs=None if target is None else target[i],
             )
             for i, member in enumerate(members)
         }
@@ -227,4 +248,12 @@ def _layout(data: Dataset) -> Hashable:
 
 def _has_neighbours(data: Dataset) -> bool:
     """Whether the target's inputs are finite and fixed. Fine-tuning changes the inputs."""
-    return data.has_target and not data.images and bool(np.isfinite(data.test.x).all())
+    if not data.has_target or data.images or data.shape.hides_target:
+        return False
+    x = _target_inputs(data)
+    return bool(np.isfinite([x.min(), x.max()]).all())
+
+
+def _target_inputs(data: Dataset) -> Array:
+    """Returns the target's rows on which the label-free scores are computed."""
+    return data.seen_target.x if data.held_out else data.test.x[-data.test.sizes[-1] :]

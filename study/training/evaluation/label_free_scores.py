@@ -1,6 +1,7 @@
-"""Computes the scores that selection may use. They need no target labels and no true latents."""
+"""Computes the scores that selection may use. They read no scored label and no true latent."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -8,15 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.core.data import Array, DataShape, Rows
+from study.core.data import Array, Dataset, Rows
 from study.core.events import Metrics
 from study.metrics import confidence, prediction
 from study.metrics.components import agreement, restart_correlations
+from study.metrics.label_scores import label_scores
 from study.metrics.smoothness import smoothness
 from study.metrics.target import neighbour_pairs
 from study.nn.chunks import in_chunks
 from study.training.evaluation.outputs import Outputs
 
+_LOGITS_AT_ONCE = 2**22
 _MAX_CACHED_TARGETS = 64
 _pairs_by_target: dict[tuple[tuple[int, ...], bytes], Array] = {}
 """Caches each target's nearest neighbours, because a worker trains many stacks on one target."""
@@ -28,22 +31,21 @@ class LabelFreeScorer:
     In each method, `data_index` (runs,) gives the position of each run's data set.
 
     Args:
-        train: The training rows of each data set.
-        validation: The held-out rows of each data set.
         target_inputs: The target's x (rows, features) in each data set, if x is fixed.
     """
 
     def __init__(
         self,
-        shape: DataShape,
-        train: Sequence[Rows],
-        validation: Sequence[Rows],
+        datasets: Sequence[Dataset],
         target_inputs: Sequence[Array] | None,
         device: torch.device,
     ) -> None:
+        shape, train = datasets[0].shape, [data.train for data in datasets]
         self._shape = shape
         self._device = device
-        self._y = stacked_labels(validation, device)
+        self._y = stacked_labels([data.validation for data in datasets], device)
+        self._revealed = stacked_labels([d.revealed for d in datasets if d.revealed], device)
+        self._spread = stacked_spreads(datasets, device)
         self._target_inputs = target_inputs
         self._pairs: Tensor | None = None
         self._source_counts = None
@@ -67,25 +69,23 @@ class LabelFreeScorer:
                 outputs.predictions,
                 data_index,
             )
-            if task == "classes":
-                y = labels[data_index]
-                scores["source_accuracy"] = prediction.accuracy(outputs.predictions, y)
+            if task == "classes" or self._shape.has_target:
+                spread = self._spread[data_index]
+                values = label_scores(task, outputs.predictions, labels[data_index], spread)
+                scores |= {f"source_{name}": value for name, value in values.items()}
         return scores
 
-    def target_logits(self, test: Outputs) -> Tensor | None:
-        """Returns the logits (runs, target rows, classes), or None if there are none."""
-        if self._source_counts is None or test.predictions is None:
-            return None
-        return test.predictions[:, -self._shape.test[-1] :]
+    def revealed_scores(self, outputs: Tensor, data_index: Tensor) -> dict[str, Tensor]:
+        """Returns the accuracy or R² (runs,) on the target rows that are revealed to selection."""
+        assert self._revealed is not None
+        name = "r2" if self._shape.task == "regression" else "accuracy"
+        scores = label_scores(self._shape.task, outputs, self._revealed[data_index])
+        return {f"revealed_{name}": scores[name]}
 
-    def target_scores(
-        self, logits: Tensor, predicted: Tensor, data_index: Tensor
-    ) -> dict[str, Tensor]:
-        """Returns scores (runs,) of the predictions on the unlabelled target rows.
-
-        `predicted` (runs, rows) is the class with the highest logit.
-        """
-        assert self._source_counts is not None
+    def target_scores(self, logits: Tensor, data_index: Tensor) -> dict[str, Tensor]:
+        """Returns scores (runs,) of the logits for unlabelled target rows, if there are classes."""
+        if self._source_counts is None:
+            return {}
         values = in_chunks(_confidence_scores, logits, self._source_counts[data_index])
         scores = dict(
             zip(("information", "nuclear_norm", "variety"), values.unbind(1), strict=True)
@@ -94,7 +94,7 @@ class LabelFreeScorer:
             pairs, classes = self._neighbours(self._target_inputs), logits.shape[2]
             scores["smoothness"] = in_chunks(
                 lambda predicted, index: smoothness(predicted, pairs[index], classes),
-                predicted,
+                logits.argmax(2),
                 data_index,
                 values_per_run=classes * pairs.shape[2],
             )
@@ -144,13 +144,30 @@ def stacked_labels(splits: Sequence[Rows], device: torch.device) -> Tensor | Non
     return y if y.is_floating_point() else y.long()
 
 
+def stacked_spreads(datasets: Sequence[Dataset], device: torch.device) -> Tensor:
+    """Returns what each data set's labels were divided by, as (data sets, tasks or 1)."""
+    spreads = [data.label_scaling.spread if data.label_scaling else [1.0] for data in datasets]
+    return torch.from_numpy(np.stack(spreads)).to(device)
+
+
 def metrics_by_run(scores: Mapping[str, Tensor], runs: int) -> list[Metrics]:
-    """Copies scores (runs,) to the host in one transfer, and returns each run's metrics."""
+    """Copies scores (runs,) to the host at once. An AUROC that is undefined is left out."""
     rows = torch.stack(list(scores.values()), dim=1).tolist() if scores else [[]] * runs
-    return [dict(zip(scores, row, strict=True)) for row in rows]
+    return [
+        {
+            name: value
+            for name, value in zip(scores, row, strict=True)
+            if not (name.endswith("auroc") and math.isnan(value))
+        }
+        for row in rows
+    ]
 
 
 def _confidence_scores(logits: Tensor, source_counts: Tensor) -> Tensor:
+    if logits[0].numel() > _LOGITS_AT_ONCE:
+        blocks = logits.split(_LOGITS_AT_ONCE // logits.shape[2], dim=1)
+        in_blocks = (block.double().softmax(2) for block in blocks)
+        return torch.stack(confidence.scores_in_blocks(in_blocks, source_counts), dim=1)
     probabilities = logits.mT.double().softmax(1).mT
     scores = [confidence.information(probabilities), confidence.nuclear_norm(probabilities)]
     return torch.stack([*scores, confidence.variety(probabilities, source_counts)], dim=1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from study.core.heartbeat import beat
 from study.nn.domains import Domains
 from study.training.data.batches import StackedRows
 
@@ -61,6 +62,7 @@ def apply_to_all_rows(
     """
     parts: list[list[Tensor]] = [[] for _ in functions]
     for chunk in rows.chunks(domains):
+        beat()
         for function, results in zip(functions, parts, strict=True):
             if (part := function(*chunk)) is not None:
                 results.append(part)

@@ -1,6 +1,6 @@
 """Computes the scores that use target labels or true latents."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,9 +10,20 @@ from study.core.data import Array, Dataset
 from study.core.events import Metrics
 from study.metrics import prediction
 from study.metrics.identifiability import TrueLatents
+from study.metrics.label_scores import label_scores
 from study.nn.chunks import in_chunks
-from study.training.evaluation.label_free_scores import metrics_by_run, stacked_labels
+from study.training.evaluation.label_free_scores import (
+    metrics_by_run,
+    stacked_labels,
+    stacked_spreads,
+)
 from study.training.evaluation.outputs import Outputs, take_members
+
+_SCORES_OF_ALL_ROWS = {
+    "classes": ("label_accuracy", prediction.accuracy),
+    "binary": ("label_accuracy", prediction.label_accuracy),
+    "regression": ("label_r2", prediction.label_r2),
+}
 
 
 class TruthScorer:
@@ -24,10 +35,11 @@ class TruthScorer:
     def __init__(self, datasets: Sequence[Dataset], device: torch.device) -> None:
         self._shape = datasets[0].shape
         self._y = stacked_labels([data.test for data in datasets], device)
+        self._spread = stacked_spreads(datasets, device)
         self._latents = None
         if latents := [data.latents for data in datasets if data.latents is not None]:
             z = torch.from_numpy(np.stack([truth.z for truth in latents])).to(device)
-            self._latents = TrueLatents(z, latents[0].n_s, self._shape.test)
+            self._latents = TrueLatents(z, latents[0].n_s, list(filter(None, self._shape.test)))
 
     def scores(self, test: Outputs, data_index: Tensor, changing: Tensor | None) -> list[Metrics]:
         """Returns each run's scores. `changing` (runs, k) lists the components treated as z_s."""
@@ -57,24 +69,20 @@ class TruthScorer:
         return oracle
 
     def _label_scores(self, test: Outputs, data_index: Tensor) -> dict[str, Tensor]:
-        labels, shape, rows = self._y, self._shape, slice(None)
-        if test.predictions is None or labels is None:
+        labels, shape, outputs = self._y, self._shape, test.predictions
+        if outputs is None or labels is None:
             return {}
-        score: Callable[[Tensor, Tensor], Tensor]
-        if shape.task == "regression":
-            name, score = "label_r2", prediction.label_r2
-        elif shape.task == "binary":
-            name, score = "label_accuracy", prediction.label_accuracy
-        elif shape.has_target:
-            name, score = "target_accuracy", prediction.accuracy
-            rows = slice(sum(shape.test[:-1]), None)
-        else:
-            return {}
-
-        def score_chunk(predictions: Tensor, index: Tensor) -> Tensor:
-            return score(predictions[:, rows], labels[index, rows])
-
-        return {name: in_chunks(score_chunk, test.predictions, data_index)}
+        scores = {}
+        if shape.has_target:
+            rows, spread = slice(sum(shape.test[:-1]), None), self._spread[data_index]
+            values = label_scores(shape.task, outputs[:, rows], labels[:, rows][data_index], spread)
+            scores = {f"target_{name}": value for name, value in values.items()}
+        if shape.has_target and (shape.task == "classes" or shape.scaled_labels):
+            return scores
+        name, score = _SCORES_OF_ALL_ROWS[shape.task]
+        return scores | {
+            name: in_chunks(lambda part, index: score(part, labels[index]), outputs, data_index)
+        }
 
 
 def _merge_scores(scores: Sequence[Metrics], new_scores: Mapping[str, Array]) -> list[Metrics]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from study.core.data import FineTuning
+from study.core.heartbeat import beat
 from study.methods.base import Method
 from study.nn.domain_norms import separate_norms
 from study.nn.domains import Domains
@@ -66,6 +67,7 @@ class FineTuned(nn.Module):
         edges = np.cumsum([0, *domains.sizes])
         features = []
         for i, pixels in enumerate(self._feed.batches(rows, at_once, self.backbone.size)):
+            beat()
             domain_sizes = np.diff(edges.clip(i * at_once, (i + 1) * at_once)).tolist()
             features.append(self._features(pixels, domain_sizes))
         return torch.cat(features)[None]

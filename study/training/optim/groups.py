@@ -75,10 +75,10 @@ def _make_optimizer(model: Method, group: Group, parameters: list[nn.Parameter])
         name: value for name in ("optimizer", "schedule") if (value := getattr(group, name))
     }
     settings = model.settings.model_copy(update=overrides)
-    if settings.optimizer not in ("adamw", "sgd") or settings.schedule not in SCHEDULES:
+    if settings.optimizer not in ("adamw", "adam", "sgd") or settings.schedule not in SCHEDULES:
         raise ValueError(
-            f"A parameter group has {overrides}. The optimizer must be sgd or adamw (for Adam, use "
-            f"adamw with weight_decay=0). The schedule must be one of {', '.join(SCHEDULES)}."
+            f"A parameter group has {overrides}. The optimizer must be sgd, adam or adamw. "
+            f"The schedule must be one of {', '.join(SCHEDULES)}."
         )
     backbone_indices, factor = [], 1.0
     if isinstance(model.front, FineTuned):

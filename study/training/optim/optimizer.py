@@ -1,4 +1,4 @@
-"""Implements AdamW and Nesterov SGD with per-run learning rate, weight decay and clipping."""
+"""Implements AdamW, Adam and Nesterov SGD with per-run learning rate, decay and clipping."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -96,7 +96,7 @@ class Optimizer:
             self._slots.append(_Slot(parameter, end, parameter.numel() // runs, i in slow, layout))
             end = self._slots[-1].end
         self._values, self._first_moment = lr.new_zeros(runs, end), lr.new_zeros(runs, end)
-        self._second_moment = lr.new_zeros(runs, end) if settings.optimizer == "adamw" else None
+        self._second_moment = lr.new_zeros(runs, end) if settings.optimizer != "sgd" else None
         self._gradient: Tensor | None = None
         self._pack_parameters()
 
@@ -184,7 +184,8 @@ class Optimizer:
             SCHEDULES.index(settings.schedule),
         )
         rates = (settings.steps, self._slow_factor, settings.clip or math.inf, *self._betas)
-        descent = pack((*fields, min(settings.halve_every, 2**62)), *rates, _EPSILON)
+        options = min(settings.halve_every, 2**62), settings.optimizer == "adam"
+        descent = pack((*fields, *options), *rates, _EPSILON)
         over_runs(functions.descend, runs, descent, pack(parts))
 
     def _step_with_torch(
@@ -213,12 +214,15 @@ class Optimizer:
                 torch.add(gradient, first, alpha=momentum, out=first)
                 values.addcmul_(gradient.add_(first, alpha=momentum), rate, value=-1)
             else:
+                if self._settings.optimizer == "adam":
+                    gradient.addcmul_(values, self._decay)
+                else:
+                    values.mul_(1 - rate * self._decay)
                 first.lerp_(gradient, 1 - momentum)
                 second = self._second_moment[:, columns].lerp_(
                     gradient.square_(), 1 - second_momentum
                 )
                 denominator = torch.sqrt(second, out=gradient).add_(_EPSILON * correction)
-                values.mul_(1 - rate * self._decay)
                 values.addcmul_(
                     torch.div(first, denominator, out=gradient), rate * unbias, value=-1
                 )

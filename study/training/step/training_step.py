@@ -15,6 +15,9 @@ from study.training.optim.groups import checked_phases, make_optimizers
 from study.training.optim.method_optimizers import MethodOptimizers
 from study.training.step.target_loss import TargetLoss
 
+Sums = list[tuple[Sequence[str], list[float]]]
+"""The names of some loss terms, and each one's sum followed by the number of steps summed."""
+
 
 class Step:
     """One training step: it draws a batch, runs each phase's updates and sums the loss terms.
@@ -88,17 +91,33 @@ class Step:
         for names, sums in self._sums.items():
             *columns, steps = sums.to("cpu", copy=True).unbind()
             sums.zero_()
-            for name, column in zip(names, columns, strict=True) if steps[0] else ():
+            for name, column in zip(names, columns, strict=True) if steps.any() else ():
                 totals[name] = totals.get(name, 0) + torch.stack([column, steps])
-        means = torch.stack([total / steps for total, steps in totals.values()], dim=1)
-        finite = means.isfinite().all(1)
+        term_sums, counts = torch.stack(list(totals.values()), dim=2)
+        finite = term_sums.isfinite().all(1)
         for optimizer in self.optimizers.values():
             finite &= optimizer.finite().cpu()
         return {
-            member: dict(zip(totals, values, strict=True))
-            for member, values in enumerate(means.tolist())
+            member: {
+                name: total / count
+                for name, total, count in zip(totals, *rows, strict=True)
+                if count
+            }
+            for member, rows in enumerate(zip(term_sums.tolist(), counts.tolist(), strict=True))
             if finite[member]
         }
+
+    def sums(self, member: int) -> Sums:
+        """Returns what `take_means` has yet to average for one member."""
+        return [(names, sums[:, member].tolist()) for names, sums in self._sums.items()]
+
+    def restore_sums(self, member: int, stored: Sums) -> None:
+        """Loads what `sums` returned. Call it before the first step."""
+        for names, values in stored:
+            if (key := tuple(names)) not in self._sums:
+                size = len(values), len(self._ones)
+                self._sums[key] = self._ones.new_zeros(size, dtype=torch.float64)
+            self._sums[key][:, member] = self._sums[key].new_tensor(values)
 
     def _updated_by(self, phase: Phase) -> list[nn.Parameter]:
         parameters = (parameter for group in phase.groups for parameter in self.parameters[group])

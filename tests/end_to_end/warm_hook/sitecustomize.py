@@ -36,7 +36,8 @@ def stand_in() -> None:
     }
     socket.send_fds(connection, [json.dumps(request).encode()], [0, 1, 2])
     fork = int(connection.recv(32))
-    signal.signal(signal.SIGTERM, lambda number, _: os.kill(fork, number))
+    for passed_on in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(passed_on, lambda number, _: os.kill(fork, number))
     # A terminal sends Ctrl-C to the whole process group.
     signal.signal(signal.SIGINT, lambda number, _: os.killpg(fork, number))
     status = int(connection.recv(32))

@@ -1,0 +1,196 @@
+"""Keeps track of the scheduler's stacks while they are Tune trials."""
+
+import pickle
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from study.core.events import Failure
+from study.launch.ray_tune.job_server import JobServer
+from study.launch.ray_tune.trial import StackJob
+from study.launch.ray_tune.waiting import WaitNotice
+from study.launch.ray_tune.workers import Worker
+from study.launch.scheduler import Scheduler
+from study.launch.stack_queue import ScheduledStack
+from study.launch.watchdog import Watchdog
+from study.planning.data_cells import DataCell
+from study.training.limits import Limits
+
+_RESIZE_SECONDS = 2.0
+_UPDATE_SECONDS = 0.5
+_FIRST_START_SECONDS = 20.0
+
+
+@dataclass
+class _OpenStack:
+    """A stack that Tune has been given.
+
+    Attributes:
+        job: The object reference to its `StackJob`.
+        is_placed: Whether Ray has given it its resources.
+        worker: Its process, once that has reported.
+    """
+
+    stack: ScheduledStack
+    job: Any
+    is_placed: bool = False
+    worker: Worker | None = None
+
+
+class OpenStacks:
+    """The stacks that Tune has been given and that have not ended, by number.
+
+    On a cluster, whose nodes may come and go, `slots` returns the present number of slots.
+    """
+
+    def __init__(self, scheduler: Scheduler, slots: Callable[[], int] | None) -> None:
+        self._scheduler, self._slots = scheduler, slots
+        self._open: dict[int, _OpenStack] = {}
+        self._numbers = count()
+        # The workers of a driver that was killed may still be writing to its folders.
+        self._incoming = scheduler.snapshots.incoming / uuid.uuid4().hex
+        self._files: dict[int, tuple[object, Any]] = {}
+        self._resized = self._updated = 0.0
+        self._has_placed_any = False
+        self._watchdog = Watchdog(scheduler.plan.spec.stall_minutes)
+        self._wait_notice = WaitNotice()
+        self._node = ray.get_runtime_context().get_node_id()
+        self.job_server: Any = (
+            ray.remote(JobServer)
+            .options(
+                num_cpus=0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
+                max_restarts=-1,
+                max_task_retries=-1,
+            )
+            .remote()
+        )
+
+    @property
+    def finished(self) -> bool:
+        """Whether no stack is training and none will start."""
+        return self._scheduler.finished
+
+    def open_next(self) -> int | None:
+        """Takes the scheduler's next stack, if it has one, and returns the stack's number."""
+        scheduler = self._scheduler
+        if self._slots and time.monotonic() - self._resized > _RESIZE_SECONDS:
+            scheduler.resize(self._slots())
+            self._resized = time.monotonic()
+        # On a cluster, stacks that wait for a place are what makes an autoscaler add nodes.
+        spare = 1 + scheduler.allocation.slots // 2 if self._slots else 0
+        if (stack := scheduler.next_stack(spare)) is None:
+            return None
+        number = next(self._numbers)
+        self._open[number] = _OpenStack(stack, ray.put(self._job(number, stack)))
+        self._update_job_server()
+        return number
+
+    def placed(self, number: int) -> None:
+        """Notes that Ray has given a stack its resources."""
+        if number in self._open:
+            self._open[number].is_placed = self._has_placed_any = True
+
+    def handle_report(self, number: int, report: dict[str, Any]) -> None:
+        """Passes on what a trial reports, unless its stack has been ended."""
+        if (opened := self._open.get(number)) is None:
+            return
+        self._watchdog.heard(number, is_starting="worker" in report)
+        opened.worker = report.get("worker", opened.worker)
+        if "disk_error" in report:
+            raise self._scheduler.snapshots.write_error(OSError(*report["disk_error"]))
+        if report.get("events"):
+            self._handle_events(opened.stack, report["events"], report["device"])
+
+    def close(self, number: int, error: str = "") -> None:
+        """Closes a stack whose trial has ended, with Ray's `error` if it did not end by itself."""
+        if (opened := self._open.get(number)) is None:
+            return
+        if opened.worker and opened.stack.training:
+            failure = Failure(opened.worker.cause_of_loss(error), lost=True)
+            self._scheduler.handle_events(opened.stack, [failure])
+        del self._open[number]
+        self._watchdog.forget(number)
+        shutil.rmtree(self._folder(number), ignore_errors=True)
+        self._scheduler.close_stack(opened.stack, error)
+
+    def watch(self) -> None:
+        """Ends stalled stacks, and explains a wait for resources. Call it often."""
+        if time.monotonic() - self._updated < _UPDATE_SECONDS:
+            return
+        self._give_up_waiting()
+        self._update_job_server()
+        for number, failure in self._watchdog.stalled(self._is_out_of_time).items():
+            opened = self._open[number]
+            assert opened.worker
+            note = opened.worker.end(failure.note)
+            self._scheduler.handle_events(opened.stack, [replace(failure, note=note)])
+            self.close(number)
+        placed = sum(opened.is_placed for opened in self._open.values())
+        self._wait_notice.update(self._scheduler.allocation, placed, len(self._open) - placed)
+
+    @property
+    def _is_out_of_time(self) -> bool:
+        return self._scheduler.budget.seconds_left <= 0
+
+    def _give_up_waiting(self) -> None:
+        """Once the time is up, closes the stacks that have no place yet, without any blame."""
+        # A very short limit must not end before the first worker has started, at every start.
+        grace = 0 if self._has_placed_any else _FIRST_START_SECONDS
+        if self._scheduler.budget.seconds_left <= -grace:
+            for number, opened in list(self._open.items()):
+                if not opened.is_placed:
+                    opened.stack.training.clear()
+                    self.close(number)
+
+    def _update_job_server(self) -> None:
+        jobs = {number: opened.job for number, opened in self._open.items()}
+        self.job_server.update.remote(jobs, self._is_out_of_time)
+        self._updated = time.monotonic()
+
+    def _handle_events(
+        self, stack: ScheduledStack, pickles: Sequence[bytes | Path], device: str
+    ) -> None:
+        """Passes on the events in order. A large one goes alone, so only one is in memory."""
+        events = []
+        for item in pickles:
+            events.append(pickle.loads(item if isinstance(item, bytes) else item.read_bytes()))
+            if isinstance(item, Path):
+                item.unlink()
+                self._scheduler.handle_events(stack, events, device)
+                events = []
+        self._scheduler.handle_events(stack, events, device)
+
+    def _job(self, number: int, stack: ScheduledStack) -> StackJob:
+        scheduler = self._scheduler
+        runs = [
+            (
+                planned.run,
+                self._in_object_store(planned.configuration.data),
+                scheduler.snapshots.whole(planned.run.id),
+            )
+            for planned in stack.runs
+        ]
+        limits = Limits(stack.until, save_seconds=scheduler.plan.spec.save_seconds)
+        method = stack.runs[0].configuration.method
+        return StackJob(
+            method, runs, limits, scheduler.allocation, self._node, self._folder(number)
+        )
+
+    def _folder(self, number: int) -> Path:
+        return self._incoming / str(number)
+
+    def _in_object_store(self, data: DataCell) -> Any:
+        """A reference to the data's files. Ray copies them to each node once."""
+        files = data.gathered(self._scheduler.allocation.gpus > 0)
+        if id(files) not in self._files:
+            self._files[id(files)] = (files, ray.put(files))
+        return self._files[id(files)][1]

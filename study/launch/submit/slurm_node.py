@@ -1,0 +1,80 @@
+"""The program on each node of a Slurm job but the first. It joins Ray until its input is closed.
+
+Usage: `python -m study.launch.submit.slurm_node HEAD:PORT`
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
+
+from study.launch.ray_tune.environment import environment
+from study.launch.ray_tune.local import NO_SPARE_WORKERS, short_temporary_path
+from study.launch.submit.supervisor import hold_back_sigterm
+
+_OBJECT_STORE_SHARE = 0.3
+_LEAST_OBJECT_STORE_BYTES = 10**8
+
+
+def node_resources() -> dict[str, int]:
+    """This node's part of the job, as options of Ray, which would take the whole machine."""
+    cpus = int(os.environ["SLURM_CPUS_ON_NODE"])
+    resources = {"num_cpus": cpus, "num_gpus": int(os.environ.get("SLURM_GPUS_ON_NODE", 0))}
+    per_cpu = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", cpus * per_cpu)):
+        share = int(_OBJECT_STORE_SHARE * megabytes * 2**20)
+        # Ray refuses a store that is larger than the free shared memory.
+        shared = os.statvfs("/dev/shm")
+        share = min(share, shared.f_bavail * shared.f_frsize // 2)
+        resources["object_store_memory"] = max(share, _LEAST_OBJECT_STORE_BYTES)
+    return resources
+
+
+def address_towards(host: str) -> str:
+    """This node's address on the network that leads to `host`. Nothing is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((host, 9))
+        address: str = probe.getsockname()[0]
+    return address
+
+
+@contextmanager
+def own_ray_folder() -> Iterator[None]:
+    """Gives Ray a temporary folder of its own, since /tmp/ray may belong to another user."""
+    with (
+        TemporaryDirectory(prefix="study-", ignore_cleanup_errors=True) as folder,
+        environment({"RAY_TMPDIR": folder}),
+        short_temporary_path(),
+    ):
+        yield
+
+
+def main(head: str) -> None:
+    hold_back_sigterm()
+    # With 0, the system picks a free port, so two jobs can share a node.
+    ports = ("min_worker_port", "max_worker_port", "dashboard_agent_listen_port")
+    with own_ray_folder():
+        options = node_resources() | dict.fromkeys(ports, 0)
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
+        command += [f"--address={head}", f"--temp-dir={os.environ['RAY_TMPDIR']}"]
+        command += [f"--node-ip-address={address_towards(head.rpartition(':')[0])}"]
+        command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        ray = subprocess.Popen(
+            command,
+            env=os.environ | NO_SPARE_WORKERS,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            process_group=0,
+        )
+        sys.stdin.read()
+        with suppress(ProcessLookupError):
+            os.killpg(ray.pid, signal.SIGKILL)
+        ray.wait()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

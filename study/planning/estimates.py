@@ -1,0 +1,189 @@
+"""Estimates the time, memory and disk that the work left in a study needs.
+
+The constants were fitted on one core of a server processor; `benchmarks/speed/estimates.py`
+compares the estimates with measurements. No GPU has been measured, so times are for CPU cores.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from study.core.settings import TrainingSettings
+from study.core.words import duration, size
+from study.planning.configurations import Configuration
+from study.planning.stacks import Allocation
+
+_START_SECONDS = 8.0
+_STEP_SECONDS = 2.5e-4
+_WORK_PER_SECOND = 7e9
+_DECODING_SECONDS = 2e-3
+_SCORING_SECONDS_PER_ROW = 7e-7
+_CHECKPOINT_SECONDS = 0.02
+_WORKER_BYTES = 8 * 10**8
+_RECORD_BYTES, _CHECKPOINT_BYTES = 80_000, 4_000
+_KEPT_CHECKPOINTS = 4
+"""The rules for selection usually pick about this many different checkpoints."""
+_LONGEST_RUN_SECONDS = 30 * 86_400
+_LARGEST_RUN_BYTES = 64 * 10**9
+_GPU_CORES = 1_000
+"""No GPU is taken to be faster than this many cores. It only decides whether to warn."""
+
+
+class StackShape(NamedTuple):
+    """Stacks of `runs` runs that each cost what `configuration` does.
+
+    Attributes:
+        copies: The number of such stacks.
+        rounds: How many of them must train one after the other, as in a search.
+    """
+
+    label: str
+    configuration: Configuration
+    runs: int
+    copies: int = 1
+    rounds: int = 1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What training needs, roughly. Extracting the features of images is not included.
+
+    Attributes:
+        seconds: The time on the CPU with the present slots. None if the stacks train on GPUs.
+        core_seconds: The time that one CPU core would need.
+        stack_bytes: The memory of the worker that trains the largest stack.
+        disk_bytes: What the results add to the store, with the snapshots that exist at one time.
+    """
+
+    seconds: float | None
+    core_seconds: float
+    stack_bytes: int
+    disk_bytes: int
+
+
+class _Backbone(NamedTuple):
+    """The multiplications and the stored activations for one image, and the weights' size."""
+
+    work: float = 0
+    activation_bytes: int = 0
+    weight_bytes: int = 0
+
+
+def estimate_stacks(stacks: Sequence[StackShape], allocation: Allocation) -> Estimate:
+    """Adds up what these stacks need."""
+    times = [_core_seconds(stack) for stack in stacks]
+    total = sum(time * stack.copies for time, stack in zip(times, stacks, strict=True))
+    slots = max(1, allocation.slots)
+    longest = max(time * stack.rounds for time, stack in zip(times, stacks, strict=True))
+    elapsed = _START_SECONDS + max(total / slots, longest) / allocation.cpus
+    snapshots = max(stack.runs * _snapshot_bytes(stack.configuration) for stack in stacks)
+    results = sum(
+        stack.copies * stack.runs * _result_bytes(stack.configuration) for stack in stacks
+    )
+    return Estimate(
+        seconds=None if allocation.gpus else elapsed,
+        core_seconds=total,
+        stack_bytes=max(map(_memory, stacks)),
+        disk_bytes=results + snapshots * min(slots, sum(stack.copies for stack in stacks)),
+    )
+
+
+def estimate_warnings(stacks: Sequence[StackShape], allocation: Allocation) -> list[str]:
+    """Warns of each method with a run that cannot end in a month, or fit in any usual node."""
+    warnings: dict[tuple[str, str], str] = {}
+    cores = _GPU_CORES if allocation.gpus else allocation.cpus
+    for label, configuration, *_ in stacks:
+        alone = StackShape(label, configuration, 1)
+        if (seconds := _core_seconds(alone)) > _LONGEST_RUN_SECONDS * cores:
+            warnings[label, "time"] = (
+                f"{label}: one run of {_length(configuration)[0]:,} steps would take about "
+                f"{duration(seconds)} on a CPU core. Check steps, epochs and batch_size."
+            )
+        if (memory := _memory(alone)) > _LARGEST_RUN_BYTES:
+            warnings[label, "memory"] = (
+                f"{label}: one run would need about {size(memory)} of memory. Check batch_size, "
+                "restarts and the size of the model."
+            )
+    return list(warnings.values())
+
+
+def _core_seconds(stack: StackShape) -> float:
+    """The time in which one core trains and evaluates one of these stacks."""
+    configuration = stack.configuration
+    cost, shape = configuration.cost, configuration.data.shape
+    steps, checkpoints = _length(configuration)
+    evaluated = checkpoints * sum(shape.validation + shape.test)
+    trained = steps * cost.batch_rows
+    work = cost.work + evaluated * cost.forward_work
+    work += (trained + evaluated / 3) * _backbone(configuration).work
+    per_run = work / _WORK_PER_SECOND + evaluated * _SCORING_SECONDS_PER_ROW
+    per_run += shape.finetune * (trained + evaluated) * _DECODING_SECONDS
+    once = steps * _STEP_SECONDS + checkpoints * _CHECKPOINT_SECONDS + stack.runs * per_run
+    return (1 + shape.folds) * once
+
+
+def _length(configuration: Configuration) -> tuple[int, int]:
+    """The numbers of steps and of checkpoints."""
+    settings = configuration.component.settings
+    if not isinstance(settings, TrainingSettings):
+        return 0, 1
+    return settings.steps, min(settings.steps, settings.checkpoints)
+
+
+def _weight_bytes(configuration: Configuration) -> int:
+    return configuration.cost.weight_bytes + _backbone(configuration).weight_bytes
+
+
+def _kept_bytes(configuration: Configuration) -> int:
+    return _weight_bytes(configuration) * min(_KEPT_CHECKPOINTS, _length(configuration)[1])
+
+
+def _result_bytes(configuration: Configuration) -> int:
+    curves = _CHECKPOINT_BYTES * _length(configuration)[1]
+    return _RECORD_BYTES + curves + _kept_bytes(configuration)
+
+
+def _snapshot_bytes(configuration: Configuration) -> int:
+    """A snapshot holds the weights, two moments of each, and the kept checkpoints."""
+    return 3 * _weight_bytes(configuration) + _kept_bytes(configuration)
+
+
+def _memory(stack: StackShape) -> int:
+    configuration = stack.configuration
+    cost, backbone = configuration.cost, _backbone(configuration)
+    tuned = 4 * backbone.weight_bytes + cost.batch_rows * backbone.activation_bytes
+    per_run = 2 * cost.step_bytes + _kept_bytes(configuration) + tuned
+    # Runs with the same seed and data share a copy. A stack seldom holds many different ones.
+    return _WORKER_BYTES + stack.runs * per_run + math.isqrt(stack.runs) * cost.data_bytes
+
+
+def _backbone(configuration: Configuration) -> _Backbone:
+    data = configuration.data
+    if not data.shape.finetune:
+        return _Backbone()
+    return _measured(getattr(data.gathered(use_gpu=False), "backbone", None))
+
+
+@lru_cache(maxsize=4)
+def _measured(backbone: Any) -> _Backbone:
+    """Passes one image through a backbone that will be fine-tuned."""
+    if backbone is None:
+        return _Backbone()
+    saved: dict[int, int] = {}
+    weights = {parameter.data_ptr(): parameter.nbytes for parameter in backbone.parameters()}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.data_ptr() not in weights:
+            saved[tensor.data_ptr()] = tensor.nbytes
+        return tensor
+
+    pixels = torch.zeros(1, backbone.size, backbone.size, 3, requires_grad=True)
+    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+    with hooks, FlopCounterMode(display=False) as counter:
+        backbone(pixels)
+    return _Backbone(counter.get_total_flops() / 2, sum(saved.values()), sum(weights.values()))

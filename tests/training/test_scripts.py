@@ -1,0 +1,150 @@
+"""A user's training function, as a method."""
+
+import sys
+import threading
+
+import pytest
+from ray import cloudpickle
+
+from engine_support import train
+from record_support import planned
+from study import api
+from study.core.events import Checkpoint, Snapshot
+from study.core.snapshots import start_of
+from study.training.engine import Job, Limits, train_stack
+
+STUDY = """
+seeds: 2
+data: {kind: rotated_digits, domains: 2}
+methods:
+  Mine: {kind: "train.py:main"}
+"""
+HEAD = "import torch\nfrom torch import nn\n"
+
+
+@pytest.fixture
+def plan_of(tmp_path):
+    def plan(code, *overrides):
+        (tmp_path / "train.py").write_text(HEAD + code)
+        return planned(tmp_path, STUDY, *overrides)
+
+    return plan
+
+
+def job_of(plan, seed=0):
+    configuration = plan.runs[0].configuration
+    data = configuration.data.settings.build({}, 0)
+    return configuration.method, Job(configuration.component.settings, data, seed)
+
+
+def outcome_of(plan, seed=0):
+    method, only = job_of(plan, seed)
+    return train(method, [only])[0]
+
+
+def test_arguments_are_settings_and_the_seed_decides_the_result(plan_of):
+    code = """
+torch.manual_seed(5)
+def main(data, report, seed, decay=0, deep=False, name=None, layer=nn.Linear, **more):
+    shown = report(layer(data.features, data.outputs), step=7, decay=decay, run=seed, deep=deep)
+    assert "source_accuracy" in shown and not any("target" in name for name in shown)
+"""
+    plan = plan_of(code, "methods.Mine.decay=1e-3", "methods.Mine.deep=true")
+    first, again, other = (outcome_of(plan, seed) for seed in (0, 0, 1))
+    assert first.weights == again.weights != other.weights
+    assert {"step": 7, "decay": pytest.approx(1e-3), "run": 1, "deep": 1} == {
+        name: other.selected["last"][name] for name in ("step", "decay", "run", "deep")
+    }
+    with pytest.raises(api.InputError, match="Did you mean decay"):
+        plan_of(code, "methods.Mine.dekay=1")
+
+
+def test_imported_files_are_in_the_run_id_and_travel_with_the_method(tmp_path, plan_of):
+    code = "def main(data, report):\n    from models.net import make\n    return make(data)"
+    (tmp_path / "models").mkdir()
+    net = tmp_path / "models" / "net.py"
+    net.write_text(f"{HEAD}def make(data): return nn.Linear(data.features, data.outputs)")
+    plan = plan_of(code)
+    net.write_text("raise RuntimeError")
+    assert plan_of(code).runs[0].run.id != plan.runs[0].run.id
+    method, only = job_of(plan)
+    method, settings = cloudpickle.loads(cloudpickle.dumps((method, only.settings)))
+    assert train(method, [Job(settings, only.data, 0)])[0].status == "finished"
+    assert "models" not in sys.modules
+
+
+def test_probabilities_score_as_their_logits_do(plan_of):
+    code = """
+def main(data, report):
+    model = nn.Linear(data.features, data.outputs)
+    report(model)
+    report(lambda x: model(x).softmax(1).numpy())
+"""
+    logits, probabilities = outcome_of(plan_of(code)).curve
+    assert probabilities == pytest.approx(logits | {"step": 2}, abs=1e-4)
+
+
+def test_a_fixed_seed_is_noted_and_a_model_that_is_not_finite_has_diverged(plan_of):
+    code = "def main(data, report):\n    torch.manual_seed(9)\n    return nn.Linear(64, 10)"
+    assert "sets its own seed" in outcome_of(plan_of(code)).note
+    code = "def main(data, report):\n    report(lambda x: x[:, :10] * torch.nan)"
+    assert outcome_of(plan_of(code)).status == "diverged"
+
+
+def test_a_function_that_must_pause_is_stopped_and_starts_again_later(plan_of):
+    code = """
+def main(data, report):
+    model = nn.Linear(64, 10)
+    report(model)
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        optimizer.step()
+"""
+    method, only = job_of(plan_of(code))
+    threads, events = threading.active_count(), []
+    events += train_stack(method, [only], limits=Limits(is_asked_to_pause=lambda: bool(events)))
+    assert [type(event) for event in events] == [Checkpoint, Snapshot]
+    assert start_of(events[-1].content).step == 0
+    assert threading.active_count() == threads
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("pass", "must call report"),
+        ("report(nn.Linear(64, 3))", "needs data.outputs = 10"),
+        ("report(lambda x: (x, x))", "choose one"),
+        ("report(nn.Linear(64, 10), target_accuracy=1)", "computes target_accuracy itself"),
+        ("report(loss=1)", "needs the model"),
+        ("[report(nn.Linear(64, 10), step=1) for _ in 'ab']", "steps must rise"),
+        ("raise SystemExit(3)", "called exit"),
+    ],
+)
+def test_a_mistake_in_training_is_named(plan_of, body, message):
+    with pytest.raises(Exception, match=message):
+        outcome_of(plan_of(f"def main(data, report):\n    {body}"))
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def main(args): pass", "must take data and report"),
+        ("def main(data, report, kind=1): pass", "needs another name"),
+        ("def main(data, report, lr): pass", "lr is missing"),
+        ("def main(data, report): pass\nraise SystemExit", "__main__"),
+    ],
+)
+def test_a_function_that_cannot_be_called_is_refused_in_the_plan(plan_of, code, message):
+    with pytest.raises(api.InputError, match=message):
+        plan_of(code)
+
+
+def test_study_check_finds_a_generator_that_is_not_seeded(tmp_path, plan_of):
+    plan_of("""
+import numpy
+def main(data, report):
+    weights = torch.tensor(numpy.random.default_rng().random((64, 10))).float()
+    return lambda x: x @ weights
+""")
+    problems = [check.problem for check in api.check(tmp_path / "s.yaml") if check.problem]
+    assert "seed argument" in problems[0]
