@@ -17,8 +17,8 @@ methods:
   DANN: {kind: dann, <<: *budget}
   DANN+BSP: {kind: dann_bsp, spectral: 1e-7, <<: *budget}
   DAN: {kind: dan, <<: *budget}
-  MCD, one step: {kind: mcd, <<: *budget}
-  M3SDA, one step: {kind: m3sda, <<: *budget}
+  MCD: {kind: mcd, alternate: true, <<: *budget}
+  M3SDA: {kind: m3sda, alternate: true, <<: *budget}
   ERM + entropy: {kind: erm, alpha_1: 0.1, <<: *budget}    # iMSDA's control
   iMSDA: {kind: imsda, <<: *budget}
   ERM + extras:
@@ -27,6 +27,6 @@ methods:
   DANN + extras: {kind: dann, <<: *extras}
   DANN+BSP + extras: {kind: dann_bsp, spectral: 1e-7, <<: *extras}
   DAN + extras: {kind: dan, <<: *extras}
-  MCD, one step + extras: {kind: mcd, alpha_1: 0.5, class_balance: 1, neighbours: 0, <<: *extras}
-  M3SDA, one step + extras: {kind: m3sda, class_balance: 1, <<: *extras}
+  MCD + extras: {kind: mcd, alternate: true, alpha_1: 0.5, class_balance: 1, neighbours: 0, <<: *extras}
+  M3SDA + extras: {kind: m3sda, alternate: true, class_balance: 1, <<: *extras}
   iMSDA + extras: {kind: imsda, class_balance: 1, ablate: terms, <<: *extras}

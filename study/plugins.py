@@ -9,7 +9,8 @@ from study.datasets.base import DataKind
 from study.datasets.domain import Domain
 from study.datasets.file_kind import FileKind
 from study.methods.adaptation.adapter import Adapter, AdapterSettings
-from study.methods.base import Batch, Method, Stack
+from study.methods.base import Batch, Method, Stack, row_losses
+from study.methods.parts.moving_means import MovingMeans
 from study.methods.parts.networks import mlp
 from study.methods.phases import Group, Phase
 from study.methods.registry import METHODS
@@ -28,6 +29,7 @@ __all__ = [
     "Group",
     "Latents",
     "Method",
+    "MovingMeans",
     "Phase",
     "Rows",
     "SettingError",
@@ -37,6 +39,7 @@ __all__ = [
     "Weight",
     "builtin",
     "mlp",
+    "row_losses",
 ]
 
 

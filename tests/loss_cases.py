@@ -41,7 +41,44 @@ CAPACITY = {"capacity": (0.0, 30.0, 1.0), "capacity_steps": 20}
 ALIGNMENT = {"alignment": (0.7, 2.0, 1.3)}
 SPECTRAL = ALIGNMENT | {"spectral": (0.02, 0.05, 0.01)}
 MOMENTS = ALIGNMENT | {"moments": (0.2, 0.1, 0.4)}
+ALTERNATE = {"alternate": True, "encoder_steps": 2}
+PSEUDO_LABELS = ALIGNMENT | {"pseudo_labels": (0.5, 1.5, 0.9)}
+# Some target rows are confident, and some are not.
+PROTOTYPES = ALIGNMENT | {
+    "confident_entropy": (3.0, 6.0, 9.0),
+    "max_entropy": 1.09,
+    "bandwidth": 0.15,
+}
+# The settings of each method's own terms.
+OWN_TERMS = {
+    "dann": ALIGNMENT,
+    "dann_bsp": SPECTRAL,
+    "dan": ALIGNMENT,
+    "mcd": ALIGNMENT,
+    "m3sda": MOMENTS,
+    "coral": {"alignment": (7.0, 20.0, 13.0)},
+    "cdan": ALIGNMENT,
+    "mdd": ALIGNMENT | {"margin_factor": (4.0, 2.0, 3.0)},
+    "mcc": {"alignment": (7.0, 20.0, 13.0), "temperature": (2.5, 1.0, 1.5)},
+    "shot": PSEUDO_LABELS | {"source_share": 0.1},
+    "mdan": ALIGNMENT | {"sharpness": 2.0},
+    "dctn": PSEUDO_LABELS | {"confidence": 0.38, "depth": 1},
+    "cmss": ALIGNMENT,
+    "mian": SPECTRAL,
+    "wbn": ALIGNMENT
+    | {"domain_labels": (0.5, 1, 2), "domain_entropy": (2, 3, 1), "batch_norm": "per_domain"},
+    "ltc_msda": PROTOTYPES | {"compactness": (0.5, 2.0, 1.0)},
+    "t_svdnet": PROTOTYPES,
+    "sig": VAE
+    | ALIGNMENT
+    | {"alpha_2": (0.3, 0.1, 0.6), "domain_labels": (0.5, 1, 2), "confusion": (7, 20, 13)},
+    "neighbourhood": {"dispersal": (9, 3, 20), "confidence": (2, 3, 1), "alignment": (7, 20, 13)},
+    "irm": {"invariance": (0.5, 3.0, 20.0)},
+    "group_dro": {"group_lr": (0.5, 3.0, 1.0)},
+}
 HSIC = {"penalty": "hsic", "independence": (2.0, 5.0, 3.0), "ramp": 0.6}
+LIKELIHOOD = {"independence": (2.0, 5.0, 3.0), "supervision": (1.0, 4.0, 2.0)}
+NATURAL = BUDGET | {"depth": 1, "damping": (1.0, 3.0, 10.0)}
 INFORMATION = HSIC | {"penalty": "mutual_information"}
 
 # The splines are narrow, so that some values fall outside them.
@@ -68,6 +105,8 @@ CASES = {
     "imsda, target terms": ("imsda", CLASSES, PER_DOMAIN | IMSDA | TARGET_TERMS),
     "imsda_exact, affine": ("imsda_exact", UNLABELLED, BUDGET | {"depth": 2}),
     "imsda_exact, spline": ("imsda_exact", CLASSES, BUDGET | FLOWS["rational_quadratic"]),
+    "imsda_natural": ("imsda_natural", UNLABELLED, NATURAL | {"latents": 3}),
+    "imsda_natural, given n_s": ("imsda_natural", UNLABELLED, NATURAL | {"n_s": 2}),
     "beta_vae": ("beta_vae", UNLABELLED, PLAIN | VAE),
     "ivae": ("ivae", UNLABELLED, PLAIN | VAE),
     "ivae with a target": ("ivae", CLASSES, PER_DOMAIN | VAE),
@@ -81,23 +120,17 @@ CASES = {
     "ic_erm, hsic": ("ic_erm", BINARY, PLAIN | HSIC),
     "ic_erm, mutual information": ("ic_erm", REGRESSION, PLAIN | INFORMATION),
     "ic_erm, one task": ("ic_erm", ONE_TASK, PLAIN | HSIC),
-    "dann": ("dann", CLASSES, POOLED | ALIGNMENT),
-    "dann_bsp": ("dann_bsp", CLASSES, POOLED | SPECTRAL),
-    "dan": ("dan", CLASSES, POOLED | ALIGNMENT),
-    "mcd": ("mcd", CLASSES, POOLED | ALIGNMENT),
-    "m3sda": ("m3sda", CLASSES, POOLED | MOMENTS),
+    "ic_erm_exact": ("ic_erm_exact", BINARY, PLAIN | LIKELIHOOD),
+    **{kind: (kind, CLASSES, POOLED | own) for kind, own in OWN_TERMS.items()},
     "m3sda, one source": ("m3sda", ONE_SOURCE, POOLED | MOMENTS),
+    "mcd, alternating": ("mcd", CLASSES, PER_DOMAIN | ALIGNMENT | ALTERNATE | TARGET_TERMS),
+    "m3sda, alternating": ("m3sda", CLASSES, POOLED | MOMENTS | ALTERNATE),
+    "shot, first stage": ("shot", CLASSES, POOLED | {"alignment": 0, "pseudo_labels": 0}),
+    "irm, annealing": ("irm", CLASSES, POOLED | OWN_TERMS["irm"] | {"anneal": 0.5}),
     **{
         f"{kind}, target terms": (kind, CLASSES, PER_DOMAIN | TARGET_TERMS | own)
-        for kind, own in {
-            "erm_pca": {},
-            "erm_ica": {},
-            "ic_erm": HSIC,
-            "dann": ALIGNMENT,
-            "dann_bsp": SPECTRAL,
-            "dan": ALIGNMENT,
-            "mcd": ALIGNMENT,
-            "m3sda": MOMENTS,
-        }.items()
+        for kind, own in (
+            {"erm_pca": {}, "erm_ica": {}, "ic_erm": HSIC, "ic_erm_exact": LIKELIHOOD} | OWN_TERMS
+        ).items()
     },
 }

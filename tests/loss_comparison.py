@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from types import SimpleNamespace
 
 import torch
@@ -17,15 +18,16 @@ from study.nn.kernels.library import recording_kernels
 
 @dataclass(frozen=True)
 class Result:
-    """One run's loss, and the gradient of each of its parameters by name."""
+    """One run's loss, and by name its parameters' gradients and its buffers' new values."""
 
     loss: float
     gradients: dict[str, Tensor]
+    buffers: dict[str, Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """What went into one run's training step, what came out, and how many C kernels it called."""
+    """What went into one update of one run, what came out, and how many C kernels it called."""
 
     kind: str
     run: Run
@@ -61,52 +63,73 @@ def weights_of(case):
 
 @cache
 def observe(case, backend="eager", dtype=torch.float64, **changes):
-    """Let the engine take one step on the case's stack, and return what it did in each run.
+    """Let the engine take one step on the case's stack, and return what each update did per run.
 
-    The loss is the recorded one, and the gradients are those that the optimiser received.
+    The gradients are those that the optimisers received.
     """
     kind, jobs = CASES[case][0], jobs_of(case, **changes)
     loop, runner = loop_of(kind, jobs, backend, dtype=dtype)
     step, model = loop.step, loop.step.model
     _scramble(model)
-    before = {name: values.clone() for name, values in model.state_dict().items()}
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     batches = _spy(step.sampler, "draw", lambda arguments, batch: batch)
     draws = {
         distribution: _spy(model.stack.noise, distribution, lambda _, values: values.clone())
         for distribution in ("normal", "uniform")
     }
-    (optimizer,) = step.optimizers.values()
-    updates = _spy(optimizer, "step", lambda arguments, _: arguments[0])
+    gradients = {}
+    for optimizer in step.optimizers.values():
+        own = [names[id(parameter)] for parameter in optimizer.parameters]
+        _spy(
+            optimizer,
+            "step",
+            lambda given, _, own=own: gradients.update(zip(own, given[0], strict=True)),
+        )
 
+    def end_update(losses=None):
+        """Return what has happened since the last call, and the model's present state."""
+        used = {name: values for name, values in gradients.items() if values is not None}
+        made = {name: list(values) for name, values in draws.items()}
+        for seen in (gradients, *draws.values()):
+            seen.clear()
+        state = {name: values.clone() for name, values in model.state_dict().items()}
+        return SimpleNamespace(losses=losses, gradients=used, draws=made, state=state)
+
+    start, updates = end_update(), _spy(step, "_update", lambda given, _: end_update(given[0]))
     step.counter.fill_(STEP)
     with runner.context(), recording_kernels(kernel_calls := []):
         step(STEP)
 
-    (batch,), (update,), losses = batches, updates, step.take_means()
-    gradients = {
-        names[id(parameter)]: gradient
-        for parameter, gradient in zip(optimizer.parameters, update, strict=True)
-    }
-    assert gradients.keys() == set(names.values())
+    (batch,), recorded = batches, step.take_means()
+    assert [run["loss"] for run in recorded.values()] == updates[-1].losses.tolist()
+    trained = {name for name, values in model.named_parameters() if values.requires_grad}
+    assert {name for update in updates for name in update.gradients} == trained
     observed = []
     for index, member in enumerate(jobs):
-        run = Run(
-            settings=SimpleNamespace(**member.settings.model_dump()),
-            parameters={name: _of_run(values, index) for name, values in before.items()},
-            task=member.data.task,
-            x=_of_run(batch.x, index),
-            sizes=batch.domains.sizes,
-            y=None if batch.y is None else _of_run(batch.y, index),
-            step=STEP,
-            # The model draws its noise as (features, rows).
-            draws={
-                name: [_of_run(values, index).T for values in made] for name, made in draws.items()
-            },
-        )
-        own_gradients = {name: _of_run(values, index) for name, values in gradients.items()}
-        result = Result(losses[index]["loss"], own_gradients)
-        observed.append(Observed(kind, run, result, len(kernel_calls)))
+        for position, (before, update) in enumerate(pairwise([start, *updates])):
+            run = Run(
+                settings=SimpleNamespace(**member.settings.model_dump()),
+                parameters=_all_of_run(before.state, index),
+                task=member.data.task,
+                x=_of_run(batch.x, index),
+                sizes=batch.domains.sizes,
+                y=None if batch.y is None else _of_run(batch.y, index),
+                step=STEP,
+                ids=_of_run(batch.ids, index),
+                train=member.data.shape.train,
+                update=position,
+                # The model draws its noise as (features, rows).
+                draws={
+                    name: [_of_run(values, index).T for values in made]
+                    for name, made in update.draws.items()
+                },
+            )
+            result = Result(
+                update.losses[index].item(),
+                _all_of_run(update.gradients, index),
+                _all_of_run(update.state, index),
+            )
+            observed.append(Observed(kind, run, result, len(kernel_calls)))
     return observed
 
 
@@ -117,7 +140,8 @@ def reference(observed, dropped=None):
     run = replace(
         given,
         parameters={
-            name: values.clone().requires_grad_() for name, values in given.parameters.items()
+            name: values.clone().requires_grad_(name in observed.result.gradients)
+            for name, values in given.parameters.items()
         },
         draws={name: list(values) for name, values in given.draws.items()},
         dropped=dropped,
@@ -125,14 +149,18 @@ def reference(observed, dropped=None):
     )
     loss = REFERENCES[observed.kind](run)
     assert not any(run.draws.values()), "The model drew noise that the reference does not use."
-    gradients = {}
-    for network in {name.split(".")[0] for name in observed.result.gradients}:
+    gradients = dict(loss.directions)
+    networks = {name.split(".")[0] for name in observed.result.gradients}
+    assert networks == (loss.updated or networks)
+    for network in () if gradients else networks:
         names = [name for name in observed.result.gradients if name.split(".")[0] == network]
         objective = loss.players.get(network, loss.value)
         parameters = [run.parameters[name] for name in names]
-        computed = torch.autograd.grad(objective, parameters, retain_graph=True)
+        computed = torch.autograd.grad(
+            objective, parameters, retain_graph=True, materialize_grads=True
+        )
         gradients |= zip(names, computed, strict=True)
-    return Result(loss.value.item(), gradients), run.terms
+    return Result(loss.value.item(), gradients, loss.buffers), run.terms
 
 
 def loss_error(actual, expected):
@@ -155,11 +183,16 @@ def gradient_errors(actual, expected):
 
 
 def _scramble(model):
-    """Move the parameters from their initial values, at which a flow is the identity."""
+    """Move parameters and moving averages from their first values, which are special."""
     random = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.3 * torch.randn(parameter.shape, generator=random)
+        for name, buffer in model.named_buffers():
+            if name.endswith(
+                (".means", "log_q", "concentration", ".joint", ".predicted", "memory", "shares")
+            ):
+                buffer += 0.3 * torch.rand(buffer.shape, generator=random)
 
 
 def _spy(owner, method, keep):
@@ -178,3 +211,7 @@ def _spy(owner, method, keep):
 def _of_run(values, index):
     values = values[index].detach().clone()
     return values.double() if values.is_floating_point() else values
+
+
+def _all_of_run(tensors, index):
+    return {name: _of_run(values, index) for name, values in tensors.items()}

@@ -24,6 +24,7 @@ CASES = {
     ),
     "imsda threshold": ("imsda", DIGITS, NARROW | {"entropy_threshold": 2.2, "capacity": 5}),
     "imsda_exact": ("imsda_exact", SHIFT, SHORT),
+    "imsda_natural": ("imsda_natural", SHIFT, SHORT | {"depth": 1, "batch_size": 300}),
     "beta_vae": ("beta_vae", SHIFT, NARROW),
     "ivae": ("ivae", SHIFT, NARROW),
     "erm": ("erm", DIGITS, NARROW),
@@ -32,6 +33,7 @@ CASES = {
     "erm_ica": ("erm_ica", TASKS, NARROW | {"ica_iterations": 5}),
     "ic_erm": ("ic_erm", TASKS, NARROW),
     "ic_erm hsic": ("ic_erm", LABELLED, NARROW | {"whiten": True}),
+    "ic_erm_exact": ("ic_erm_exact", TASKS, SHORT | {"ica_iterations": 5}),
     "dann": ("dann", DIGITS, NARROW),
     "dann_bsp": ("dann_bsp", DIGITS, NARROW),
     "dan": ("dan", DIGITS, NARROW),
@@ -42,6 +44,15 @@ CASES = {
         NARROW | {"class_balance": 1, "schedule": "inverse"},
     ),
     "m3sda": ("m3sda", DIGITS, NARROW),
+    "mcd alternating": ("mcd", DIGITS, NARROW | {"alternate": True, "encoder_steps": 2}),
+    "m3sda alternating": ("m3sda", LABELLED, NARROW | {"alternate": True, "encoder_steps": 1}),
+    **{
+        kind: (kind, LABELLED, NARROW | {"depth": 1, "batch_norm": "per_domain"})
+        for kind in (
+            *("coral", "cdan", "mdd", "mcc", "shot", "mdan", "dctn", "wbn", "cmss", "mian"),
+            *("ltc_msda", "t_svdnet", "sig", "irm", "group_dro", "neighbourhood"),
+        )
+    },
     "lda": ("lda", SHIFT, {}),
     "fastica": ("fastica", TASKS, {}),
 }

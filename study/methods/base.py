@@ -116,13 +116,7 @@ class Method(nn.Module):
 
         It is the cross-entropy, with any `class_weight`, or else the squared or logistic loss.
         """
-        assert batch.y is not None
-        if outputs.shape[1] > batch.labelled:
-            outputs = outputs[:, : batch.labelled]
-        losses = prediction_loss(outputs, batch.y, self.stack.shape.task)
-        if self.class_weights is not None:
-            losses, self.has_weighted_classes = losses * self.class_weights.gather(1, batch.y), True
-        return losses.mean(1)
+        return row_losses(self, outputs, batch).mean(1)
 
     @property
     def label_term(self) -> str:
@@ -171,6 +165,10 @@ class Method(nn.Module):
         """Return each row's evidence lower bound (runs, rows), or None if there is none."""
         return None
 
+    def estimate_changing(self) -> Tensor | None:
+        """Return each run's own estimate of `changing`, (runs,), or None if there is none."""
+        return None
+
     def represent(self, x: Tensor, domains: Domains) -> Tensor | None:
         """Return the representation (runs, rows, n) for `finish`, or None to skip that step."""
         return None
@@ -192,6 +190,17 @@ class Method(nn.Module):
         """
         arrays = representations.cpu().double().numpy()
         return [self.finish(*arguments) for arguments in zip(runs, arrays, rows, strict=True)]
+
+
+def row_losses(model: Method, outputs: Tensor, batch: Batch) -> Tensor:
+    """Return the loss of each labelled row, (runs, rows). Their mean is `Method.label_loss`."""
+    assert batch.y is not None
+    if outputs.shape[1] > batch.labelled:
+        outputs = outputs[:, : batch.labelled]
+    losses = prediction_loss(outputs, batch.y, model.stack.shape.task)
+    if model.class_weights is not None:
+        losses, model.has_weighted_classes = losses * model.class_weights.gather(1, batch.y), True
+    return losses
 
 
 def idle_settings(method: type[Method], settings: Settings, shape: DataShape) -> dict[str, str]:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 _BANDWIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 _POWER_STEPS = 6
+_SMOOTHING, _POLAR_STEPS = 1e-3, 24
 
 
 def reverse_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
@@ -49,6 +50,21 @@ def top_singular_square(z: Tensor) -> Tensor:
             power = power @ power
         projector = power / (power.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30)
     return (z * (z @ projector)).sum((1, 2))
+
+
+def nuclear_norm(matrices: Tensor) -> Tensor:
+    """Returns Σ √(σ² + ε²) over the singular values: (..., rows, columns) -> (...).
+
+    There is one σ for each column, and ε is a thousandth of the Frobenius norm. The gradient is the
+    polar factor, found by the Newton–Schulz iteration, because an SVD fails if one run is NaN.
+    """
+    size = torch.linalg.matrix_norm(matrices.detach(), keepdim=True) + 1e-30
+    identity = torch.eye(matrices.shape[-1], device=matrices.device, dtype=matrices.dtype)
+    padded = torch.cat([matrices, _SMOOTHING * size * identity], dim=-2)
+    polar = padded.detach() / size
+    for _ in range(_POLAR_STEPS):
+        polar = 1.5 * polar - 0.5 * polar @ (polar.mT @ polar)
+    return (polar * padded).sum((-2, -1))
 
 
 def moment_distance(sources: list[Tensor], target: Tensor) -> Tensor:

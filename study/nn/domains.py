@@ -33,6 +33,11 @@ class Domains:
         part.index, part.one_hot = self.index[rows], self.one_hot[:, rows]
         return part
 
+    def means(self, values: Tensor) -> Tensor:
+        """Averages each domain's rows: (runs, rows) -> (runs, domains that have rows)."""
+        parts = values.split([size for size in self.sizes if size], dim=1)
+        return torch.stack([part.mean(1) for part in parts], dim=1)
+
     def spread(self, values: Tensor) -> Tensor:
         """Gives each row its domain's value: (runs, n, domains) -> (runs, rows, n)."""
         return (values @ self.one_hot).mT

@@ -27,6 +27,23 @@ def entropy(logits: Tensor) -> Tensor:
     return -(log_p.exp() * log_p).sum(1)
 
 
+def certainty_weights(logits: Tensor) -> Tensor:
+    """Returns 1 + exp(−entropy), scaled to a mean of one over the rows, without a gradient."""
+    weights = 1 + (-entropy(logits.detach())).exp()
+    return weights / weights.mean(1, keepdim=True)
+
+
+def class_confusion(logits: Tensor) -> Tensor:
+    """Returns the share of the class correlation matrix that lies off its diagonal, (runs,).
+
+    Jin, Wang, Long and Wang, Minimum Class Confusion for Versatile Domain Adaptation (2020).
+    """
+    p = logits.softmax(2)
+    weighted = certainty_weights(logits)[..., None] * p
+    # Row j of the matrix pᵀ W p sums to Σ w p_j, because each row of p sums to one.
+    return 1 - ((weighted * p).sum(1) / weighted.sum(1).clamp(min=1e-12)).mean(1)
+
+
 def disagreement(logits: Tensor, x: Tensor) -> Tensor:
     """Measures how often neighbouring rows are predicted to have different classes, (runs,).
 

@@ -10,6 +10,7 @@ from study.core.runs import Component, Run
 from study.core.settings import digest
 from study.methods.base import Method
 from study.methods.registry import METHODS
+from study.planning.auto import AUTO, choose_method
 from study.planning.cost import Cost, estimate
 from study.planning.data_cells import DataCell, DataReader
 from study.planning.kinds import find_kind
@@ -76,11 +77,15 @@ class ConfigurationBuilder:
     def __init__(self, document: Document, reader: DataReader) -> None:
         self._document, self._reader = document, reader
         self._groups: dict[tuple[str, str, DataShape], tuple[int, Cost]] = {}
+        self._chosen: dict[str, dict[str, Any]] = {}
         self.inputs: dict[str, str] = {}
 
     def build(self, label: str, data: DataCell, values: dict[str, Any]) -> Configuration | Declined:
         """Validates the method `label` on `data`. `values` is its block, without grids."""
         with located(self._document, ("methods", label)):
+            if values["kind"] == AUTO:
+                chosen = self._choose(data)
+                values = chosen | values | {"kind": chosen["kind"]}
             folder = self._document.folder_of(("methods", label, "kind"))
             kind = find_kind(values["kind"], METHODS, Method, folder)
             self.inputs |= kind.inputs
@@ -108,3 +113,11 @@ class ConfigurationBuilder:
         group, cost = self._groups[key]
         config_id = digest([data.identity, kind.identity, settings.essentials()])
         return Configuration(config_id, kind.cls, component, data, group, cost)
+
+    def _choose(self, data: DataCell) -> dict[str, Any]:
+        """Returns what `auto` stands for. Seed 0 draws the data, whatever the study's seeds."""
+        if (key := digest(data.identity)) not in self._chosen:
+            self._chosen[key] = choose_method(
+                data.shape, lambda: data.settings.build(data.gathered(False), 0).train.x
+            )
+        return self._chosen[key]

@@ -6,6 +6,7 @@ from study.core.data import SHARED_VALUES, DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings, restarts_of
 from study.methods.base import Member, Method, Stack, may_stack, without_run_dimension
+from study.methods.parts.natural_gradient import NaturalGradient
 from study.nn.layers import Linear
 
 _FLOAT_BYTES = 4
@@ -66,12 +67,17 @@ def estimate(method: type[Method], settings: Settings, shape: DataShape) -> Cost
             f"is {restarts}, but restarts train as one stack, and {unstacked} has no first "
             "dimension for the runs. Use 1.",
         )
+    # A natural gradient keeps each row's gradient, and factorises a matrix of this many values.
+    fisher = parameters**2 * any(isinstance(part, NaturalGradient) for part in model.modules())
+    natural_values = 6 * fisher + 3 * rows * parameters if fisher else 0
     # A unit's activation costs about as much time as 20 multiplications do.
+    step_work = rows * (parameters + 20 * units) + fisher * (rows + 3 * parameters) / 12
+    step_values = 4 * parameters + 2 * rows * (units + shape.features) + natural_values
     return Cost(
-        work=restarts * (steps * rows * (parameters + 20 * units) + data_values),
-        step_bytes=restarts * _FLOAT_BYTES * (4 * parameters + 2 * rows * (units + shape.features)),
+        work=restarts * (steps * step_work + data_values),
+        step_bytes=restarts * _FLOAT_BYTES * step_values,
         data_bytes=3 * _FLOAT_BYTES * own_values,
-        weight_bytes=_FLOAT_BYTES * parameters,
+        weight_bytes=_FLOAT_BYTES * (parameters + fisher),
         forward_work=restarts * (parameters + 20 * units) / 3,
         batch_rows=rows,
         stackable=stackable and not unstacked,

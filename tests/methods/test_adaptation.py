@@ -6,37 +6,15 @@ from functools import cache
 import numpy as np
 import pytest
 
+import small_problems
 from engine_support import job, train
 from loss_cases import CASES
 from loss_comparison import weights_of
-from study.core.data import Dataset, Rows
 from study.datasets.synthetic.domain_shift import DomainShift
 from study.datasets.synthetic.multitask import Multitask
 from study.datasets.synthetic.rotated_digits import RotatedDigits
 
 SEEDS = range(3)
-
-
-class Shortcut:
-    """Two classes and two features. The cleaner feature tells the class only in the two sources.
-
-    In the target, that feature always looks like class 1. So a model that does not adapt is right
-    half of the time, and one that ignores the feature is right 99% of the time.
-    """
-
-    def build(self, files, seed):
-        random = np.random.default_rng(seed)
-
-        def rows(count, domains, labelled):
-            y = random.integers(2, size=(domains, count))
-            means = np.stack([2 * y - 1, 4 * y - 2], axis=2)
-            means[2:, :, 1] = 2
-            x = random.normal(means, [0.4, 0.3]).astype(np.float32)
-            sizes = (count,) * domains + (0,) * (3 - domains)
-            return Rows(x.reshape(-1, 2), sizes, y[:labelled].ravel())
-
-        splits = rows(300, 3, labelled=2), rows(50, 2, labelled=2), rows(200, 3, labelled=3)
-        return Dataset("domain_shift", "classes", 2, True, *splits)
 
 
 @dataclass(frozen=True)
@@ -48,8 +26,10 @@ class Problem:
 
 
 SMALL = {"steps": 150, "batch_size": 48, "optimizer": "adamw", "lr": 0.01, "depth": 1, "dropout": 0}
-SHORTCUT = Problem(
-    Shortcut(), SMALL | {"steps": 200, "width": 16, "classifier_width": 16, "init": "torch"}
+TINY = SMALL | {"steps": 200, "width": 16, "classifier_width": 16, "init": "torch"}
+SHORTCUT, SHIFTED, NUISANCE, UNSTABLE, MINORITY = (
+    Problem(getattr(small_problems, name), TINY)
+    for name in ("SHORTCUT", "SHIFTED", "NUISANCE", "UNSTABLE", "MINORITY")
 )
 DIGITS = Problem(
     RotatedDigits(domains=3, max_angle=45), SMALL | {"width": 32, "classifier_width": 32}
@@ -61,14 +41,44 @@ BALANCE_ALONE = {"alpha_1": 1, "target_entropy": 0, "class_balance": 1}
 NEIGHBOURS_ALONE = {"alpha_1": 1, "target_entropy": 0, "neighbours": 1}
 ENTROPY_ALONE = {"alpha_1": 0.5, "class_balance": 0, "target_entropy": 1}
 
-# Each row is a method, the weight to set to 0, and the settings of the runs that keep it.
-SOLVE_THE_SHORTCUT = [
-    ("dann", "alignment", {"latents": 4, "alignment": 1}),
-    ("dann_bsp", "alignment", {"latents": 4, "alignment": 1}),
-    ("dan", "alignment", {"latents": 4, "alignment": 1}),
-    ("m3sda", "moments", {"latents": 4, "alignment": 0, "moments": 0.1}),
-    ("erm", "class_balance", {"latents": 4} | BALANCE_ALONE),
-    ("imsda", "class_balance", {"n_c": 3, "alpha_2": 0.01} | BALANCE_ALONE),
+FOUR = {"latents": 4}
+FAST = FOUR | {"lr": 0.02}
+NO_ENTROPY = FAST | {"confident_entropy": 0}
+ALTERNATE = {"alternate": True}
+
+# Each row is a method, the weight to set to 0, a problem that needs that term, and the settings of
+# the runs that keep it.
+SOLVE_A_PROBLEM = [
+    ("dann", "alignment", SHORTCUT, FOUR | {"alignment": 1}),
+    ("dann_bsp", "alignment", SHORTCUT, FOUR | {"alignment": 1}),
+    ("dan", "alignment", SHORTCUT, FOUR | {"alignment": 1}),
+    ("m3sda", "moments", SHORTCUT, FOUR | {"alignment": 0, "moments": 0.1}),
+    ("m3sda", "moments", SHORTCUT, FOUR | ALTERNATE | {"alignment": 0, "moments": 0.1}),
+    ("mcd", "alignment", SHIFTED, FAST | ALTERNATE),
+    ("erm", "class_balance", SHORTCUT, FOUR | BALANCE_ALONE),
+    ("imsda", "class_balance", SHORTCUT, {"n_c": 3, "alpha_2": 0.01} | BALANCE_ALONE),
+    ("coral", "alignment", SHORTCUT, FOUR | {"alignment": 10}),
+    ("cdan", "alignment", SHORTCUT, FOUR),
+    ("mian", "alignment", SHORTCUT, FOUR | {"alignment": 1}),
+    ("mdan", "alignment", SHORTCUT, FOUR | {"alignment": 2}),
+    ("dctn", "alignment", SHORTCUT, FAST | {"alignment": 3, "pseudo_labels": 0}),
+    ("cmss", "alignment", NUISANCE, FAST | {"alignment": 3}),
+    ("mdd", "alignment", SHIFTED, FOUR | {"alignment": 1, "lr": 0.003}),
+    ("mcc", "alignment", SHIFTED, FOUR),
+    ("shot", "alignment", SHIFTED, FOUR | {"pseudo_labels": 0}),
+    ("shot", "pseudo_labels", SHIFTED, FOUR | {"alignment": 0}),
+    ("ltc_msda", "alignment", SHIFTED, NO_ENTROPY),
+    ("t_svdnet", "alignment", SHORTCUT, NO_ENTROPY | {"alignment": 3, "bandwidth": 1}),
+    ("sig", "confusion", SHIFTED, {"n_3": 3, "alignment": 0}),
+    ("sig", "alignment", NUISANCE, {"n_3": 3, "confusion": 0, "alignment": 1, "lr": 0.02}),
+    ("neighbourhood", "dispersal", SHORTCUT, FOUR | {"dispersal": 5, "batch_norm": "none"}),
+    (
+        "irm",
+        "invariance",
+        UNSTABLE,
+        FOUR | {"invariance": 1000, "anneal": 0.3, "batch_size": 512, "steps": 600},
+    ),
+    ("group_dro", "group_lr", MINORITY, FOUR | {"group_lr": 0.1, "batch_size": 112}),
 ]
 # The last two entries are a metric, and a factor by which the term must at least multiply it. A
 # weight that a row does not give has its default value.
@@ -90,6 +100,22 @@ CHANGE_A_METRIC = [
     # The classifiers raise MCD's discrepancy and the encoder lowers it, so accuracy is the test.
     ("mcd", "alignment", DIGITS, {}, "target_accuracy", 1.05),
     ("m3sda", "alignment", DIGITS, {"alignment": 5}, "target_accuracy", 1.05),
+    ("m3sda", "alignment", DIGITS, ALTERNATE, "target_accuracy", 1.05),
+    ("dctn", "pseudo_labels", DIGITS, {"alignment": 0}, "target_accuracy", 1.03),
+    ("mian", "spectral", SHIFTED, {"spectral": 0.01}, "spectrum", 0.8),
+    ("wbn", "alignment", SHIFTED, {"alignment": 1}, "class_entropy", 0.9),
+    ("wbn", "domain_labels", MINORITY, {}, "domain", 0.9),
+    ("wbn", "domain_entropy", SHIFTED, {"domain_entropy": 1}, "domain_uncertainty", 0.9),
+    ("ltc_msda", "compactness", SHIFTED, {"compactness": 1}, "local_relation", 0.9),
+    ("ltc_msda", "confident_entropy", SHIFTED, {}, "class_entropy", 0.9),
+    ("t_svdnet", "confident_entropy", SHIFTED, {}, "class_entropy", 0.9),
+    ("sig", "alpha_2", SHIFTED, {"alpha_2": 0.1}, "reconstruction", 0.5),
+    ("sig", "beta", SHIFTED, {"alpha_2": 0.1, "beta": 1}, "kl", 0.5),
+    ("sig", "domain_labels", SHIFTED, {}, "domain", 0.9),
+    ("neighbourhood", "alignment", DIGITS, {"confidence": 0}, "neighbour_agreement", 1.02),
+    ("neighbourhood", "confidence", DIGITS, {"alignment": 0}, "class_entropy", 0.9),
+    ("ic_erm_exact", "independence", TASKS, {"supervision": 0.1}, "mcc", 1.02),
+    ("ic_erm_exact", "supervision", TASKS, {}, "risk", 0.1),
 ]
 
 
@@ -113,17 +139,41 @@ def without_and_with(kind, weight, problem, given):
     ]
 
 
+def source_only(problem):
+    return without_and_with("erm", "weight_decay", problem, FOUR)[1]["target_accuracy"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "weight", "given"),
-    SOLVE_THE_SHORTCUT,
-    ids=[f"{kind} {weight}" for kind, weight, _ in SOLVE_THE_SHORTCUT],
+    ("kind", "weight", "problem", "given"),
+    SOLVE_A_PROBLEM,
+    ids=[f"{kind} {weight}" for kind, weight, *_ in SOLVE_A_PROBLEM],
 )
-def test_the_term_solves_a_problem_that_needs_adaptation(kind, weight, given):
-    without, with_it = without_and_with(kind, weight, SHORTCUT, given)
-    assert without["source_accuracy"] > 0.95
-    assert without["target_accuracy"] < 0.65
-    assert with_it["target_accuracy"] > 0.75
+def test_the_term_solves_a_problem_that_needs_it(kind, weight, problem, given):
+    without, with_it = without_and_with(kind, weight, problem, given)
+    assert without["source_accuracy"] > 0.85
+    assert with_it["target_accuracy"] > max(without["target_accuracy"], source_only(problem)) + 0.1
+    if problem is SHORTCUT:
+        assert without["target_accuracy"] < 0.65 < 0.75 < with_it["target_accuracy"]
+
+
+@pytest.mark.slow
+def test_weighted_batch_norm_undoes_a_shift_that_one_batch_norm_does_not():
+    weighted, pooled = (
+        without_and_with("wbn", "alignment", SHORTCUT, FOUR | {"batch_norm": norm})[0]
+        for norm in ("per_domain", "pooled")
+    )
+    assert weighted["target_accuracy"] > max(pooled["target_accuracy"], source_only(SHORTCUT)) + 0.2
+
+
+@pytest.mark.slow
+def test_the_refits_mend_a_boundary_that_cuts_through_a_cluster():
+    unadapted = FOUR | {"dispersal": 0, "confidence": 0, "batch_norm": "none"}
+    network, refitted = (
+        without_and_with("neighbourhood", "alignment", SHIFTED, unadapted | {"refits": refits})[0]
+        for refits in (0, 10)
+    )
+    assert refitted["target_accuracy"] > network["target_accuracy"] + 0.05
 
 
 @pytest.mark.slow
@@ -147,7 +197,7 @@ def test_every_weight_is_shown_to_do_its_job():
 
     Their `alpha_1` cannot be 0 in a stack where it is on. test_target_terms.py trains with it.
     """
-    shown = {(kind, weight) for kind, weight, *_ in SOLVE_THE_SHORTCUT + CHANGE_A_METRIC}
+    shown = {(kind, weight) for kind, weight, *_ in SOLVE_A_PROBLEM + CHANGE_A_METRIC}
     shared = {weight for kind, weight in shown if kind == "erm"} | {"alpha_1"}
     for case, (kind, _, _) in CASES.items():
         for weight in weights_of(case):

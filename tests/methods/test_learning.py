@@ -20,6 +20,8 @@ SHIFT = DomainShift(domains=7, samples=1000)
 TASKS = Multitask(latents=6, tasks=6, samples=2000)
 SINGLE = Multitask(latents=2, tasks=1, weights="ones", distribution="laplace", samples=2000)
 DIGITS = RotatedDigits(domains=3, max_angle=30)
+CLASSES = Multitask(latents=12, tasks=12, task="classification")
+NATURAL = {"steps": 150, "depth": 4, "batch_size": 512, "restarts": 2}
 VAE = {"steps": 400, "depth": 2}
 SMALL = {"steps": 200, "width": 64, "classifier_width": 64, "optimizer": "adamw", "lr": 3e-3}
 NFLOWS = {
@@ -31,6 +33,7 @@ CASES = {
     "imsda without labels": ("imsda", SHIFT, VAE, "elbo", -0.15),
     "imsda with nflows": ("imsda", DIGITS, SMALL | NFLOWS | {"steps": 100}, "source_accuracy", 0.8),
     "imsda_exact": ("imsda_exact", SHIFT, {"steps": 1000, "restarts": 4}, "mcc_within", 0.9),
+    "imsda_natural": ("imsda_natural", SHIFT, NATURAL, "mcc_within", 0.95),
     "beta_vae": ("beta_vae", SHIFT, VAE, "elbo", -0.15),
     "ivae": ("ivae", SHIFT, VAE, "elbo", -0.15),
     "erm": ("erm", TASKS, {"steps": 300}, "label_r2", 0.95),
@@ -39,13 +42,15 @@ CASES = {
     "erm_ica whitened": ("erm_ica", TASKS, {"steps": 300, "whiten": True, "lr": 0.3}, "mcc", 0.95),
     "erm_ica on domains": ("erm_ica", DIGITS, SMALL | {"latents": 12}, "source_accuracy", 0.9),
     "ic_erm": ("ic_erm", TASKS, {"steps": 1000}, "mcc", 0.9),
+    "ic_erm_exact": ("ic_erm_exact", CLASSES, {"steps": 1500}, "mcc", 0.95),
     "ic_erm with one task": ("ic_erm", SINGLE, {"steps": 500}, "mcc", 0.9),
 }
 
 
-def test_every_method_with_a_training_loop_has_a_case_or_is_an_adaptation_baseline():
+def test_every_method_with_a_training_loop_has_a_case_here_or_in_test_adaptation():
     adapters = {kind for kind, method in METHODS.items() if issubclass(method, Adapter)}
-    assert {case[0] for case in CASES.values()} | adapters | {"lda", "fastica"} == set(METHODS)
+    others = {"sig", "irm", "group_dro", "lda", "fastica"}
+    assert {case[0] for case in CASES.values()} | adapters | others == set(METHODS)
 
 
 @pytest.mark.slow

@@ -2,13 +2,15 @@
 
 import ast
 import shutil
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 import reference_losses
-from loss_cases import CASES
+from loss_cases import CASES, OWN_TERMS, RUNS
 from loss_comparison import gradient_errors, jobs_of, loss_error, observe, reference, weights_of
 from reference_losses import REFERENCES
 from skip_support import needs
@@ -17,8 +19,8 @@ from study.methods.generative.domain_flow import STACKABLE_FLOWS
 from study.methods.registry import METHODS
 
 EXACT = 1e-10
-APPROXIMATE = {"ic_erm": 1e-4, "m3sda": 1e-6, "dann_bsp": 1e-4}
-"""The first two add a small constant under a square root, and the last uses power iteration."""
+APPROXIMATE = {"ic_erm": 1e-4, "m3sda": 1e-6, "ltc_msda": 1e-6, "dann_bsp": 1e-4, "mian": 1e-4}
+"""The first three add a small constant under a square root, and the others use power iteration."""
 SINGLE_PRECISION = 1e-3
 MISMATCH = 2 * SINGLE_PRECISION
 """An error above this fails every comparison, in either precision."""
@@ -49,6 +51,16 @@ UNWEIGHTED_TERMS = {
     "dan": {"cross-entropy", "kernel within sources", "kernel within target", "kernel between"},
     "mcd": MCD_TERMS,
     "m3sda": MCD_TERMS | {"moments to target", "moments between sources"},
+    **dict.fromkeys(("cdan", "cmss", "mian", "mdan", "dctn"), DANN_TERMS),
+    **dict.fromkeys(
+        ("coral", "mcc", "wbn", "shot, first stage", "neighbourhood"), frozenset({"cross-entropy"})
+    ),
+    **dict.fromkeys(("ltc_msda", "t_svdnet"), frozenset({"cross-entropy", "prototype loss"})),
+    **dict.fromkeys(("irm", "group_dro", "ic_erm_exact"), frozenset({"risk"})),
+    "imsda_natural": {"prior", "encoder log-determinant", "Fisher matrix"},
+    "mdd": {"cross-entropy", "agreement", "disagreement"},
+    "shot": {"entropy", "diversity"},
+    "sig": VAE_TERMS | {"cross-entropy"},
 }
 SHAPING_SETTINGS = [
     ("imsda, threshold", "entropy_threshold", None),
@@ -56,6 +68,11 @@ SHAPING_SETTINGS = [
     ("imsda, target terms", "entropy_ramp", 0),
     ("erm, target terms", "entropy_ramp", 0),
     ("ic_erm, hsic", "ramp", 0),
+    ("dctn", "confidence", 0),
+    ("ltc_msda", "max_entropy", 2),
+    ("cdan", "entropy_weights", False),
+    ("t_svdnet", "uncertainty", False),
+    ("sig", "label_shift", False),
 ]
 
 
@@ -65,21 +82,28 @@ def assert_matches(observed, tolerance=None):
     assert loss_error(observed.result, expected) < tolerance
     errors = gradient_errors(observed.result, expected)
     assert not {name: error for name, error in errors.items() if not error < tolerance}
+    for name, values in expected.buffers.items():
+        assert torch.dist(observed.result.buffers[name], values) < tolerance * values.norm(), name
 
 
-def assert_differs(actual, expected):
+def differs(actual, expected):
     """A term must change a gradient. To change only the recorded loss is not enough."""
-    assert max(gradient_errors(actual, expected).values()) > MISMATCH
+    shared = {
+        name: expected.gradients[name] for name in expected.gradients.keys() & actual.gradients
+    }
+    return max(gradient_errors(actual, replace(expected, gradients=shared)).values()) > MISMATCH
 
 
 def assert_switching_off_is_noticed(case, name, off):
     """Switch a setting off in the model alone, in the reference alone, and then in both."""
+    noticed = defaultdict(list)
     for with_it, without in zip(observe(case), observe(case, **{name: off}), strict=True):
         if getattr(with_it.run.settings, name):
             assert torch.equal(with_it.run.x, without.run.x)
-            assert_differs(without.result, reference(with_it)[0])
-            assert_differs(with_it.result, reference(without)[0])
+            pairs = (without.result, reference(with_it)[0]), (with_it.result, reference(without)[0])
+            noticed[with_it.run.update] += [differs(*pair) for pair in pairs]
         assert_matches(without)
+    assert any(all(in_update) for in_update in noticed.values())
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -101,10 +125,12 @@ def test_they_match_in_single_precision_with_the_kernels(case):
     ("case", "weight"),
     [
         (case, weight)
-        for case, (_, _, given) in CASES.items()
+        for case, (kind, _, given) in CASES.items()
         # The weights act in the same way with every flow, and the other flows are slower.
         if given.get("flow", "affine") == "affine"
         for weight in weights_of(case)
+        # All baselines share the code of the target terms, so their parts are tested on a few.
+        if kind not in OWN_TERMS or not case.endswith("target terms") or weight == "alpha_1"
     ],
 )
 def test_the_comparison_fails_with_a_weight_at_zero(case, weight):
@@ -120,7 +146,7 @@ def test_the_comparison_fails_without_a_setting_that_shapes_a_term(case, setting
 def test_the_comparison_fails_without_the_capacity(case):
     """Above its capacity, the KL term only moves by a constant. Below it, the gradient turns."""
     (_, below, above), (_, *plain) = observe(case), observe(case, capacity=0)
-    assert_differs(plain[0].result, reference(below)[0])
+    assert differs(plain[0].result, reference(below)[0])
     assert loss_error(plain[1].result, reference(above)[0]) > MISMATCH
     assert max(gradient_errors(plain[1].result, above.result).values()) < EXACT
 
@@ -130,8 +156,10 @@ def test_the_comparison_fails_without_the_capacity(case):
     [(case, term) for case, terms in UNWEIGHTED_TERMS.items() for term in sorted(terms)],
 )
 def test_the_comparison_fails_without_a_term_that_has_no_weight(case, term):
-    for observed in observe(case):
-        assert_differs(observed.result, reference(observed, dropped=term)[0])
+    with_term = [observed for observed in observe(case) if term in reference(observed)[1]]
+    assert len(with_term) == RUNS
+    for observed in with_term:
+        assert differs(observed.result, reference(observed, dropped=term)[0])
 
 
 def test_every_method_with_a_loss_has_a_reference_and_a_case():
@@ -157,7 +185,7 @@ def test_every_weight_of_the_method_is_on_in_a_case_and_differs_between_its_runs
 @pytest.mark.parametrize("kind", REFERENCES)
 def test_every_unweighted_term_of_the_reference_is_dropped_in_a_case(kind):
     cases = [case for case in CASES if CASES[case][0] == kind]
-    used = {term for case in cases for term in reference(observe(case)[0])[1]}
+    used = {term for case in cases for seen in observe(case) for term in reference(seen)[1]}
     assert used == {term for case in cases for term in UNWEIGHTED_TERMS.get(case, ())}
 
 

@@ -6,11 +6,14 @@ the parameters, one batch and its random draws. tests/methods/test_losses.py com
 stacked models.
 """
 
-from reference_losses import adaptation, generative, supervised
+from reference_losses import adaptation, adversarial, centroids, generative, supervised
 
 REFERENCES = {
     "imsda": generative.imsda,
     "imsda_exact": generative.imsda_exact,
+    "imsda_natural": generative.imsda_natural,
+    "ic_erm_exact": supervised.ic_erm_exact,
+    "neighbourhood": adaptation.neighbourhood,
     "beta_vae": generative.beta_vae,
     "ivae": generative.ivae,
     "erm": supervised.erm,
@@ -22,4 +25,19 @@ REFERENCES = {
     "dan": adaptation.dan,
     "mcd": adaptation.mcd,
     "m3sda": adaptation.m3sda,
+    "coral": adaptation.coral,
+    "mcc": adaptation.mcc,
+    "wbn": adaptation.wbn,
+    "cdan": adversarial.cdan,
+    "mdd": adversarial.mdd,
+    "cmss": adversarial.cmss,
+    "mian": adversarial.mian,
+    "mdan": adversarial.mdan,
+    "dctn": adversarial.dctn,
+    "shot": centroids.shot,
+    "ltc_msda": centroids.ltc_msda,
+    "t_svdnet": centroids.t_svdnet,
+    "sig": centroids.sig,
+    "irm": supervised.irm,
+    "group_dro": supervised.group_dro,
 }

@@ -7,6 +7,7 @@ import math
 from itertools import combinations, permutations, product
 
 import torch
+from torch.distributions import Categorical
 from torch.nn import functional as F
 
 from reference_losses.networks import encoder, mlp
@@ -81,13 +82,8 @@ def mcd(run):
     z = encoder(run, run.x)
     pair = ("classifier", "rival")
     first, second = (F.cross_entropy(mlp(run, name, run.sources(z)), run.y) for name in pair)
-    common = (
-        run.term("first cross-entropy", first)
-        + run.term("second cross-entropy", second)
-        + target_terms(run, lambda: vote(run, pair))
-    )
-    contested = alignment(run) * discrepancy(run, pair, run.target(z))
-    return Loss(common - contested, {"encoder": common + contested})
+    supervised = run.term("first cross-entropy", first) + run.term("second cross-entropy", second)
+    return contest(run, supervised, discrepancy(run, pair, run.target(z)), pair)
 
 
 def m3sda(run):
@@ -103,14 +99,104 @@ def m3sda(run):
     for pair, z, y in zip(pairs, sources, run.y.split(run.sizes[:-1]), strict=True):
         first += F.cross_entropy(mlp(run, pair[0], z), y, reduction="sum") / len(run.y)
         second += F.cross_entropy(mlp(run, pair[1], z), y, reduction="sum") / len(run.y)
-    common = (
+    supervised = (
         run.term("first cross-entropy", first)
         + run.term("second cross-entropy", second)
         + run.settings.moments * moment_distance(run, sources, target)
-        + target_terms(run, lambda: vote(run, names))
     )
-    contested = alignment(run) * _mean([discrepancy(run, pair, target) for pair in pairs])
-    return Loss(common - contested, {"encoder": common + contested})
+    return contest(run, supervised, mean([discrepancy(run, pair, target) for pair in pairs]), names)
+
+
+def contest(run, supervised, disagreement, classifiers):
+    """The steps A, B and C of Saito et al., or one update in which B and C are simultaneous."""
+    if run.update == 0:
+        supervised = supervised + target_terms(run, lambda: vote(run, classifiers))
+    if not run.settings.alternate:
+        contested = alignment(run) * disagreement
+        return Loss(supervised - contested, {"encoder": supervised + contested})
+    heads = {name.split(".")[0] for name in classifiers}
+    if run.update == 0:
+        return Loss(supervised, updated=heads | {"encoder"})
+    if run.update == 1:
+        return Loss(supervised - run.settings.alignment * disagreement, updated=heads)
+    assert run.update < 2 + run.settings.encoder_steps
+    return Loss(run.settings.alignment * disagreement, updated={"encoder"})
+
+
+def coral(run):
+    """Sun and Saenko (2016): cross-entropy + λ ‖C_s − C_t‖² / 4d²."""
+    z = encoder(run, run.x)
+    distance = torch.dist(run.sources(z).T.cov(), run.target(z).T.cov()) ** 2 / (
+        4 * z.shape[1] ** 2
+    )
+    return Loss(classifier_loss(run, z) + run.settings.alignment * distance)
+
+
+def mcc(run):
+    """Jin et al. (2020): cross-entropy + μ × class confusion."""
+    z = encoder(run, run.x)
+    logits = run.target(mlp(run, "classifier", z)) / run.settings.temperature
+    return Loss(classifier_loss(run, z) + run.settings.alignment * class_confusion(logits))
+
+
+def neighbourhood(run):
+    """Agreement with five neighbours' remembered predictions, class shares, and entropy."""
+    settings, z = run.settings, encoder(run, run.x)
+    p = mlp(run, "classifier", run.target(z)).softmax(1)
+    ids, memory = run.target(run.ids) - sum(run.train[:-1]), run.parameters["memory"].clone()
+    for row in ids:
+        memory[row] = p[ids == row].mean(0).detach()
+    nearest = run.parameters["nearest"]
+    agreement = mean(
+        [own @ memory[j] for own, i in zip(p, ids, strict=True) for j in nearest[i, :5]]
+    )
+    # The compared step comes after the early ones, so the expected shares stay as they are.
+    shares = run.parameters["shares"]
+    adapting = (
+        -settings.alignment * agreement
+        + settings.dispersal * torch.dist(p.mean(0), shares / 2) ** 2
+        + settings.confidence * Categorical(p).entropy().mean()
+    )
+    loss = classifier_loss(run, z) + run.step / settings.steps * adapting
+    return Loss(loss, buffers={"memory": memory, "shares": shares})
+
+
+def wbn(run):
+    """Mancini et al. (2018): y_i = Σ_d w_id (x_i − μ_d) / √(σ_d² + ε), with weighted statistics."""
+    settings, buffers = run.settings, {}
+    w = mlp(run, "domain_branch", run.sources(run.x)).softmax(1)
+    weights = torch.block_diag(w, w.new_ones(run.sizes[-1], 1))
+
+    def norm(run, layer, h):
+        name, normalised = f"encoder.norms.{layer}", 0
+        means, variances = [], []
+        for of_domain in weights.T[..., None]:
+            means.append((of_domain * h).sum(0) / of_domain.sum())
+            variances.append((of_domain * (h - means[-1]) ** 2).sum(0) / of_domain.sum())
+            normalised += of_domain * (h - means[-1]) / (variances[-1] + 1e-5).sqrt()
+        for key, values in ((f"{name}.running_mean", means), (f"{name}.running_var", variances)):
+            buffers[key] = 0.9 * run.parameters[key] + 0.1 * torch.stack(values)
+        return normalised * run.parameters[f"{name}.weight"] + run.parameters[f"{name}.bias"]
+
+    z = encoder(run, run.x, norm=norm)
+    known = torch.repeat_interleave(torch.tensor(run.sizes[:-1]))
+    on_target = Categorical(logits=mlp(run, "classifier", run.target(z)))
+    loss = (
+        classifier_loss(run, z)
+        + settings.alignment * on_target.entropy().mean()
+        + settings.domain_labels * F.nll_loss(w.log(), known)
+        + settings.domain_entropy * Categorical(w).entropy().mean()
+    )
+    return Loss(loss, buffers=buffers)
+
+
+def class_confusion(logits):
+    """The sum of the row-normalised matrix Ŷᵀ W Ŷ off its diagonal, over the number of classes."""
+    p = logits.softmax(1)
+    certainty = 1 + torch.exp(-Categorical(p).entropy().detach())
+    correlation = p.T @ torch.diag(len(p) * certainty / certainty.sum()) @ p
+    correlation = correlation / correlation.sum(1, keepdim=True)
+    return (correlation.sum() - correlation.trace()) / len(correlation)
 
 
 def classifier_loss(run, z):
@@ -128,7 +214,7 @@ def discrepancy(run, pair, z):
 def vote(run, classifiers):
     """The mean of the classifiers' probabilities, from a new pass through the encoder."""
     z = encoder(run, run.x)
-    return _mean([mlp(run, name, z).softmax(1) for name in classifiers])
+    return mean([mlp(run, name, z).softmax(1) for name in classifiers])
 
 
 def moment_distance(run, sources, target):
@@ -137,10 +223,10 @@ def moment_distance(run, sources, target):
     def distance(a, b):
         return sum(torch.dist((a**k).mean(0), (b**k).mean(0)) for k in (1, 2))
 
-    to_target = _mean([distance(source, target) for source in sources])
-    between = _mean([distance(a, b) for a, b in combinations(sources, 2)])
+    to_target = mean([distance(source, target) for source in sources])
+    between = mean([distance(a, b) for a, b in combinations(sources, 2)])
     return run.term("moments to target", to_target) + run.term("moments between sources", between)
 
 
-def _mean(values):
+def mean(values):
     return sum(values) / len(values) if values else 0

@@ -43,6 +43,36 @@ def imsda_exact(run):
     return Loss(-log_likelihood.mean())
 
 
+def imsda_natural(run):
+    """−log p(h | u) of the whitened components h, and the step (F + damping)⁻¹ g."""
+    settings, values = run.settings, run.parameters
+    h = (run.x - values["subspace.mean"]) @ values["subspace.axes"] / values["subspace.spreads"]
+    smoothness = 0.3 * (0.005 / 0.3) ** (run.step / settings.steps)
+    unmix = partial(invertible_encoder, run, min_smoothness=smoothness)
+    u = torch.repeat_interleave(torch.tensor(run.sizes))
+    mean, log_scale = values["flow.mean"].T[u], values["flow.log_scale"].T[u]
+    fixed = torch.arange(settings.latents) < settings.latents - (settings.n_s or settings.latents)
+    prior = Normal(mean.masked_fill(fixed, 0), log_scale.masked_fill(fixed, 0).exp())
+    losses = -run.term("prior", prior.log_prob(unmix(h)).sum(1)) - run.term(
+        "encoder log-determinant", log_abs_det_jacobian(unmix, h)
+    )
+    trained = {name: tensor for name, tensor in values.items() if tensor.requires_grad}
+    by_row = [torch.autograd.grad(loss, [*trained.values()], retain_graph=True) for loss in losses]
+    rows = torch.stack([torch.cat([part.flatten() for part in parts]) for parts in by_row])
+    outer_products = torch.stack([torch.outer(row, row) for row in rows[::4]])
+    fisher = run.term(
+        "Fisher matrix", 0.9 * values["natural.fisher"] + 0.1 * outer_products.mean(0)
+    )
+    damped = fisher + torch.diag(1e-5 * fisher.diagonal() + settings.damping)
+    step = torch.linalg.solve(damped, rows.mean(0))
+    step = step * min(1, 0.8 / (step @ rows.mean(0)).sqrt())
+    parts = zip(
+        trained.items(), step.split([part.numel() for part in trained.values()]), strict=True
+    )
+    directions = {name: part.view_as(tensor) for (name, tensor), part in parts}
+    return Loss(losses.mean(), directions=directions, buffers={"natural.fisher": fisher})
+
+
 def beta_vae(run):
     """Higgins et al. (2017): ½ ‖x − x̂‖² + beta × KL(q(z | x) ‖ N(0, I))."""
     q, z = posterior_and_sample(run, run.x)

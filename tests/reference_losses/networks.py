@@ -6,41 +6,40 @@ from torch.nn import functional as F
 
 def mlp(run, name, x):
     """A decoder, classifier or discriminator: linear layers with a leaky ReLU between them."""
-    *hidden, last = _layers(run, name)
+    *hidden, last = layers(run, name)
     for weight, bias in hidden:
         x = F.leaky_relu(F.linear(x, weight, bias), run.settings.slope)
     return F.linear(x, *last)
 
 
-def encoder(run, x, activate_last=False):
+def encoder(run, x, activate_last=False, norm=None):
     """The encoder. A hidden layer is a linear map, batch norm, a leaky ReLU and dropout."""
     slope, dropout = run.settings.slope, run.settings.dropout
-    *hidden, last = _layers(run, "encoder")
+    *hidden, last = layers(run, "encoder")
     for layer, (weight, bias) in enumerate(hidden):
-        x = F.leaky_relu(_batch_norm(run, layer, F.linear(x, weight, bias)), slope)
+        x = F.leaky_relu((norm or _batch_norm)(run, layer, F.linear(x, weight, bias)), slope)
         if dropout:
             x = torch.where(run.draw("uniform", x) < dropout, 0, x / (1 - dropout))
     x = F.linear(x, *last)
     return F.leaky_relu(_batch_norm(run, len(hidden), x), slope) if activate_last else x
 
 
-def invertible_encoder(run, x):
+def invertible_encoder(run, x, name="encoder", min_smoothness=0):
     """Square linear layers, with h ↦ h + a √(h² + s²) between them."""
-    weight, bias = run.parameters["encoder.weight"], run.parameters["encoder.bias"][..., 0]
-    a = run.parameters["encoder.bend"][..., 0].tanh()
-    s = run.parameters["encoder.log_smoothness"][..., 0].exp()
+    weight, bias = run.parameters[f"{name}.weight"], run.parameters[f"{name}.bias"][..., 0]
+    a = run.parameters[f"{name}.bend"][..., 0].tanh()
+    s = run.parameters[f"{name}.log_smoothness"][..., 0].exp()
     for layer in range(run.settings.depth):
         h = F.linear(x, weight[layer], bias[layer])
-        x = h + a[layer] * (h**2 + s[layer] ** 2).sqrt()
+        x = h + a[layer] * (h**2 + s[layer] ** 2 + min_smoothness**2).sqrt()
     return F.linear(x, weight[-1], bias[-1])
 
 
-def _layers(run, name):
+def layers(run, name):
+    """The weight and the bias of each linear layer."""
     count = sum(key.startswith(f"{name}.layers.") for key in run.parameters) // 2
-    layers = [f"{name}.layers.{layer}" for layer in range(count)]
-    return [
-        (run.parameters[f"{key}.weight"], run.parameters[f"{key}.bias"][:, 0]) for key in layers
-    ]
+    keys = [f"{name}.layers.{layer}" for layer in range(count)]
+    return [(run.parameters[f"{key}.weight"], run.parameters[f"{key}.bias"][:, 0]) for key in keys]
 
 
 def _batch_norm(run, layer, h):

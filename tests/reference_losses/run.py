@@ -17,7 +17,10 @@ class Run:
         x: The batch, (rows, features). Its rows are sorted by domain, and the target is last.
         sizes: The number of rows of each domain.
         y: The labels of the source rows, or None.
+        ids: Each row's index in the training set.
+        train: The number of training rows of each domain.
         step: The number of steps before this one.
+        update: The number of updates before this one, within the step.
         draws: The step's unused random draws, in order, under the keys `normal` and `uniform`.
         dropped: The name of a term to leave out, for tests that the term matters.
         terms: The names of the terms that the loss has used.
@@ -29,7 +32,10 @@ class Run:
     x: Tensor
     sizes: list[int]
     y: Tensor | None
+    ids: Tensor
+    train: tuple[int, ...]
     step: int
+    update: int
     draws: dict[str, list[Tensor]]
     dropped: str | None = None
     terms: set[str] = field(default_factory=set)
@@ -65,7 +71,13 @@ class Loss:
     Attributes:
         value: What is recorded as `loss`. The networks minimise it, except those in `players`.
         players: The networks that minimise an objective of their own, each with that objective.
+        updated: The networks that this update trains, if it does not train all.
+        buffers: The values that the update must leave in buffers, by name.
+        directions: What the optimiser must receive, by parameter, if that is not the gradient.
     """
 
     value: Tensor
     players: dict[str, Tensor] = field(default_factory=dict)
+    updated: set[str] | None = None
+    buffers: dict[str, Tensor] = field(default_factory=dict)
+    directions: dict[str, Tensor] = field(default_factory=dict)

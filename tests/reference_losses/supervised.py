@@ -1,12 +1,14 @@
-"""The losses of ERM and IC-ERM, from Ahuja et al. (2022), with this project's penalties."""
+"""The losses of ERM, of IC-ERM with this project's penalties, and of IRM and group DRO."""
 
 import math
+from functools import partial
 from itertools import permutations
 
 import torch
 from torch.nn import functional as F
 
-from reference_losses.networks import encoder, mlp
+from reference_losses.flows import log_abs_det_jacobian
+from reference_losses.networks import encoder, invertible_encoder, mlp
 from reference_losses.run import Loss
 from reference_losses.target_terms import target_terms
 
@@ -37,6 +39,43 @@ def ic_erm(run):
     independence = settings.independence * run.ramp(settings.ramp * settings.steps)
     on_target = target_terms(run, lambda: mlp(run, "head", phi(run)).softmax(1))
     return Loss(risk(run, outputs) + independence * penalty + on_target)
+
+
+def ic_erm_exact(run):
+    """supervision × risk − independence × log N(Φ(x); 0, I) |det ∂Φ/∂x| / n, without constants."""
+    x, unmix = _whitened(run, "inputs", run.x), partial(invertible_encoder, run, name="invertible")
+    z = unmix(x)
+    outputs = mlp(run, "head", z)
+    dependence = ((z**2).sum(1) / 2 - log_abs_det_jacobian(unmix, x)).mean() / z.shape[1]
+    loss = run.settings.supervision * risk(run, outputs) + run.settings.independence * dependence
+    return Loss(loss + target_terms(run, lambda: outputs.softmax(1)))
+
+
+def irm(run):
+    """Arjovsky et al. (2019), IRMv1: the risks, and their squared gradients by a factor w = 1."""
+    outputs, settings = mlp(run, "head", phi(run)), run.settings
+    risks, penalties = [], []
+    for own, y in zip(outputs.split(run.sizes), run.y.split(run.sizes[:-1]), strict=False):
+        w = torch.tensor(1.0, dtype=own.dtype, requires_grad=True)
+        halves = (RISKS[run.task](w * own[i::2], y[i::2]) for i in (0, 1))
+        first, second = (torch.autograd.grad(half, w, create_graph=True)[0] for half in halves)
+        risks.append(RISKS[run.task](own, y))
+        penalties.append(first * second)
+    is_early = run.step < settings.anneal * settings.steps
+    weight = min(1, settings.invariance) if is_early else settings.invariance
+    loss = (run.term("risk", sum(risks)) + weight * sum(penalties)) / len(risks) / max(1, weight)
+    return Loss(loss + target_terms(run, lambda: outputs.softmax(1)))
+
+
+def group_dro(run):
+    """Sagawa et al. (2020): exponentiated gradient ascent on q, and descent on Σ q R."""
+    outputs = mlp(run, "head", phi(run))
+    pairs = zip(outputs.split(run.sizes), run.y.split(run.sizes[:-1]), strict=False)
+    risks = torch.stack([RISKS[run.task](*pair) for pair in pairs])
+    q = run.parameters["log_q"].exp() * torch.exp(run.settings.group_lr * risks.detach())
+    q = q / q.sum()
+    loss = run.term("risk", q @ risks) + target_terms(run, lambda: outputs.softmax(1))
+    return Loss(loss, buffers={"log_q": q.log()})
 
 
 def phi(run):

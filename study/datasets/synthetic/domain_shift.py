@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from study.core.data import Array, Dataset, Latents, Rows
+from study.core.errors import SettingError
 from study.core.seeds import generator
 from study.core.settings import Seed
 from study.datasets.base import DomainKind
@@ -39,6 +40,10 @@ class DomainShift(DomainKind):
             two.
         classes: The number of classes, or 0 for no labels. A row's class is the largest of this
             many random projections of (z_c, z̃_s).
+        observed: The size of x, if it is larger than z. A random linear map that keeps distances
+            then follows g.
+        noise: The standard deviation of Gaussian noise on each feature of x, as a share of that
+            feature's own.
         seed: A fixed seed for the data. By default each run's seed draws its data too.
     """
 
@@ -49,6 +54,8 @@ class DomainShift(DomainKind):
     spread: Literal["std", "variance"] = "std"
     mixing_layers: Annotated[int, Field(ge=1, le=16)] = 2
     classes: Annotated[int, Field(ge=0, le=1000)] = 0
+    observed: Annotated[int, Field(ge=2, le=4096)] | None = None
+    noise: Annotated[float, Field(ge=0, le=100)] = 0.0
     seed: Seed | None = None
 
     @field_validator("classes")
@@ -87,9 +94,10 @@ class DomainShift(DomainKind):
     def build(self, files: Files, seed: int) -> Dataset:
         """Draw the latents, mix them into x, and split the rows into train, validation and test."""
         n = self.n_c + self.n_s
-        check_size(
-            "samples", self.samples * self.domains * max(n, self.classes), MAX_GENERATED_VALUES
-        )
+        if (features := self.observed or n) < n:
+            raise SettingError("observed", f"is {features}, but must be at least n_c + n_s, {n}.")
+        values = self.samples * self.domains * max(features, self.classes)
+        check_size("samples", values, MAX_GENERATED_VALUES)
         seed = seed if self.seed is None else self.seed
         used = self.in_use(files)
         sources = len(used) - self.labelled
@@ -97,7 +105,7 @@ class DomainShift(DomainKind):
         drawn = [self._latents(seed, int(name), self.samples + 2 * held_out) for name in used]
         z, invariant = (np.stack(part) for part in zip(*drawn, strict=True))
 
-        x = self._mix(z, generator(seed, "mixing")).astype(np.float32)
+        x = self._observe(self._mix(z, generator(seed, "mixing")), seed, used).astype(np.float32)
         y = None
         if self.labelled:
             directions = generator(seed, "classes").normal(size=(n, self.classes))
@@ -107,7 +115,7 @@ class DomainShift(DomainKind):
             taken = x[:domains, part]
             sizes = (taken.shape[1],) * domains + (0,) * (len(used) - domains)
             labels = None if y is None else y[:labelled, part].ravel()
-            return Rows(taken.reshape(-1, n), sizes, labels)
+            return Rows(taken.reshape(-1, features), sizes, labels)
 
         test = slice(-held_out, None)
         return Dataset(
@@ -128,6 +136,16 @@ class DomainShift(DomainKind):
         for _ in range(self.mixing_layers - 1):
             x = leaky_relu(x) @ _orthogonal(z.shape[-1], random)
         return x
+
+    def _observe(self, x: Array, seed: int, used: list[str]) -> Array:
+        """Widen x (domains, rows, n) to `observed` features, and add the noise."""
+        if self.observed and self.observed > x.shape[2]:
+            drawn = generator(seed, "observed").normal(size=(self.observed, x.shape[2]))
+            x = x @ np.linalg.qr(drawn)[0].T
+        if not self.noise:
+            return x
+        noise = [generator(seed, "noise", int(name)).normal(size=x.shape[1:]) for name in used]
+        return np.asarray(x + self.noise * x.std(axis=(0, 1)) * np.stack(noise))
 
     def _latents(self, seed: int, domain: int, rows: int) -> tuple[Array, Array]:
         """Draw one domain's latents, and return both (z_c, z_s) and (z_c, z̃_s)."""

@@ -27,6 +27,7 @@ from study.launch.submit.request import Request
 from study.launch.submit.targets import RayJobs
 from study.methods.base import Method
 from study.methods.registry import METHODS
+from study.planning.auto import AUTO, AUTO_KINDS
 from study.planning.kinds import find_kind
 from study.planning.plan import plan_document
 from study.planning.study_file.bundled import bundled_studies
@@ -120,6 +121,9 @@ def _inputs(spec: Spec) -> tuple[set[type], list[tuple[Key, Path]]]:
     for key, grid, bundled, base in blocks:
         with located(spec.document, key):
             for values in grid:
+                if base is Method and values["kind"] == AUTO:
+                    classes.update(METHODS[name] for name in AUTO_KINDS)
+                    continue
                 folder = spec.document.folder_of((*key, "kind"))
                 kind = find_kind(values["kind"], bundled, base, folder)
                 classes.add(kind.cls)

@@ -18,8 +18,8 @@ class AdapterSettings(networks.NetworkSettings, OptionalTargetTerms):
     Attributes:
         latents: The size of the encoder's output. The default is 64 on real data, and the size of x
             on synthetic data.
-        alignment: The weight of the method's alignment term. The weight rises from 0 to this value
-            early in training.
+        alignment: The weight of the method's alignment term. In the adversarial methods and
+            `dan`, the weight rises from 0 to this value early in training.
     """
 
     latents: networks.Width
@@ -37,11 +37,14 @@ class Adapter(Method):
         classifier: Maps z to logits (runs, rows, classes).
         own_defaults: The default values of the settings that are specific to the subclass.
         needs_classes: Whether the method declines regression and several binary tasks.
+        has_side_network: Whether the method has another network with a hidden layer of `width`,
+            such as a discriminator.
     """
 
     Settings: ClassVar[type[AdapterSettings]] = AdapterSettings
     uses_target = True
     needs_classes: ClassVar[bool] = True
+    has_side_network: ClassVar[bool] = False
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 0.1}
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
@@ -90,11 +93,20 @@ class Adapter(Method):
 
     @classmethod
     def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
-        """Return the settings that the encoder ignores."""
+        """Return the settings that the networks ignore."""
         idle: dict[str, str] = settings.idle_network_settings()
-        return idle
+        used = ("width", "slope") if cls.has_side_network else ()
+        return {name: reason for name, reason in idle.items() if name not in used}
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
         """Return True. Override this if a subclass holds ordinary PyTorch modules."""
         return True
+
+
+def features_and_logits(model: Adapter, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return z and the logits of the whole batch, and offer the logits to the target terms."""
+    z = model.encoder(batch.x, batch.domains)
+    logits = model.classifier(z, batch.domains)
+    model.offer_logits(logits, batch)
+    return z, logits

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from study.methods.adaptation.adapter import Adapter
+from study.methods.adaptation.adapter import Adapter, features_and_logits
 from study.methods.base import Batch
 from study.nn.alignment import mmd
 
@@ -25,9 +25,7 @@ class Dan(Adapter):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         """Return the loss, the cross-entropy and MMD², each of shape (runs,)."""
-        z = self.encoder(batch.x, batch.domains)
-        logits = self.classifier(z, batch.domains)
-        self.offer_logits(logits, batch)
+        z, logits = features_and_logits(self, batch)
         cross_entropy = self.cross_entropy(logits, batch)
         discrepancy = mmd(*z.chunk(2, dim=1))
         loss = cross_entropy + self.weight(batch) * discrepancy

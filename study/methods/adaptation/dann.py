@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 from torch import Tensor
 from torch.nn import functional as F
 
-from study.core.data import DataShape
 from study.core.settings import Weight
 from study.methods.adaptation.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Stack
@@ -27,6 +26,7 @@ class Dann(Adapter):
     """
 
     needs_classes = False
+    has_side_network = True
 
     def __init__(self, settings: AdapterSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
@@ -45,12 +45,6 @@ class Dann(Adapter):
         source, target = self.discriminator(reversed_z, batch.domains).chunk(2, dim=1)
         domain = (F.softplus(-source) + F.softplus(target)).mean((1, 2)) / 2
         return {self.label_term: cross_entropy, "domain": domain, "loss": cross_entropy + domain}
-
-    @classmethod
-    def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
-        """Return the encoder's idle settings, except those that the discriminator uses."""
-        idle = super().idle(settings, shape)
-        return {name: idle[name] for name in idle if name not in ("width", "slope")}
 
 
 class DannBspSettings(AdapterSettings):

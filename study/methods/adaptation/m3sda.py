@@ -1,20 +1,19 @@
 """Moment matching for multi-source domain adaptation (M³SDA), in its β variant."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from study.core.settings import Weight
-from study.methods.adaptation.adapter import Adapter, AdapterSettings
-from study.methods.adaptation.mcd import discrepancy, vote
+from study.methods.adaptation.rivals import RivalClassifiers, RivalSettings
 from study.methods.base import Batch, Stack
 from study.methods.parts import networks
 from study.nn.alignment import moment_distance
-from study.nn.domains import Domains
 
 
-class M3sdaSettings(AdapterSettings):
+class M3sdaSettings(RivalSettings):
     """Settings of `m3sda`, in which `alignment` weighs the classifiers' discrepancy.
 
     Attributes:
@@ -24,18 +23,18 @@ class M3sdaSettings(AdapterSettings):
     moments: Weight
 
 
-class M3sda(Adapter):
+class M3sda(RivalClassifiers):
     """M³SDA-β matches the domains' moments, and trains two MCD classifiers for each source.
 
     Peng et al., "Moment Matching for Multi-Source Domain Adaptation", ICCV 2019.
 
-        loss = both cross-entropies + moments × moment distance − alignment × discrepancy
+        supervised loss = both cross-entropies + moments × moment distance
 
     The discrepancy is that of `Mcd`, averaged over the pairs of classifiers. Each domain's features
     are (runs, rows, latents), and each classifier's logits are (runs, rows, classes).
 
-    Unlike the paper, this makes one update with a reversed gradient instead of three in turn, and
-    predicts with an unweighted mean of the classifiers.
+    `RivalClassifiers` gives the updates, which are the paper's with `alternate`. The prediction is
+    an unweighted mean of the classifiers, where the paper also tries weights.
     """
 
     Settings = M3sdaSettings
@@ -50,33 +49,24 @@ class M3sda(Adapter):
         self.heads = [self.classifier, *self.others]
         self.moments = stack.per_run("moments")
 
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """Return the loss, cross-entropy, moment distance and discrepancy, each (runs,)."""
+    def all_heads(self) -> Sequence[nn.Module]:
+        """Return the two classifiers of each source."""
+        return self.heads
+
+    def supervised_terms(self, z: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Return the supervised loss, the mean cross-entropy and the moment distance."""
         domains = batch.domains
-        *sources, target = self.encoder(batch.x, domains).split(domains.sizes, dim=1)
-        head_sets = self.heads[0::2], self.heads[1::2]
+        *sources, target = z.split(domains.sizes, dim=1)
         first, second = (
             self.cross_entropy(
                 torch.cat([head(z, domains) for head, z in zip(heads, sources, strict=True)], 1),
                 batch,
             )
-            for heads in head_sets
-        )
-        pairs = zip(*head_sets, strict=True)
-        mean_discrepancy = torch.stack([discrepancy(pair, target, domains) for pair in pairs]).mean(
-            0
+            for heads in (self.heads[0::2], self.heads[1::2])
         )
         distance = moment_distance(sources, target)
         return {
             "cross_entropy": (first + second) / 2,
             "moment_distance": distance,
-            "discrepancy": mean_discrepancy,
-            "loss": first
-            + second
-            + self.moments * distance
-            - self.weight(batch) * mean_discrepancy,
+            "loss": first + second + self.moments * distance,
         }
-
-    def predict(self, x: Tensor, domains: Domains) -> Tensor:
-        """Return logits for the mean of all classifiers' probabilities."""
-        return vote(self.heads, self.encoder(x, domains), domains)

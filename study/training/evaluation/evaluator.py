@@ -107,13 +107,16 @@ class Evaluator:
         checks = [validation.finite(), test.finite(), *map(is_finite, predictions.values())]
         finite = torch.stack(checks).all(0).tolist()
         evaluations: dict[int, Evaluation] = {}
+        estimates = model.estimate_changing()
+        counts = [None] * len(finite) if estimates is None else estimates.tolist()
         for group in self._groups:
-            if members := [
-                member for member in group.data if member in warnings and finite[member]
-            ]:
+            usable = [member for member in group.data if member in warnings and finite[member]]
+            # Members that are scored together need equally many components in z_s.
+            for count in dict.fromkeys(counts[member] for member in usable):
+                members = [member for member in usable if counts[member] == count]
                 outputs = validation.select(members), test.select(members)
                 others = {name: take_members(predictions[name], members) for name in predictions}
-                evaluations |= group.evaluate(members, *outputs, others, warnings)
+                evaluations |= group.evaluate(members, *outputs, others, warnings, count)
         return {member: evaluations[member] for member in alive if member in evaluations}
 
     def _fit_after_training(self, alive: Sequence[int]) -> dict[int, str | None]:
@@ -166,6 +169,7 @@ class _GroupScorer:
         test: Outputs,
         for_selection: Mapping[str, Tensor],
         warnings: Mapping[int, str | None],
+        estimated_n_s: int | None,
     ) -> dict[int, Evaluation]:
         """Scores `members`. The outputs are those of these members only.
 
@@ -173,9 +177,10 @@ class _GroupScorer:
         """
         positions = [self._position[id(self.data[member])] for member in members]
         data_index = torch.tensor(positions, device=test.latents.device)
-        changing = self._changing_components(validation.latents)
+        declared = self._model.changing if estimated_n_s is None else max(1, estimated_n_s)
+        changing = self._changing_components(validation.latents, declared)
         truth = oracle_truth = self._truth.scores(test, data_index, changing)
-        if changing is not None and not self._model.changing:
+        if changing is not None and not declared:
             oracle_truth = self._truth.with_best_split(truth, test, data_index, changing)
 
         shape, target, predicted = self._model.stack.shape, None, None
@@ -187,6 +192,8 @@ class _GroupScorer:
             scores |= self._label_free.target_scores(seen, data_index)
         if "revealed" in for_selection:
             scores |= self._label_free.revealed_scores(for_selection["revealed"], data_index)
+        if estimated_n_s is not None:
+            scores["estimated_n_s"] = torch.full_like(data_index, estimated_n_s).double()
         held_out = metrics_by_run(scores, len(members))
         for i, score in self._agreement(members, validation.latents, changing).items():
             held_out[i]["agreement"] = score
@@ -205,9 +212,9 @@ class _GroupScorer:
             for i, member in enumerate(members)
         }
 
-    def _changing_components(self, latents: Tensor) -> Tensor | None:
+    def _changing_components(self, latents: Tensor, count: int | None) -> Tensor | None:
         """Returns the indices (members, k) of the latent components that are treated as z_s."""
-        if count := self._model.changing:
+        if count:
             last = torch.arange(latents.shape[2], device=latents.device)[-count:]
             return last.expand(len(latents), -1)
         if not self._n_s:

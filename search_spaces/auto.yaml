@@ -1,0 +1,12 @@
+# What `kind: auto` gives on data with labels, beside source only; --set data=... for your own
+#
+# The recipe was tuned with target labels, on seeds 10 and 11 of every data set that
+# docs/adaptation.md runs this study on.
+name: auto
+seeds: 3
+data:
+  kind: rotated_digits
+  domains: {grid: [3, 4, 6]}
+methods:
+  Source only: {kind: erm}
+  Auto: {kind: auto}

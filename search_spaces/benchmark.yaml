@@ -1,0 +1,73 @@
+# Every adaptation method on frozen PACS, with one budget and rule; give --set data.path=FOLDER
+#
+# Each method has the same networks and steps, and three trials: its main weight at the default, at
+# a fifth of it and at five times it. No target label picks the trial or the checkpoint. The best
+# trial then trains on three new seeds. docs/benchmark.md runs this on Office-Caltech too.
+name: benchmark
+seeds: [20]
+select: smoothness
+search: {trials: 3, sampler: random, final_seeds: 3}
+data:
+  kind: images
+  path: PACS
+  backbone: timm/resnet18.a1_in1k
+  target: each
+methods:
+  Source only:
+    kind: erm
+    <<: &budget {steps: 500, lr: 0.02, width: 256, dropout: 0.5, checkpoints: 2}
+    lr: {choice: [0.004, 0.02, 0.1]}
+  ERM + entropy: {kind: erm, alpha_1: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  IRM: {kind: irm, invariance: {choice: [20, 100, 500]}, <<: *budget}
+  Group DRO: {kind: group_dro, group_lr: {choice: [0.002, 0.01, 0.05]}, <<: *budget}
+  DANN: {kind: dann, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  DANN+BSP: {kind: dann_bsp, spectral: 1e-7, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  DAN: {kind: dan, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  CORAL: {kind: coral, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  CDAN: {kind: cdan, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  MDD: {kind: mdd, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  MCC: {kind: mcc, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  SHOT: {kind: shot, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  MDAN: {kind: mdan, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  WBN: {kind: wbn, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  DCTN: {kind: dctn, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  MCD: {kind: mcd, alternate: true, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  M3SDA: {kind: m3sda, alternate: true, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  CMSS: {kind: cmss, alignment: {choice: [0.2, 1, 5]}, <<: *budget}
+  MIAN-γ: {kind: mian, alignment: {choice: [0.04, 0.2, 1]}, <<: *budget}
+  LtC-MSDA: {kind: ltc_msda, alignment: {choice: [4, 20, 100]}, <<: *budget}
+  T-SVDNet: {kind: t_svdnet, alignment: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  iMSDA: {kind: imsda, alpha_1: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
+  SIG: {kind: sig, confusion: {choice: [0.2, 1, 5]}, <<: *budget}
+  Neighbourhood: {kind: neighbourhood, alignment: {choice: [0.3, 1.5, 7.5]}, <<: *budget}
+published:
+  - label: Source only
+    source: &paper Kong et al. (ICML 2022), Table 2, with a fine-tuned ResNet-18
+    values: {art: 74.9, cartoon: 72.1, photo: 94.5, sketch: 64.7, average: 76.6}
+  - label: DANN
+    source: *paper
+    values: {art: 81.9, cartoon: 77.5, photo: 91.8, sketch: 74.6, average: 81.5}
+  - label: MDAN
+    source: *paper
+    values: {art: 79.1, cartoon: 76.0, photo: 91.4, sketch: 72.0, average: 79.6}
+  - label: WBN
+    source: *paper
+    values: {art: 89.9, cartoon: 89.7, photo: 97.4, sketch: 58.0, average: 83.8}
+  - label: MCD
+    source: *paper
+    values: {art: 88.7, cartoon: 88.9, photo: 96.4, sketch: 73.9, average: 87.0}
+  - label: M3SDA
+    source: *paper
+    values: {art: 89.3, cartoon: 89.9, photo: 97.3, sketch: 76.7, average: 88.3}
+  - label: CMSS
+    source: *paper
+    values: {art: 88.6, cartoon: 90.4, photo: 96.9, sketch: 82.0, average: 89.5}
+  - label: LtC-MSDA
+    source: *paper
+    values: {art: 90.19, cartoon: 90.47, photo: 97.23, sketch: 81.53, average: 89.8}
+  - label: T-SVDNet
+    source: *paper
+    values: {art: 90.43, cartoon: 90.61, photo: 98.5, sketch: 85.49, average: 91.25}
+  - label: iMSDA
+    source: *paper
+    values: {art: 93.75, cartoon: 92.46, photo: 98.48, sketch: 89.22, average: 93.48}

@@ -1,0 +1,1 @@
+"""Domain generalisation methods, which use the sources' domains and need no target."""
