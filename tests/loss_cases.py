@@ -62,7 +62,7 @@ OWN_TERMS = {
     "mcc": {"alignment": (7.0, 20.0, 13.0), "temperature": (2.5, 1.0, 1.5)},
     "shot": PSEUDO_LABELS | {"source_share": 0.1},
     "mdan": ALIGNMENT | {"sharpness": 2.0},
-    "dctn": PSEUDO_LABELS | {"confidence": 0.38, "depth": 1},
+    "dctn": PSEUDO_LABELS | {"confidence": 0.5, "classifier_width": 0, "batch_norm": "pooled"},
     "cmss": ALIGNMENT,
     "mian": SPECTRAL,
     "wbn": ALIGNMENT
@@ -78,7 +78,7 @@ OWN_TERMS = {
 }
 HSIC = {"penalty": "hsic", "independence": (2.0, 5.0, 3.0), "ramp": 0.6}
 LIKELIHOOD = {"independence": (2.0, 5.0, 3.0), "supervision": (1.0, 4.0, 2.0)}
-NATURAL = BUDGET | {"depth": 1, "damping": (1.0, 3.0, 10.0)}
+NATURAL = BUDGET | {"depth": 1, "damping": (1.0, 3.0, 10.0), "sparsity": (1.0, 2.0, 0.5)}
 INFORMATION = HSIC | {"penalty": "mutual_information"}
 
 # The splines are narrow, so that some values fall outside them.

@@ -1,4 +1,7 @@
-"""Runs the commands behind the docs' figures, with one seed, few rows and two steps."""
+"""Runs the commands behind the docs' figures, with one seed, few rows and two steps.
+
+Each study is trained once. Its later commands are planned.
+"""
 
 import pytest
 
@@ -11,6 +14,7 @@ from study.planning.plan import make_plan
 pytestmark = pytest.mark.ray
 PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL, ROOT / "docs" / "tutorial.md"})
 COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
+RUNS = [command for command in COMMANDS if command[0] == "run"]
 
 
 def shortened(name, overrides, folder):
@@ -24,6 +28,14 @@ def shortened(name, overrides, folder):
         changes.append("data.samples=200")
     if spec.data["kind"] == "multitask":
         changes += ["data.latents=4", "data.tasks=4"]
+    if "search" in spec.document.content:
+        changes += ["search.trials=1", "search.final_seeds=0"]
+    if spec.data.get("target") == "each" and len(spec.methods) > 20:
+        changes.append(
+            "data.target=sketch" if "data.path=PACS" in overrides else "data.target=dslr"
+        )
+    if spec.data["kind"] == "shapes":
+        changes += ["data.samples=100", "data.label_shift=0.4"]
     for label, block in spec.methods.items():
         if block["kind"] not in ("lda", "fastica"):
             length = "epochs=1" if "epochs" in block else "steps=2"
@@ -31,13 +43,19 @@ def shortened(name, overrides, folder):
     return [f"--set={change}" for change in changes]
 
 
-@pytest.mark.parametrize("arguments", [c for c in COMMANDS if c[0] == "run"], ids=lambda c: c[1])
+@pytest.mark.parametrize("arguments", RUNS, ids=lambda c: c[1])
 def test_a_reproduction_runs_and_reports(tmp_path, monkeypatch, workspace, public_data, arguments):
     monkeypatch.chdir(tmp_path)
     for folder in ("office_caltech10_surf", "heart_disease"):
         (tmp_path / folder).symlink_to(public_data(folder))
     name, given = arguments[1], app.parse_args(arguments, exit_on_error=False)[1].arguments
     short = shortened(name, given.get("overrides") or (), tmp_path)
+    if arguments is not next(command for command in RUNS if command[1] == name):
+        # The study has been trained on other data, so planning it on this data is enough.
+        changes = [change.removeprefix("--set=") for change in short]
+        plan = make_plan(name, [*given["overrides"], *changes])
+        assert not any(cell.declined for cell in plan.manifest.cells)
+        return
     study(tmp_path, *arguments, *short, "--no-figures")
     assert set(read_report(tmp_path, name, "runs.csv").status) == {"finished"}
     for other in COMMANDS:

@@ -69,7 +69,7 @@ SHAPING_SETTINGS = [
     ("erm, target terms", "entropy_ramp", 0),
     ("ic_erm, hsic", "ramp", 0),
     ("dctn", "confidence", 0),
-    ("ltc_msda", "max_entropy", 2),
+    ("t_svdnet", "max_entropy", 0.01),
     ("cdan", "entropy_weights", False),
     ("t_svdnet", "uncertainty", False),
     ("sig", "label_shift", False),

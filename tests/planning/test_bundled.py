@@ -7,6 +7,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from doc_support import ROOT
+from engine_support import job
+from study.datasets.synthetic.rotated_digits import RotatedDigits
+from study.methods.adaptation.adapter import Adapter
+from study.methods.registry import METHODS
 from study.planning.plan import make_plan
 from study.planning.study_file.bundled import bundled_studies
 
@@ -15,7 +19,7 @@ ADDITIONS = ("class_balance", "neighbours", "entropy_ramp")
 TERMS = ("alpha_1", "target_entropy", "entropy_threshold", *ADDITIONS)
 RECIPE = ("steps", "batch_size", "optimizer", "lr", "weight_decay", "schedule", "clip", "restarts")
 RECIPE += ("width", "depth", "classifier_width", "dropout", "whiten")
-OWN_RECIPE = {"ic_erm", "imsda_exact"}
+OWN_RECIPE = {"ic_erm", "ic_erm_exact", "imsda_exact", "imsda_natural"}
 """These estimators do not train under the other methods' recipes."""
 SMALL_DATA = {
     "domain_shift": ["data.domains=5"],
@@ -31,10 +35,13 @@ def rows(request):
         request.param, ["seeds=1", *SMALL_DATA.get(kind, ["data={kind: rotated_digits}"])]
     )
     ablations = {cell.label for cell in plan.manifest.cells if cell.ablation_of}
+    tuned = [run for space in plan.spaces for run in space.first.runs([0], space.label, {})]
     return [
         run.method.described()
+        # Source only has no weight to tune, so its trials are spent on the learning rate.
+        | ({"lr": 0.02} if planned in tuned and run.label == "Source only" else {})
         | {"label": run.label, "has_target": planned.configuration.data.shape.has_target}
-        for planned in plan.runs
+        for planned in plan.runs + tuned
         if (run := planned.run).label not in ablations and hasattr(run.method.settings, "steps")
     ]
 
@@ -51,7 +58,7 @@ def test_a_label_says_how_its_row_differs_from_the_paper(rows):
     for row in rows:
         label, kind = row["label"], row["kind"]
         assert ("iMSDA" in label) == (kind == "imsda"), label
-        assert ("one step" in label) == (kind in ("mcd", "m3sda")), label
+        assert row.get("alternate", True), label
         if has_additions(row) or (kind != "imsda" and row.get("alpha_1")):
             assert " + " in label, label
         if label == "Source only":
@@ -87,7 +94,25 @@ def test_every_method_gets_every_recipe_and_as_many_restarts(rows):
     recipes, restarts = defaultdict(set), defaultdict(set)
     for row in rows:
         restarts[row["kind"]].add(row["restarts"])
-        if row["kind"] not in OWN_RECIPE:
+        if row["kind"] not in OWN_RECIPE and row["label"] != "Auto":
             recipes[row["kind"]].add(values(row, RECIPE))
     assert len({frozenset(given) for given in recipes.values()}) <= 1, dict(recipes)
     assert set.intersection(*restarts.values()), dict(restarts)
+
+
+def test_the_benchmark_gives_every_classifier_three_trials_around_its_default():
+    plan = make_plan("benchmark", ["data={kind: rotated_digits}"])
+    kinds = {space.first.component.kind for space in plan.spaces}
+    adapters = {kind for kind, method in METHODS.items() if issubclass(method, Adapter)}
+    assert kinds == adapters | {"erm", "irm", "group_dro", "imsda", "sig"}
+    assert not plan.runs
+    for label, block in plan.spec.methods.items():
+        ((name, choice),) = [
+            (key, value) for key, value in block.items() if isinstance(value, dict)
+        ]
+        low, middle, high = choice["choice"]
+        assert (5 * low, high / 5) == pytest.approx((middle, middle)), label
+        if block["kind"] != "erm":
+            given = {key: value for key, value in block.items() if key not in (name, "kind")}
+            default = job(block["kind"], RotatedDigits().build({}, 0), **given).settings
+            assert getattr(default, name) == middle, label

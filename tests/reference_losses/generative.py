@@ -56,21 +56,29 @@ def imsda_natural(run):
     losses = -run.term("prior", prior.log_prob(unmix(h)).sum(1)) - run.term(
         "encoder log-determinant", log_abs_det_jacobian(unmix, h)
     )
+    information = [
+        (means.var(correction=0) + scales.square().mean()).sqrt().log() - scales.log().mean()
+        for means, scales in zip(values["flow.mean"], values["flow.log_scale"].exp(), strict=True)
+    ]
+    loss = losses.mean() + settings.sparsity * sum(torch.tanh(nats / 0.5) for nats in information)
     trained = {name: tensor for name, tensor in values.items() if tensor.requires_grad}
-    by_row = [torch.autograd.grad(loss, [*trained.values()], retain_graph=True) for loss in losses]
-    rows = torch.stack([torch.cat([part.flatten() for part in parts]) for parts in by_row])
-    outer_products = torch.stack([torch.outer(row, row) for row in rows[::4]])
+
+    def gradient(value):
+        parts = torch.autograd.grad(value, [*trained.values()], retain_graph=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    outer_products = torch.stack([torch.outer(row, row) for row in map(gradient, losses[::4])])
     fisher = run.term(
         "Fisher matrix", 0.9 * values["natural.fisher"] + 0.1 * outer_products.mean(0)
     )
     damped = fisher + torch.diag(1e-5 * fisher.diagonal() + settings.damping)
-    step = torch.linalg.solve(damped, rows.mean(0))
-    step = step * min(1, 0.8 / (step @ rows.mean(0)).sqrt())
+    step = torch.linalg.solve(damped, gradient(loss))
+    step = step * min(1, 0.8 / (step @ gradient(loss)).sqrt())
     parts = zip(
         trained.items(), step.split([part.numel() for part in trained.values()]), strict=True
     )
     directions = {name: part.view_as(tensor) for (name, tensor), part in parts}
-    return Loss(losses.mean(), directions=directions, buffers={"natural.fisher": fisher})
+    return Loss(loss, directions=directions, buffers={"natural.fisher": fisher})
 
 
 def beta_vae(run):

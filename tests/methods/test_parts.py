@@ -1,0 +1,108 @@
+"""The parts that methods share give the known answers."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.neighbors import NearestNeighbors
+
+from engine_support import job, last_weights, loop_of, scores, train
+from small_problems import SHIFTED
+from study.datasets.synthetic.domain_shift import DomainShift
+from study.datasets.synthetic.shapes import Shapes
+from study.methods.parts import clusters
+from study.methods.parts.subspace import Subspace, count_dimensions
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"observed": 64, "noise": 0.05}, 4),
+        ({"observed": 64}, 4),
+        ({"observed": 64, "noise": 0.05, "n_c": 8, "n_s": 4}, 12),
+        ({"mixing_layers": 8}, 4),
+        # The two changing latents have far more variance than the others, which are not noise.
+        ({"n_c": 4}, 6),
+        ({"n_c": 10}, 12),
+    ],
+)
+def test_the_dimensions_above_the_noise_are_counted(settings, expected):
+    for seed in range(20, 30):
+        x = DomainShift(samples=200, **settings).build({}, seed).train.x
+        assert count_dimensions(x) == expected
+
+
+def test_a_subspace_with_standard_normal_components_has_the_density_of_probabilistic_pca():
+    x = np.random.default_rng(0).normal(size=(200, 5)) * [3, 2, 0.3, 0.2, 0.1] + 1
+    subspace = Subspace(1, 5, 2).double()
+    subspace.fit(0, x)
+    rows = torch.from_numpy(x)[None]
+    of_components = torch.distributions.Normal(0, 1).log_prob(subspace(rows)).sum(2)
+    variances, axes = np.linalg.eigh(np.cov(x.T))
+    variances[:3] = variances[:3].mean()
+    expected = multivariate_normal(x.mean(0), axes * variances @ axes.T).logpdf(x)
+    assert (of_components + subspace.log_density_of_rest(rows))[0].numpy() == pytest.approx(
+        expected
+    )
+
+
+def test_nearest_rows_are_those_of_scikit_learn_and_never_the_row_itself():
+    x = np.random.default_rng(0).normal(size=(50, 4))
+    expected = NearestNeighbors(n_neighbors=3, metric="cosine").fit(x).kneighbors()[1]
+    assert (clusters.nearest_rows(x, 3) == expected).all()
+    assert clusters.nearest_rows(x[:2], 3).tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+def test_propagation_corrects_a_row_that_differs_from_all_its_neighbours():
+    nearest = np.array([[1, 2], [0, 2], [0, 1], [4, 5], [3, 5], [3, 4]])
+    probabilities = np.array([[0.4, 0.6], [1, 0], [1, 0], [0, 1], [0, 1], [0, 1]])
+    smoothed = clusters.propagate(probabilities, nearest)
+    assert smoothed.argmax(1).tolist() == [0, 0, 0, 1, 1, 1]
+    assert smoothed.sum(1) == pytest.approx(1)
+
+
+def test_the_discriminant_is_shrunk_lda_and_never_predicts_an_absent_class():
+    random = np.random.default_rng(0)
+    labels = random.choice([0, 1, 3], 300, p=[0.6, 0.3, 0.1])
+    x = random.normal(size=(300, 4)) @ random.normal(size=(4, 4)) + labels[:, None]
+    weight, bias = clusters.fit_discriminant(x, labels, 4)
+    expected = LinearDiscriminantAnalysis("lsqr", shrinkage=0.2).fit(x, labels).predict(x)
+    assert ((x @ weight + bias).argmax(1) == expected).all()
+
+
+def test_label_shift_is_estimated_from_a_classifier_that_makes_mistakes():
+    data = Shapes(domains=2, size=6, label_shift=0.6).build({}, 0)
+    loop, _ = loop_of("sig", [job("sig", data, batch_size=512)])
+    target_rows = data.test.y[-data.test.sizes[-1] :]
+    shares, random = np.bincount(target_rows) / len(target_rows), np.random.default_rng(0)
+    for step in range(200):
+        batch = loop.step.sampler.draw(torch.tensor(step), step)
+        truth = np.concatenate([batch.y[0], random.choice(4, 512, p=shares)])
+        guessed = np.where(random.random(1024) < 0.3, random.integers(4, size=1024), truth)
+        _, estimate = loop.step.model.label_shift.update(
+            torch.eye(4).double()[guessed][None], batch
+        )
+    assert estimate[0].numpy() == pytest.approx(shares, abs=0.02)
+    assert np.bincount(guessed[512:]) / 512 != pytest.approx(shares, abs=0.05)
+
+
+def test_shots_classifier_stops_changing_when_its_first_stage_ends():
+    data, settings = SHIFTED.build({}, 0), {"depth": 1, "schedule": "constant", "checkpoints": 1}
+    first_stage, both = (
+        last_weights(train("shot", [job("shot", data, **settings, **length)])[0])
+        for length in ({"steps": 5, "source_share": 1}, {"steps": 10, "source_share": 0.5})
+    )
+    assert torch.equal(both["frozen.layers.0.weight"], first_stage["classifier.layers.0.weight"])
+    assert not torch.equal(both["encoder.layers.0.weight"], first_stage["encoder.layers.0.weight"])
+
+
+@pytest.mark.slow
+def test_each_run_of_a_stack_estimates_its_own_n_s_and_is_scored_on_that_estimate():
+    data = DomainShift(n_c=2, n_s=1, mixing_layers=1, samples=500).build({}, 0)
+    settings = {"steps": 60, "depth": 0, "batch_size": 512, "checkpoints": 1}
+    jobs = [job("imsda_natural", data, lr=lr, **settings) for lr in (0.5, 1e-9)]
+    trained, untrained = (outcome.selected["last"] for outcome in train("imsda_natural", jobs))
+    assert (trained["estimated_n_s"], untrained["estimated_n_s"]) == (1, 0)
+    assert min(trained["mcc_within"], trained["r2"]) > 0.9
+    assert "estimated_n_s" not in scores("imsda_natural", data, n_s=1, **settings)
