@@ -44,6 +44,7 @@ nav:
   - Measured results:
       - Identifiability: identifiability.md
       - Domain adaptation: adaptation.md
+      - Benchmark of all methods: benchmark.md
       - speed.md
   - Reference:
       - reference/keys.md      # written by the hook

@@ -3,7 +3,7 @@
 # The entropy term is off, so that the VAE is the only thing that adapts. beta and alpha_2 were
 # tuned with target labels on seeds 10 to 12, at a style_signal of 0.9 with no label shift.
 name: shapes
-seeds: 8
+seeds: 5
 select: last
 data:
   kind: shapes

@@ -78,7 +78,12 @@ OWN_TERMS = {
 }
 HSIC = {"penalty": "hsic", "independence": (2.0, 5.0, 3.0), "ramp": 0.6}
 LIKELIHOOD = {"independence": (2.0, 5.0, 3.0), "supervision": (1.0, 4.0, 2.0)}
-NATURAL = BUDGET | {"depth": 1, "damping": (1.0, 3.0, 10.0), "sparsity": (1.0, 2.0, 0.5)}
+NATURAL = BUDGET | {
+    "depth": 1,
+    "damping": (1.0, 3.0, 10.0),
+    "sparsity": (1.0, 2.0, 0.5),
+    "sparsity_start": 0.1,
+}
 INFORMATION = HSIC | {"penalty": "mutual_information"}
 
 # The splines are narrow, so that some values fall outside them.

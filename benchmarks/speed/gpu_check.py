@@ -65,7 +65,7 @@ def cases() -> Iterator[tuple[str, str, list[Job]]]:
     tasks = Multitask(latents=4, tasks=4, samples=400, distribution="uniform").build({}, 0)
     for kind, method in METHODS.items():
         fields = method.Settings.model_fields
-        on_tasks = kind in ("erm_ica", "ic_erm", "fastica")
+        on_tasks = kind in ("erm_ica", "ic_erm", "ic_erm_exact", "fastica")
         wanted = _SHORT | _FITTING | (_NETWORK if on_tasks else _ADAPTING)
         overrides = {name: value for name, value in wanted.items() if name in fields}
         yield kind, kind, _jobs(kind, tasks if on_tasks else labelled, overrides)

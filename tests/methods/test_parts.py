@@ -13,6 +13,7 @@ from study.datasets.synthetic.domain_shift import DomainShift
 from study.datasets.synthetic.shapes import Shapes
 from study.methods.parts import clusters
 from study.methods.parts.subspace import Subspace, count_dimensions
+from study.plugins import builtin
 
 
 @pytest.mark.parametrize(
@@ -106,3 +107,13 @@ def test_each_run_of_a_stack_estimates_its_own_n_s_and_is_scored_on_that_estimat
     assert (trained["estimated_n_s"], untrained["estimated_n_s"]) == (1, 0)
     assert min(trained["mcc_within"], trained["r2"]) > 0.9
     assert "estimated_n_s" not in scores("imsda_natural", data, n_s=1, **settings)
+
+
+def test_a_subclass_whose_loss_the_alternating_updates_would_skip_declines():
+    class Mine(builtin("mcd")):
+        def loss(self, batch):
+            return super().loss(batch)
+
+    data = SHIFTED.build({}, 0)
+    assert Mine.declines(job(Mine, data).settings, data.shape) is None
+    assert "skip its loss" in Mine.declines(job(Mine, data, alternate=True).settings, data.shape)

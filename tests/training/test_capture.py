@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd.graph import get_gradient_edge
 
-from engine_support import job, loop_of
+from engine_support import job, loop_of, method_of
 from method_cases import LABELLED, NARROW, TRAINED, each_of
 from study.plugins import builtin
 from study.training.step.backends import STEPS_BEFORE_RECORDING
@@ -92,7 +92,7 @@ def move(model, device, dtype):
         for name, parameter in module.named_parameters(recurse=False):
             setattr(module, name, torch.nn.Parameter(parameter.detach().to(device, dtype)))
         for name, buffer in module.named_buffers(recurse=False):
-            setattr(module, name, buffer.to(device, dtype))
+            setattr(module, name, buffer.to(device, dtype if buffer.is_floating_point() else None))
 
 
 def on_fake_cuda(kind, jobs, monkeypatch):
@@ -102,7 +102,7 @@ def on_fake_cuda(kind, jobs, monkeypatch):
     """
     monkeypatch.setattr(torch.nn.Module, "to", move)
     monkeypatch.setattr(torch.autograd, "grad", walk_backward)
-    monkeypatch.setattr("study.methods.erm.Erm.prepare", lambda *arguments: None)
+    monkeypatch.setattr(method_of(kind), "prepare", lambda *arguments: None)
     monkeypatch.setattr("study.methods.base.Stack.global_seed", torch.enable_grad)
     with FakeTensorMode(allow_non_fake_inputs=True):
         loop, _ = loop_of(kind, jobs, "eager", torch.device("cuda", 0), torch.float32)

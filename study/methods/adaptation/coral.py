@@ -18,6 +18,8 @@ class Coral(Adapter):
 
     C_s and C_t are the covariances (runs, d, d) of the pooled sources' z and of the target's z.
     The paper aligns the logits, and this aligns the layer before the classifier.
+
+    The definition is from memory of the paper, and was not checked against its text.
     """
 
     needs_classes = False

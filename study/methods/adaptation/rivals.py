@@ -101,6 +101,14 @@ class RivalClassifiers(Adapter):
         return super().defaults(shape, given) | ({"alignment": 1} if given.get("alternate") else {})
 
     @classmethod
+    def declines(cls, settings: Any, shape: DataShape) -> str | None:
+        """Also decline `alternate` in a subclass with its own `loss`, which would go unused."""
+        is_ours = cls.update_phases is RivalClassifiers.update_phases
+        if _alternates(settings) and is_ours and cls.loss is not RivalClassifiers.loss:
+            return "alternate would skip its loss; override supervised_terms instead"
+        return super().declines(settings, shape)
+
+    @classmethod
     def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
         """Return the settings that the networks ignore, and that a single update does."""
         unused = {} if _alternates(settings) else {"encoder_steps": "unless alternate is on"}

@@ -71,9 +71,13 @@ class Wbn(Adapter):
             "domain": -(known * log_w).sum(2).mean(1),
             "domain_uncertainty": entropy(log_w).mean(1),
         }
-        weights = 1, self.alignment, self.domain_labels, self.domain_entropy
-        weighted = [weight * term for weight, term in zip(weights, terms.values(), strict=True)]
-        return terms | {"loss": torch.stack(weighted).sum(0)}
+        loss = (
+            terms["cross_entropy"]
+            + self.alignment * terms["class_entropy"]
+            + self.domain_labels * terms["domain"]
+            + self.domain_entropy * terms["domain_uncertainty"]
+        )
+        return terms | {"loss": loss}
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """Return the encoder's features, (runs, rows, latents)."""

@@ -34,6 +34,8 @@ class Irm(SourceComparison):
     R_e is the risk on source e. The square is the product of the derivatives on two halves of the
     source's rows, which has no bias. As in the authors' code, scale is the weight if that is above
     1, so that the gradient keeps its size.
+
+    The definition is from memory of the paper, and was not checked against its text.
     """
 
     Settings = IrmSettings
@@ -49,7 +51,7 @@ class Irm(SourceComparison):
         sources = batch.sources
         w = torch.ones_like(sources.of(outputs)[..., :1], requires_grad=True)
         losses = row_losses(self, w * sources.of(outputs), batch)
-        (slopes,) = torch.autograd.grad(losses.sum(), w, create_graph=True)
+        (slopes,) = torch.autograd.grad(losses.sum(), [w], create_graph=True)
         parts = slopes[..., 0].split(batch.domains.sizes[: self.stack.shape.sources], dim=1)
         squares = [part[:, 0::2].mean(1) * part[:, 1::2].mean(1) for part in parts]
         risk, penalty = sources.domains.means(losses).mean(1), torch.stack(squares).mean(0)

@@ -40,6 +40,8 @@ class ImsdaNaturalSettings(TrainingSettings):
         depth: The number of nonlinear layers in the invertible encoder. The default is as many as
             2,000 parameters allow, from 6 to 20.
         sparsity: The weight of a penalty that makes as few latents change as possible.
+        sparsity_start: The fraction of the steps before that penalty starts. From the first step
+            it would suppress latents that have not yet been found.
         damping: What is added to the diagonal of the Fisher matrix.
     """
 
@@ -47,6 +49,7 @@ class ImsdaNaturalSettings(TrainingSettings):
     n_s: Width | None = None
     depth: Annotated[int, Field(ge=0, le=64)]
     sparsity: Weight = 0.25
+    sparsity_start: Annotated[float, Field(ge=0, le=1)] = 0.25
     damping: Annotated[PositiveFloat, Mark.PER_RUN] = 0.01
 
 
@@ -103,7 +106,8 @@ class ImsdaNatural(Method):
         )
         of_flow = torch.cat([of_mean, of_scale], 2).mT[:, :, None] * batch.domains.one_hot
         gradients = torch.cat([*trace.row_gradients(of_encoder), of_flow.flatten(1, 2)], dim=1)
-        penalty = self.sparsity * (self._information() / _SATURATION).tanh().sum(1)
+        weight = self.sparsity * (batch.progress >= self.settings.sparsity_start)
+        penalty = weight * (self._information() / _SATURATION).tanh().sum(1)
         of_penalty = torch.cat(torch.autograd.grad(penalty.sum(), [*self.flow.parameters()]), 1)
         of_penalty = F.pad(of_penalty.flatten(1), (gradients.shape[1] - of_penalty[0].numel(), 0))
         direction = self.natural(gradients, of_penalty, self.damping, batch.counter)
