@@ -19,7 +19,8 @@ RUNS = [command for command in COMMANDS if command[0] == "run"]
 
 def shortened(name, overrides, folder):
     changes = ["seeds=1"]
-    if "data.path=PACS" in overrides:
+    has_images = any("PACS" in override for override in overrides)
+    if has_images:
         make_images(folder / "PACS", ["art_painting", "cartoon", "sketch"])
         weights = make_weights(folder / "w.safetensors")
         changes += [f"data.backbone={BACKBONE}", f"data.weights={weights}", "data.size=32"]
@@ -31,9 +32,7 @@ def shortened(name, overrides, folder):
     if "search" in spec.document.content:
         changes += ["search.trials=1", "search.final_seeds=0"]
     if spec.data.get("target") == "each" and len(spec.methods) > 20:
-        changes.append(
-            "data.target=sketch" if "data.path=PACS" in overrides else "data.target=dslr"
-        )
+        changes.append("data.target=sketch" if has_images else "data.target=dslr")
     if spec.data["kind"] == "shapes":
         changes += ["data.samples=100", "data.label_shift=0.4"]
     for label, block in spec.methods.items():

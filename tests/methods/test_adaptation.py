@@ -69,7 +69,7 @@ SOLVE_A_PROBLEM = [
     ("mcc", "alignment", SHIFTED, FOUR),
     ("shot", "alignment", SHIFTED, FOUR | {"pseudo_labels": 0}),
     ("shot", "pseudo_labels", SHIFTED, FOUR | {"alignment": 0}),
-    ("ltc_msda", "alignment", SHIFTED, NO_ENTROPY),
+    ("ltc_msda", "alignment", SHIFTED, NO_ENTROPY | {"bandwidth": 0.5}),
     ("sig", "confusion", SHIFTED, {"n_3": 3, "alignment": 0}),
     ("sig", "alignment", NUISANCE, {"n_3": 3, "confusion": 0, "alignment": 1, "lr": 0.02}),
     ("neighbourhood", "dispersal", SHORTCUT, FOUR | {"dispersal": 5, "batch_norm": "none"}),

@@ -40,7 +40,7 @@ class LtcMsda(PrototypeAdapter):
     """
 
     Settings = LtcMsdaSettings
-    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 20.0}
+    own_defaults: ClassVar[dict[str, Any]] = {"alignment": 20.0, "bandwidth": 0.25}
 
     def __init__(self, settings: LtcMsdaSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

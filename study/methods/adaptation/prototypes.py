@@ -22,7 +22,8 @@ class PrototypeSettings(AdapterSettings):
     """Settings that `ltc_msda` and `t_svdnet` share.
 
     Attributes:
-        bandwidth: The σ of the similarity exp(−‖a − b‖² / 2σ²) of two features of length 1.
+        bandwidth: The σ of the similarity exp(−‖a − b‖² / 2σ²) of two features of length 1. It
+            is 0.25 by default in `ltc_msda`, whose graph blurs the classes with a larger value.
         confident_entropy: The weight of the entropy of the confident target rows. It is divided by
             the number of classes, as in the authors' code.
         max_entropy: A target row is confident, and counts for its predicted class's prototype, if
