@@ -6,10 +6,9 @@ python benchmarks/shapes_figure.py [--dir studies] [--out docs/shapes.svg]
 import argparse
 from itertools import product
 
-import matplotlib as mpl
-
 from study import api
-from study_analysis.figures.style import legend, line_style, panels, styled
+from study_analysis.charts import Chart, Plot, Series
+from study_analysis.figures.drawing import drawn, styled
 
 SIGNAL, SHIFT = "data.style_signal", "data.label_shift"
 SCORES = {"target_accuracy": "Target accuracy", "mcc_within": "MCC within domains"}
@@ -27,20 +26,20 @@ def main() -> None:
         )
     has_vae = runs["label"] == "iMSDA, no entropy"
     runs.loc[has_vae, "label"] += runs.loc[has_vae, "method.n_s"].map(", n_s {:g}".format)
-    shifts = sorted(set(runs[SHIFT]))
-    with styled(), mpl.rc_context({"svg.hashsalt": "shapes", "svg.fonttype": "none"}):
-        figure, axes = panels(len(SCORES) * len(shifts), len(shifts), sharex=True, sharey="row")
-        for ax, (score, shift) in zip(axes, product(SCORES, shifts), strict=True):
-            rows = runs[runs[SHIFT] == shift].groupby("label", sort=False)
-            for position, (label, part) in enumerate(rows):
-                values = part.groupby(SIGNAL)[score].agg(["mean", "sem"])
-                x, style = values.index + 0.012 * (position - 2.5), line_style(position)
-                ax.errorbar(x, values["mean"], values["sem"], ls="", color=style["color"], lw=0.7)
-                ax.plot(x, values["mean"], gid=label, **style)
-            ax.set(title=f"label_shift {shift:g}", xticks=values.index)
-            ax.set(xlabel="style_signal", ylabel=SCORES[score])
-            ax.label_outer()
-        legend(figure, axes)
+    shifts, plots = sorted(set(runs[SHIFT])), []
+    for (score, title), shift in product(SCORES.items(), shifts):
+        series = []
+        for style, (label, part) in enumerate(
+            runs[runs[SHIFT] == shift].groupby("label", sort=False)
+        ):
+            values = part.groupby(SIGNAL)[score]
+            mean, error = values.mean(), values.sem()
+            band = {"low": list(mean - error), "high": list(mean + error)}
+            series.append(Series(label, style, list(mean.index), list(mean), [], **band))
+        ticks = sorted(set(runs[SIGNAL]))
+        plots.append(Plot(f"label_shift {shift:g}", "style_signal", title, series, ticks, (0, 1)))
+    with styled():
+        figure = drawn(Chart("shapes", "", plots, across=len(shifts)), width=6.5)
         figure.savefig(options.out, metadata={"Date": None, "Creator": None})
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from study.trained.contracts import Check
     from study.trained.model import TrainedModel
     from study.trained.runs import Repetition
+    from study_analysis.layouts import Tabulator
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
     from study_analysis.tables import Table
@@ -158,14 +159,14 @@ def run(
 
     run_plan(planned, workspace, address, figures, retrain, on_start, on_progress)
 
-    from study.store.errors import store_errors
-    from study.store.writer import set_description
+    from study.store.publishing import Reported, publish
 
     name = planned.spec.name
     del planned  # The report of a large study needs the memory.
-    result = report(name, figures=figures, dir=dir, tracking_uri=tracking_uri)
-    with suppress(StoreError), store_errors():
-        set_description(workspace, name, result.description)
+    (stored,) = _load_studies(name, dir, tracking_uri)
+    result, selected = _write_report([stored], workspace, None, None, figures)
+    page = result.folder / "index.html"
+    publish(stored, Reported(selected.by_run(), selected.scores(), result.description, page))
     return result
 
 
@@ -246,14 +247,8 @@ def report(
 
     `select` replaces their selection rule. `baseline` is a label, by default the first.
     """
-    from study.launch.search.importance import parameter_importances
-    from study.store.errors import store_errors
-    from study_analysis.report import report_folder, write_report
-
     studies = _load_studies(names, dir, tracking_uri)
-    folder = report_folder(Workspace.at(dir, tracking_uri), studies)
-    with store_errors():
-        return write_report(studies, folder, select, baseline, figures, parameter_importances)
+    return _write_report(studies, Workspace.at(dir, tracking_uri), select, baseline, figures)[0]
 
 
 def table(
@@ -339,15 +334,14 @@ def runs(
     from study_analysis.layouts import Tabulator
 
     studies = _load_studies(names, dir, tracking_uri)
-    tabulator = Tabulator.of(studies, select)
-    return runs_frame(studies, tabulator.results, tabulator.rule).infer_objects()
+    return runs_frame(studies, Tabulator.of(studies, select)).infer_objects()
 
 
 @contextmanager
 def ui(
     name: str | None = None,
     *,
-    port: int = 0,
+    port: int | None = None,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Iterator[str]:
@@ -389,6 +383,22 @@ def repeat(
     from study.trained.runs import repeat_run
 
     return repeat_run(Workspace.at(dir, tracking_uri), run_id, overrides)
+
+
+def _write_report(
+    studies: list[StoredStudy],
+    workspace: Workspace,
+    select: str | None,
+    baseline: str | None,
+    figures: bool,
+) -> tuple[Report, Tabulator]:
+    from study.launch.search.importance import parameter_importances
+    from study.store.errors import store_errors
+    from study_analysis.report import report_folder, write_report
+
+    folder = report_folder(workspace, studies)
+    with store_errors():
+        return write_report(studies, folder, select, baseline, figures, parameter_importances)
 
 
 def _load_studies(names: Names, dir: Folder, tracking_uri: str | None) -> list[StoredStudy]:

@@ -81,7 +81,7 @@ def _differences(
             comparisons.append(comparison)
             uses_labels = any(result.cell.target_labels for result in (*a.cells, *b.cells))
             entries.append(Entry(comparison_text(comparison, metric) + USES_LABELS * uses_labels))
-        rows.append(Row(stubs, entries))
+        rows.append(Row(stubs, entries, cells=first.cells + second.cells))
     if family is None:
         return None
     caption = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from study.core.data import UNKNOWN, UNSEEN, Array
 from study.core.predictions import PREDICTIONS, Predictions
+from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import USES_LABELS, mean_and_spread, protocol_of
 from study_analysis.selection import CellResult, axes_of, grouped
@@ -46,17 +47,16 @@ Columns = dict[str, list[Confusion]]
 
 
 def confusions_of(tabulator: Tabulator) -> Columns:
-    """The confusions of the first cells on each of the first choices of data.
+    """The confusions of some cells on each of the first choices of data.
 
-    Every label gets a place before any gets a second. No score decides which cells are taken.
+    The leader and each method's selected cell come first. Other cells fill what room is left.
     """
     finished = [result for result in tabulator.results if result.values("target_accuracy")]
     axes = tuple(axis for axis in axes_of(finished) if axis.startswith("data."))
     columns: Columns = {}
     for cells in list(grouped(finished, axes).values())[:_MOST_TABLES]:
-        by_label = grouped(cells, ["study", "label"]).values()
-        turn = {cell: number for group in by_label for number, cell in enumerate(group)}
-        chosen = set(sorted(cells, key=turn.__getitem__)[:_MOST_METHODS])
+        first = featured(tabulator, _MOST_METHODS, cells).cells
+        chosen = list(dict.fromkeys([*first, *cells]))[:_MOST_METHODS]
         if found := list(filter(None, (_confusion(cell) for cell in cells if cell in chosen))):
             columns[column_heading(axes, cells[0]) if axes else ""] = found
     return columns
@@ -75,7 +75,7 @@ def class_tables(tabulator: Tabulator, columns: Columns) -> list[Table]:
         ]
         caption = (
             "The share of each class's rows that are predicted correctly: mean ± standard "
-            f"deviation over seeds. Up to {_MOST_METHODS} cells are shown, in the study's order. "
+            f"deviation over seeds. Up to {_MOST_METHODS} cells are shown, the leader included. "
             f"classes.csv adds precision and F1. {tabulator.selection_text(cells)}"
         )
         title = tabulator.titled(", ".join(filter(None, ["Target accuracy by class (%)", heading])))

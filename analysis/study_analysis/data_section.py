@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from study.store.reader import StoredStudy
-from study_analysis.document import Section
+from study_analysis.document import Question, Section
 from study_analysis.tables import Entry, Row, Table
 
 
@@ -17,7 +17,7 @@ def data_section(studies: Sequence[StoredStudy]) -> Section:
             _table(f"Domains of {summary.source}", caption, summary.domain_table()),
             _table(f"Classes of {summary.source}", "Rows with each label.", summary.class_table()),
         ]
-    return Section("Data", [table for table in tables if table.rows])
+    return Section("Data", [table for table in tables if table.rows], question=Question.RUN)
 
 
 def _table(title: str, caption: str, lines: list[list[str]]) -> Table:

@@ -1,9 +1,12 @@
 """What a report says, before it is put into a format."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
+from study_analysis.charts import Chart
 from study_analysis.tables import Table
 
 Importances = Callable[[Sequence[Mapping[str, Any]], Sequence[float]], dict[str, float]]
@@ -12,12 +15,19 @@ Importances = Callable[[Sequence[Mapping[str, Any]], Sequence[float]], dict[str,
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure in two formats. `name` is that of its files, without their endings."""
+    """A chart, with its drawings by their files' endings: png, pdf and svg."""
 
-    name: str
-    caption: str
-    png: bytes
-    pdf: bytes
+    chart: Chart
+    files: dict[str, bytes]
+
+
+class Question(StrEnum):
+    """What a reader wants to know. The page puts its sections under these, in this order."""
+
+    FOUND = "What was found"
+    SURE = "How sure it is"
+    PAPER = "For your paper"
+    RUN = "What was run"
 
 
 @dataclass(frozen=True)
@@ -27,14 +37,32 @@ class Section:
     heading: str
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
+    question: Question = Question.FOUND
 
 
 @dataclass(frozen=True)
 class Document:
-    """A whole report. `findings` are its main results, and `notes` its warnings and failures."""
+    """A whole report.
+
+    Attributes:
+        overview: What was run, in a few lines by their headings.
+        findings: Its main results.
+        notes: Its warnings and failures.
+    """
 
     title: str
     summary: str
+    overview: dict[str, str]
     findings: list[str]
     notes: list[str]
     sections: list[Section]
+
+    def named_tables(self) -> Iterator[tuple[str, Table]]:
+        """Yields each table after the name of its files."""
+        tables = (table for section in self.sections for table in section.tables)
+        for number, table in enumerate(tables, 1):
+            words = re.sub("[^a-z0-9]+", "-", table.title.lower())[:70].strip("-")
+            yield f"{number:02}-{words}", table
+
+    def pictures(self) -> list[Picture]:
+        return [picture for section in self.sections for picture in section.pictures]

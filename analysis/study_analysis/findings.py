@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from study.core.statistics.cells import Pair, Purpose, averaged_axes
 from study.core.statistics.family import Sample
-from study.core.statistics.intervals import LEAST_SEEDS, Verdict
+from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
 from study_analysis import names
 from study_analysis.effects import SEED, Effect, main_methods
 from study_analysis.families import ResultFamily
@@ -17,36 +18,60 @@ _MOST_LEADERS, _MOST_TERMS, _MOST_AXES = 3, 6, 4
 _LARGE_SHARE = 0.2
 
 
+class _Finding(NamedTuple):
+    """A sentence, with the comparisons of the main score that decide its place."""
+
+    text: str
+    comparisons: Sequence[Comparison] = ()
+
+    def rank(self) -> tuple[bool, float]:
+        """Clear differences come first, and the larger before the smaller."""
+        ranks = ((not _is_clear(c), -abs(c.difference or 0)) for c in self.comparisons)
+        return min(ranks, default=(True, 0))
+
+
 def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | None) -> list[str]:
-    """What was found on one data set: against the baseline, by term, by axis, and who leads."""
+    """What was found on one data set, over all its columns.
+
+    The methods' differences come first, the largest first: from the baseline, by term and by axis.
+    Then comes what the data's own axes do, and last who leads.
+    """
     if not tabulator.scores():
         return []
     family = tabulator.family(tabulator.scores()[0])
     pairs = [pair for pair in family.pairs(baseline) if not pair.first.is_upper_bound]
     averaged = averaged_axes(result.cell for result in tabulator.results)
+    by_axis = _axes(effects, family.metric, averaged)[:_MOST_AXES]
+    of_methods = [
+        *_against_baseline(family, pairs),
+        *sorted(_terms(family, pairs), key=_Finding.rank)[:_MOST_TERMS],
+        *(finding for is_of_data, finding in by_axis if not is_of_data),
+    ]
     sentences = [
-        *_against_baseline(family, pairs, baseline),
-        *list(_terms(family, pairs))[:_MOST_TERMS],
-        *list(_axes(effects, family.metric, averaged))[:_MOST_AXES],
+        *_missing_baseline(family, baseline),
+        *(finding.text for finding in sorted(of_methods, key=_Finding.rank)),
+        *(finding.text for is_of_data, finding in by_axis if is_of_data),
         *_leaders(family),
     ]
     return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
 
 
-def _against_baseline(
-    family: ResultFamily, pairs: Sequence[Pair], baseline: str | None
-) -> Iterator[str]:
+def _missing_baseline(family: ResultFamily, baseline: str | None) -> Iterator[str]:
     if (row := family.baseline_row(baseline)) and not any(
         s.values for s in family.cells if s.row == row
     ):
         name = row_name(family, next(sample for sample in family.cells if sample.row == row))
         yield f"The baseline {name} has no result, so nothing is compared with it. See --baseline."
+
+
+def _against_baseline(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[_Finding]:
     if compared := [pair for pair in pairs if pair.purpose == Purpose.BASELINE]:
         subject = f"{names.title(family.metric)} against {row_name(family, compared[0].second)}"
-        yield f"{subject}: {_summary(family, compared, name_rows=True)}"
+        text = f"{subject}: {_summary(family, compared, name_rows=True)}"
+        yield _Finding(text, [pair.result for pair in compared])
 
 
-def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
+def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[_Finding]:
     by_term = defaultdict(list)
     for pair in pairs:
         if pair.purpose == Purpose.TERM:
@@ -54,7 +79,8 @@ def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[str]:
             by_term[ablated.ablation_of, ablated.term].append(pair)
     for (label, term), compared in by_term.items():
         subject = f"{label} with the term {names.shown(term)}"
-        yield f"{subject}, against without: {_summary(family, compared)}"
+        text = f"{subject}, against without: {_summary(family, compared)}"
+        yield _Finding(text, [pair.result for pair in compared])
 
 
 def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = False) -> str:
@@ -78,8 +104,10 @@ def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = Fals
     return " ".join(sentences)
 
 
-def _axes(effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]) -> Iterator[str]:
-    """For each axis, the scores that it moves most. The methods' own axes come first."""
+def _axes(
+    effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]
+) -> list[tuple[bool, _Finding]]:
+    """For each axis, whether it is the data's, and the scores that it moves most."""
     by_axis, seed_shares = defaultdict(list), {}
     for effect in main_methods(effects):
         method = effect.cell.study.manifest.name, effect.cell.cell.label
@@ -93,7 +121,7 @@ def _axes(effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]) 
             effect
             for effect in axis_effects
             if not effect.metric.startswith("source_")
-            and (_is_clear(effect) or effect.variance_share >= _LARGE_SHARE)
+            and (_is_clear(effect.comparison) or effect.variance_share >= _LARGE_SHARE)
         ]
         main = [effect for effect in axis_effects if effect.metric == main_metric]
         # The main metric is always quoted, and beside it the two others that move most.
@@ -102,14 +130,18 @@ def _axes(effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]) 
             key=lambda effect: -effect.variance_share,
         )[:2]
         parts = [_effect_text(e, seed_shares.get((method, e.metric))) for e in [*main, *others]]
-        rank = axis.startswith("data."), -max((e.variance_share for e in notable), default=0)
         if parts:
-            ranked.append((rank, f"The axis {names.short(axis)} of {method[1]}. {' '.join(parts)}"))
-    yield from (sentence for _, sentence in sorted(ranked, key=lambda pair: pair[0]))
+            text = f"The axis {names.short(axis)} of {method[1]}. {' '.join(parts)}"
+            finding = _Finding(text, [e.comparison for e in main if e.comparison])
+            share = max((effect.variance_share for effect in notable), default=0)
+            ranked.append(
+                ((axis.startswith("data."), not notable, finding.rank(), -share), finding)
+            )
+    return [(rank[0], finding) for rank, finding in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _is_clear(effect: Effect) -> bool:
-    return bool(effect.comparison and effect.comparison.verdict in (Verdict.BETTER, Verdict.WORSE))
+def _is_clear(comparison: Comparison | None) -> bool:
+    return bool(comparison and comparison.verdict in (Verdict.BETTER, Verdict.WORSE))
 
 
 def _effect_text(effect: Effect, seed_share: float | None) -> str:
@@ -123,7 +155,7 @@ def _effect_text(effect: Effect, seed_share: float | None) -> str:
     change = f"{low} ({axis} {effect.levels[0]}) to {high} ({axis} {effect.levels[1]}){at}"
     shares = f"It explains {effect.variance_share:.0%} of the variance"
     shares += "." if seed_share is None else f", and seeds {seed_share:.0%}."
-    if _is_clear(effect):
+    if _is_clear(effect.comparison):
         return f"{title} moves from {change}, {size}. {shares}"
     if not effect.comparison.is_tested:
         return f"Its effect on {title} is not tested. The mean goes from {change}, {size}."

@@ -10,6 +10,7 @@ import pandas as pd
 from study.core.predictions import OUTPUTS, PREDICTIONS, Predictions, TargetOutputs, checkpoint_key
 from study.core.records import Tag, flatten, plain
 from study.core.remaining import required_runs
+from study.core.scores import SCORES
 from study.core.selection import selected
 from study.core.statistics.cells import averaged_axes
 from study.core.statistics.intervals import Comparison
@@ -18,27 +19,17 @@ from study_analysis import names
 from study_analysis.confusions import Confusion
 from study_analysis.effects import Effect
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import standard_deviation
-from study_analysis.selection import (
-    CellResult,
-    axes_of,
-    mean_objective,
-    trial_result,
-)
+from study_analysis.pivot import standard_deviation, unfinished_text
+from study_analysis.searches import tried
+from study_analysis.selection import CellResult, axes_of, mean_objective
 from study_analysis.wording import AVERAGE
 
 _NOT_SUMMARISED = {"step", "restart"}
 
 
-def runs_frame(
-    studies: Sequence[StoredStudy], results: Sequence[CellResult], rule: str
-) -> pd.DataFrame:
+def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataFrame:
     """A row for each run that has been started, with its metrics under the selection rule."""
-    reported = {
-        record.run_id: result.by_seed[seed]
-        for result in results
-        for seed, record in result.records.items()
-    }
+    reported, rule = tabulator.by_run(), tabulator.rule
     # Rows with the same names share one tuple of them. As dicts, they would take gigabytes.
     rows: list[tuple[tuple[str, ...], tuple[Any, ...]]] = []
     layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -51,14 +42,15 @@ def runs_frame(
                     | _scalars(flatten(record.config) | run.cell.axes)
                     | (reported.get(run.id) or selected(record.selected, rule))
                     | {"study": study.manifest.name, "mlflow_run_id": record.mlflow_run_id}
-                    | {"note": record.note}
+                    | {"note": record.note, "reported": run.id in reported}
                 )
                 values = tuple(row.values())
                 if rows and rows[-1][0] == tuple(row):
                     # Most settings are those of the row before, and need no objects of their own.
                     values = tuple(map(_older_if_same, rows[-1][1], values))
                 rows.append((layouts.setdefault(keys := tuple(row), keys), values))
-    first, last = ["run_id", "status", "label", "seed"], ["study", "mlflow_run_id", "note"]
+    first = ["run_id", "status", "label", "seed"]
+    last = ["study", "mlflow_run_id", "note", "reported"]
     others = {name for keys in layouts for name in keys} - {*first, *last}
     settings = sorted(name for name in others if name.startswith(("data.", "method.")))
     columns = [*first, *settings, *names.ordered(others - set(settings)), *last]
@@ -70,18 +62,22 @@ def runs_frame(
 
 
 def results_frame(by_rule: Mapping[str, Sequence[CellResult]]) -> pd.DataFrame:
-    """A row for each cell, selection rule and metric."""
+    """A row for each cell, selection rule and metric. A cell with no result has empty rows."""
     rows = []
     for selection, results in by_rule.items():
+        recorded = {r: {name for run in r.by_seed.values() for name in run} for r in results}
+        scores = set(SCORES).intersection(set().union(*recorded.values())) or {""}
         for result in results:
-            recorded = {name for metrics in result.by_seed.values() for name in metrics}
-            cell = _scalars(result.coordinates) | {"selection": selection}
-            for metric in names.ordered(recorded - _NOT_SUMMARISED):
-                values = list(result.values(metric).values())
-                summary = {"mean": statistics.fmean(values), "std": standard_deviation(values)}
+            gaps = "declined" if result.cell.declined else unfinished_text([result])
+            cell = _scalars(result.coordinates) | {"selection": selection, "unfinished": gaps}
+            for metric in names.ordered(recorded[result] - _NOT_SUMMARISED or scores):
+                summary = {}
+                if values := list(result.values(metric).values()):
+                    summary = {"mean": statistics.fmean(values), "std": standard_deviation(values)}
                 rows.append(cell | {"metric": metric, "n": len(values)} | summary)
     cell_columns = [*_study_column(results), "label", *axes_of(results)]
     columns = [*cell_columns, "selection", "metric", "mean", "std", "n"]
+    columns += ["unfinished"] * any(row["unfinished"] for row in rows)
     return pd.DataFrame(rows, columns=columns, dtype=object)
 
 
@@ -138,14 +134,12 @@ def trials_frame(results: Sequence[CellResult], rule: str) -> pd.DataFrame:
     """A row for each trial of each tuned cell, in the order in which they were suggested."""
     rows = []
     for position, result in enumerate(results):
-        study, cell = result.study, result.cell
-        for number, trial in enumerate(study.manifest.trials(cell) if cell.search_id else ()):
-            tried = trial_result(study, cell, trial, study.manifest.seeds, rule)
-            status = ", ".join(tried.unfinished) or "finished"
+        for number, trial in enumerate(tried(result, rule) if result.cell.search_id else ()):
+            status = ", ".join(trial.unfinished) or "finished"
             rows.append(
-                _scalars(result.coordinates | trial.values)
+                _scalars(result.coordinates | trial.tuned)
                 | {"cell": position, "trial": number, "status": status}
-                | {"objective": mean_objective(tried, rule), "chosen": trial.values == result.tuned}
+                | {"objective": mean_objective(trial, rule), "chosen": trial.tuned == result.tuned}
             )
     return pd.DataFrame(rows, dtype=object)
 

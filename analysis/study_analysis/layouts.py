@@ -85,6 +85,14 @@ class Tabulator:
         """The comparisons of one metric. The results must all be on one data set."""
         return self.families.get(self.results[0].data_set, metric)
 
+    def by_run(self) -> dict[str, Metrics]:
+        """By run id, the selected metrics of the runs that the cells report."""
+        return {
+            record.run_id: result.by_seed[seed]
+            for result in self.results
+            for seed, record in result.records.items()
+        }
+
     def metrics(self) -> list[str]:
         """Every recorded metric, in the order of the report."""
         runs = (metrics for result in self.results for metrics in result.by_seed.values())
@@ -170,7 +178,7 @@ class Tabulator:
         axes = [*self.method_axes(), *axes_of(tuned)]
         keys = list(dict.fromkeys(key for result in tuned for key in result.tuned))
         rows = [
-            Row(stubs, [Entry(plain(result.tuned.get(key, ""))) for key in keys])
+            Row(stubs, [Entry(plain(result.tuned.get(key, ""))) for key in keys], "", (result,))
             for stubs, (result, *_) in grouped(tuned, axes).items()
         ]
         if not rows:

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from study.core.records import Published, Status
-from study.core.selection import COLLAPSED
 from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
 from study_analysis import names
+from study_analysis.means import comparable
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import AVERAGE, column_heading
 
 USES_LABELS = "‡"
+COLLAPSE_NOTE = "† A run's predictions on the target collapsed to a few classes."
 _MOST_VALUES_LISTED = 12
 
 
@@ -38,6 +39,8 @@ def make_table(
 
     Axes that are neither rows nor columns are averaged within each seed, never chosen from.
     """
+    shown = (*layout.rows, *layout.columns)
+    results, left_out = comparable(results, shown)
     stubs = [axis for axis in layout.rows if any(axis in cell.coordinates for cell in results)]
     columns = grouped(results, layout.columns)
     are_pairs = layout.columns == averaged_axes(r.cell for r in results) == (SOURCES, TARGET)
@@ -54,16 +57,17 @@ def make_table(
         groups += [cells if all(groups) else []] * has_average
         groups = groups if layout.columns else [cells] * len(metrics)
         pairs = zip(groups, metrics, strict=True)
-        rows.append(Row(key, [_entry(group, metric, shows_seeds) for group, metric in pairs]))
+        entries = [_entry(group, metric, shows_seeds) for group, metric in pairs]
+        rows.append(Row(key, entries, cells=tuple(cells)))
 
-    shown = (*layout.rows, *layout.columns)
     hidden = [axis for axis in (*axes_of(results), "label") if axis not in shown]
     header = header if layout.columns else list(map(names.title, metrics))
     quoted = [row for paper in published if (row := _quoted(paper, header, metrics, len(stubs)))]
     protocol = protocol_of(results)
-    caption = [_spread_text(results), selection, _hidden_axes_text(results, hidden), protocol]
+    averaged = _hidden_axes_text(results, hidden)
+    caption = [spread_text(results), selection, averaged, left_out, protocol]
     if any("†" in entry.text for row in rows for entry in row.entries):
-        caption.append("† A run's predictions on the target collapsed to a few classes.")
+        caption.append(COLLAPSE_NOTE)
     if quoted:
         sources = "; ".join(dict.fromkeys(row.source for row in quoted))
         caption.append(f"Rows marked as published are quoted, not measured here: {sources}.")
@@ -95,20 +99,24 @@ def protocol_of(results: Sequence[CellResult]) -> str:
     return " ".join(dict.fromkeys(filter(None, sentences)))
 
 
+def unfinished_text(cells: Sequence[CellResult]) -> str:
+    """As in `1 failed, 2 diverged`. It is empty if all the cells' runs have finished."""
+    unfinished = sum((cell.unfinished for cell in cells), Counter[Status]())
+    return ", ".join(f"{count} {status}" for status, count in unfinished.items())
+
+
 def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry:
     """Averages the cells within each seed that they all have, and summarises over those seeds."""
     by_cell = [cell.values(metric) for cell in cells]
     seeds = sorted(set.intersection(*map(set, by_cell))) if by_cell else []
-    unfinished = sum((cell.unfinished for cell in cells), Counter[Status]())
-    gaps = ", ".join(f"{count} {status}" for status, count in unfinished.items())
+    gaps = unfinished_text(cells)
     if not seeds:
         if any(result.cell.declined for result in cells):
             return Entry("declined")
         return Entry(gaps or ("not measured" if cells else "no such cell"))
     by_seed = {seed: statistics.fmean(values[seed] for values in by_cell) for seed in seeds}
     text = mean_and_spread(list(by_seed.values()), metric)
-    varieties = (value for cell in cells for value in cell.values("variety").values())
-    text += "†" * (not metric.startswith("source_") and min(varieties, default=1) < COLLAPSED)
+    text += "†" * (not metric.startswith("source_") and any(cell.has_collapsed for cell in cells))
     text += USES_LABELS * any(result.cell.target_labels for result in cells)
     if gaps or shows_seeds:
         text += f" (n={len(seeds)}{'; ' * bool(gaps)}{gaps})"
@@ -130,7 +138,7 @@ def _quoted(published: Published, header: list[str], metrics: Key, stubs: int) -
     return Row((f"{published.label} (published)", *[""] * (stubs - 1)), entries, published.source)
 
 
-def _spread_text(results: Sequence[CellResult]) -> str:
+def spread_text(results: Sequence[CellResult]) -> str:
     counts = sorted({result.seeds for result in results})
     seeds = " or ".join(map(str, counts))
     text = "One seed." if counts == [1] else f"Mean ± standard deviation over n = {seeds} seeds."

@@ -1,9 +1,9 @@
 """Builds a report, and writes it in every format."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,13 +17,16 @@ from study_analysis.confusions import class_tables, confusions_of
 from study_analysis.data_section import data_section
 from study_analysis.document import Document, Importances, Section
 from study_analysis.effects import effects_of
+from study_analysis.explorer import explorer_data
 from study_analysis.findings import findings
 from study_analysis.formats.html import report_html
 from study_analysis.formats.latex import table_latex
 from study_analysis.formats.markdown import report_markdown
 from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
+from study_analysis.overview import overview
 from study_analysis.renaming import display_names
+from study_analysis.searches import searches_section
 from study_analysis.sections import report_sections
 from study_analysis.status import StudyStatus, study_status
 from study_analysis.tables import Table
@@ -33,6 +36,7 @@ _STALE_FILES = (
     "tables/[0-9][0-9]*-*.*",
     "figures/*.png",
     "figures/*.pdf",
+    "figures/*.svg",
     "trials.csv",
     "predictions.csv",
     "classes.csv",
@@ -83,8 +87,8 @@ def write_report(
     baseline: str | None,
     figures: bool,
     importances: Importances,
-) -> Report:
-    """Builds the report of the studies, and writes all its files into the folder."""
+) -> tuple[Report, Tabulator]:
+    """Writes the report of the studies into the folder. Returns it, and the results in it."""
     _announce("selecting results")
     selected, oracle = Tabulator.of(studies, select), Tabulator.of(studies, ORACLE)
     display = display_names(studies)
@@ -101,7 +105,8 @@ def write_report(
             shown_effects = [(part, effects_of(part)) for part in shown.by_data_set()]
             against = names.shown(baseline or labels[0])
         _announce("making tables")
-        sections = report_sections(shown, oracle.with_names(display), shown_effects, against)
+        shown_oracle = oracle.with_names(display)
+        sections = report_sections(shown, shown_oracle, shown_effects, against)
         confusions = {part.data_set: confusions_of(part) for part, _ in shown_effects}
         by_class = [class_tables(part, confusions[part.data_set]) for part, _ in shown_effects]
         sections.append(Section("By class", [table for tables in by_class for table in tables]))
@@ -112,7 +117,9 @@ def write_report(
             pictures = make_pictures(shown, confusions, importances)
             sections.insert(3, Section("Figures", pictures=pictures))
         found = [line for pair in shown_effects for line in findings(*pair, against)]
-    sections.append(data_section(studies))
+        sections += [data_section(studies), searches_section(shown)]
+        what_was_run = overview(shown)
+        explorer = explorer_data(studies, shown, shown_oracle, display)
     results = selected.results
     counted = [c for columns in confusions.values() for cells in columns.values() for c in cells]
     optional = {
@@ -125,49 +132,48 @@ def write_report(
     document = Document(
         title=" and ".join(status.name for status in statuses),
         summary=" ".join(_summary(status) for status in statuses),
+        overview=what_was_run,
         findings=found,
         notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
         sections=[section for section in sections if section.tables or section.pictures],
     )
     _announce("listing runs")
     sheets = {
-        "runs": frames.runs_frame(studies, results, selected.rule),
+        "runs": frames.runs_frame(studies, selected),
         "results": frames.results_frame({selected.rule: results, ORACLE: oracle.results}),
         "comparisons": frames.comparisons_frame(selected, baseline),
         "effects": frames.effects_frame([e for _, part in effects for e in part], results),
     }
     _announce("writing files")
     written = sheets | {name: frame for name, frame in optional.items() if len(frame)}
-    write_files(folder, _document_files(document), replacing=_STALE_FILES)
+    write_files(folder, _document_files(document, explorer), replacing=_STALE_FILES)
     for name, frame in written.items():
         write_files(folder, {f"{name}.csv": frame_csv(frame)})
-    summary = f"{document.summary} The whole report is {folder / 'index.html'}."
-    return Report(
+    report = Report(
         folder=folder,
         statuses=statuses,
         tables=sections[0].tables,
-        description=report_markdown(replace(document, summary=summary, sections=sections[:1])),
+        description=report_markdown(replace(document, sections=sections[:1])),
         findings=document.findings,
         **{name: frame.infer_objects() for name, frame in sheets.items()},
     )
+    return report, selected
 
 
 def _announce(stage: str) -> None:
     announce(f"reporting ({stage}), step", _STAGES.index(stage) + 1, len(_STAGES))
 
 
-def _document_files(document: Document) -> dict[str, str | bytes]:
+def _document_files(document: Document, explorer: dict[str, Any]) -> dict[str, str | bytes]:
     files: dict[str, str | bytes] = {
         "report.md": report_markdown(document),
-        "index.html": report_html(document),
+        "index.html": report_html(document, explorer),
     }
-    tables = (table for section in document.sections for table in section.tables)
-    for number, table in enumerate(tables, 1):
-        words = re.sub("[^a-z0-9]+", "-", table.title.lower())[:70].strip("-")
-        files |= table_files(table, f"{number:02}-{words}")
-    for picture in (picture for section in document.sections for picture in section.pictures):
-        files[f"figures/{picture.name}.png"] = picture.png
-        files[f"figures/{picture.name}.pdf"] = picture.pdf
+    for name, table in document.named_tables():
+        files |= table_files(table, name)
+    for picture in document.pictures():
+        for ending, content in picture.files.items():
+            files[f"figures/{picture.chart.name}.{ending}"] = content
     return files
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from study.core.selection import RULES
 from study_analysis.comparisons import from_baseline, oracle_gap, term_gains
-from study_analysis.document import Section
+from study_analysis.document import Question, Section
 from study_analysis.effects import Effect, effects_table
 from study_analysis.layouts import Tabulator
 from study_analysis.tables import Table
@@ -25,13 +25,15 @@ def report_sections(
         main += part.main(headline)
         other_scores += part.main(part.other_scores())
     mattered = [*(term_gains(t, families) for t in main), *(effects_table(*e) for e in effects)]
+    differences = [d for table in main if (d := from_baseline(table, baseline, families))]
+    under_oracle = list(_oracle_tables(selected, oracle, main))
     return [
         Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
         Section("What mattered", list(filter(None, mattered))),
-        Section("Differences", [d for t in main if (d := from_baseline(t, baseline, families))]),
+        Section("Differences", differences, question=Question.SURE),
         Section("Ablations", [t for part in selected.by_data_set() for t in part.ablations()]),
         Section("Other scores", other_scores),
-        Section("Oracle, for comparison only", list(_oracle_tables(selected, oracle, main))),
+        Section("Oracle, for comparison only", under_oracle, question=Question.SURE),
     ]
 
 

@@ -14,7 +14,7 @@ from study.core.events import Metrics
 from study.core.predictions import PREDICTIONS, Predictions
 from study.core.records import Cell, Status, Trial, plain, run_id
 from study.core.seed_rounds import added_seeds
-from study.core.selection import SEED_AGREEMENT, selected
+from study.core.selection import COLLAPSED, SEED_AGREEMENT, selected
 from study.core.trials import best_trial, search_winner, trial_objective
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
@@ -56,6 +56,18 @@ class CellResult:
     def tuned(self) -> dict[str, Any]:
         """The values that its search chose."""
         return self.trial.values if self.trial else {}
+
+    @property
+    def has_collapsed(self) -> bool:
+        """Whether some run's predictions on the target collapsed to a few classes."""
+        return min(self.values("variety").values(), default=1) < COLLAPSED
+
+    @property
+    def mlflow_ids(self) -> list[str]:
+        """The ids that MLflow has for its finished and its diverged runs."""
+        diverged = (run_id(self.trial.config_id, s) for s in sorted(self.diverged) if self.trial)
+        records = [*self.records.values(), *(self.study.records[run] for run in diverged)]
+        return [record.mlflow_run_id for record in records if record.mlflow_run_id]
 
     def values(self, metric: str) -> dict[int, float]:
         """One metric by seed."""

@@ -38,11 +38,16 @@ class Entry:
 
 @dataclass(frozen=True)
 class Row:
-    """One row: the `stubs` that name it, and its figures. Published ones have a `source`."""
+    """One row: the `stubs` that name it, and its figures. Published ones have a `source`.
+
+    Attributes:
+        cells: The cells whose runs it is about.
+    """
 
     stubs: Key
     entries: list[Entry]
     source: str = ""
+    cells: tuple[CellResult, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,14 @@ class Table:
 
     def name_of(self, row: Row) -> str:
         """A row's name in a sentence, as in `iMSDA, n_s 4`."""
+        return ", ".join([row.stubs[0], *self.settings_of(row)])
+
+    def settings_of(self, row: Row) -> list[str]:
+        """A row's stubs after the first, each with its heading, as in `n_s 4`."""
         settings = zip(self.header[1:], row.stubs[1:], strict=False)
-        named = (
+        return [
             value if axis == "method" else f"{axis} {value}" for axis, value in settings if value
-        )
-        return ", ".join([row.stubs[0], *named])
+        ]
 
     def metric_of(self, column: int) -> str:
         """The metric of the entries at this position."""

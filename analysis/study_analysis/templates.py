@@ -12,5 +12,6 @@ def rendered(template: str, **values: Any) -> str:
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    templates.globals["id"] = id
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template(template).render(values)

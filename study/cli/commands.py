@@ -168,8 +168,9 @@ def ui(
     /,
     *,
     port: Annotated[
-        int, Parameter(help="The port on 127.0.0.1. With 0, any free port is used.")
-    ] = 0,
+        int | None,
+        Parameter(help="The port on 127.0.0.1, or 0 for any. By default 5050, if that is free."),
+    ] = None,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Start MLflow's web interface, and print a link to the study's runs."""

@@ -57,7 +57,11 @@ class Tag(StrEnum):
     GENERATOR = "study.generator"
     VERSIONS = "study.versions"
     REPLACES = "study.replaces"
+    CELL = "study.cell"
+    SHOWN_AXES = "study.shown_axes"
+    SHOWN_SCORES = "study.shown_scores"
     MANIFEST = "study.manifest"
+    DESCRIPTION = "study.description"
 
 
 class Cell(BaseModel, frozen=True):
@@ -74,6 +78,8 @@ class Cell(BaseModel, frozen=True):
         scored_on: A sentence on the target rows that are scored, unless training sees them all.
         target_labels: A sentence on the target labels that its runs use, if they use any.
         is_upper_bound: Whether it trains on the target. It then never counts as the best row.
+        ranges: If it is tuned, the range of each tuned setting in words, by dotted name. Earlier
+            releases did not record them.
     """
 
     label: str
@@ -87,6 +93,7 @@ class Cell(BaseModel, frozen=True):
     scored_on: str = ""
     target_labels: str = ""
     is_upper_bound: bool = False
+    ranges: dict[str, str] = {}
 
 
 class SearchSettings(Settings):

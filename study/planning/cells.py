@@ -52,6 +52,8 @@ class PlannedCell:
             return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
         notes: dict[str, Any] = {"protocol": self.data.settings.protocol()}
+        if self.space:
+            notes["ranges"] = {name: self.space.described(name) for name in self.space.ranges}
         if (own := self.configuration.data.protocol) and self.data.protocol:
             notes["scored_on"] = self.data.protocol.scored_on()
             notes["target_labels"] = own.labels_used(self.data.shape.task == "classes")

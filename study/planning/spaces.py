@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from study.core.records import plain
 from study.core.settings import digest
 from study.planning.configurations import Configuration, Declined
 from study.planning.study_file.ranges import DependentRange, Range, Ranges, filled
@@ -67,6 +68,14 @@ class Space:
             for value in choices.values:
                 if active := tuned.under({tuned.parent: value}):
                     yield ancestors | {tuned.parent: value}, active
+
+    def described(self, name: str) -> str:
+        """A setting's range in words, as in `0.1 to 0.9 if optimizer is sgd`."""
+        texts = []
+        for given, tuned in self.cases(name):
+            conditions = (f"{key.partition('.')[2]} is {plain(given[key])}" for key in given)
+            texts.append(" if ".join(filter(None, [str(tuned), " and ".join(conditions)])))
+        return "; ".join(texts)
 
     def highest(self) -> list[dict[str, Any]]:
         """Returns points with the ranges at their last values. Every case is in one of them."""

@@ -12,14 +12,15 @@ from typing import Any
 from study.core.code_version import code_version
 from study.core.events import Checkpoint, Outcome
 from study.core.predictions import OUTPUTS, PREDICTIONS
-from study.core.records import FORMAT, Tag, flatten, plain, run_name, weights_path
+from study.core.records import FORMAT, Status, Tag, flatten, plain, run_name, weights_path
 from study.core.runs import Run
 from study.core.samples import SAMPLE
-from study.core.selection import LAST, ORACLE, RULES
+from study.core.selection import LAST, ORACLE, RULES, selected
 from study.core.tags import packed_tags
 from study.store.outbox import Message
 from study.store.run_record import file_check
 from study.store.sketches import curves_svg, latents_svg
+from study.store.view import RunView, scores_tag
 
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
 _NOTE_CHARACTERS = 4000
@@ -36,12 +37,15 @@ def new_attempt() -> str:
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
-def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool) -> Message:
+def started(
+    attempt: str, run: Run, device: str, replaces: str, mixes_code: bool, view: RunView | None
+) -> Message:
     """The message that opens an attempt, with the run's settings and the code's versions.
 
     Args:
         replaces: The attempt whose result this one is to replace, if there is one.
         mixes_code: Whether the run goes on from a snapshot that other code made.
+        view: What to add for MLflow's UI, if the study's manifest is known.
     """
     modules = run.method.modules + run.data.modules
     code = {"code": "mixed" if mixes_code else code_version(modules), "modules": modules}
@@ -66,6 +70,10 @@ def started(attempt: str, run: Run, device: str, replaces: str, mixes_code: bool
     )
     if replaces:
         tags[Tag.REPLACES] = replaces
+    if view:
+        params |= view.params(run.label, config)
+        tags[Tag.CELL] = view.first_group(run.label, run.axes, run.config_id, run.seed)
+        tags[Tag.SHOWN_AXES] = " ".join(view.param_names)
     return Message(attempt, run.id, _now(), params=params, tags=tags)
 
 
@@ -75,12 +83,16 @@ def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
 
 
 def ended(
-    attempt: str, run_id: str, outcome: Outcome, files: Mapping[str, bytes] | None = None
+    attempt: str,
+    run_id: str,
+    outcome: Outcome,
+    files: Mapping[str, bytes] | None = None,
+    view: RunView | None = None,
 ) -> Message:
     """The message that closes an attempt.
 
     The metrics of each rule's checkpoint go in a tag. Its target accuracy or MCC is also logged as
-    a metric, so that MLflow's UI can sort by it.
+    a metric, as are all the scores under the study's own rule, for MLflow's UI to sort by.
     """
     metrics = {
         f"by_{rule}/{name}": values[name]
@@ -98,6 +110,9 @@ def ended(
         tags[Tag.FILES] = " ".join(files or ())
         tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
         tags[Tag.GENERATOR] = str(outcome.generator)
+    if view and outcome.status == Status.FINISHED:
+        scores = view.metrics(selected(outcome.selected, view.manifest.select))
+        metrics, tags = metrics | scores, tags | scores_tag(scores)
     if any(stored and stored.rows for stored in (outcome.predictions, outcome.outputs)):
         tags[Tag.UNLABELLED] = "true"
     return Message(attempt, run_id, _now(), 0, metrics, tags=tags, status=outcome.status)

@@ -23,6 +23,7 @@ from study.store.lock import locked
 from study.store.lost_files import done_runs
 from study.store.outbox import MANIFEST, Message, Outbox
 from study.store.run_record import RunRecord
+from study.store.view import RunView
 from study.store.writer import ABANDONED
 
 _DELIVERY_SECONDS = 2.0
@@ -68,6 +69,7 @@ class Recorder:
         self.delivery.offer_again()
         self.history = self._read_history(workspace, name)
         self._manifest, self._manifest_due = self.history.waiting.manifest, 0.0
+        self._view: RunView | None = None
 
     def _read_history(self, workspace: Workspace, name: str) -> History:
         waiting = Waiting.read(workspace.folder(name))
@@ -115,7 +117,8 @@ class Recorder:
             )
         else:
             self._outbox.set_manifest(manifest)
-        self._manifest = manifest
+            self._view = None
+        self._manifest, self._view = manifest, self._view or RunView(manifest)
 
     def start(self, runs: Sequence[Run], device: str) -> None:
         """Opens an attempt for each run. After a pause or a lost worker, a run keeps its own."""
@@ -132,7 +135,8 @@ class Recorder:
     def _started(self, attempt: _Attempt, run: Run, device: str) -> Message:
         earlier = self.history.records.get(run.id)
         replaces = earlier.attempt if earlier and earlier.status.is_result else ""
-        return messages.started(attempt.id, run, device, replaces, run.id in self.mixed_code)
+        mixes_code = run.id in self.mixed_code
+        return messages.started(attempt.id, run, device, replaces, mixes_code, self._view)
 
     def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
         """Stores the events of the stack that holds `runs`. A step is recorded only once."""
@@ -143,7 +147,7 @@ class Recorder:
                 attempt = self._open[run.id]
                 if isinstance(event, Outcome):
                     artifacts, outcome = messages.artifacts(event), self._noted(run, event)
-                    batch.append(messages.ended(attempt.id, run.id, outcome, artifacts))
+                    batch.append(messages.ended(attempt.id, run.id, outcome, artifacts, self._view))
                     files += [(attempt.id, *file) for file in artifacts.items()]
                     del self._open[run.id]
                 elif event.step > attempt.step:

@@ -16,8 +16,9 @@ from study.core.code_version import code_version
 from study.core.errors import InputError
 from study.core.records import Status, Tag, check_format
 from study.core.tags import unpacked
+from study.store.view import AXIS
 
-_SAME_IN_MANY_RUNS = {Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES}
+_SAME_IN_MANY_RUNS = {Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES, Tag.CELL, Tag.SHOWN_AXES}
 _CUT_AT = 8000
 
 
@@ -161,6 +162,8 @@ def _config_from_remains(cut_text: str, params: Mapping[str, str]) -> dict[str, 
     """Takes the settings before the cut from the tag, and the others from the params' texts."""
     config: dict[str, Any] = {"data": {}, "method": {}, "seed": None}
     for name, text in params.items():
+        if name.startswith(AXIS):
+            continue
         value = f"{text}..." if text.startswith(("[", "{")) else text
         with suppress(ValueError):
             value = json.loads(text)

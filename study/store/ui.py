@@ -9,23 +9,23 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
-from urllib.parse import urlsplit
 
 from study.core.errors import InputError, StoreError
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import store_errors
+from study.store.links import HOST, USUAL_PORT, runs_page, server_address
 from study.store.reader import unknown_study
+from study.store.view import VIEW_KEY, VIEW_TAG
 from study.store.writer import update_artifact_paths
-
-_HOST = "127.0.0.1"
 
 
 @contextmanager
-def serving(workspace: Workspace, name: str | None, port: int) -> Iterator[str]:
+def serving(workspace: Workspace, name: str | None, port: int | None) -> Iterator[str]:
     """Yields a link that opens on the runs of the study, or of the latest one.
 
     No server is started if the store is an MLflow server already. Port 0 means any free port.
+    None means the port that reports link to or, if that is taken, any other.
     """
     with store_errors():
         store = Store.open(workspace)
@@ -36,20 +36,25 @@ def serving(workspace: Workspace, name: str | None, port: int) -> Iterator[str]:
         for experiment in experiments:
             update_artifact_paths(store, experiment)
     newest = max(matching, key=lambda experiment: experiment.creation_time or 0)
-    # Without this the UI opens on a page for language models, which shows no runs.
-    page = f"/#/experiments/{newest.experiment_id}/runs?workflowType=machine_learning"
-    address = urlsplit(workspace.tracking_uri)
-    if address.scheme in ("http", "https"):
-        root = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
-        yield root + page
+    query = {"viewStateShareKey": VIEW_KEY} if VIEW_TAG in newest.tags else {}
+    page = runs_page(newest.experiment_id, **query)
+    if address := server_address(workspace.tracking_uri):
+        yield address + page
     else:
-        with _server(workspace, port := _free_port(port)):
-            yield f"http://{_HOST}:{port}{page}"
+        with _server(workspace, port := _usual_port() if port is None else _free_port(port)):
+            yield f"http://{HOST}:{port}{page}"
+
+
+def _usual_port() -> int:
+    try:
+        return _free_port(USUAL_PORT)
+    except InputError:
+        return _free_port(0)
 
 
 def _free_port(port: int) -> int:
     try:
-        with socket.create_server((_HOST, port)) as probe:
+        with socket.create_server((HOST, port)) as probe:
             return int(probe.getsockname()[1])
     except (OSError, OverflowError) as error:
         raise InputError(f"--port {port} cannot be used: {error}. Give another.") from error
@@ -57,8 +62,10 @@ def _free_port(port: int) -> int:
 
 @contextmanager
 def _server(workspace: Workspace, port: int) -> Iterator[None]:
-    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
     command += [
+        "--app-name",
+        "latent-study",
         "--workers",
         "1",
         "--no-serve-artifacts",
@@ -90,4 +97,4 @@ def _server(workspace: Workspace, port: int) -> Iterator[None]:
 
 def _is_listening(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0
+        return probe.connect_ex((HOST, port)) == 0

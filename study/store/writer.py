@@ -15,10 +15,12 @@ from study.core.tags import packed_tags
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
+from study.store.links import server_address
 from study.store.names import is_valid_name, metric_name
 from study.store.outbox import Entry, Message, Outbox
 from study.store.run_record import RunRecord
 from study.store.sql import RunRows
+from study.store.view import VIEW_TAG, saved_view
 
 _MLFLOW_STATUS = {
     Status.FINISHED: "FINISHED",
@@ -27,7 +29,8 @@ _MLFLOW_STATUS = {
     Status.FAILED: "FAILED",
     Status.KILLED: "KILLED",
 }
-_NOTE_CHARACTERS = 5000
+REPORT_FOLDER = "report"
+_EXPERIMENT_KIND = "custom_model_development"
 ABANDONED = "The study stopped while this run was training."
 
 
@@ -48,7 +51,7 @@ class Writer:
             self._experiment = experiment.experiment_id
         else:
             # Without a server, MLflow would put the files in ./mlruns under the working folder.
-            is_local = not workspace.tracking_uri.startswith(("http:", "https:"))
+            is_local = not server_address(workspace.tracking_uri)
             artifacts = self._artifact_folder.as_uri() if is_local else None
             self._experiment = self._client.create_experiment(name, artifacts)
         self._mlflow_ids: dict[str, str] = {}
@@ -85,6 +88,9 @@ class Writer:
         """Replaces the manifest in the experiment's tags."""
         tags = packed_tags(Tag.MANIFEST, manifest.model_dump(mode="json"))
         before = self._client.get_experiment(self._experiment).tags
+        if VIEW_TAG not in before:
+            # It serves while the study first trains. The report then knows the scores to show.
+            tags |= {VIEW_TAG: saved_view(manifest), "mlflow.experimentKind": _EXPERIMENT_KIND}
         for key, value in tags.items():
             if before.get(key) != value:
                 self._client.set_experiment_tag(self._experiment, key, value)
@@ -251,22 +257,17 @@ def update_artifact_paths(store: Store, experiment: Experiment) -> None:
     MLflow stores absolute paths. Readers do not need this, but new runs and MLflow's UI do.
     """
     folder = store.workspace.artifact_folder(experiment.name)
-    if store.tables and folder.is_dir() and experiment.artifact_location != folder.as_uri():
-        store.tables.move_artifacts(
-            experiment.experiment_id, experiment.artifact_location, folder.as_uri()
-        )
+    if not store.tables or not folder.is_dir():
+        return
+    reports = store.tables.experiments(report_experiment(experiment.name))
+    for moved, place in [(experiment, folder), *((r, folder / REPORT_FOLDER) for r in reports)]:
+        if moved.artifact_location != (uri := place.as_uri()):
+            store.tables.move_artifacts(moved.experiment_id, moved.artifact_location, uri)
 
 
-def set_description(workspace: Workspace, name: str, markdown: str) -> None:
-    """Sets the text at the top of the experiment's page."""
-    store = Store(workspace)
-    if experiment := store.experiment(name):
-        text = (
-            markdown
-            if len(markdown) <= _NOTE_CHARACTERS
-            else markdown[:_NOTE_CHARACTERS].rpartition("\n")[0]
-        )
-        store.client.set_experiment_tag(experiment.experiment_id, "mlflow.note.content", text)
+def report_experiment(study: str) -> str:
+    """The name of the experiment that holds a study's report. No study can have such a name."""
+    return f"{study} (report)"
 
 
 def _with_valid_names(message: Message) -> Message:

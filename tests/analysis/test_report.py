@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 
@@ -7,8 +6,8 @@ import pytest
 
 from image_support import BACKBONE, make_images, make_weights
 from record_support import fill, finished, planned, run_here, texts
+from report_support import LONG, pdf_text, smallest_text, typeset
 from run_support import read_report
-from skip_support import needs
 from study import api
 from study.core.errors import InputError
 from study.core.events import Outcome
@@ -129,9 +128,9 @@ def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, wo
 
 @pytest.mark.slow
 def test_labels_stay_text_and_the_latex_compiles(tmp_path, store):
-    report = api.report("s", **store)
+    report = api.report("s", figures=False, **store)
     assert r"=1+1 \| \<b\>\[x\]\*" in (report.folder / "report.md").read_text()
-    assert "<b>" not in (report.folder / "index.html").read_text()
+    assert "<b>[x]" not in (report.folder / "index.html").read_text()
     for file in ("runs.csv", "results.csv", "tables/01-target-accuracy.csv"):
         assert (
             read_report(tmp_path, "s", file)
@@ -140,17 +139,26 @@ def test_labels_stay_text_and_the_latex_compiles(tmp_path, store):
             .startswith("'=1+1")
         )
 
-    needs(shutil.which("pdflatex"), "pdflatex")
-    tables = "".join(rf"\input{{{path}}}\clearpage" for path in report.folder.glob("tables/*.tex"))
-    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (tmp_path / "paper.tex").write_text(start + tables + r"\end{document}")
-    result = subprocess.run(
-        ["pdflatex", "-halt-on-error", "paper.tex"],
-        cwd=tmp_path,
-        capture_output=True,
-        stdin=subprocess.DEVNULL,
+    assert "U+65E5" in pdf_text(typeset(tmp_path, report.folder.glob("tables/*.tex")))
+
+
+@pytest.mark.slow
+def test_a_long_and_wide_latex_table_keeps_every_entry_on_a_page(tmp_path, stored):
+    grid = (
+        f"{{kind: imsda, lr: {{grid: {[n / 1000 for n in range(1, 55)]}}}, n_s: {{grid: [2, 4]}}}}"
     )
-    assert result.returncode == 0, result.stdout[-2000:]
+    domains = "{kind: rotated_digits, domains: {grid: [2, 3, 4, 5, 6, 7]}}"
+    numbers = iter(range(200, 999))
+    text = f"seeds: 1\ndata: {domains}\nmethods: {{'{LONG}': {grid}}}"
+    report = stored(text, lambda run: next(numbers) / 1000)
+    (table,) = report.tables
+    assert len(table.rows) == 108
+    pdf = typeset(tmp_path, report.folder.glob("tables/01-*.tex"))
+    log = pdf.with_suffix(".log").read_text(errors="replace")
+    assert not re.search("Float too large|Overfull", log)
+    assert {entry.text for row in table.rows for entry in row.entries} <= set(pdf_text(pdf).split())
+    assert set(re.findall(r"Table (\d+)", pdf_text(pdf))) == {"1"}
+    assert smallest_text(pdf) >= 7
 
 
 @pytest.mark.slow

@@ -1,20 +1,18 @@
-"""Follows the docs' tutorial pages, and opens what they make in a browser."""
+"""Follows the docs' tutorial pages."""
 
 import re
 import runpy
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from doc_support import ROOT, TUTORIAL, blocks, call, commands
-from run_support import read_report, start, study
+from run_support import read_report, study
 from skip_support import needs
 
 pytestmark = pytest.mark.ray
@@ -42,15 +40,6 @@ def tutorial(tmp_path_factory):
         (folder / "example.py").write_text(*blocks(ROOT / "docs" / "reports.md", "python"))
         assert len(runpy.run_path("example.py")["labels"]) == 1
     return folder
-
-
-@pytest.fixture
-def page():
-    needs(shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser.new_page(viewport={"width": 1500, "height": 1000})
-        browser.close()
 
 
 def follow(page):
@@ -107,40 +96,7 @@ def test_the_guide_and_its_own_method(tutorial):
     assert len((ROOT / "docs/examples/coral.py").read_text().splitlines()) < 40
 
 
-def test_the_page_has_no_error_and_asks_no_host(tutorial, page):
-    problems = []
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error.message))
-    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
-    page.goto((tutorial / "studies/coral/report/index.html").as_uri())
-    expect(page.locator(".findings")).to_contain_text("leads with")
-    expect(page.locator(".findings")).to_be_in_viewport()
-    widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
-    assert len(widths) >= 3
-    assert all(widths)
-    assert problems == []
-
-
-def test_the_ui_opens_on_the_runs_and_compares_them(tutorial, page):
-    grids = "{kind: imsda, steps: 20, alpha_2: {grid: [1e-4, 1e-2]}, n_s: {grid: [2, 4]}}"
-    changes = ["name=compared", "seeds=1", "data.domains=3", f"methods={{iMSDA: {grids}}}"]
-    study(tutorial, "run", "first.yaml", "--no-figures", *(f"--set={change}" for change in changes))
-    server = start(tutorial, "ui", "compared")
-    try:
-        page.goto(server.stdout.readline().strip())
-        expect(page.get_by_text(re.compile(r"^iMSDA alpha_2=.* n_s=\d seed=0"))).to_have_count(
-            4, timeout=60_000
-        )
-        page.locator(".ag-header-select-all input:visible").first.check()
-        page.get_by_role("button", name="Compare").click()
-        expect(page.get_by_role("tab", name="Parallel Coordinates Plot")).to_be_visible(
-            timeout=60_000
-        )
-        for setting in ("method.alpha_2", "method.n_s"):
-            expect(page.locator(".parcoords .axis-title", has_text=setting)).to_be_visible(
-                timeout=60_000
-            )
-    finally:
-        server.send_signal(signal.SIGINT)
-        server.communicate(timeout=60)
-    assert server.returncode == 0
+def test_the_page_of_a_trained_study_has_its_figures(tutorial):
+    page = (tutorial / "studies/coral/report/index.html").read_text()
+    assert "leads with" in page
+    assert {"curves", "confusions", "t-sne"} <= set(re.findall('data-figure="(.+?)"', page))

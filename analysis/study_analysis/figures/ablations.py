@@ -1,100 +1,166 @@
-"""A metric against the number of domains, sources or tasks, and over two of a method's axes."""
+"""A score against the number of domains, sources or tasks, and over two of a method's axes."""
 
-from collections.abc import Iterator
-
-import numpy as np
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from study.core.statistics.cells import TARGET
 from study_analysis import names
-from study_analysis.document import Picture
-from study_analysis.figures.style import legend, line_style, panels, picture, symbol
+from study_analysis.charts import Chart, HeatMap, Plot, Series, in_groups, paged, with_shared_ranges
+from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import Layout, make_table
-from study_analysis.selection import axes_of, grouped
+from study_analysis.means import comparable
+from study_analysis.pivot import Layout, make_table, protocol_of, spread_text, standard_deviation
+from study_analysis.selection import CellResult, axes_of, grouped
+from study_analysis.tables import Entry
 
 _COUNTS = ("data.domains", "data.sources", "data.tasks")
-_MOST_PANELS, _MOST_MAPS = 9, 4
-_MOST_TICKS = 30
+_MOST_PANELS, _MOST_MAPS = 12, 4
+_PANELS_AT_ONCE, _LINES_AT_ONCE = 3, 8
+_SCALE_IN_DEVIATIONS, _SCALE_IN_MARGINS = 6, 5
+"""A heat map's colours span at least this much, so that noise does not look like a pattern."""
 
 
-def against_counts(tabulator: Tabulator) -> Iterator[Picture]:
+def against_counts(tabulator: Tabulator) -> Iterator[Chart]:
     """A line for each method, against each data axis that counts domains, sources or tasks."""
-    results = tabulator.results
     for axis in _COUNTS:
-        cells = [
-            result
-            for result in results
-            if isinstance(result.cell.axes.get(axis), int) and result.by_seed
+        cells = [r for r in tabulator.results if isinstance(r.cell.axes.get(axis), int)]
+        # The rows of `ablate: terms` have their own table, and are drawn only if they lead.
+        leaders = {result.cell.label for result in featured(tabulator, 1).leaders}
+        cells = [r for r in cells if not r.cell.term or r.cell.label in leaders]
+        if len(grouped(cells, [axis])) > 1 and any(result.by_seed for result in cells):
+            yield from _against_count(tabulator, axis, cells)
+
+
+def _against_count(tabulator: Tabulator, axis: str, cells: list[CellResult]) -> Iterator[Chart]:
+    own = [a for a in axes_of(cells) if a in tabulator.axes() and a.startswith("data.")]
+    others = [a for a in own if a not in (axis, TARGET)]
+    parts = list(grouped(cells, others).values())
+    metrics = tabulator.headline()[: 1 if others else None]
+    methods = list(grouped(cells, tabulator.method_axes()).values())
+    pages: list[list[Plot]] = []
+    for lines in in_groups(len(methods), _LINES_AT_ONCE):
+        plots = [
+            _plot(tabulator, metric, axis, others, part, methods[lines])
+            for metric in metrics
+            for part in parts[:_MOST_PANELS]
         ]
-        others = [a for a in axes_of(cells) if a.startswith("data.") and a not in (axis, TARGET)]
-        parts = list(grouped(cells, others).items())
-        metrics = tabulator.headline()[: 1 if others else None]
-        shown = [(metric, *part) for metric in metrics for part in parts][:_MOST_PANELS]
-        if not shown:
-            continue
-        figure, axes = panels(len(shown), sharey=True)
-        methods = tuple(tabulator.method_axes())
-        labels = list(grouped(cells, methods))
-        caption, scaled = "", names.scale(metrics[0])
-        for ax, (metric, where, part) in zip(axes, shown, strict=True):
-            table = make_table(part, Layout((metric,), methods, (axis,)), "")
-            counts = [int(key[0]) for key in grouped(part, [axis])]
-            for row in table.rows:
-                points = sorted(
-                    (x, list(e.by_seed.values()))
-                    for x, e in zip(counts, row.entries, strict=True)
-                    if e.by_seed
-                )
-                x, mean = [p[0] for p in points], np.array([scaled * np.mean(p[1]) for p in points])
-                std = np.array([scaled * np.std(p[1], ddof=len(p[1]) > 1) for p in points])
-                style = line_style(labels.index(row.stubs))
-                ax.plot(x, mean, gid=": ".join(row.stubs), **style)
-                ax.fill_between(x, mean - std, mean + std, color=style["color"], alpha=0.12, lw=0)
-            true_n_s = next(iter(part[0].records.values())).config["data"].get("n_s")
-            if axis == "data.domains" and true_n_s:
-                ax.axvline(2 * true_n_s + 1, color="grey", linestyle=":", gid="2 n_s + 1 domains")
-            title = ", ".join(f"{names.short(a)} {v}" for a, v in zip(others, where, strict=True))
-            ax.set(xlabel=names.short(axis), ylabel=names.title(metric), xticks=counts, title=title)
-            caption = table.caption if not others else caption or table.caption.partition(" At ")[0]
-        legend(figure, axes)
-        caption = f"{names.title(metrics[0])} against the number of {names.short(axis)}. {caption}"
-        yield picture(figure, f"by-{axis.removeprefix('data.')}", caption)
+        pages += (plots[panels] for panels in in_groups(len(plots), _PANELS_AT_ONCE))
+    averaged = [a for a in axes_of(cells) if a == TARGET or a.startswith("method.")]
+    by_line = (group for part in parts for group in grouped(part, ["study", "label"]).values())
+    series = [line for page in pages for plot in page for line in plot.series]
+    sentences = [
+        f"{', '.join(map(names.title, metrics))} against the number of {names.short(axis)}.",
+        spread_text(cells),
+        f"Averaged over {', '.join(map(names.short, averaged))}." * bool(averaged),
+        *dict.fromkeys(comparable(line, (axis, *others))[1] for line in by_line),
+        "A hollow point lacks some runs." * any(line.hollow for line in series),
+        "A line breaks off where there is no result." * any(None in line.y for line in series),
+        f"There is no room for {len(parts) - _MOST_PANELS} more panels."
+        * (len(parts) > _MOST_PANELS),
+        tabulator.selection_text(cells),
+        protocol_of(cells),
+    ]
+    caption = " ".join(filter(None, sentences))
+    yield from paged(f"by-{axis.removeprefix('data.')}", caption, with_shared_ranges(pages))
 
 
-def heat_maps(tabulator: Tabulator) -> Iterator[Picture]:
-    """The main metric over the first two axes of each method that has two."""
-    metric, number = tabulator.headline()[0], 0
-    for (_, label), part in grouped(tabulator.results, ["study", "label"]).items():
-        axes = [axis for axis in axes_of(part) if axis.startswith("method.")][:2]
-        if (
-            len(axes) < 2
-            or not any(result.values(metric) for result in part)
-            or number == _MOST_MAPS
-        ):
-            continue
-        table = make_table(part, Layout((metric,), (axes[0],), (axes[1],)), "")
-        means = np.array([[e.mean if e.by_seed else np.nan for e in r.entries] for r in table.rows])
-        high, wide = (min(count, _MOST_TICKS) for count in means.shape)
-        figure, (ax,) = panels(1, size=(max(3.6, 1.6 + 0.3 * wide), max(2.2, 0.2 * high)))
-        image = ax.imshow(names.scale(metric) * means, cmap="cividis", aspect="auto")
-        middle = (np.nanmin(means) + np.nanmax(means)) / 2
-        for (i, j), mean in np.ndenumerate(means if means.size <= 150 else means[:0]):
-            text = "none" if np.isnan(mean) else names.number(mean, metric)
-            ax.text(
-                j, i, text, ha="center", va="center", color="white" if mean < middle else "black"
-            )
-        ax.set_xticks(*_ticks([key[0] for key in grouped(part, axes[1:])]))
-        ax.set_yticks(*_ticks([row.stubs[0] for row in table.rows]))
-        down, across = (symbol(names.short(axis)) for axis in axes)
-        ax.set(xlabel=across, ylabel=down, title=label)
-        figure.colorbar(image, label=names.title(metric))
-        number += 1
-        method = table.caption.replace(" ± standard deviation", "")
-        caption = f"{names.title(metric)} of {label}. {method}"
-        yield picture(figure, f"heat-map-{number}", caption)
+def _plot(
+    tabulator: Tabulator,
+    metric: str,
+    axis: str,
+    others: Sequence[str],
+    part: Sequence[CellResult],
+    methods: Sequence[Sequence[CellResult]],
+) -> Plot:
+    counts, in_part = sorted({result.cell.axes[axis] for result in part}), set(part)
+    series, stubs = [], tuple(tabulator.method_axes())
+    for style, method in enumerate(methods):
+        if cells := [result for result in method if result in in_part]:
+            (row,) = make_table(cells, Layout((metric,), stubs, (axis, *others)), "").rows
+            places = (first.cell.axes[axis] for first, *_ in grouped(row.cells, [axis]).values())
+            entries = dict(zip(places, row.entries, strict=True))
+            points = [entries.get(count, Entry("no such cell")) for count in counts]
+            name = ": ".join(row.stubs) + "‡" * any(r.cell.target_labels for r in cells)
+            series.append(_line(name, style, counts, points, metric))
+    finished = next((result for result in part if result.records), None)
+    n_s = finished and next(iter(finished.records.values())).config["data"].get("n_s")
+    threshold = (2 * n_s + 1, "2 n_s + 1 domains") if n_s and axis == "data.domains" else None
+    ((values, _),) = grouped(part, others).items()
+    title = ", ".join(f"{names.short(a)} {v}" for a, v in zip(others, values, strict=True))
+    return Plot(title, names.short(axis), names.title(metric), series, counts, threshold=threshold)
 
 
-def _ticks(labels: list[str]) -> tuple[range, list[str]]:
-    """The positions and labels of a heat map's ticks. Of very many, only some are shown."""
-    stride = -(-len(labels) // _MOST_TICKS)
-    return range(0, len(labels), stride), labels[::stride]
+def _line(name: str, style: int, x: list[float], entries: Sequence[Entry], metric: str) -> Series:
+    scale = names.scale(metric)
+    means = [scale * entry.mean if entry.by_seed else None for entry in entries]
+    spreads = [scale * _spread(entry) for entry in entries]
+    low, high = (
+        [None if m is None else m + sign * s for m, s in zip(means, spreads, strict=True)]
+        for sign in (-1, 1)
+    )
+    hollow = [i for i, entry in enumerate(entries) if any(c.unfinished for c in entry.cells)]
+    notes = [entry.text for entry in entries]
+    return Series(name, style, x, means, notes, low=low, high=high, hollow=hollow)
+
+
+def _spread(entry: Entry) -> float:
+    return (entry.by_seed and standard_deviation(list(entry.by_seed.values()))) or 0.0
+
+
+def heat_maps(tabulator: Tabulator) -> Iterator[Chart]:
+    """The main score over the first two axes of each method that has two, the leader's first."""
+    metric = tabulator.headline()[0]
+    leaders = {result.cell.label for result in featured(tabulator, 1).leaders}
+    methods = [
+        (label, cells, axes[:2])
+        for (_, label), cells in grouped(tabulator.results, ["study", "label"]).items()
+        if len(axes := [axis for axis in axes_of(cells) if axis.startswith("method.")]) > 1
+        and (not cells[0].cell.term or label in leaders)
+    ]
+    methods.sort(key=lambda method: method[0] not in leaders)
+    charts = (_heat_map(tabulator, metric, *method) for method in methods[:_MOST_MAPS])
+    for number, chart in enumerate(filter(None, charts), 1):
+        yield replace(chart, name=f"heat-map-{number}")
+
+
+def _heat_map(
+    tabulator: Tabulator, metric: str, label: str, cells: list[CellResult], axes: list[str]
+) -> Chart | None:
+    layout, scale = Layout((metric,), (axes[0],), (axes[1],)), names.scale(metric)
+    table = make_table(cells, layout, tabulator.selection_text(cells))
+    grid = [row.entries for row in table.rows]
+    if not (measured := [entry for row in grid for entry in row if entry.by_seed]):
+        return None
+    low, high = min(entry.mean for entry in measured), max(entry.mean for entry in measured)
+    noise = statistics.median(map(_spread, measured))
+    least = max(_SCALE_IN_DEVIATIONS * noise, _SCALE_IN_MARGINS * tabulator.family(metric).margin)
+    room = max(0, least - (high - low)) / 2
+    heading = f"{names.short(axes[1])} "
+    heat_map = HeatMap(
+        title=label,
+        x_label=names.short(axes[1]),
+        y_label=names.short(axes[0]),
+        columns=[name.removeprefix(heading) for name in table.header[1:]],
+        rows=[row.stubs[0] for row in table.rows],
+        values=[[scale * e.mean if e.by_seed else None for e in row] for row in grid],
+        texts=[[_cell_text(entry, metric) for entry in row] for row in grid],
+        notes=[[entry.text for entry in row] for row in grid],
+        scale=(names.title(metric), scale * (low - room), scale * (high + room)),
+    )
+    sentences = [
+        f"{names.title(metric)} of {label}.",
+        table.caption.replace(" ± standard deviation", ""),
+        f"The standard deviation is typically {names.number(noise, metric)}." * bool(noise),
+        "The colours span more than the means do, so that noise stays faint." * bool(room),
+        "– has no result." * (len(measured) < len(grid) * len(grid[0])),
+        "* lacks some runs." * any(cell.unfinished for entry in measured for cell in entry.cells),
+    ]
+    return Chart("", " ".join(filter(None, sentences)), [heat_map])
+
+
+def _cell_text(entry: Entry, metric: str) -> str:
+    if not entry.by_seed:
+        return "–"
+    marks = "".join(mark for mark in "†‡" if mark in entry.text)
+    return names.number(entry.mean, metric) + marks + "*" * any(c.unfinished for c in entry.cells)

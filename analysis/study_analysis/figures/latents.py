@@ -1,94 +1,106 @@
-"""What the representations line_style like, at the last checkpoint of each method's first seed."""
+"""What the representations look like, at the last checkpoint of a cell's first seed."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from study.core.colours import COLOURS
-from study.core.records import run_name
+from study.core.data import Array
 from study.core.samples import SAMPLE, Sample
-from study_analysis.document import Picture
-from study_analysis.figures.style import legend, panels, picture
+from study_analysis.charts import Chart, Cloud, Series, in_groups, paged
+from study_analysis.featured import Featured, featured
 from study_analysis.layouts import Tabulator
-from study_analysis.selection import grouped
+from study_analysis.selection import CellResult
 
-_MOST_METHODS, _MOST_LATENTS = 6, 5
-
-
-def latent_pictures(tabulator: Tabulator) -> Iterator[Picture]:
-    """Each method is shown in its last cell, which no score has chosen.
-
-    Of many methods, these are the first, which is usually the baseline, and the last ones.
-    """
-    samples = {}
-    finished = [result for result in tabulator.results if result.records]
-    first, *others = grouped(finished, ["label"]).values()
-    for *_, last in [first, *others[1 - _MOST_METHODS :]]:
-        seed, record = next(iter(last.records.items()))
-        if sample := last.study.optional_artifact(record, SAMPLE, Sample.unpack):
-            samples[last.cell.label] = (
-                run_name("", last.cell.axes, seed).strip(),
-                sample,
-            )
-    for number, (label, (where, sample)) in enumerate(samples.items(), 1):
-        if sample.true is not None and number <= 2:
-            yield _against_truth(f"latents-{number}", f"{label} {where}", sample)
-    if embedded := {label: pair for label, pair in samples.items() if pair[1].is_target.any()}:
-        yield _tsne(embedded)
+_MOST_METHODS, _MOST_LATENTS = 16, 5
+_MOST_EMBEDDINGS, _EMBEDDINGS_AT_ONCE, _MOST_EMBEDDED_ROWS = 8, 4, 400
+_MOST_LEVELS = 4
+"""A true latent with no more values than this is discrete."""
 
 
-def _against_truth(file: str, name: str, sample: Sample) -> Picture:
+def latent_charts(tabulator: Tabulator) -> Iterator[Chart]:
+    """Each method's latents against the true ones, and its source and target rows by t-SNE."""
+    shown = featured(tabulator, _MOST_METHODS)
+    samples = {cell: sample for cell in shown.cells if (sample := _sample(cell))}
+    known = {cell: sample for cell, sample in samples.items() if sample.true is not None}
+    for number, (cell, sample) in enumerate(known.items(), 1):
+        yield _against_truth(f"latents-{number}", shown, cell, sample)
+    shown = featured(tabulator, _MOST_EMBEDDINGS)
+    panels = [
+        _embedding(f"{shown.name(cell)}, seed {next(iter(cell.records))}", samples[cell])
+        for cell in shown.cells
+        if cell in samples and samples[cell].is_target.any()
+    ]
+    caption = f"t-SNE of held-out source rows and target rows, {_moment(shown)}. {shown.text()}"
+    pages = [panels[group] for group in in_groups(len(panels), _EMBEDDINGS_AT_ONCE)]
+    yield from paged("t-sne", caption, pages, across=2)
+
+
+def _sample(result: CellResult) -> Sample | None:
+    return result.study.optional_artifact(
+        next(iter(result.records.values())), SAMPLE, Sample.unpack
+    )
+
+
+def _moment(shown: Featured) -> str:
+    return "at the last checkpoint" + f" ({shown.where})" * bool(shown.where)
+
+
+def _against_truth(file: str, shown: Featured, result: CellResult, sample: Sample) -> Chart:
     assert sample.true is not None
     count = min(_MOST_LATENTS, sample.true.shape[1], sample.estimated.shape[1])
-    true, estimated = sample.true[:, -count:], sample.estimated[:, -count:]
-    figure, axes = panels(count**2, count, (1.0, 0.95), sharex="col", sharey="row")
-    colours = np.array(COLOURS)[sample.domain % len(COLOURS)]
-    for (i, j), ax in zip(np.ndindex(count, count), axes, strict=True):
-        ax.scatter(true[:, j], estimated[:, i], s=1.5, c=colours, linewidths=0, rasterized=True)
-        ax.set(
-            xticks=[], yticks=[], xlabel=sample.names[-count:][j], ylabel=sample.names[-count:][i]
-        )
-        ax.label_outer()
-    figure.supxlabel("true", fontsize=8)
-    figure.supylabel("estimated", fontsize=8)
-    caption = (
-        f"True against estimated latents of {name}, coloured by domain. The estimates are put in "
-        "the order that matches the truth best. An identified component is a curve on the diagonal."
-    )
-    return picture(figure, file, caption)
+    true, estimated = sample.true[:, -count:].T, sample.estimated[:, -count:].T
+    is_discrete = [len(np.unique(values)) <= _MOST_LEVELS for values in true]
+    across = [(_strips if d else _spread)(v) for d, v in zip(is_discrete, true, strict=True)]
+    x = np.array([j + across[j] for _, j in np.ndindex(count, count)])
+    y = np.array([count - 1 - i + _spread(estimated[i]) for i, _ in np.ndindex(count, count)])
+    domains = [(int(domain), sample.domain == domain) for domain in np.unique(sample.domain)]
+    series = [_dots("", domain, x[:, rows], y[:, rows]) for domain, rows in domains]
+    labels = list(sample.names[-count:])
+    name = f"{shown.name(result)}, seed {next(iter(result.records))}"
+    sentences = [
+        f"True against estimated latents of {name}, {_moment(shown)}.",
+        "Each colour is a domain." * (len(series) > 1),
+        f"These are the last {count} of {len(sample.names)}." * (count < len(sample.names)),
+        "The estimates are put in the order that matches the truth best.",
+        "An identified component is a curve on the diagonal." * (not all(is_discrete)),
+        "A discrete latent has a strip for each value, in which the dots are spread sideways. "
+        "If it is identified, its strips on the diagonal differ in height." * any(is_discrete),
+        shown.text(),
+    ]
+    cloud = Cloud(name, series, "true", "estimated", labels, labels)
+    return Chart(file, " ".join(filter(None, sentences)), [cloud])
 
 
-def _tsne(samples: dict[str, tuple[str, Sample]]) -> Picture:
+def _spread(values: Array) -> Array:
+    """Puts values within a unit square's margins."""
+    values = values.astype(float)
+    finite = values[np.isfinite(values)]
+    if not len(finite) or not np.ptp(finite):
+        return np.where(np.isfinite(values), 0.5, np.nan)
+    return 0.08 + 0.84 * (values - finite.min()) / np.ptp(finite)
+
+
+def _strips(values: Array) -> Array:
+    levels, level = np.unique(values, return_inverse=True)
+    sideways = np.random.default_rng(0).uniform(0.25, 0.75, len(values))
+    return 0.08 + 0.84 * (level + sideways) / len(levels)
+
+
+def _dots(name: str, style: int, x: Array, y: Array) -> Series:
+    return Series(name, style, x.ravel().tolist(), y.ravel().tolist(), [], "points")
+
+
+def _embedding(title: str, sample: Sample) -> Cloud:
     from sklearn.manifold import TSNE
 
-    figure, axes = panels(len(samples), size=(2.3, 2.2))
-    for ax, (label, (_, sample)) in zip(axes, samples.items(), strict=True):
-        values = sample.estimated[:: 1 + len(sample.estimated) // 400].astype(np.float32)
-        is_target = sample.is_target[:: 1 + len(sample.estimated) // 400]
-        points = np.zeros((len(values), 2))
-        if np.ptp(values, axis=0).any():
-            perplexity = min(30, len(values) / 4)
-            tsne = TSNE(
-                perplexity=perplexity, max_iter=350, init="random", random_state=0, angle=0.8
-            )
-            with threadpool_limits(1):  # Threads only wait for each other on so few points.
-                points = tsne.fit_transform(values)
-        for i, (name, marker) in enumerate([("sources", "o"), ("target", "^")]):
-            ax.scatter(
-                points[is_target == i, 0],
-                points[is_target == i, 1],
-                s=7,
-                c=COLOURS[i],
-                marker=marker,
-                linewidths=0,
-                alpha=0.7,
-                gid=name,
-            )
-        ax.set(title=label, xticks=[], yticks=[])
-        ax.spines[:].set_visible(False)
-    legend(figure, axes)
-    run_names = {where for where, _ in samples.values()}
-    named = [f"{label} {where}" for label, (where, _) in samples.items()]
-    runs = run_names.pop() if len(run_names) == 1 else "; ".join(named)
-    return picture(figure, "t-sne", f"t-SNE of held-out source rows and target rows, for {runs}.")
+    stride = 1 + len(sample.estimated) // _MOST_EMBEDDED_ROWS
+    values, is_target = sample.estimated[::stride].astype(np.float32), sample.is_target[::stride]
+    points = np.zeros((len(values), 2))
+    if np.isfinite(values).all() and np.ptp(values, axis=0).any():
+        perplexity = min(30, len(values) / 4)
+        tsne = TSNE(perplexity=perplexity, max_iter=350, init="random", random_state=0, angle=0.8)
+        with threadpool_limits(1):  # Threads only wait for each other on so few points.
+            points = tsne.fit_transform(values)
+    groups = enumerate(("sources", "target"))
+    return Cloud(title, [_dots(name, i, *points[is_target == i].T) for i, name in groups])

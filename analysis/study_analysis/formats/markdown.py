@@ -32,11 +32,11 @@ def table_markdown(table: Table) -> str:
 
 def report_markdown(document: Document) -> str:
     parts = [f"# {escape(document.title)}", escape(document.summary)]
-    for lines in filter(None, (document.findings, document.notes)):
+    overview = [f"{heading}: {text}" for heading, text in document.overview.items()]
+    for lines in filter(None, (overview, document.findings, document.notes)):
         parts.append("\n".join(f"- {escape(line)}" for line in lines))
     for section in document.sections:
         parts += [f"## {section.heading}", *map(table_markdown, section.tables)]
-        parts += [
-            f"![{p.name}](figures/{p.name}.png)\n\n{escape(p.caption)}" for p in section.pictures
-        ]
+        for chart in (picture.chart for picture in section.pictures):
+            parts += [f"![{chart.name}](figures/{chart.name}.png)", escape(chart.caption)]
     return "\n\n".join(parts) + "\n"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from study.core.errors import SettingError
+from study.core.records import plain
 from study.planning.study_file.validation import shown
 
 RANGE_KINDS = ("choice", "uniform", "log_uniform", "int")
@@ -39,6 +40,13 @@ class Range:
                 )
                 raise SettingError(key, problem)
         return cls(kind, values)
+
+    def __str__(self) -> str:
+        """The range in words, for the report."""
+        if self.kind == "choice":
+            return ", ".join(map(plain, self.values))
+        scale = {"int": "whole numbers", "uniform": "uniform", "log_uniform": "log-uniform"}
+        return f"{self.values[0]} to {self.values[1]}, {scale[self.kind]}"
 
     @property
     def size(self) -> float:

@@ -1,0 +1,235 @@
+"""Draws charts for a paper: as wide as one of two columns, with no text under 7 points."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from study.core.colours import COLOURS
+from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series
+from study_analysis.document import Picture
+
+WIDTH = 3.25
+"""In inches. Most conferences' columns are at least this wide."""
+_POINTS = 7
+_LINE, _LETTER = 0.125, 0.062
+"""The height of a line and the width of a digit, in inches."""
+_LONGEST_TICK, _LONGEST_TEXT = 16, 160
+_MARKERS = "os^DvPX*<>"
+_SYMBOLS = {"alpha_1": "α₁", "alpha_2": "α₂", "beta": "β"}
+_STYLE: Any = {
+    "font.size": _POINTS,
+    "axes.titlesize": _POINTS,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "latent-study",
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Applies the style to the figures that are drawn within the block."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def picture(chart: Chart) -> Picture:
+    """Renders a chart as PNG, PDF and SVG."""
+    options: dict[str, dict[str, Any]] = {
+        "png": {},
+        "pdf": {"metadata": {"CreationDate": None}},
+        "svg": {"metadata": {"Date": None, "Creator": None}},
+    }
+    files = {}
+    with styled():
+        figure = drawn(chart)
+        for ending in options:
+            figure.savefig(content := io.BytesIO(), format=ending, dpi=220, **options[ending])
+            figure.set_layout_engine("none")  # Once is enough, and it is slow.
+            files[ending] = content.getvalue()
+    return Picture(chart, files)
+
+
+def drawn(chart: Chart, width: float = WIDTH) -> Figure:
+    """The chart as a figure, with one legend under all its panels. Call it within `styled`."""
+    across = min(chart.across, len(chart.panels))
+    panel_width = width / across
+    titles = [_wrapped(panel.title, panel_width - 0.7 / across**2) for panel in chart.panels]
+    heights = [
+        _height(panel, panel_width) + _LINE * len(title.splitlines())
+        for panel, title in zip(chart.panels, titles, strict=True)
+    ]
+    rows = [max(heights[start : start + across]) for start in range(0, len(heights), across)]
+    figure = Figure((width, sum(rows)), layout="constrained")
+    axes = list(figure.subplots(len(rows), across, squeeze=False, height_ratios=rows).flat)
+    for spare in axes[len(chart.panels) :]:
+        spare.remove()
+    for ax, panel, title in zip(axes, chart.panels, titles, strict=False):
+        _draw(ax, panel, panel_width)
+        ax.set_title(title)
+    _legend(figure, axes[: len(chart.panels)])
+    return figure
+
+
+def _height(panel: Panel, width: float) -> float:
+    if isinstance(panel, Bars):
+        return 0.55 + 1.4 * _LINE * len(panel.shares)
+    if isinstance(panel, HeatMap):
+        ticks = _LINE if _fit_across(panel) else _LETTER * _longest(panel.columns)
+        return 0.4 + ticks + _map_height(panel)
+    return 0.95 * width if isinstance(panel, Cloud) else 1.6
+
+
+def _draw(ax: Axes, panel: Panel, width: float) -> None:
+    if isinstance(panel, Plot):
+        _plot(ax, panel, width)
+    elif isinstance(panel, HeatMap):
+        _heat_map(ax, panel)
+    elif isinstance(panel, Cloud):
+        _cloud(ax, panel)
+    else:
+        names, shares = zip(*panel.shares, strict=True)
+        ax.barh(range(len(shares)), shares, 0.6, color=COLOURS[0], tick_label=_ticks(names))
+        ax.set(xlim=(0, 1))
+        ax.invert_yaxis()
+    ax.set_xlabel(_wrapped(_SYMBOLS.get(panel.x_label, panel.x_label), width - 0.3))
+    if not isinstance(panel, Bars):
+        ax.set_ylabel(_wrapped(_SYMBOLS.get(panel.y_label, panel.y_label), 1.4))
+
+
+def _style(series: Series) -> dict[str, Any]:
+    marker = _MARKERS[series.style % len(_MARKERS)]
+    return {"color": COLOURS[series.style % len(COLOURS)], "marker": marker}
+
+
+def _plot(ax: Axes, plot: Plot, width: float) -> None:
+    for series in plot.series:
+        x, y, style = np.array(series.x), np.array(series.y, float), _style(series)
+        if series.shape == "steps":
+            ax.step(x, y, where="post", color=style["color"], label=f" {series.name}")
+        else:
+            dots = {"ls": "", "ms": 2.5, "alpha": 0.7}
+            looks = dots if series.shape == "points" else {"markevery": 1 + len(x) // 25}
+            ax.plot(x, y, label=f" {series.name}", **style | looks)
+        if series.hollow:
+            ax.plot(x[series.hollow], y[series.hollow], ls="", ms=5, mfc="white", **style)
+        if series.low:
+            low, high = np.array(series.low, float), np.array(series.high, float)
+            ax.fill_between(x, low, high, color=style["color"], alpha=0.12, lw=0)
+    if plot.threshold:
+        ax.axvline(plot.threshold[0], color="grey", linestyle=":", label=f" {plot.threshold[1]}")
+    if plot.x_ticks:
+        ax.set_xticks(_apart(plot.x_ticks, width - 0.7))
+    else:
+        ax.locator_params(axis="x", nbins=int(1.6 * width))
+    if plot.y_range:
+        ax.set_ylim(plot.y_range)
+
+
+def _apart(places: Sequence[float], width: float) -> list[float]:
+    """As many of the ascending places as can be labelled on an axis of this width."""
+    letters = 1 + max(len(f"{place:g}") for place in places)
+    least = (places[-1] - places[0]) * letters * _LETTER / width
+    kept = [places[0]]
+    for place in places[1:]:
+        kept += [place] * (place - kept[-1] >= least)
+    return kept
+
+
+def _longest(ticks: Sequence[str]) -> int:
+    return min(_LONGEST_TICK, max(map(len, ticks)))
+
+
+def _column_width(heat_map: HeatMap) -> float:
+    """What the rows' labels and the colour bar leave for each column."""
+    return (WIDTH - 1.05 - _LETTER * _longest(heat_map.rows)) / len(heat_map.columns)
+
+
+def _fit_across(heat_map: HeatMap) -> bool:
+    return _LETTER * (_longest(heat_map.columns) + 1) <= _column_width(heat_map)
+
+
+def _map_height(heat_map: HeatMap) -> float:
+    return min(1.6 if heat_map.rows == heat_map.columns else 5, max(1.2, 0.17 * len(heat_map.rows)))
+
+
+def _heat_map(ax: Axes, heat_map: HeatMap) -> None:
+    name, low, high = heat_map.scale
+    values = np.array(heat_map.values, float)
+    colours = mpl.colormaps["Blues"].with_extremes(bad="#dddddd")
+    image = ax.imshow(values, colours, aspect="auto", vmin=low, vmax=high, interpolation="none")
+    wide, tall = _column_width(heat_map), _map_height(heat_map) / len(heat_map.rows)
+    if tall >= _LINE and wide >= _LETTER * max(len(text) for r in heat_map.texts for text in r):
+        for (i, j), value in np.ndenumerate(values):
+            colour = "white" if value > low + 0.6 * (high - low) else "black"
+            if text := heat_map.texts[i][j]:
+                ax.text(j, i, text, ha="center", va="center", color=colour, in_layout=False)
+    for set_ticks, labels, room, turn in (
+        (ax.set_xticks, heat_map.columns, wide, 0 if _fit_across(heat_map) else 90),
+        (ax.set_yticks, heat_map.rows, tall, 0),
+    ):
+        stride = int(np.ceil(_LINE / room))
+        set_ticks(range(0, len(labels), stride), _ticks(labels[::stride]), rotation=turn)
+    ax.spines[:].set_visible(False)
+    ax.figure.colorbar(image, label=_wrapped(name, 1.4), fraction=0.05)
+
+
+def _ticks(labels: Sequence[str]) -> list[str]:
+    return [_shortened(_SYMBOLS.get(label, label), _LONGEST_TICK) for label in labels]
+
+
+def _cloud(ax: Axes, cloud: Cloud) -> None:
+    for series in cloud.series:
+        size = {"marker": "o", "ms": 0.8 + 3 / len(cloud.columns)} if cloud.columns else {"ms": 2.2}
+        y = np.array(series.y, float)
+        looks = {"ls": "", "mew": 0, "alpha": 0.75, "rasterized": True}
+        ax.plot(series.x, y, label=f" {series.name}", **_style(series) | size | looks)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+    ax.set_xticks(np.arange(len(cloud.columns)) + 0.5, _ticks(cloud.columns))
+    ax.set_yticks(np.arange(len(cloud.rows)) + 0.5, _ticks(cloud.rows[::-1]))
+    if count := len(cloud.columns):
+        for lines in (ax.hlines, ax.vlines):
+            lines(range(count + 1), 0, count, color="#cccccc", lw=0.5, clip_on=False)
+        ax.set(xlim=(0, count), ylim=(0, count))
+
+
+def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    """Adds the legend, and makes the figure taller by as much.
+
+    Labels begin with a space until now, because Matplotlib hides those that begin with "_".
+    """
+    labelled = ((str(line.get_label()), line) for ax in axes for line in ax.lines)
+    entries = {label[1:]: line for label, line in labelled if label[0] == " " and label[1:]}
+    if not entries:
+        return
+    width, height = figure.get_size_inches()
+    texts = [_wrapped(label, width - 0.35) for label in entries]
+    across = max(1, int(width / (_LETTER * max(map(len, texts)) + 0.4)))
+    lines = sum(len(text.splitlines()) + 0.2 for text in texts)
+    figure.set_figheight(height + _LINE * (np.ceil(lines / across) + 0.5))
+    spacing = {"labelspacing": 0.3, "columnspacing": 1, "handlelength": 1.6, "handletextpad": 0.4}
+    figure.legend(entries.values(), texts, loc="outside lower center", ncols=across, **spacing)
+
+
+def _wrapped(text: str, width: float) -> str:
+    return textwrap.fill(_shortened(text, _LONGEST_TEXT), int(width / _LETTER))
+
+
+def _shortened(text: str, most: int) -> str:
+    """Names often differ only at their end, so the middle is cut."""
+    return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"

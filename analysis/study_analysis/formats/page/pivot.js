@@ -1,0 +1,129 @@
+// Makes a table from the values of explorer.py, by the rules of pivot.py and means.py.
+
+/** The mean, with the rounding errors of the sum added back, as Python's `fmean` has it. */
+function mean(values) {
+  let sum = 0, lost = 0;
+  for (const value of values) {
+    const next = sum + value;
+    lost += Math.abs(sum) >= Math.abs(value) ? sum - next + value : value - next + sum;
+    sum = next;
+  }
+  return (sum + lost) / values.length;
+}
+
+function standardDeviation(values) {
+  const centre = mean(values);
+  return Math.sqrt(values.reduce((sum, x) => sum + (x - centre) ** 2, 0) / (values.length - 1));
+}
+
+/** As Python prints it: a value that is exactly halfway goes to the even digit. */
+function numberText(value, scale) {
+  const digits = scale === 100 ? 1 : 3;
+  const exact = (scale * value).toFixed(digits + 25);
+  const text = /[02468]50{24}$/.test(exact) ? exact.slice(0, -25) : (scale * value).toFixed(digits);
+  return text.replace(/^-(?=[0.]+$)/, "");
+}
+
+/** Groups cells by their values on the axes at these positions. */
+const groupedBy = (cells, axes) => Map.groupBy(cells, (cell) => JSON.stringify(axes.map((axis) => cell.at[axis])));
+
+/** Leaves out the settings that lack results in some entry. Returns the rest, and sentences. */
+function comparable(cells, axes, shown) {
+  const methodAxes = [...axes.keys()].filter((i) => !axes[i].name.includes("."));
+  const methods = groupedBy(cells, methodAxes);
+  const leftOut = new Set(), sentences = [];
+  for (const method of methods.values()) {
+    const label = method[0].at[methodAxes.at(-1)];
+    const hidden = [...axes.keys()].filter((i) => (
+      !shown.includes(i) && method.some((cell) => cell.at[i]) && (methods.size === 1 || axes[i].name.startsWith("method."))
+    ));
+    const entries = [...groupedBy(method, shown).values()].map((part) => groupedBy(part, hidden));
+    const isWhole = (cell) => cell.seeds && !cell.unfinished;
+    const whole = entries
+      .map((entry) => new Set([...entry.keys()].filter((key) => entry.get(key).every(isWhole))))
+      .filter((keys) => keys.size);
+    const common = new Set([...(whole[0] ?? [])].filter((key) => whole.every((keys) => keys.has(key))));
+    if (whole.length && !common.size) sentences.push(`The means of ${label} rest on different settings.`);
+    const dropped = entries
+      .filter((entry) => [...common].some((key) => entry.has(key)))
+      .flatMap((entry) => [...entry].flatMap(([key, part]) => (common.has(key) ? [] : part)));
+    dropped.forEach((cell) => leftOut.add(cell));
+    const settings = [...new Set(dropped.map((cell) => hidden.map((i) => `${axes[i].title} ${cell.at[i]}`).join(", ")))];
+    if (settings.length) {
+      sentences.push(`Left out of every mean of ${label}, for diverged or missing runs: ${listed(settings, "; ")}.`);
+    }
+  }
+  return [cells.filter((cell) => !leftOut.has(cell)), sentences];
+}
+
+const listed = (texts, joint) => [...texts.slice(0, 12), ...(texts.length > 12 ? ["..."] : [])].join(joint);
+
+/** Averages the cells within each seed that they all have, and summarises over those seeds. */
+function entryOf(cells, score, showsSeeds) {
+  const byCell = cells.map((cell) => (
+    new Map((cell.seeds ?? []).map((seed, i) => [seed, cell.values[score.position][i]]).filter(([, x]) => x !== null))
+  ));
+  const seeds = [...(byCell[0]?.keys() ?? [])].filter((seed) => byCell.every((values) => values.has(seed)));
+  const unfinished = new Map();
+  for (const [status, count] of cells.flatMap((cell) => Object.entries(cell.unfinished ?? {}))) {
+    unfinished.set(status, (unfinished.get(status) ?? 0) + count);
+  }
+  const gaps = [...unfinished].map(([status, count]) => `${count} ${status}`).join(", ");
+  if (!seeds.length) {
+    const reason = gaps || (cells.length ? "not measured" : "no such cell");
+    return { text: cells.some((cell) => cell.declined) ? "declined" : reason, mean: null };
+  }
+  const values = seeds.map((seed) => mean(byCell.map((bySeed) => bySeed.get(seed))));
+  const spread = seeds.length > 1 ? standardDeviation(values) : 0;
+  let text = numberText(mean(values), score.scale) + (seeds.length > 1 ? ` ± ${numberText(spread, score.scale)}` : "");
+  if (!score.name.startsWith("source_") && cells.some((cell) => cell.collapsed)) text += "†";
+  if (cells.some((cell) => cell.usesLabels)) text += "‡";
+  if (gaps || showsSeeds) text += ` (n=${seeds.length}${gaps && "; "}${gaps})`;
+  return { text, mean: score.scale * mean(values), spread: score.scale * spread, hasGaps: Boolean(gaps) };
+}
+
+/** The table of one score under one rule. `places` says of each axis: rows, columns or averaged. */
+function pivot(dataSet, rule, score, places) {
+  const { axes } = dataSet;
+  const [down, across, hidden] = ["rows", "columns", "averaged"].map((place) => (
+    [...axes.keys()].filter((i) => places[i] === place)
+  ));
+  const all = dataSet.cells.map((at, i) => ({ at, ...rule.results[i] }));
+  const [cells, leftOut] = comparable(all, axes, [...down, ...across]);
+  const columns = groupedBy(cells, across);
+  const named = (cell, i) => (
+    cell.at[i] && axes[i].name.includes(".") && axes[i].name !== "data.target" ? `${axes[i].title} ${cell.at[i]}` : cell.at[i]
+  );
+  const headings = [...columns.values()].map(([cell]) => (
+    across.map((i) => named(cell, i)).filter(Boolean).join(", ") || (across.length ? "none" : score.title)
+  ));
+  const hasAverage = columns.size > 1 && axes.every((axis, i) => axis.hasAverage === across.includes(i));
+  const showsSeeds = new Set(cells.map((cell) => cell.wanted)).size > 1;
+  const rows = [...groupedBy(cells, down).values()].map((row) => {
+    const byColumn = groupedBy(row, across);
+    const groups = [...columns.keys()].map((key) => byColumn.get(key) ?? []);
+    if (hasAverage) groups.push(groups.every((group) => group.length) ? row : []);
+    return {
+      stubs: down.length ? down.map((i) => row[0].at[i]) : ["all"],
+      names: down.map((i) => named(row[0], i)),
+      entries: groups.map((group) => entryOf(group, score, showsSeeds)),
+    };
+  });
+  const averaged = hidden.map((i) => (
+    `${axes[i].title} (${listed([...new Set(cells.map((cell) => cell.at[i]).filter(Boolean))], ", ")})`
+  ));
+  const caption = [
+    rule.text,
+    averaged.length && `Averaged over ${averaged.join(" and ")}.`,
+    ...leftOut,
+    dataSet.protocol,
+    rows.some((row) => row.entries.some((entry) => entry.text.includes("†"))) && data.explorer.collapseNote,
+  ];
+  return {
+    title: score.title + (dataSet.name && `, on ${dataSet.name}`),
+    caption: caption.filter(Boolean).join(" "),
+    stubs: down.length ? down.map((i) => axes[i].title) : ["cells"],
+    columns: hasAverage ? [...headings, "average"] : headings,
+    rows,
+  };
+}

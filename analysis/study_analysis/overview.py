@@ -1,0 +1,85 @@
+"""What was run: the data, the target, the budget and the selection, each in a line."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from study.core.records import plain
+from study.core.selection import LAST
+from study.core.statistics.cells import DATA_SET_AXES, TARGET
+from study.core.words import counted
+from study_analysis import names
+from study_analysis.layouts import Tabulator
+from study_analysis.selection import CellResult, grouped
+from study_analysis.wording import listed
+
+_MOST_VALUES = 8
+
+
+def overview(tabulator: Tabulator) -> dict[str, str]:
+    """The lines by their headings. Until a run has finished, there are none."""
+    parts = [part for part in tabulator.by_data_set() if any(r.records for r in part.results)]
+    if not parts:
+        return {}
+    return {
+        "Data": " ".join(dict.fromkeys(map(_data, parts))),
+        "Target": " ".join(dict.fromkeys(map(_target, parts))),
+        "Budget": _budget(tabulator.results),
+        "Selection": tabulator.selection_text(tabulator.results),
+    }
+
+
+def _settings(part: Tabulator) -> dict[str, Any]:
+    """The data's settings in one run. An upper bound changes them for itself."""
+    finished = [result for result in part.results if result.records]
+    first = min(finished, key=lambda result: result.cell.is_upper_bound)
+    return dict(next(iter(first.records.values())).config["data"])
+
+
+def _data(part: Tabulator) -> str:
+    settings = _settings(part)
+    kind, path = settings["kind"], settings.get("path")
+    phrases = [f"{PurePath(path).name} ({kind})" if isinstance(path, str) and path else kind]
+    for axis in part.axes():
+        if axis.startswith("data.") and axis not in (TARGET, *DATA_SET_AXES):
+            phrases.append(f"{names.short(axis)} {_values(part.results, axis)}")
+    backbones = dict.fromkeys(r.cell.protocol for r in part.results if r.cell.protocol)
+    return "; ".join([*phrases, *backbones]) + "."
+
+
+def _target(part: Tabulator) -> str:
+    if TARGET in part.axes():
+        text = f"In turn {_values(part.results, TARGET)}."
+    elif (target := _settings(part).get("target")) is not None:
+        text = f"{names.shown(plain(target))}."
+    elif any(name.startswith("target_") or name == "information" for name in part.metrics()):
+        text = "The last domain."
+    else:
+        text = "None: no domain is kept for adaptation."
+    scored_on = dict.fromkeys(r.cell.scored_on for r in part.results if r.cell.scored_on)
+    return " ".join([*[f"{part.data_set}:"] * bool(part.data_set), text, *scored_on])
+
+
+def _budget(results: Sequence[CellResult]) -> str:
+    methods = counted(len(grouped(results, ["study", "label"])), "method")
+    seeds = _span(result.seeds for result in results)
+    text = f"{methods} in {counted(len(results), 'cell')}, each with {seeds} seed"
+    text += "s." if seeds != "1" else "."
+    runs = (next(iter(result.records.values())) for result in results if result.records)
+    if steps := {int(last["step"]) for run in runs if "step" in (last := run.selected[LAST])}:
+        text += f" Training steps: {_span(steps)}."
+    if trials := {len(r.study.manifest.trials(r.cell)) for r in results if r.cell.search_id}:
+        tuned = counted(sum(bool(result.cell.search_id) for result in results), "tuned cell")
+        text += f" Trials in each of {tuned}: {_span(trials)}."
+    return text
+
+
+def _span(numbers: Iterable[int]) -> str:
+    least, *_, most = sorted([*numbers] * 2)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _values(results: Sequence[CellResult], axis: str) -> str:
+    values = [value for (value,) in grouped(results, [axis]) if value]
+    more = len(values) - _MOST_VALUES
+    return listed(values[:_MOST_VALUES] + [f"{more:,} more"] * (more > 0))

@@ -1,0 +1,32 @@
+"""Addresses of pages in MLflow's UI."""
+
+from urllib.parse import urlencode, urlsplit
+
+HOST, USUAL_PORT = "127.0.0.1", 5050
+"""Where `study ui` listens, unless that port is taken. A report's links lead there."""
+
+
+def server_address(tracking_uri: str) -> str | None:
+    """The address of the MLflow server that the URI names, without any password, or None."""
+    address = urlsplit(tracking_uri)
+    if address.scheme not in ("http", "https"):
+        return None
+    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
+
+
+def ui_address(tracking_uri: str) -> str:
+    """Where the UI of this store is, or will be once `study ui` has started it."""
+    return server_address(tracking_uri) or f"http://{HOST}:{USUAL_PORT}"
+
+
+def runs_page(experiment_id: str, **query: str) -> str:
+    """The path of the list of an experiment's runs."""
+    # Without the workflow type, the UI opens on a page for language models, which shows no runs.
+    arguments = urlencode({"workflowType": "machine_learning"} | query)
+    return f"/#/experiments/{experiment_id}/runs?{arguments}"
+
+
+def artifact_page(experiment_id: str, mlflow_id: str, path: str) -> str:
+    """The page that shows one of a run's files, relative to any other page of the UI."""
+    run = f"#/experiments/{experiment_id}/runs/{mlflow_id}"
+    return f"{run}/artifacts/{path}?workflowType=machine_learning"
