@@ -37,6 +37,7 @@ nav:
       - Selection: selection.md
       - statistics.md
       - Reports and models: reports.md
+      - The MLflow UI: mlflow.md
       - GPUs and clusters: clusters.md
       - submitting.md
       - Your own code: own-code.md
