@@ -1,5 +1,6 @@
 """What a figure shows, as plain numbers. `figures.drawing` and the report's page both draw it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -129,7 +130,7 @@ def with_shared_ranges(pages: Sequence[Sequence[Plot]]) -> list[list[Plot]]:
     edges: dict[str, list[float]] = {}
     for plot in (plot for page in pages for plot in page):
         values = (y for series in plot.series for y in series.low + series.high if y is not None)
-        edges.setdefault(plot.y_label, []).extend(values)
+        edges.setdefault(plot.y_label, []).extend(filter(math.isfinite, values))
     ranges = {
         label: (min(values) - room, max(values) + room)
         for label, values in edges.items()

@@ -58,7 +58,7 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
     rivals = {scored[result]: result for result in cells if result in scored}
     leaders = [result for sample, result in rivals.items() if sample.row == best_row]
     leaders += [rivals[family.leader(list(rivals))]] if rivals else []
-    leaders = list(dict.fromkeys(leaders)) if len(cells) > 1 else []
+    leaders = list(dict.fromkeys(leaders)) if len(cells) > 1 and family.direction else []
     # The rows of `ablate: terms` have their own table, and would crowd out the methods here.
     methods = grouped((r for r in cells if not r.cell.term), ["study", "label"]).values()
     picks = [max(method, key=lambda r: _merit(r, tabulator.rule)) for method in methods]

@@ -135,7 +135,7 @@ def test_every_method_is_drawn_in_its_selected_cell(reported):
     assert leader in captions["latents-10"]
     assert "A discrete latent has a strip" in captions["latents-10"]
     assert "(leader)" in (report.folder / "figures/t-sne-2.svg").read_text()
-    assert panels_of(report, "confusions")[2]["title"].endswith(leader)
+    assert panels_of(report, "confusions")[2]["title"].endswith(f"{leader}, domains 2")
 
 
 @pytest.fixture

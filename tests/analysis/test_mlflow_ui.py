@@ -57,6 +57,7 @@ def test_the_link_opens_on_cells_and_scores_and_there_is_a_way_back(served, page
         "link => [link, ...link.children].every(e => e.scrollWidth <= e.offsetWidth + 1)"
     )
 
+    page.get_by_role("button", name="Override saved view").click()
     page.locator(".ag-header-select-all input:visible").first.check()
     page.get_by_role("button", name="Compare").click()
     axis = page.locator(".parcoords .y-axis", has_text="axis.alpha_2")
@@ -66,7 +67,7 @@ def test_the_link_opens_on_cells_and_scores_and_there_is_a_way_back(served, page
     page.get_by_role("link", name=re.compile("seed=0")).first.click(**PATIENCE)
     expect(page.get_by_role("tab", name="Artifacts")).to_be_visible(**PATIENCE)
     page.get_by_role("link", name="Runs", exact=True).first.click()
-    expect(page.get_by_text("18 matching runs")).to_be_visible(**PATIENCE)
+    expect(page.get_by_text(re.compile("^Group: "))).to_have_count(6, **PATIENCE)
 
 
 def test_the_report_and_mlflow_lead_to_each_other(served, page):

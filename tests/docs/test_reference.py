@@ -66,7 +66,9 @@ def test_a_row_gives_the_values_the_default_in_effect_and_whether_it_stacks(keys
     values, default, stacks, _ = training["lr"]
     assert (values.split(), stacks) == (["number", ">", "0"], "yes")
     assert default.startswith("depends on the data")
-    assert training["checkpoints"][1:3] == ["`10`; `4` for `erm_ica`", "no"]
+    default, stacks = training["checkpoints"][1:3]
+    assert (default.split("; ")[0], stacks) == ("`10`", "no")
+    assert "`4` for `erm_ica`" in default.split("; ")
     assert rows(keys["file keys"])["path"][:2] == ["path", "required"]
     assert rows(keys["`search`"])["sampler"][:2] == ["`tpe`, `random`, `qmc`", "`tpe`"]
 

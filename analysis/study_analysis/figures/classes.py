@@ -20,9 +20,10 @@ def confusion_matrices(tabulator: Tabulator, columns: Columns) -> Iterator[Chart
         if any(len(confusion.names) > _MOST_CLASSES for confusion in confusions):
             continue
         shown = featured(tabulator, _MOST_METHODS, list(by_cell))
-        panels = [_matrix(shown.name(cell), by_cell[cell]) for cell in shown.cells]
+        where = f", {heading}" * bool(heading)
+        panels = [_matrix(shown.name(cell) + where, by_cell[cell]) for cell in shown.cells]
         caption = (
-            f"Confusion matrices of the target{f' ({heading})' * bool(heading)} at the selected "
+            f"Confusion matrices of the target{where}, at the selected "
             f"checkpoints, summed over seeds. {shown.text()} confusions.csv has the counts. "
             + protocol_of(shown.cells)
         )

@@ -11,6 +11,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from study.core.colours import COLOURS
 from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series
@@ -59,7 +60,6 @@ def picture(chart: Chart) -> Picture:
         figure = drawn(chart)
         for ending in options:
             figure.savefig(content := io.BytesIO(), format=ending, dpi=220, **options[ending])
-            figure.set_layout_engine("none")  # Once is enough, and it is slow.
             files[ending] = content.getvalue()
     return Picture(chart, files)
 
@@ -74,7 +74,7 @@ def drawn(chart: Chart, width: float = WIDTH) -> Figure:
         for panel, title in zip(chart.panels, titles, strict=True)
     ]
     rows = [max(heights[start : start + across]) for start in range(0, len(heights), across)]
-    figure = Figure((width, sum(rows)), layout="constrained")
+    figure = Figure((width, sum(rows)), layout=(layout := ConstrainedLayoutEngine()))
     axes = list(figure.subplots(len(rows), across, squeeze=False, height_ratios=rows).flat)
     for spare in axes[len(chart.panels) :]:
         spare.remove()
@@ -82,6 +82,9 @@ def drawn(chart: Chart, width: float = WIDTH) -> Figure:
         _draw(ax, panel, panel_width)
         ax.set_title(title)
     _legend(figure, axes[: len(chart.panels)])
+    # With a layout engine, the figure would be drawn twice for each format.
+    layout.execute(figure)
+    figure.set_layout_engine(None)
     return figure
 
 

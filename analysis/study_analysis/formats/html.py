@@ -1,11 +1,11 @@
 """The report as one HTML page, which needs no network. Its template and scripts are in `page`."""
 
-import json
-from dataclasses import is_dataclass
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_json
 
 from study.core.colours import COLOURS
 from study.store.links import runs_page, ui_address
@@ -32,7 +32,7 @@ def report_html(document: Document, explorer: dict[str, Any]) -> str:
             links.key(row)
     scores = [data_set["scores"][0]["name"] for data_set in explorer["dataSets"]]
     sort_key = f"metrics.`{SELECTED}{scores[0]}`" if scores else ""
-    texts = json.dumps(explorer, ensure_ascii=False)
+    texts = to_json(explorer).decode()
     data = {
         "tables": {name: _texts(table, name) for name, table in named},
         "charts": {p.chart.name: p.chart.panels for p in pictures if _has_values(p)},
@@ -53,7 +53,7 @@ def report_html(document: Document, explorer: dict[str, Any]) -> str:
         has_explorer=bool(explorer["dataSets"]),
         has_links=bool(links.runs),
         # Within a script, "<" could begin the tag that ends it.
-        data=json.dumps(data, default=_fields, allow_nan=False).replace("<", "\\u003c"),
+        data=to_json(data, inf_nan_mode="null").decode().replace("<", "\\u003c"),
         style=(page / "report.css").read_text("utf-8"),
         script="\n".join((page / name).read_text("utf-8") for name in _SCRIPTS),
         table_library=_library("itables", "html/dt_bundle.js"),
@@ -102,11 +102,6 @@ def _texts(table: Table, name: str) -> dict[str, str]:
 def _has_values(picture: Picture) -> bool:
     """Dots without units have no value to read, and so stay an image."""
     return not any(isinstance(panel, Cloud) for panel in picture.chart.panels)
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    assert is_dataclass(value)
-    return vars(value)
 
 
 def _library(package: str, path: str) -> bytes:

@@ -65,7 +65,7 @@ function plotParts(plot, width) {
     error_y: series.errors && { array: series.errors, color: colourOf(series.style), thickness: 1, width: 0 },
     hoverinfo: "text",
     hovertext: series.notes.map((note, i) => {
-      const place = plot.categories ? "" : `${plot.x_label} ${+series.x[i].toPrecision(6)}`;
+      const place = plot.categories ? "" : `${plot.x_label} ${+Number(series.x[i]).toPrecision(6)}`;
       return hoverText(series.name, place, note);
     }),
   }));

@@ -17,6 +17,7 @@ for (const article of document.querySelectorAll("[data-table]")) {
 }
 
 for (const figure of document.querySelectorAll("[data-figure]")) {
+  figure.querySelector("[download$=svg]").href = figure.querySelector("img").src;
   const panels = data.charts[figure.dataset.figure];
   if (panels) keepDrawn(figure.insertAdjacentElement("afterbegin", element("div", { className: "chart" })), () => panels);
 }
