@@ -62,7 +62,7 @@ OWN_TERMS = {
     "mcc": {"alignment": (7.0, 20.0, 13.0), "temperature": (2.5, 1.0, 1.5)},
     "shot": PSEUDO_LABELS | {"source_share": 0.1},
     "mdan": ALIGNMENT | {"sharpness": 2.0},
-    "dctn": PSEUDO_LABELS | {"confidence": 0.5, "classifier_width": 0, "batch_norm": "pooled"},
+    "dctn": PSEUDO_LABELS | {"confidence": 0.4, "classifier_width": 0, "batch_norm": "pooled"},
     "cmss": ALIGNMENT,
     "mian": SPECTRAL,
     "wbn": ALIGNMENT

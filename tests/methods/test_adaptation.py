@@ -111,7 +111,7 @@ CHANGE_A_METRIC = [
     ("ltc_msda", "compactness", SHIFTED, {"compactness": 1}, "local_relation", 0.9),
     ("ltc_msda", "confident_entropy", SHIFTED, {}, "class_entropy", 0.9),
     # No small problem is known on which T-SVDNet's tensor term clearly raises the accuracy.
-    ("t_svdnet", "alignment", DIGITS, {"alignment": 1}, "tensor_norm", 0.9),
+    ("t_svdnet", "alignment", DIGITS, {"alignment": 1, "bandwidth": 1}, "tensor_norm", 0.95),
     ("t_svdnet", "confident_entropy", SHIFTED, {}, "class_entropy", 0.9),
     ("sig", "alpha_2", SHIFTED, {"alpha_2": 0.1}, "reconstruction", 0.5),
     ("sig", "beta", SHIFTED, {"alpha_2": 0.1, "beta": 1}, "kl", 0.5),

@@ -199,7 +199,7 @@ def _cloud(ax: Axes, cloud: Cloud) -> None:
     for series in cloud.series:
         size = {"marker": "o", "ms": 0.8 + 3 / len(cloud.columns)} if cloud.columns else {"ms": 2.2}
         y = np.array(series.y, float)
-        looks = {"ls": "", "mew": 0, "alpha": 0.75, "rasterized": True}
+        looks: dict[str, Any] = {"ls": "", "mew": 0, "alpha": 0.75, "rasterized": True}
         ax.plot(series.x, y, label=f" {series.name}", **_style(series) | size | looks)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)

@@ -128,7 +128,8 @@ def _search(name: str, result: CellResult, rule: str, importances: Importances) 
         return
     merits = {i: mean_objective(trials[i], rule) or 0.0 for i in done}
     numbers, values = list(done), {i: value for i, (_, value) in done.items()}
-    best: list[int] = list(accumulate(numbers, lambda a, b: b if merits[b] > merits[a] else a))
+    # Of equal trials the earlier one counts, as it does in the search.
+    best = [-negated for _, negated in accumulate(((merits[i], -i) for i in done), max)]
     notes = {i: f"{values[i]:.4g}: {cell_name(f'trial {i}', trials[i].tuned)}" for i in done}
     x = list[float](numbers)
     series = [
