@@ -10,7 +10,14 @@ from study_analysis.charts import Chart, HeatMap, Plot, Series, in_groups, paged
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
 from study_analysis.means import comparable
-from study_analysis.pivot import Layout, make_table, protocol_of, spread_text, standard_deviation
+from study_analysis.pivot import (
+    USES_LABELS,
+    Layout,
+    make_table,
+    protocol_of,
+    spread_text,
+    standard_deviation,
+)
 from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.tables import Entry
 
@@ -81,7 +88,7 @@ def _plot(
             places = (first.cell.axes[axis] for first, *_ in grouped(row.cells, [axis]).values())
             entries = dict(zip(places, row.entries, strict=True))
             points = [entries.get(count, Entry("no such cell")) for count in counts]
-            name = ": ".join(row.stubs) + "‡" * any(r.cell.target_labels for r in cells)
+            name = ": ".join(row.stubs) + USES_LABELS * any(r.cell.target_labels for r in cells)
             series.append(_line(name, style, counts, points, metric))
     finished = next((result for result in part if result.records), None)
     n_s = finished and next(iter(finished.records.values())).config["data"].get("n_s")

@@ -6,7 +6,6 @@ from study_analysis.charts import Chart, HeatMap, Value
 from study_analysis.confusions import Columns, Confusion
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import USES_LABELS, protocol_of
 
 _MOST_FIGURES, _MOST_METHODS = 4, 3
 _MOST_CLASSES = 130
@@ -24,10 +23,9 @@ def confusion_matrices(tabulator: Tabulator, columns: Columns) -> Iterator[Chart
         panels = [_matrix(shown.name(cell) + where, by_cell[cell]) for cell in shown.cells]
         caption = (
             f"Confusion matrices of the target{where}, at the selected "
-            f"checkpoints, summed over seeds. {shown.text()} confusions.csv has the counts. "
-            + protocol_of(shown.cells)
+            f"checkpoints, summed over seeds. {shown.text()} confusions.csv has the counts."
         )
-        yield Chart("confusions" + f"-{number}" * (number > 1), caption.strip(), panels)
+        yield Chart("confusions" + f"-{number}" * (number > 1), caption, panels)
 
 
 def _matrix(name: str, confusion: Confusion) -> HeatMap:
@@ -37,7 +35,7 @@ def _matrix(name: str, confusion: Confusion) -> HeatMap:
         for row, total in zip(counts, map(sum, counts), strict=True)
     ]
     return HeatMap(
-        title=name + USES_LABELS * bool(confusion.result.cell.target_labels),
+        title=name,
         x_label="predicted",
         y_label="true",
         columns=confusion.names,

@@ -138,7 +138,12 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
     if plot.x_ticks:
         ax.set_xticks(_apart(plot.x_ticks, width - 0.7))
     else:
+        low, high = ax.get_xlim()
         ax.locator_params(axis="x", nbins=int(1.6 * width))
+        if places := [place for place in ax.get_xticks() if low <= place <= high]:
+            spanned = (places[-1] - places[0]) / (high - low) or 1
+            places = _apart(places, (width - 0.6) * spanned)
+            ax.set_xticks(places, [f"{round(place, 12):zg}" for place in places])
     if plot.y_range:
         ax.set_ylim(plot.y_range)
 
@@ -201,13 +206,13 @@ def _cloud(ax: Axes, cloud: Cloud) -> None:
         y = np.array(series.y, float)
         looks: dict[str, Any] = {"ls": "", "mew": 0, "alpha": 0.75, "rasterized": True}
         ax.plot(series.x, y, label=f" {series.name}", **_style(series) | size | looks)
-    ax.spines[:].set_visible(False)
+    ax.spines[:].set(visible=True, color="#999999", linewidth=0.5)
     ax.tick_params(length=0)
     ax.set_xticks(np.arange(len(cloud.columns)) + 0.5, _ticks(cloud.columns))
     ax.set_yticks(np.arange(len(cloud.rows)) + 0.5, _ticks(cloud.rows[::-1]))
     if count := len(cloud.columns):
         for lines in (ax.hlines, ax.vlines):
-            lines(range(count + 1), 0, count, color="#cccccc", lw=0.5, clip_on=False)
+            lines(range(count + 1), 0, count, color="#999999", lw=0.5, clip_on=False)
         ax.set(xlim=(0, count), ylim=(0, count))
 
 

@@ -27,7 +27,7 @@ def latent_charts(tabulator: Tabulator) -> Iterator[Chart]:
         yield _against_truth(f"latents-{number}", shown, cell, sample)
     shown = featured(tabulator, _MOST_EMBEDDINGS)
     panels = [
-        _embedding(f"{shown.name(cell)}, seed {next(iter(cell.records))}", samples[cell])
+        _embedding(f"{shown.name(cell)}, seed={next(iter(cell.records))}", samples[cell])
         for cell in shown.cells
         if cell in samples and samples[cell].is_target.any()
     ]
@@ -57,7 +57,7 @@ def _against_truth(file: str, shown: Featured, result: CellResult, sample: Sampl
     domains = [(int(domain), sample.domain == domain) for domain in np.unique(sample.domain)]
     series = [_dots("", domain, x[:, rows], y[:, rows]) for domain, rows in domains]
     labels = list(sample.names[-count:])
-    name = f"{shown.name(result)}, seed {next(iter(result.records))}"
+    name = f"{shown.name(result)}, seed={next(iter(result.records))}"
     sentences = [
         f"True against estimated latents of {name}, {_moment(shown)}.",
         "Each colour is a domain." * (len(series) > 1),

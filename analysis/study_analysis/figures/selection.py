@@ -22,7 +22,6 @@ from study_analysis.charts import (
 from study_analysis.document import Importances
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import protocol_of
 from study_analysis.searches import objective_of, tried, tuned_settings
 from study_analysis.selection import CellResult, grouped, mean_objective
 
@@ -47,8 +46,8 @@ def curves(tabulator: Tabulator) -> Iterator[Chart]:
         seeds = min(_MOST_SEEDS, max(len(cell.records) for cell in shown.cells))
         over = f"the mean and the range of up to {seeds} seeds" if seeds > 1 else "one seed"
         where = f" ({shown.where})" * bool(shown.where)
-        caption = f"Training curves{where}: {over}. {shown.text()} {protocol_of(shown.cells)}"
-        yield from paged("curves", caption.strip(), with_shared_ranges(list(filter(None, pages))))
+        caption = f"Training curves{where}: {over}. {shown.text()}"
+        yield from paged("curves", caption, with_shared_ranges(list(filter(None, pages))))
 
 
 def _curve(name: str, style: int, result: CellResult, metric: str) -> Series | None:
