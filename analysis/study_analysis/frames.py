@@ -65,12 +65,13 @@ def results_frame(by_rule: Mapping[str, Sequence[CellResult]]) -> pd.DataFrame:
     """A row for each cell, selection rule and metric. A cell with no result has empty rows."""
     rows = []
     for selection, results in by_rule.items():
-        recorded = {r: {name for run in r.by_seed.values() for name in run} for r in results}
-        scores = set(SCORES).intersection(set().union(*recorded.values())) or {""}
+        runs = (metrics for result in results for metrics in result.by_seed.values())
+        scores = {name for metrics in runs for name in metrics if name in SCORES} or {""}
         for result in results:
+            recorded = {name for metrics in result.by_seed.values() for name in metrics}
             gaps = "declined" if result.cell.declined else unfinished_text([result])
             cell = _scalars(result.coordinates) | {"selection": selection, "unfinished": gaps}
-            for metric in names.ordered(recorded[result] - _NOT_SUMMARISED or scores):
+            for metric in names.ordered(recorded - _NOT_SUMMARISED or scores):
                 summary = {}
                 if values := list(result.values(metric).values()):
                     summary = {"mean": statistics.fmean(values), "std": standard_deviation(values)}

@@ -45,7 +45,7 @@ _STALE_FILES = (
 """The files of an earlier report that a new one might not overwrite."""
 _STAGES = (
     *("selecting results", "comparing cells", "making tables"),
-    *("drawing figures", "listing runs", "writing files"),
+    *("drawing figures", "writing the page", "listing runs", "writing files"),
 )
 
 
@@ -137,6 +137,9 @@ def write_report(
         notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
         sections=[section for section in sections if section.tables or section.pictures],
     )
+    _announce("writing the page")
+    write_files(folder, _document_files(document, explorer), replacing=_STALE_FILES)
+    del explorer  # The lists of a large study need the memory.
     _announce("listing runs")
     sheets = {
         "runs": frames.runs_frame(studies, selected),
@@ -146,7 +149,6 @@ def write_report(
     }
     _announce("writing files")
     written = sheets | {name: frame for name, frame in optional.items() if len(frame)}
-    write_files(folder, _document_files(document, explorer), replacing=_STALE_FILES)
     for name, frame in written.items():
         write_files(folder, {f"{name}.csv": frame_csv(frame)})
     report = Report(
