@@ -19,13 +19,13 @@ class Featured:
     Attributes:
         leaders: The one that leads in the whole study and then, if it differs, that on this data.
         where: The heading of their data, if the data has axes.
-        left_out: The number of methods for which there was no room.
+        is_cut: Whether some methods found no room.
     """
 
     cells: list[CellResult]
     leaders: list[CellResult]
     where: str
-    left_out: int
+    is_cut: bool
     has_studies: bool
 
     def name(self, result: CellResult) -> str:
@@ -40,7 +40,7 @@ class Featured:
         text = "Each method is shown in the cell that the selection rule's score prefers."
         if self.leaders:
             text += " A leader is shown because it has the best reported score."
-        text += f" There is no room for {self.left_out} more." * bool(self.left_out)
+        text += " There is no room for the other methods." * self.is_cut
         return f"{text} {protocol_of(self.cells)}".strip()
 
 
@@ -71,7 +71,7 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
         cells=[result for result in cells if result in kept],
         leaders=leaders,
         where=column_heading(axes, cells[0]) if axes else "",
-        left_out=len(wanted) - len(kept),
+        is_cut=len(wanted) > most,
         has_studies="study" in tabulator.method_axes(),
     )
 

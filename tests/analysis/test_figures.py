@@ -112,6 +112,7 @@ def test_a_diverged_setting_bends_no_line_and_empties_no_table(reported):
     _, fragile, imsda = panels_of(report, "by-domains")[0]["series"]
     assert imsda["y"] == sorted(imsda["y"])
     assert (fragile["y"][1], fragile["notes"][1]) == (None, "3 diverged")
+    assert panels_of(report, "curves")[0]["series"][1]["name"] == "Fragile (1 diverged)"
     assert "Left out of every mean of iMSDA, for diverged or missing runs: lr 10" in page_of(report)
 
     store = {"dir": report.folder.parents[1], "where": {"method": "iMSDA"}}

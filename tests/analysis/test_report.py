@@ -161,6 +161,22 @@ def test_a_long_and_wide_latex_table_keeps_every_entry_on_a_page(tmp_path, store
     assert smallest_text(pdf) >= 7
 
 
+def test_the_usual_table_of_four_targets_stays_in_one_piece(tmp_path, stored):
+    text = """
+    data: {kind: rotated_digits, domains: 4, target: each}
+    methods: {Source only (published): {kind: erm}, A: {kind: dann}, B: {kind: dan}, C: {kind: mcd}}
+    """
+
+    def scores(run):
+        is_lost = (run.label, run.axes["data.target"]) == ("A", "0") and run.seed
+        return None if is_lost else 0.5 + int(run.id, 16) % 100 / 1000
+
+    (table,) = stored(text, scores).folder.glob("tables/01-*.tex")
+    assert "diverged" in table.read_text()
+    assert table.read_text().count(r"\begin{table}") == 1
+    assert smallest_text(typeset(tmp_path, [table])) >= 7
+
+
 @pytest.mark.slow
 def test_seed_agreement_picks_one_checkpoint_for_all_seeds(tmp_path, workspace):
     text = "data: {kind: rotated_digits, seed: 0}\nmethods: {M: {kind: erm, steps: 80, width: 16}}"

@@ -154,7 +154,8 @@ def _apart(places: Sequence[float], width: float) -> list[float]:
     least = (places[-1] - places[0]) * letters * _LETTER / width
     kept = [places[0]]
     for place in places[1:]:
-        kept += [place] * (place - kept[-1] >= least)
+        if place - kept[-1] >= least:
+            kept.append(place)
     return kept
 
 

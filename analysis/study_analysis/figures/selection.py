@@ -22,6 +22,7 @@ from study_analysis.charts import (
 from study_analysis.document import Importances
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
+from study_analysis.pivot import unfinished_text
 from study_analysis.searches import objective_of, tried, tuned_settings
 from study_analysis.selection import CellResult, grouped, mean_objective
 
@@ -58,6 +59,7 @@ def _curve(name: str, style: int, result: CellResult, metric: str) -> Series | N
     if values.empty:
         return None
     notes = [f"{names.number(mean, metric)}, seeds: {len(records)}" for mean in values.mean()]
+    name += f" ({unfinished_text([result])})" * bool(result.unfinished)
     values *= names.scale(metric)
     mean, low, high = (part.tolist() for part in (values.mean(), values.min(), values.max()))
     return Series(name, style, values.columns.tolist(), mean, notes, low=low, high=high)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from study_analysis.tables import Table
 
-PAGE, SCREEN = 92, 128
+PAGE, SCREEN = 106, 128
 """The characters in a line of 7-point text on a printed page, and on a screen of 1280 pixels."""
-_LONGEST_STUB, _LONGEST_HEADING, _LONGEST_ENTRY = 32, 14, 30
+_LONGEST_STUB, _LONGEST_ENTRY = 32, 30
+_SHORT = 14
+"""Headings are wrapped at this width, and nothing is wrapped at less."""
 _GAP = 2.5
 
 
@@ -16,13 +18,15 @@ def widths(table: Table) -> list[int]:
     lines = [
         [*row.stubs, *(e.text + " ?" * bool(e.mark) for e in row.entries)] for row in table.rows
     ]
-    longest = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    long_stubs = sum(length > _LONGEST_HEADING for length in longest[: table.stubs])
-    stub = max(_LONGEST_HEADING, _LONGEST_STUB // max(1, long_stubs))
+    lengths = [sorted(map(len, column)) for column in zip(*lines, strict=True)]
+    long_stubs = sum(column[-1] > _SHORT for column in lengths[: table.stubs])
+    limits = [max(_SHORT, _LONGEST_STUB // max(1, long_stubs))] * table.stubs
+    # A few long entries, such as those that explain a gap, are wrapped and widen no column.
+    usual = (column[3 * (len(column) - 1) // 4] for column in lengths[table.stubs :])
+    limits += (min(_LONGEST_ENTRY, max(_SHORT, length + 2)) for length in usual)
     return [
-        max(1, min(len(heading), _LONGEST_HEADING), min(length, limit))
-        for number, (heading, length) in enumerate(zip(table.header, longest, strict=True))
-        for limit in [stub if number < table.stubs else _LONGEST_ENTRY]
+        max(1, min(len(heading), _SHORT), min(column[-1], limit))
+        for heading, column, limit in zip(table.header, lengths, limits, strict=True)
     ]
 
 

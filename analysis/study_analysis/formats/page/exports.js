@@ -1,6 +1,6 @@
 // Writes the table that a reader has made, as latex.py, markdown.py and spreadsheet.py write the others.
 
-const LATEX_ROWS = 34, LATEX_CHARACTERS = 92, LATEX_LONGEST = 32, LATEX_LONGEST_HEADING = 14;
+const LATEX_ROWS = 34, LATEX_CHARACTERS = 106, LATEX_LONGEST = 32, LATEX_LONGEST_HEADING = 14;
 
 const linesOf = (table) => [
   [...table.stubs, ...table.columns],
