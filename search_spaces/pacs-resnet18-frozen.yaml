@@ -27,6 +27,6 @@ methods:
   DANN + extras: {kind: dann, <<: *extras}
   DANN+BSP + extras: {kind: dann_bsp, spectral: 1e-7, <<: *extras}
   DAN + extras: {kind: dan, <<: *extras}
-  MCD + extras: {kind: mcd, alternate: true, alpha_1: 0.5, class_balance: 1, neighbours: 0, <<: *extras}
-  M3SDA + extras: {kind: m3sda, alternate: true, class_balance: 1, <<: *extras}
+  MCD + extras: {kind: mcd, alternate: true, class_balance: 1, <<: *extras}
+  M3SDA + extras: {kind: m3sda, alternate: true, alpha_1: 0.5, class_balance: 1, neighbours: 0, <<: *extras}
   iMSDA + extras: {kind: imsda, class_balance: 1, ablate: terms, <<: *extras}
