@@ -7,6 +7,7 @@ import pytest
 
 from doc_support import ROOT, TUTORIAL, call, commands
 from image_support import BACKBONE, make_images, make_weights
+from record_support import run_here
 from run_support import read_report, study
 from study.cli import app
 from study.planning.plan import make_plan
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.ray
 PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL, ROOT / "docs" / "tutorial.md"})
 COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
 RUNS = [command for command in COMMANDS if command[0] == "run"]
+THROUGH_RAY = ("quickstart", "benchmark", "pacs-finetune-small")
+"""Starting Ray takes longer than the others' training, so they train in this process."""
 
 
 def shortened(name, overrides, folder):
@@ -49,13 +52,17 @@ def test_a_reproduction_runs_and_reports(tmp_path, monkeypatch, workspace, publi
         (tmp_path / folder).symlink_to(public_data(folder))
     name, given = arguments[1], app.parse_args(arguments, exit_on_error=False)[1].arguments
     short = shortened(name, given.get("overrides") or (), tmp_path)
+    changes = [*(given.get("overrides") or ()), *(flag.removeprefix("--set=") for flag in short)]
     if arguments is not next(command for command in RUNS if command[1] == name):
         # The study has been trained on other data, so planning it on this data is enough.
-        changes = [change.removeprefix("--set=") for change in short]
-        plan = make_plan(name, [*given["overrides"], *changes])
+        plan = make_plan(name, changes)
         assert not any(cell.declined for cell in plan.manifest.cells)
         return
-    study(tmp_path, *arguments, *short, "--no-figures")
+    if name in THROUGH_RAY:
+        study(tmp_path, *arguments, *short, "--no-figures")
+    else:
+        run_here(make_plan(name, changes, workspace.root), workspace)
+        call(["report", name, "--no-figures"])
     assert set(read_report(tmp_path, name, "runs.csv").status) == {"finished"}
     for other in COMMANDS:
         if other[0] != "run" and other[1] == name:

@@ -138,10 +138,10 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
     if plot.x_ticks:
         ax.set_xticks(_apart(plot.x_ticks, width - 0.7))
     else:
-        low, high = ax.get_xlim()
+        left, right = ax.get_xlim()
         ax.locator_params(axis="x", nbins=int(1.6 * width))
-        if places := [place for place in ax.get_xticks() if low <= place <= high]:
-            spanned = (places[-1] - places[0]) / (high - low) or 1
+        if places := [place for place in ax.get_xticks() if left <= place <= right]:
+            spanned = (places[-1] - places[0]) / (right - left) or 1
             places = _apart(places, (width - 0.6) * spanned)
             ax.set_xticks(places, [f"{round(place, 12):zg}" for place in places])
     if plot.y_range:
