@@ -50,7 +50,7 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
     Args:
         among: The cells of one choice of data. By default the last on which the leader has results.
     """
-    family, axes = tabulator.family(tabulator.scores()[0]), _data_axes(tabulator)
+    family, axes = tabulator.family(tabulator.scores()[0]), tabulator.data_axes()
     samples = {r: family.sample_of([r]) for r in among or tabulator.results if r.by_seed}
     scored = {result: sample for result, sample in samples.items() if sample and sample.values}
     best_row = _leading_row(family)
@@ -74,10 +74,6 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
         is_cut=len(wanted) > most,
         has_studies="study" in tabulator.method_axes(),
     )
-
-
-def _data_axes(tabulator: Tabulator) -> tuple[str, ...]:
-    return tuple(axis for axis in tabulator.axes() if axis.startswith("data."))
 
 
 def _leading_row(family: ResultFamily) -> Hashable:

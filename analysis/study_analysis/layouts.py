@@ -120,8 +120,12 @@ class Tabulator:
 
     def column_axes(self) -> tuple[str, ...]:
         """The axes of the columns: a pair of domains, the target, or else the data's last axis."""
-        axes = [axis for axis in self.axes() if axis.startswith("data.")]
-        return averaged_axes(r.cell for r in self.results) if TARGET in axes else tuple(axes[-1:])
+        axes = self.data_axes()
+        return averaged_axes(r.cell for r in self.results) if TARGET in axes else axes[-1:]
+
+    def data_axes(self) -> tuple[str, ...]:
+        """Those of `axes` that are settings of the data."""
+        return tuple(axis for axis in self.axes() if axis.startswith("data."))
 
     def axes(self) -> list[str]:
         """The axes of the results. Within one data set, those that name it are left out."""

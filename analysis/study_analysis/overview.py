@@ -40,8 +40,8 @@ def _data(part: Tabulator) -> str:
     settings = _settings(part)
     kind, path = settings["kind"], settings.get("path")
     phrases = [f"{PurePath(path).name} ({kind})" if isinstance(path, str) and path else kind]
-    for axis in part.axes():
-        if axis.startswith("data.") and axis not in (TARGET, *DATA_SET_AXES):
+    for axis in part.data_axes():
+        if axis not in (TARGET, *DATA_SET_AXES):
             phrases.append(f"{names.short(axis)} {_values(part.results, axis)}")
     backbones = dict.fromkeys(r.cell.protocol for r in part.results if r.cell.protocol)
     return "; ".join([*phrases, *backbones]) + "."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from mlflow.entities import Experiment, Metric, Param, RunTag
+from mlflow.entities import Experiment
 
 from study.core.notices import warn_once
 from study.core.records import Status, Tag
@@ -23,7 +23,7 @@ from study.store.outbox import Message
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study.store.sql import RunRows
-from study.store.writer import REPORT_FOLDER, report_experiment
+from study.store.writer import REPORT_FOLDER, log_messages, report_experiment
 
 _DESCRIPTION = "mlflow.note.content"
 _RUNS_AT_ONCE = 1000
@@ -116,19 +116,9 @@ def _write_changes(
             store.tables.write(experiment_id, [RunRows(run, "", [m], None) for run, m in batch])
         else:
             for mlflow_id, message in batch:
-                _log(store, mlflow_id, message)
+                log_messages(store.client, mlflow_id, [message])
         done += len(batch)
         announce("updating runs in MLflow", done)
-
-
-def _log(store: Store, mlflow_id: str, message: Message) -> None:
-    store.client.log_batch(
-        mlflow_id,
-        [Metric(*pair, message.time, message.step) for pair in message.metrics.items()],
-        [Param(*pair) for pair in message.params.items()],
-        [RunTag(*pair) for pair in message.tags.items()],
-        synchronous=True,
-    )
 
 
 def _upload_report(store: Store, study: Experiment, page: Path) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
@@ -166,17 +167,7 @@ class Writer:
                 self._outbox.mark_undelivered(last.attempt)
             self._create(entries[0].message)
         mlflow_id = self._mlflow_ids[last.attempt]
-        self._client.log_batch(
-            mlflow_id,
-            [
-                Metric(*pair, message.time, message.step)
-                for message in messages
-                for pair in message.metrics.items()
-            ],
-            [Param(*pair) for message in messages for pair in message.params.items()],
-            [RunTag(*pair) for message in messages for pair in message.tags.items()],
-            synchronous=True,
-        )
+        log_messages(self._client, mlflow_id, messages)
         if last.status != Status.RUNNING:
             if last.tags.get(Tag.FILES):
                 self._upload(last.attempt)
@@ -249,6 +240,21 @@ class Writer:
         self._client.set_tag(self._mlflow_ids[attempt], Tag.STATUS, status.value)
         self._client.set_terminated(self._mlflow_ids[attempt], _MLFLOW_STATUS[status], time)
         self._states[run_id][attempt] = status
+
+
+def log_messages(client: MlflowClient, mlflow_id: str, messages: Sequence[Message]) -> None:
+    """Adds the messages' metrics, params and tags to a run, in one call of MLflow's API."""
+    client.log_batch(
+        mlflow_id,
+        [
+            Metric(*pair, message.time, message.step)
+            for message in messages
+            for pair in message.metrics.items()
+        ],
+        [Param(*pair) for message in messages for pair in message.params.items()],
+        [RunTag(*pair) for message in messages for pair in message.tags.items()],
+        synchronous=True,
+    )
 
 
 def update_artifact_paths(store: Store, experiment: Experiment) -> None:

@@ -30,18 +30,18 @@ _SCALE_IN_DEVIATIONS, _SCALE_IN_MARGINS = 6, 5
 
 def against_counts(tabulator: Tabulator) -> Iterator[Chart]:
     """A line for each method, against each data axis that counts domains, sources or tasks."""
+    # The rows of `ablate: terms` have their own table, and are drawn only if they lead.
+    leaders = {result.cell.label for result in featured(tabulator, 1).leaders}
+    drawn = [r for r in tabulator.results if not r.cell.term or r.cell.label in leaders]
     for axis in _COUNTS:
-        cells = [r for r in tabulator.results if isinstance(r.cell.axes.get(axis), int)]
-        # The rows of `ablate: terms` have their own table, and are drawn only if they lead.
-        leaders = {result.cell.label for result in featured(tabulator, 1).leaders}
-        cells = [r for r in cells if not r.cell.term or r.cell.label in leaders]
+        cells = [r for r in drawn if isinstance(r.cell.axes.get(axis), int)]
         if len(grouped(cells, [axis])) > 1 and any(result.by_seed for result in cells):
             yield from _against_count(tabulator, axis, cells)
 
 
 def _against_count(tabulator: Tabulator, axis: str, cells: list[CellResult]) -> Iterator[Chart]:
-    own = [a for a in axes_of(cells) if a in tabulator.axes() and a.startswith("data.")]
-    others = [a for a in own if a not in (axis, TARGET)]
+    splitting = set(tabulator.data_axes()) - {axis, TARGET}
+    others = [a for a in axes_of(cells) if a in splitting]
     parts = list(grouped(cells, others).values())
     metrics = tabulator.headline()[: 1 if others else None]
     methods = list(grouped(cells, tabulator.method_axes()).values())

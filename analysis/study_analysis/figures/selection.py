@@ -72,7 +72,7 @@ def _axis_title(metric: str) -> str:
 
 def scores_against_accuracy(tabulator: Tabulator) -> Iterator[Chart]:
     """How well each label-free score predicts target accuracy."""
-    data_axes = [axis for axis in tabulator.axes() if axis.startswith("data.")]
+    data_axes = tabulator.data_axes()
     runs = pd.DataFrame(
         {name: last[name] for name in (*_LABEL_FREE, "target_accuracy") if name in last}
         | {"label": result.cell.label, "data": number, "run": (result, seed)}
