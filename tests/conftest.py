@@ -50,9 +50,10 @@ def device(request):
     return torch.device(request.param)
 
 
-@pytest.fixture(autouse=True)
-def _no_outside_store(monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """An MLflow server in this process sets the variable. It goes before any fixture is made."""
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
 @pytest.fixture(scope="session")
