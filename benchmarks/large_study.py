@@ -81,7 +81,7 @@ def run_without_training() -> None:
     plan, workspace = make_plan("s.yaml"), Workspace.at("studies")
     events = pickle.loads(Path("events").read_bytes())
     with ProgressDisplay() as display, recording(workspace, "s") as recorder:
-        snapshots = Snapshots(workspace.folder("s"), "cpu")
+        snapshots = Snapshots(workspace.folder("s"))
         scheduler = Scheduler(plan, Allocation(1, 0, 2), recorder, snapshots, display.update)
         while stack := scheduler.next_stack():
             for event in events:

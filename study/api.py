@@ -1,6 +1,6 @@
 """The functions behind the commands.
 
-`dir` and `tracking_uri` mean what `--dir` and `--tracking-uri` do, and `overrides` holds
+`dir`, `tracking_uri` and `trust_code` mean what the flags of those names do, and `overrides` holds
 `KEY=VALUE` strings as `--set` does. `plan`, `check` and `run` also take a study as a dict, whose
 `data.path` may be data frames or arrays. Bad input raises `InputError`, and a store or cluster that
 cannot be used raises `StoreError`. torch, Ray and MLflow are imported by the calls that need them.
@@ -9,8 +9,10 @@ cannot be used raises `StoreError`. torch, Ray and MLflow are imported by the ca
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
     from study.launch.progress import StudyProgress
     from study.launch.submit.record import Job
     from study.planning.outline import Outline
+    from study.planning.plan import Plan
+    from study.sharing.importing import ImportResult
+    from study.sharing.verifying import Verification
+    from study.store.cleaning import Unneeded
     from study.store.reader import StoredStudy
     from study.trained.contracts import Check
     from study.trained.model import TrainedModel
@@ -45,12 +51,15 @@ __all__ = [
     "StoreError",
     "cancel",
     "check",
+    "clean",
     "export",
     "fetch",
+    "import_runs",
     "job",
     "list_studies",
     "load",
     "new",
+    "pack",
     "plan",
     "progress",
     "repeat",
@@ -64,6 +73,7 @@ __all__ = [
     "table",
     "tables",
     "ui",
+    "verify",
 ]
 
 DEFAULT_DIR = Path("studies")
@@ -102,13 +112,23 @@ def new(path: str | Path) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
 
 
-def check(study: Study, overrides: Sequence[str] = ()) -> Iterator[Check]:
-    """Tests whether a study's methods and data keep the rules of stacked training."""
-    from study.planning.plan import make_plan
+def check(
+    study: Study,
+    overrides: Sequence[str] = (),
+    *,
+    trust_code: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Iterator[Check]:
+    """Tests whether a study's methods and data keep the rules of stacked training.
+
+    The store is read only for a `kind` with a `@VERSION`.
+    """
     from study.trained.contracts import check_plan
 
     with TemporaryDirectory() as scratch:
-        return check_plan(make_plan(study, overrides, Path(scratch)))
+        workspace = Workspace.at(dir, tracking_uri)
+        return check_plan(_plan(study, overrides, workspace, trust_code, Path(scratch), False))
 
 
 def plan(
@@ -116,20 +136,20 @@ def plan(
     overrides: Sequence[str] = (),
     *,
     retrain: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Outline:
     """Checks a study and its data. It starts no Ray and records nothing."""
-    from study.planning.plan import make_plan
-
     workspace = Workspace.at(dir, tracking_uri)
     with TemporaryDirectory() as scratch:
-        planned = make_plan(study, overrides, Path(scratch))
+        planned = _plan(study, overrides, workspace, trust_code, Path(scratch))
 
     from study.planning.outline import preview
     from study.store.reader import load_history
 
-    return preview(planned, *load_history(workspace, planned.spec.name, retrain), retrain)
+    history = load_history(workspace, planned.spec.name, retrain, planned.manifest.origin)
+    return preview(planned, *history, retrain)
 
 
 def run(
@@ -139,6 +159,7 @@ def run(
     address: str | None = None,
     figures: bool = True,
     retrain: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
     on_start: Callable[[Outline], None] | None = None,
@@ -146,24 +167,22 @@ def run(
 ) -> Report:
     """Trains what is missing and writes the report.
 
-    With `retrain`, runs whose training code has changed, or that lost a file, are trained again.
+    With `retrain`, runs that have lost a file are trained again.
 
     Ctrl-C and SIGTERM close the open MLflow runs and then raise `KeyboardInterrupt`.
     """
-    from study.planning.plan import make_plan
-
     workspace = Workspace.at(dir, tracking_uri)
-    planned = make_plan(study, overrides, workspace.root)
+    planned = _plan(study, overrides, workspace, trust_code, workspace.root)
 
     from study.launch.driver import run_plan
 
-    run_plan(planned, workspace, address, figures, retrain, on_start, on_progress)
+    manifest = run_plan(planned, workspace, address, figures, retrain, on_start, on_progress)
 
     from study.store.publishing import Reported, publish
+    from study.store.reader import load_study
 
-    name = planned.spec.name
     del planned  # The report of a large study needs the memory.
-    (stored,) = _load_studies(name, dir, tracking_uri)
+    stored = load_study(workspace, manifest.name, manifest)
     result, selected = _write_report([stored], workspace, None, None, figures)
     page = result.folder / "index.html"
     publish(stored, Reported(selected.by_run(), selected.scores(), result.description, page))
@@ -177,6 +196,7 @@ def submit(
     to: Slurm | RayJobs,
     figures: bool = True,
     retrain: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Job:
@@ -185,7 +205,7 @@ def submit(
     from study.launch.submit.request import Request
 
     workspace = Workspace.at(dir, tracking_uri)
-    return jobs.submit(Request.of(study, overrides, workspace, figures, retrain), to)
+    return jobs.submit(Request.of(study, overrides, workspace, figures, retrain, trust_code), to)
 
 
 def slurm_script(
@@ -195,6 +215,7 @@ def slurm_script(
     to: Slurm,
     figures: bool = True,
     retrain: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> str:
@@ -203,7 +224,7 @@ def slurm_script(
     from study.launch.submit.request import Request
 
     workspace = Workspace.at(dir, tracking_uri)
-    return jobs.script(Request.of(study, overrides, workspace, figures, retrain), to)
+    return jobs.script(Request.of(study, overrides, workspace, figures, retrain, trust_code), to)
 
 
 def job(name: str, *, dir: Folder = DEFAULT_DIR) -> Job | None:
@@ -260,6 +281,7 @@ def table(
     where: Mapping[str, object] | None = None,
     select: str | None = None,
     write: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Table:
@@ -279,6 +301,7 @@ def table(
             where=where,
             select=select,
             write=write,
+            trust_code=trust_code,
             dir=dir,
             tracking_uri=tracking_uri,
         )
@@ -294,6 +317,7 @@ def tables(
     where: Mapping[str, object] | None = None,
     select: str | None = None,
     write: bool = False,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> list[Table]:
@@ -309,8 +333,8 @@ def tables(
     if metric and (":" in metric or (is_label_score(metric) and tabulator.lacks(metric))):
         from study.trained.rescoring import rescorer
 
-        with rescorer(metric) as score:
-            metric, tabulator = score.name, tabulator.with_metric(score.name, score)
+        score = rescorer(metric, trust_code)
+        metric, tabulator = score.name, tabulator.with_metric(score.name, score)
     with displayed_as(display := display_names(studies)):
         made = custom_tables(tabulator.with_names(display), rows, columns, metric, where or {})
     if write:
@@ -356,13 +380,14 @@ def load(
     run_id: str,
     *,
     select: str | None = None,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> TrainedModel:
     """A finished run's model, at the checkpoint that its study's rule, or `select`, picks."""
     from study.trained.runs import load_model
 
-    return load_model(Workspace.at(dir, tracking_uri), run_id, select)
+    return load_model(Workspace.at(dir, tracking_uri), run_id, select, trust_code)
 
 
 def export(model: TrainedModel, folder: Folder) -> None:
@@ -376,13 +401,104 @@ def repeat(
     run_id: str,
     overrides: Sequence[str] = (),
     *,
+    trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Repetition:
     """Trains a recorded run again in this process. `overrides` may say where its data lies now."""
     from study.trained.runs import repeat_run
 
-    return repeat_run(Workspace.at(dir, tracking_uri), run_id, overrides)
+    return repeat_run(Workspace.at(dir, tracking_uri), run_id, overrides, trust_code)
+
+
+def import_runs(
+    name: str,
+    source: str | Path,
+    *,
+    experiment: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> ImportResult:
+    """Brings runs into the study `name`, from a folder, a store, a CSV file or an experiment.
+
+    `experiment` picks one in a folder or a store. `rename` gives columns their names here.
+    """
+    from study.sharing.importing import import_runs
+
+    return import_runs(Workspace.at(dir, tracking_uri), name, str(source), experiment, rename or {})
+
+
+def clean(
+    studies: Study | Sequence[Study],
+    overrides: Sequence[str] = (),
+    *,
+    yes: bool = False,
+    trust_code: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> list[Unneeded]:
+    """Lists what these studies have stored and no longer need. With `yes`, it is removed."""
+    from study.store.cleaning import clean_study
+
+    workspace, by_name = Workspace.at(dir, tracking_uri), defaultdict(list)
+    for study in [studies] if isinstance(studies, str | Path | Mapping) else studies:
+        with TemporaryDirectory() as scratch:
+            root = workspace.root if yes else Path(scratch)
+            planned = _plan(study, overrides, workspace, trust_code, root)
+        by_name[planned.spec.name].append(planned)
+    return [
+        part
+        for plans in by_name.values()
+        for versions in [{code.version for p in plans for code in p.code if code.is_stored}]
+        for part in clean_study(workspace, [p.manifest for p in plans], versions, yes)
+    ]
+
+
+def pack(
+    name: str,
+    output: str | Path | None = None,
+    *,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Path:
+    """Writes one file from which `verify` can check a study. By default it is `NAME.study.zip`."""
+    from study.sharing.packs import RESULTS, write_pack
+    from study_analysis.formats.spreadsheet import frame_csv
+    from study_analysis.frames import results_frame, runs_frame
+    from study_analysis.layouts import Tabulator
+
+    (study,) = _load_studies(name, dir, tracking_uri)
+    selected = Tabulator.of([study], None)
+    sheets = {RESULTS: runs_frame([study], selected)}
+    sheets["results.csv"] = results_frame({selected.rule: selected.results})
+    path = Path(output or f"{study.history.name}.study.zip").expanduser()
+    write_pack(study, {file: frame_csv(frame) for file, frame in sheets.items()}, path)
+    return path
+
+
+def verify(
+    file: str | Path, overrides: Sequence[str] = (), *, runs: int = 5, trust_code: bool = False
+) -> Verification:
+    """Trains some of a pack's runs again. `overrides` may say where the data lies here."""
+    from study.sharing.verifying import verify_pack
+
+    return verify_pack(Path(file).expanduser(), overrides, runs, trust_code)
+
+
+def _plan(
+    study: Study,
+    overrides: Sequence[str],
+    workspace: Workspace,
+    trust_code: bool,
+    root: Path,
+    needs_ids: bool = True,
+) -> Plan:
+    from study.planning.plan import make_plan
+    from study.store.past import study_past
+
+    past_of = partial(study_past, workspace, trust_code=trust_code, needs_ids=needs_ids)
+    return make_plan(study, overrides, root, past_of)
 
 
 def _write_report(

@@ -1,6 +1,7 @@
 """Fills a real MLflow store without Ray: with made-up outcomes, or by training in this process."""
 
 import traceback
+from functools import partial
 
 from study.core.events import Checkpoint, Failure, Outcome
 from study.core.records import Status
@@ -8,8 +9,10 @@ from study.core.snapshots import Snapshots
 from study.launch.scheduler import Scheduler
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
+from study.store.past import study_past
 from study.store.recorder import recording
 from study.training.engine import Job, Limits, train_stack
+from study.training.user_code import with_files_used
 
 
 def planned(folder, text, *overrides):
@@ -45,34 +48,62 @@ def texts(table):
     return [[*row.stubs, *(entry.text for entry in row.entries)] for row in table.rows]
 
 
-def run_here(plan, workspace, slots=1, retrain=False):
+class Clock:
+    """A clock that moves only when a test sets it."""
+
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def run_here(plan, workspace, slots=1, retrain=False, pause=False):
     """Follows the real scheduler with the real engine and store, a stack at a time, without Ray.
 
-    Returns the scheduler, and each stack's size with the steps that it spanned.
+    With `pause`, `max_minutes` runs out while the first stack trains, which saves at its first
+    checkpoint. Returns the scheduler, and each stack's size with the steps that it spanned.
     """
-    trained = []
-    with recording(workspace, plan.spec.name) as recorder:
-        snapshots = Snapshots(workspace.folder(plan.spec.name), "cpu")
-        scheduler = Scheduler(plan, Allocation(1, 0, slots), recorder, snapshots, retrain=retrain)
+    trained, clock = [], Clock()
+    with recording(workspace, plan.spec.name, plan.manifest.origin) as recorder:
+        snapshots = Snapshots(workspace.folder(plan.spec.name))
+        scheduler = Scheduler(
+            plan, Allocation(1, 0, slots), recorder, snapshots, retrain=retrain, clock=clock
+        )
         while stack := scheduler.next_stack():
-            jobs = [_job(run, snapshots) for run in stack.runs]
-            start, limits = (
-                snapshots.step(stack.runs[0].run.id),
-                Limits(stack.until, scheduler.budget.seconds_left),
-            )
+            start = snapshots.step(stack.runs[0].run.id)
+            limits, events = Limits(start + 1 if pause else stack.until), []
             try:
-                events = list(train_stack(stack.runs[0].configuration.method, jobs, limits=limits))
+                runs = [planned.run for planned in stack.runs]
+                events += with_files_used(runs, _train(stack, snapshots, limits))
             except Exception:
-                events = [Failure(traceback.format_exc())]
+                events.append(Failure(traceback.format_exc()))
+            if pause:
+                clock.now = 60 * plan.spec.max_minutes
             steps = [event.step for event in events if isinstance(event, Checkpoint)]
-            trained.append((len(jobs), max(steps, default=start) - start))
+            trained.append((len(stack.runs), max(steps, default=start) - start))
             scheduler.handle_events(stack, events, "cpu")
             scheduler.close_stack(stack)
         assert scheduler.finished
     return scheduler, trained
 
 
-def _job(planned, snapshots):
-    run, data = planned.run, planned.configuration.data
-    built = data.settings.build(data.gathered(use_gpu=False), run.seed)
-    return Job(run.method.settings, built, run.seed, snapshots.load(run.id))
+def run_file(path, workspace, *overrides, trust_code=False, **options):
+    """Does what `study run` does, without Ray or a report. Returns the outline and runs trained."""
+    past_of = partial(study_past, workspace, trust_code=trust_code)
+    scheduler, trained = run_here(
+        make_plan(path, overrides, workspace.root, past_of), workspace, **options
+    )
+    return scheduler.outline, sum(size for size, _ in trained)
+
+
+def _train(stack, snapshots, limits):
+    jobs = [
+        Job(
+            run.method.settings,
+            configuration.data.built(run.seed),
+            run.seed,
+            snapshots.load(run.id),
+        )
+        for run, configuration in ((each.run, each.configuration) for each in stack.runs)
+    ]
+    yield from train_stack(stack.runs[0].configuration.method, jobs, limits=limits)

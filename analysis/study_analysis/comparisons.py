@@ -6,7 +6,7 @@ from dataclasses import replace
 from study.core.statistics.intervals import Comparison
 from study_analysis import names
 from study_analysis.families import Families, ResultFamily
-from study_analysis.pivot import USES_LABELS, mean_and_spread
+from study_analysis.pivot import mean_and_spread, origin_marks
 from study_analysis.selection import CellResult
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import comparison_text, procedure_text
@@ -79,8 +79,8 @@ def _differences(
                 family = families.get(a.cells[0].data_set, metric)
                 comparison = _compare(family, a.cells, b.cells)
             comparisons.append(comparison)
-            uses_labels = any(result.cell.target_labels for result in (*a.cells, *b.cells))
-            entries.append(Entry(comparison_text(comparison, metric) + USES_LABELS * uses_labels))
+            marks = origin_marks([*a.cells, *b.cells])
+            entries.append(Entry(comparison_text(comparison, metric) + marks))
         rows.append(Row(stubs, entries, cells=first.cells + second.cells))
     if family is None:
         return None

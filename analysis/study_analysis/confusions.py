@@ -9,7 +9,7 @@ from study.core.data import UNKNOWN, UNSEEN, Array
 from study.core.predictions import PREDICTIONS, Predictions
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import USES_LABELS, mean_and_spread, protocol_of
+from study_analysis.pivot import mean_and_spread, origin_marks, protocol_of
 from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import column_heading, method_name
@@ -90,7 +90,7 @@ def _name(result: CellResult, others: Sequence[CellResult]) -> str:
 
 
 def _entries(confusion: Confusion) -> dict[str, Entry]:
-    mark = USES_LABELS * bool(confusion.result.cell.target_labels)
+    mark = origin_marks([confusion.result])
     by_class = zip(confusion.names, confusion.scores()["recall"].T, strict=True)
     return {
         label: Entry(mean_and_spread(known.tolist(), "target_accuracy") + mark)

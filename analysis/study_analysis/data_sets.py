@@ -25,7 +25,7 @@ def with_data_sets(results: Sequence[CellResult]) -> list[CellResult]:
     data_sets: list[list[CellResult]] = []
     for cells in by_source.values():
         swept = {axis for result in cells for axis in result.cell.axes} | {"data.path"}
-        # A release may add a setting, which the studies of earlier releases then lack.
+        # A release may add a setting, which older studies then lack.
         fixed = sorted(set.intersection(*(set(settings[result]) for result in cells)) - swept)
         by_settings = defaultdict(list)
         for result in cells:

@@ -14,7 +14,7 @@ from study.core.statistics.intervals import Comparison
 from study_analysis import names
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import USES_LABELS, protocol_of
+from study_analysis.pivot import origin_marks, protocol_of
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import interval_text
@@ -113,7 +113,7 @@ def _entry(effect: Effect | None) -> Entry:
         return Entry("not measured")
     size = f", {interval_text(effect.comparison, effect.metric)}" if effect.comparison else ""
     at = f" at {effect.at}" if effect.at else ""
-    mark = USES_LABELS * bool(effect.cell.cell.target_labels)
+    mark = origin_marks([effect.cell])
     return Entry(f"{effect.variance_share:.0%}{size}{at}{mark}")
 
 

@@ -9,7 +9,7 @@ from study.core.statistics.cells import averaged_axes
 from study.store.reader import StoredStudy
 from study_analysis import names
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import COLLAPSE_NOTE, protocol_of, spread_text
+from study_analysis.pivot import COLLAPSE_NOTE, origin_marks, protocol_of, spread_text
 from study_analysis.selection import CellResult, grouped
 
 _MOST_VALUES = 200_000
@@ -88,6 +88,6 @@ def _result(result: CellResult, scores: Sequence[str]) -> dict[str, Any]:
         "unfinished": dict(result.unfinished),
         "declined": bool(result.cell.declined),
         "collapsed": result.has_collapsed,
-        "usesLabels": bool(result.cell.target_labels),
+        "marks": origin_marks([result]),
     }
     return {key: value for key, value in fields.items() if value}

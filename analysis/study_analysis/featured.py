@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from study.core.trials import trial_objective
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import USES_LABELS, protocol_of
+from study_analysis.pivot import origin_marks, protocol_of
 from study_analysis.selection import CellResult, grouped
 from study_analysis.wording import column_heading, method_name
 
@@ -33,7 +33,7 @@ class Featured:
         study = f" of {result.study.manifest.name}" * self.has_studies
         ranks = [" (leader)"] if len(self.leaders) == 1 else [" (leads overall)", " (leads here)"]
         rank = dict(zip(self.leaders, ranks, strict=False)).get(result, "")
-        return method_name(result) + USES_LABELS * bool(result.cell.target_labels) + study + rank
+        return method_name(result) + origin_marks([result]) + study + rank
 
     def text(self) -> str:
         """The sentences of a caption that say how the cells were picked, and their protocol."""

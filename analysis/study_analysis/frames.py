@@ -43,6 +43,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                     | (reported.get(run.id) or selected(record.selected, rule))
                     | {"study": study.manifest.name, "mlflow_run_id": record.mlflow_run_id}
                     | {"note": record.note, "reported": run.id in reported}
+                    | ({"imported_from": note.source} if (note := record.imported) else {})
                 )
                 values = tuple(row.values())
                 if rows and rows[-1][0] == tuple(row):
@@ -51,6 +52,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                 rows.append((layouts.setdefault(keys := tuple(row), keys), values))
     first = ["run_id", "status", "label", "seed"]
     last = ["study", "mlflow_run_id", "note", "reported"]
+    last += ["imported_from"] if any("imported_from" in keys for keys in layouts) else []
     others = {name for keys in layouts for name in keys} - {*first, *last}
     settings = sorted(name for name in others if name.startswith(("data.", "method.")))
     columns = [*first, *settings, *names.ordered(others - set(settings)), *last]

@@ -17,7 +17,7 @@ from study_analysis import names
 from study_analysis.data_sets import by_data_set, with_data_sets
 from study_analysis.families import Families, ResultFamily
 from study_analysis.marks import with_marks
-from study_analysis.pivot import Layout, make_table, protocol_of
+from study_analysis.pivot import FOREIGN, Layout, make_table, protocol_of
 from study_analysis.renaming import renamed
 from study_analysis.selection import CellResult, axes_of, cell_results, grouped
 from study_analysis.tables import Entry, Row, Table
@@ -210,11 +210,15 @@ class Tabulator:
     def selection_text(self, cells: Sequence[CellResult]) -> str:
         """The sentences of a caption that say how checkpoints and configurations were chosen."""
         rule = RULES[self.rule]
-        runs = [metrics for result in cells for metrics in result.by_seed.values()]
+        known = [result for result in cells if not result.cell.is_foreign]
+        if cells and not known:
+            return ""
+        runs = [metrics for result in known for metrics in result.by_seed.values()]
         applies = {rule.metric(metrics) is not None for metrics in runs}
         if True not in applies and not rule.reads_truth:
             rule = RULES[LAST]
-        text = f"Each run reports {rule.description}"
+        which = "Each run" if len(known) == len(cells) else f"Each run without {FOREIGN}"
+        text = f"{which} reports {rule.description}"
         if rule is not RULES[LAST] and False in applies:
             lacking = "seeds on the same rows" if self.rule == SEED_AGREEMENT else "that score"
             text += f" or, without {lacking}, its last"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from study.core.records import Published, Status
+from study.core.records import Cell, Published, Status
 from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
 from study_analysis import names
 from study_analysis.means import comparable
@@ -14,7 +14,7 @@ from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import AVERAGE, column_heading
 
-USES_LABELS = "‡"
+USES_LABELS, FOREIGN = "‡", "§"
 COLLAPSE_NOTE = "† A run's predictions on the target collapsed to a few classes."
 _MOST_VALUES_LISTED = 12
 
@@ -96,7 +96,24 @@ def protocol_of(results: Sequence[CellResult]) -> str:
     sentences = [f"Backbone: {'; '.join(protocols)}."] * bool(protocols)
     sentences += (result.cell.scored_on for result in results)
     sentences += (f"{USES_LABELS} {r.cell.target_labels}" for r in results if r.cell.target_labels)
+    sentences += (_imported_text(result.cell) for result in results)
     return " ".join(dict.fromkeys(filter(None, sentences)))
+
+
+def origin_marks(results: Sequence[CellResult]) -> str:
+    """The marks of results that use target labels, and of those that another program made."""
+    uses_labels = any(result.cell.target_labels for result in results)
+    is_foreign = any(result.cell.is_foreign for result in results)
+    return (USES_LABELS if uses_labels else "") + (FOREIGN if is_foreign else "")
+
+
+def _imported_text(cell: Cell) -> str:
+    if cell.is_foreign:
+        return (
+            f"{FOREIGN} Imported from {cell.imported}. Its data, training and selection are not "
+            "known here."
+        )
+    return f"{cell.label} is imported from {cell.imported}." if cell.imported else ""
 
 
 def unfinished_text(cells: Sequence[CellResult]) -> str:
@@ -117,7 +134,7 @@ def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry
     by_seed = {seed: statistics.fmean(values[seed] for values in by_cell) for seed in seeds}
     text = mean_and_spread(list(by_seed.values()), metric)
     text += "†" * (not metric.startswith("source_") and any(cell.has_collapsed for cell in cells))
-    text += USES_LABELS * any(result.cell.target_labels for result in cells)
+    text += origin_marks(cells)
     if gaps or shows_seeds:
         text += f" (n={len(seeds)}{'; ' * bool(gaps)}{gaps})"
     return Entry(text, by_seed, cells=tuple(cells))

@@ -181,7 +181,7 @@ def _document_files(document: Document, explorer: dict[str, Any]) -> dict[str, s
 
 def report_folder(workspace: Workspace, studies: Sequence[StoredStudy]) -> Path:
     """The folder for the report of these studies."""
-    return workspace.folder("+".join(study.manifest.name for study in studies)[:200]) / "report"
+    return workspace.folder("+".join(study.history.name for study in studies)[:200]) / "report"
 
 
 def table_files(table: Table, name: str) -> dict[str, str | bytes]:

@@ -105,7 +105,7 @@ def _cell_result(study: StoredStudy, cell: Cell, more_seeds: list[int], rule: st
     manifest = study.manifest
     trials = manifest.trials(cell)
     if trials and not cell.search_id:
-        return trial_result(study, cell, trials[0], manifest.seeds + more_seeds, rule)
+        return trial_result(study, cell, trials[0], manifest.seeds_of(cell) + more_seeds, rule)
     winner = search_winner(manifest, cell, study.records)
     if winner and manifest.final_seeds and rule == manifest.select:
         return trial_result(study, cell, winner, manifest.final_seeds, rule)

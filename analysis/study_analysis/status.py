@@ -1,15 +1,20 @@
 """How far a study has got."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from study.core.outdated import outdated_runs, outdated_warnings
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
+from study.core.user_code.versions import SHOWN_DIGITS
 from study.core.words import counted
 from study.store.lock import is_locked
 from study.store.lost_files import REMEDY, lost_at_a_glance
 from study.store.reader import StoredStudy
+from study.store.run_record import start_of
+from study.store.stored_code import holders_by_version
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,38 @@ class Note:
 
 
 @dataclass(frozen=True)
+class CodeVersion:
+    """One stored version of a user's method, kind of data or backbone.
+
+    Attributes:
+        kind: What a study file writes to use it, as in `mine.py:Mine@3f2a91c0`.
+        stored: When its first run was stored.
+        runs: The number of its runs that have a result.
+        files: The files that it imported or read.
+        is_used: Whether the study, as it was last run, uses it.
+    """
+
+    kind: str
+    stored: datetime
+    runs: int
+    files: list[str]
+    is_used: bool
+
+
+@dataclass(frozen=True)
 class StudyStatus:
     """How far a study has got.
 
     Attributes:
         counts: The number of the study's runs with each status.
         other_runs: The number of stored runs that the study, as it was last run, does not need.
-        outdated: For each label, the number of its results whose training code has changed.
+        outdated: For each label, the number of its results that are of an older revision.
         lost_files: For each run that is known to have lost a file, what is wrong with that file.
         is_training: Whether `study run` is training the study from this folder now.
         is_recorded: Whether MLflow answers, and has taken or refused every result.
         store_warnings: What was not read from MLflow, or could not be read at all.
+        versions: The stored versions of the user's code, oldest first.
+        imported: By source, the number of the study's runs that `study import` brought in.
     """
 
     name: str
@@ -49,6 +75,8 @@ class StudyStatus:
     is_training: bool = False
     is_recorded: bool = True
     store_warnings: list[str] = field(default_factory=list)
+    versions: list[CodeVersion] = field(default_factory=list)
+    imported: dict[str, int] = field(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
@@ -63,7 +91,9 @@ class StudyStatus:
 
     @property
     def complete(self) -> bool:
-        return self.is_recorded and all(status.is_done for status in self.counts)
+        return (
+            self.is_recorded and not self.outdated and all(status.is_done for status in self.counts)
+        )
 
     def summary(self) -> str:
         """The counts in words. While the study trains, its missing runs are only waiting."""
@@ -83,6 +113,7 @@ def study_status(study: StoredStudy) -> StudyStatus:
     finished = [
         study.records[run] for run, status in left.statuses.items() if status == Status.FINISHED
     ]
+    used = [study.records[run] for run in left.statuses if run in study.records]
     is_training = is_locked(history.workspace.folder(history.name))
     unread = [
         f"The report lacks what {counted(len(study.unread_files), 'file')} held, such as latents "
@@ -99,4 +130,20 @@ def study_status(study: StoredStudy) -> StudyStatus:
         is_training,
         not (history.outage or history.undelivered),
         history.warnings(is_training) + unread,
+        _versions(study, left.statuses.keys()),
+        dict(Counter(note.source for run in used if (note := run.imported))),
     )
+
+
+def _versions(study: StoredStudy, needed: Container[str]) -> list[CodeVersion]:
+    versions = []
+    for holders in holders_by_version(study.records.values()).values():
+        runs = [run for *_, records in holders for run in records if run.status.is_result]
+        code = max((code for _, code, _ in holders), key=lambda code: len(code.digests))
+        if runs:
+            kind = f"{code.title}@{code.version[:SHOWN_DIGITS]}"
+            files = sorted(path for path, digest in code.digests.items() if digest)
+            is_used = any(run.run_id in needed for run in runs)
+            stored = min(start_of(run.attempt) for run in runs)
+            versions.append(CodeVersion(kind, stored, len(runs), files, is_used))
+    return sorted(versions, key=lambda version: version.stored)

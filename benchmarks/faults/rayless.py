@@ -39,8 +39,11 @@ def drive(
         with interruptible():
             (control / "started").touch()
             plan, draws = make_plan(study, overrides), random.Random(seed)
-            with recording(workspace, plan.spec.name) as recorder, store_errors():
-                snapshots = Snapshots(workspace.folder(plan.spec.name), "cpu")
+            with (
+                recording(workspace, plan.spec.name, plan.manifest.origin) as recorder,
+                store_errors(),
+            ):
+                snapshots = Snapshots(workspace.folder(plan.spec.name))
                 allocation = Allocation(1, 0, draws.choice((1, 2, 4)))
                 scheduler = Scheduler(plan, allocation, recorder, snapshots)
                 (control / "scheduled").touch()
@@ -88,7 +91,7 @@ def _events(scheduler: Scheduler, stack: ScheduledStack) -> list[Event]:
     jobs = []
     for planned in stack.runs:
         run, data = planned.run, planned.configuration.data
-        built = data.settings.build(data.gathered(use_gpu=False), run.seed)
+        built = data.built(run.seed)
         jobs.append(Job(run.method.settings, built, run.seed, scheduler.snapshots.load(run.id)))
     limits = Limits(stack.until, scheduler.budget.seconds_left, save_seconds=0)
     return list(train_stack(stack.runs[0].configuration.method, jobs, limits=limits))

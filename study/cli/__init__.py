@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from study.cli import cluster_commands, commands, run_commands
+from study.cli import cluster_commands, commands, record_commands, run_commands
 from study.core.errors import InputError, StoreError
 
 
@@ -29,11 +29,15 @@ _GROUPS: dict[str, list[Any]] = {
     "Studies": [commands.run, commands.plan, commands.status, commands.report, commands.ui],
     "Clusters": [cluster_commands.submit, cluster_commands.cancel, cluster_commands.fetch],
     "Trained runs": [run_commands.predict, run_commands.export, run_commands.repeat],
+    "Sharing and tidying": [
+        *(record_commands.import_runs, record_commands.clean),
+        *(record_commands.pack, record_commands.verify),
+    ],
     "Writing a study": [commands.list_studies, commands.new, commands.check, commands.schema],
 }
 for _group, _commands in _GROUPS.items():
     for _command in _commands:
-        app.command(_command, name=_command.__name__.removesuffix("_studies"), group=_group)
+        app.command(_command, name=_command.__name__.partition("_")[0], group=_group)
 
 
 @app.command

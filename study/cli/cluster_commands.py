@@ -11,7 +11,7 @@ from rich.text import Text
 
 from study import api
 from study.cli import display
-from study.cli.flags import DEFAULT_STORE, Figures, Overrides, Retrain, StoreFlags, Study
+from study.cli.flags import DEFAULT_STORE, Figures, Overrides, Retrain, StoreFlags, Study, TrustCode
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError
 from study.core.words import counted
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from study.launch.submit.record import Job
 
 Submitted = Annotated[str, Parameter(help="The name of a study that has been submitted.")]
+SubmittedFrom = Annotated[Path, Parameter(help="The --dir with which it was submitted.")]
 
 
 @Parameter(name="*")
@@ -76,11 +77,13 @@ def submit(
     overrides: Overrides = None,
     figures: Figures = True,
     retrain: Retrain = False,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Check a study, and queue a job that runs it on a Slurm or Ray cluster."""
     target = _target(slurm, asked, address, cluster_dir)
-    flags: dict[str, Any] = {"figures": figures, "retrain": retrain} | vars(store)
+    flags: dict[str, Any] = {"figures": figures, "retrain": retrain, "trust_code": trust_code}
+    flags |= vars(store)
     with ProgressDisplay(display.errors):
         if asked.print_script and isinstance(target, api.Slurm):
             script, job = api.slurm_script(study, overrides or (), to=target, **flags), None
@@ -111,17 +114,17 @@ def _target(
     return api.RayJobs(address, cluster_dir or api.RayJobs.dir)
 
 
-def cancel(name: Submitted, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
+def cancel(name: Submitted, /, *, dir: SubmittedFrom = api.DEFAULT_DIR) -> int:
     """End a study's job for good. Its runs are saved first, so a new job can continue them."""
     with ProgressDisplay():
-        job = api.cancel(name, dir=store.dir)
+        job = api.cancel(name, dir=dir)
     show_job(job)
     return int(job.is_active)
 
 
-def fetch(name: Submitted, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
+def fetch(name: Submitted, /, *, dir: SubmittedFrom = api.DEFAULT_DIR) -> int:
     """Copy a study's report, with its tables, from the Ray cluster that it was submitted to."""
-    display.console.print(f"Report: {api.fetch(name, dir=store.dir) / 'index.html'}")
+    display.console.print(f"Report: {api.fetch(name, dir=dir) / 'index.html'}")
     return 0
 
 

@@ -14,13 +14,13 @@ from study.cli.cluster_commands import show_job
 from study.cli.flags import (
     DEFAULT_STORE,
     Figures,
-    HiddenStoreFlags,
     Name,
     Overrides,
     Retrain,
     Select,
     StoreFlags,
     Study,
+    TrustCode,
 )
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError, UndeliveredError, UnknownStudyError
@@ -37,6 +37,7 @@ def run(
     ] = None,
     figures: Figures = True,
     retrain: Retrain = False,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Train the runs that have no result yet, print the tables and write the report."""
@@ -48,6 +49,7 @@ def run(
                 address=address,
                 figures=figures,
                 retrain=retrain,
+                trust_code=trust_code,
                 on_start=progress.start,
                 on_progress=progress.update,
                 **vars(store),
@@ -56,8 +58,8 @@ def run(
             display.errors.print(str(error))
             result = api.report(error.study, figures=figures, **vars(store))
     display.show_report(result)
-    is_outdated = retrain and any(s.outdated or s.lost_files for s in result.statuses)
-    return 0 if result.complete and not is_outdated else 1
+    lacks_files = retrain and any(status.lost_files for status in result.statuses)
+    return 0 if result.complete and not lacks_files else 1
 
 
 def plan(
@@ -66,17 +68,20 @@ def plan(
     *,
     overrides: Overrides = None,
     retrain: Retrain = False,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Check a study and its data, and show what would be trained."""
     with ProgressDisplay():
-        outline = api.plan(study, overrides or (), retrain=retrain, **vars(store))
+        outline = api.plan(
+            study, overrides or (), retrain=retrain, trust_code=trust_code, **vars(store)
+        )
     display.show_plan(outline)
     return 0
 
 
 def status(name: Name, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
-    """Count a study's runs by status, and show the reason for each failure and any cluster job."""
+    """Count a study's runs by status, and show failures, stored versions of code and any job."""
     if job := api.job(name, dir=store.dir):
         show_job(job)
     try:
@@ -90,6 +95,7 @@ def status(name: Name, /, *, store: StoreFlags = DEFAULT_STORE) -> int:
         display.console.print("The counts below are of runs trained here, and not by that job.")
     is_active = bool(job and job.is_active)
     display.show_status(result, tracebacks=True, advice=not is_active)
+    display.show_versions(result.versions)
     return 0 if result.complete and not is_active else 1
 
 
@@ -117,6 +123,7 @@ def report(
         str | None, Parameter(help="The label of the method that the others are compared with.")
     ] = None,
     figures: Figures = True,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Write a study's report again from its recorded results, without training.
@@ -130,6 +137,8 @@ def report(
             )
         display.show_report(result)
         return 0 if result.complete else 1
+    if baseline is not None:
+        raise InputError("--baseline is for the whole report. A custom table has no comparisons.")
     with ProgressDisplay(display.errors):
         tables = api.tables(
             [name, *others],
@@ -139,6 +148,7 @@ def report(
             where=_parse_conditions(where),
             select=select,
             write=True,
+            trust_code=trust_code,
             **vars(store),
         )
     display.show_tables(tables)
@@ -186,7 +196,7 @@ def ui(
     return 0
 
 
-def list_studies(*, store: HiddenStoreFlags = DEFAULT_STORE) -> int:
+def list_studies() -> int:
     """List the studies that come with the package."""
     display.show_studies(api.list_studies())
     return 0
@@ -195,8 +205,6 @@ def list_studies(*, store: HiddenStoreFlags = DEFAULT_STORE) -> int:
 def new(
     file: Annotated[Path, Parameter(help="The study file to create.")] = Path("study.yaml"),
     /,
-    *,
-    store: HiddenStoreFlags = DEFAULT_STORE,
 ) -> int:
     """Write an example study file, with comments, to start from."""
     file = file if file.suffix else file.with_suffix(".yaml")
@@ -207,14 +215,19 @@ def new(
     return 0
 
 
-def schema(*, store: HiddenStoreFlags = DEFAULT_STORE) -> int:
+def schema() -> int:
     """Print the JSON Schema of study files."""
     print(json.dumps(api.schema(), indent=1))
     return 0
 
 
 def check(
-    study: Study, /, *, overrides: Overrides = None, store: HiddenStoreFlags = DEFAULT_STORE
+    study: Study,
+    /,
+    *,
+    overrides: Overrides = None,
+    trust_code: TrustCode = False,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Test that a study's methods and data follow the rules of stacked training.
 
@@ -222,7 +235,7 @@ def check(
     """
     failed = False
     with ProgressDisplay():
-        for result in api.check(study, overrides or ()):
+        for result in api.check(study, overrides or (), trust_code=trust_code, **vars(store)):
             display.show_check(result)
             failed |= bool(result.problem)
     return int(failed)

@@ -11,15 +11,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from study.core.words import counted, duration, size
+from study.core.words import counted, duration, listed, size
 
 if TYPE_CHECKING:
     from study.planning.estimates import Estimate
     from study.planning.outline import Outline
+    from study.sharing.verifying import Verification
     from study.trained.contracts import Check
     from study.trained.runs import Repetition
     from study_analysis.report import Report
-    from study_analysis.status import StudyStatus
+    from study_analysis.status import CodeVersion, StudyStatus
     from study_analysis.tables import Table as ResultTable
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -52,6 +53,8 @@ def show_outline(outline: Outline) -> None:
         console.print(_estimate_text(outline.estimate))
     if outline.max_seeds:
         console.print(f"Cells in an open comparison get more seeds, up to {outline.max_seeds:,}.")
+    for change in outline.changes:
+        console.print(change)
     for warning in outline.warnings:
         console.print(Text.assemble(("Warning: ", "yellow"), warning))
 
@@ -105,6 +108,8 @@ def show_status(status: StudyStatus, tracebacks: bool, advice: bool = True) -> N
         console.print(textwrap.indent(note.text.strip() if tracebacks else note.gist, "  "))
     for warning in status.warnings:
         console.print(Text.assemble(("Warning: ", "yellow"), warning))
+    for source, count in status.imported.items():
+        console.print(f"Imported from {source}: {counted(count, 'run')}.")
     if status.other_runs:
         others = counted(status.other_runs, "run")
         console.print(f"MLflow also keeps {others} from earlier versions of the study.")
@@ -114,6 +119,23 @@ def show_status(status: StudyStatus, tracebacks: bool, advice: bool = True) -> N
         console.print("Running the study again delivers its results, and trains any that are left.")
     elif advice and not status.complete:
         console.print("Running the study again trains the runs that have no result.")
+
+
+def show_versions(versions: Sequence[CodeVersion]) -> None:
+    """Prints the stored versions of the user's code."""
+    if versions:
+        console.print("\nStored code. Give one of these as a kind to make it a row.")
+        rows = [
+            [
+                v.kind,
+                f"{v.stored:%Y-%m-%d %H:%M}",
+                "yes" if v.is_used else "",
+                listed(v.files, 4),
+                f"{v.runs:,}",
+            ]
+            for v in versions
+        ]
+        _show_table(["version", "first run", "in use", "files", "runs"], rows, stubs=4)
 
 
 def show_tables(tables: Sequence[ResultTable]) -> None:
@@ -173,6 +195,27 @@ def show_repetition(repetition: Repetition) -> None:
         "differences can grow during training."
     )
     console.print("They agree." if repetition.agrees else differ)
+
+
+def show_verification(verification: Verification) -> None:
+    """Prints each run's main score, or the first that differs, and whether all agree."""
+    rows = []
+    for run, repetition in verification.repetitions.items():
+        name = next(iter(repetition.differing or repetition.recorded))
+        values = (
+            scores.get(name, float("nan")) for scores in (repetition.recorded, repetition.repeated)
+        )
+        verdict = "agrees" if repetition.agrees else "DIFFERS"
+        rows.append([run, name, *(f"{value:.6g}" for value in values), verdict])
+    _show_table(["run", "score", "packed", "trained again", ""], rows, stubs=2)
+    notes = (note for repetition in verification.repetitions.values() for note in repetition.notes)
+    for note in (*dict.fromkeys(notes), *verification.notes):
+        console.print(note)
+    differing = sum(not repetition.agrees for repetition in verification.repetitions.values())
+    verdict = (
+        f"The scores of {differing:,} differ." if differing else "All their scores agree to 0.001."
+    )
+    console.print(f"Trained {len(rows):,} of {counted(verification.runs, 'run')} again. {verdict}")
 
 
 def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], stubs: int) -> None:

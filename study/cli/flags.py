@@ -17,11 +17,9 @@ Select = Annotated[
 Figures = Annotated[
     bool, Parameter(negative="--no-figures", help="Whether to draw the report's figures.")
 ]
-Retrain = Annotated[
-    bool,
-    Parameter(
-        help="Train again the runs whose training code has changed, or that have lost a file."
-    ),
+Retrain = Annotated[bool, Parameter(help="Train again the runs that have lost a file.")]
+TrustCode = Annotated[
+    bool, Parameter(help="Run stored code, also if someone else stored it. Read that code first.")
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -53,5 +51,3 @@ class StoreFlags:
 
 
 DEFAULT_STORE = StoreFlags()
-HiddenStoreFlags = Annotated[StoreFlags, Parameter(show=False)]
-"""A command that needs no store accepts these flags too, so a script can always pass them."""

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from study import api
 from study.cli import display
-from study.cli.flags import DEFAULT_STORE, Overrides, RunId, Select, StoreFlags
+from study.cli.flags import DEFAULT_STORE, Overrides, RunId, Select, StoreFlags, TrustCode
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError
 from study.core.words import counted
@@ -28,6 +28,7 @@ def predict(
         str | None, Parameter(help="The domain that the data comes from. By default the target.")
     ] = None,
     select: Select = None,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Predict labels, probabilities and latents for new data with a trained run."""
@@ -36,7 +37,9 @@ def predict(
     if output and output.resolve() == data.resolve():
         raise InputError(f"--output {output} would overwrite the input data. Give another file.")
     with ProgressDisplay(display.errors):
-        frame = api.load(run_id, select=select, **vars(store)).predict(data, domain)
+        frame = api.load(run_id, select=select, trust_code=trust_code, **vars(store)).predict(
+            data, domain
+        )
     if output is None:
         sys.stdout.write(frame_csv(frame))
         return 0
@@ -54,19 +57,25 @@ def export(
     /,
     *,
     select: Select = None,
+    trust_code: TrustCode = False,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Save a trained run as an MLflow model."""
-    api.export(api.load(run_id, select=select, **vars(store)), folder)
+    api.export(api.load(run_id, select=select, trust_code=trust_code, **vars(store)), folder)
     display.console.print(f"Wrote {folder}. Load it with mlflow.pyfunc.load_model.")
     return 0
 
 
 def repeat(
-    run_id: RunId, /, *, overrides: Overrides = None, store: StoreFlags = DEFAULT_STORE
+    run_id: RunId,
+    /,
+    *,
+    overrides: Overrides = None,
+    trust_code: TrustCode = False,
+    store: StoreFlags = DEFAULT_STORE,
 ) -> int:
     """Train a recorded run again, and compare the new results with the recorded ones."""
     with ProgressDisplay():
-        result = api.repeat(run_id, overrides or (), **vars(store))
+        result = api.repeat(run_id, overrides or (), trust_code=trust_code, **vars(store))
     display.show_repetition(result)
     return 0 if result.agrees else 1

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from study.core.predictions import Predictions, TargetOutputs
-from study.core.records import GENERATOR, Status
+from study.core.records import Status
 from study.core.samples import Sample
+from study.core.user_code.code import Code
 
 Metrics = dict[str, float]
 
@@ -40,7 +41,6 @@ class Outcome:
         note: Why the run did not finish, or a remark about its result.
         sample: Some of the run's latents, for figures.
         curve: The metrics at each checkpoint.
-        generator: The version of the random generator that drew its batches and noise.
         outputs: The model's outputs on the target at the selected checkpoints.
     """
 
@@ -52,7 +52,6 @@ class Outcome:
     predictions: Predictions | None = None
     sample: Sample | None = None
     curve: list[Metrics] = field(default_factory=list)
-    generator: int = GENERATOR
     outputs: TargetOutputs | None = None
 
 
@@ -92,4 +91,13 @@ class Notice:
     text: str
 
 
-Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice
+@dataclass(frozen=True)
+class FilesUsed:
+    """A run's `method` or `data` code, after it has imported or read more files."""
+
+    run: int
+    role: str
+    code: Code
+
+
+Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice | FilesUsed

@@ -43,7 +43,7 @@ class Predictions(BaseModel, frozen=True):
         target: A value that is equal for two runs whose targets have the same rows.
         checkpoints: The predictions of each checkpoint.
         labels: Each row's true class, as an index into `names + unseen`, or a negative number if
-            it has none. The first release stored no labels.
+            it has none.
         unseen: The names of the target's classes that no source has.
         format: The version of the record format.
     """

@@ -10,10 +10,8 @@ from study.core.data_summary import DataSummary
 from study.core.errors import InputError
 from study.core.settings import Seed, Settings, digest
 
-FORMAT = 2
+FORMAT = 3
 """The version of the MLflow records, the outbox, the snapshots and the weights."""
-GENERATOR = 2
-"""The version of the random generator for batches and noise. Format 1 always used generator 1."""
 DEFAULT_MARGIN = 0.01
 
 
@@ -54,13 +52,17 @@ class Tag(StrEnum):
     UNLABELLED = "study.unlabelled"
     CONFIG = "study.config"
     LONG_CONFIG = "study.long_config"
-    GENERATOR = "study.generator"
     VERSIONS = "study.versions"
     REPLACES = "study.replaces"
     CELL = "study.cell"
     SHOWN_AXES = "study.shown_axes"
     SHOWN_SCORES = "study.shown_scores"
+    CODE = "study.code"
+    IMPORTED = "study.imported"
     MANIFEST = "study.manifest"
+    NAME = "study.name"
+    ID = "study.id"
+    REPORT_OF = "study.report_of"
     DESCRIPTION = "study.description"
 
 
@@ -78,8 +80,11 @@ class Cell(BaseModel, frozen=True):
         scored_on: A sentence on the target rows that are scored, unless training sees them all.
         target_labels: A sentence on the target labels that its runs use, if they use any.
         is_upper_bound: Whether it trains on the target. It then never counts as the best row.
-        ranges: If it is tuned, the range of each tuned setting in words, by dotted name. Earlier
-            releases did not record them.
+        ranges: If it is tuned, the range of each tuned setting in words, by dotted name.
+        data_id: The hash of the data's settings and content.
+        imported: For a row that only `study import` has added, where its runs came from.
+        is_foreign: Whether another program made those runs, so that only their scores are known.
+        imported_seeds: The seeds that it has through `study import`, and not from the study file.
     """
 
     label: str
@@ -94,6 +99,22 @@ class Cell(BaseModel, frozen=True):
     target_labels: str = ""
     is_upper_bound: bool = False
     ranges: dict[str, str] = {}
+    data_id: str = ""
+    imported: str = ""
+    is_foreign: bool = False
+    imported_seeds: list[int] = []
+
+
+class Imported(BaseModel, frozen=True):
+    """What `study import` notes on a run.
+
+    Attributes:
+        source: Where the run came from, in a few words.
+        cell: The row that it adds to the tables, unless the study has a cell for it.
+    """
+
+    source: str
+    cell: Cell | None = None
 
 
 class SearchSettings(Settings):
@@ -124,7 +145,7 @@ class Trial(BaseModel, frozen=True):
 
     Attributes:
         values: The tuned settings by dotted name, without those that were left at their default.
-        sampler: What chose them: `tpe`, `random` or `qmc`. Earlier releases did not record it.
+        sampler: What chose them: `tpe`, `random` or `qmc`.
     """
 
     values: dict[str, Any]
@@ -161,6 +182,22 @@ class Published(Settings):
     values: dict[str, float]
 
 
+class Origin(BaseModel, frozen=True):
+    """The study file that a plan was made from, and who ran it.
+
+    Attributes:
+        file: Its absolute path, or the name of a bundled study. It is empty for a dict.
+        text: Its content.
+        overrides: The values of `--set`.
+    """
+
+    file: str
+    text: str
+    overrides: list[str]
+    user: str
+    host: str
+
+
 class Manifest(BaseModel, frozen=True):
     """The study as it was last run, from which a report knows the runs that belong in it.
 
@@ -170,7 +207,7 @@ class Manifest(BaseModel, frozen=True):
         metric: The metric of the main tables. If it is empty, the data decides.
         margin: Differences that are surely smaller than this count as equivalent.
         searches: By search id. Earlier searches stay, so that returning to one repeats nothing.
-        inputs: A hash of each data path and user's file, so that a change can be reported.
+        inputs: A hash of what was read from each data path, so that a change can be reported.
         data: What was read from the data's files.
         names: The display names of labels, axes and their values, in the order of the tables.
     """
@@ -189,6 +226,7 @@ class Manifest(BaseModel, frozen=True):
     margin: float = DEFAULT_MARGIN
     data: list[DataSummary] = []
     names: dict[str, str] = {}
+    origin: Origin | None = None
     format: int = FORMAT
 
     @property
@@ -196,6 +234,10 @@ class Manifest(BaseModel, frozen=True):
         """The seeds on which each search's winner trains again. They follow the study's own."""
         first = max(self.seeds) + 1
         return list(range(first, first + (self.search.final_seeds if self.search else 0)))
+
+    def seeds_of(self, cell: Cell) -> list[int]:
+        """The seeds of an untuned cell, before any are added for an open comparison."""
+        return cell.imported_seeds if cell.imported else self.seeds + cell.imported_seeds
 
     def trials(self, cell: Cell) -> list[Trial]:
         """The cell's configurations: those that its search has tried, or its only one."""

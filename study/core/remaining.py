@@ -77,7 +77,7 @@ def required_runs(manifest: Manifest, results: Results) -> Iterator[RequiredRun]
             if cell.search_id:
                 yield from _trial_runs(cell, trial, manifest.seeds, results)
             else:
-                yield from _whole_runs(cell, trial, manifest.seeds, results)
+                yield from _whole_runs(cell, trial, manifest.seeds_of(cell), results)
         seeds = more_seeds + (manifest.final_seeds if cell.search_id else [])
         if seeds and (reported := reported_trial(manifest, cell, results)):
             yield from _whole_runs(cell, reported, seeds, results)

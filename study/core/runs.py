@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from study.core.records import run_id
+from study.core.revisions import revisions_of
 from study.core.settings import Settings
+from study.core.user_code.loader import LoadedCode
 
 
 @dataclass(frozen=True)
@@ -15,14 +17,16 @@ class Component:
     Attributes:
         kind: Its `kind` in the study file.
         settings: All its settings, including the defaults.
-        source: For a class in a user's file, `file.py:Class` with an absolute path.
-        modules: The modules of this package that define its class, for the code version.
+        code: The user's code that `kind` names, unless it is built in.
+        built_on: The built-in kinds that it is, or inherits from.
+        backbone: For data, the user's code that builds its backbone, if there is any.
     """
 
     kind: str
     settings: Settings
-    source: str = ""
-    modules: tuple[str, ...] = ()
+    code: LoadedCode | None = None
+    built_on: tuple[str, ...] = ()
+    backbone: LoadedCode | None = None
 
     def described(self) -> dict[str, Any]:
         """Returns the kind and all the settings as JSON values."""
@@ -47,3 +51,15 @@ class Run:
     def id(self) -> str:
         """The run id, made from the configuration's id and the seed."""
         return run_id(self.config_id, self.seed)
+
+    @property
+    def code(self) -> dict[str, LoadedCode]:
+        """The user's code that it needs, by role."""
+        by_role = {"method": self.method.code, "data": self.data.code}
+        by_role["backbone"] = self.data.backbone
+        return {role: code for role, code in by_role.items() if code}
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        """The present revisions of the engine and of the built-in kinds that it uses."""
+        return revisions_of(self.data.built_on + self.method.built_on)

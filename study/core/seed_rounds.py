@@ -27,10 +27,18 @@ def looks(manifest: Manifest) -> list[int]:
 
 def added_seeds(manifest: Manifest, results: Results) -> list[list[int]]:
     """For each cell, the seeds beyond the study's own that the completed rounds have given it."""
+    if own := [cell for cell in manifest.cells if not cell.imported] if manifest.max_seeds else []:
+        # Imported rows come last. They get no seeds, and must not change the rounds of the others.
+        more = _added_seeds(manifest.model_copy(update={"cells": own}), results)
+        return more + [[] for _ in manifest.cells[len(own) :]]
+    return [[] for _ in manifest.cells]
+
+
+def _added_seeds(manifest: Manifest, results: Results) -> list[list[int]]:
     least = len(manifest.seeds)
     counts = [least] * len(manifest.cells)
     tuned = (cell for cell in manifest.cells if cell.search_id)
-    if manifest.max_seeds and all(search_has_ended(manifest, cell, results) for cell in tuned):
+    if all(search_has_ended(manifest, cell, results) for cell in tuned):
         trials = [reported_trial(manifest, cell, results) for cell in manifest.cells]
         while (scores := _scores(manifest, results, trials, counts)) is not None:
             counts, before = _next_round(manifest, trials, scores, counts), counts

@@ -5,6 +5,7 @@ import inspect
 import json
 from enum import Enum
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -18,6 +19,7 @@ from pydantic import (
     field_validator,
 )
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 
 class Mark(Enum):
@@ -36,9 +38,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 class Settings(BaseModel):
     """The base class of settings, which are typed and frozen, and refuse unknown keys.
 
-    A setting that equals its field's default is left out of run ids, so adding a new setting
-    does not change existing ids. For this reason a field's default must never change once it is
-    released. Put a default that may be improved later in `Method.defaults`.
+    A setting that has its *first* default is left out of run ids, so adding a new setting does
+    not change existing ids, and correcting a default does. first_defaults.json lists them.
     """
 
     model_config = ConfigDict(
@@ -57,20 +58,48 @@ class Settings(BaseModel):
     @cache
     def marked(cls, mark: Mark) -> frozenset[str]:
         """Returns the names of the settings that carry `mark`."""
-        return frozenset(name for name, field in cls.model_fields.items() if mark in field.metadata)
+        marked = {name for name, field in cls.model_fields.items() if mark in field.metadata}
+        if mark is Mark.LOCATION:
+            marked |= {name for name, base in cls.redeclared().items() if name in base.marked(mark)}
+        return frozenset(marked)
 
     @classmethod
     @cache
-    def plugin_keys(cls) -> frozenset[str]:
-        """Returns the keys that a plugin's classes define. These keep the plugin's meaning."""
-        plugin_classes = [base for base in cls.__mro__ if not base.__module__.startswith("study.")]
-        return frozenset(key for base in plugin_classes for key in inspect.get_annotations(base))
+    def redeclared(cls) -> dict[str, type["Settings"]]:
+        """Returns the built-in settings that a user's class declares again, with their classes."""
+        built_in = [base for base in cls.__mro__ if base.__module__.startswith("study.")]
+        return {
+            name: owner
+            for base in cls.__mro__
+            if base not in built_in
+            for name in inspect.get_annotations(base)
+            for owner in reversed(built_in)
+            if issubclass(owner, Settings) and name in owner.model_fields
+        }
+
+    @classmethod
+    @cache
+    def former_defaults(cls) -> dict[str, Any]:
+        """Returns the first default of each built-in setting whose default has changed since."""
+        first = {
+            name: value
+            for base in reversed(cls.__mro__)
+            if base.__module__.startswith("study.")
+            for name, value in _first_defaults().get(base.__name__, {}).items()
+        }
+        return {
+            name: first[name]
+            for name, field in cls.model_fields.items()
+            if name in first.keys() - cls.redeclared().keys()
+            and (field.is_required() or first[name] != to_jsonable_python(field.default))
+        }
 
     def essentials(self) -> dict[str, Any]:
         """Returns the settings that go into a run's id."""
-        return self.model_dump(
-            mode="json", exclude_defaults=True, exclude=set(self.marked(Mark.LOCATION))
-        )
+        former, located = self.former_defaults(), self.marked(Mark.LOCATION)
+        values = self.model_dump(mode="json", exclude_defaults=True, exclude={*located, *former})
+        corrected = self.model_dump(mode="json", include=former.keys() - located) if former else {}
+        return values | {name: value for name, value in corrected.items() if value != former[name]}
 
     def shared(self) -> str:
         """Returns a key that is equal exactly for settings whose runs can share a stack."""
@@ -153,16 +182,17 @@ class TrainingSettings(Settings):
 
 def balances_classes(settings: Settings) -> bool:
     """Returns whether the settings ask for `class_weight: balanced`."""
-    return (
-        isinstance(settings, TrainingSettings)
-        and "class_weight" not in settings.plugin_keys()
-        and settings.class_weight == "balanced"
-    )
+    return isinstance(settings, TrainingSettings) and settings.class_weight == "balanced"
 
 
 def restarts_of(settings: Settings) -> int:
     """Returns the number of restarts, which is 1 for a method without a training loop."""
     return settings.restarts if isinstance(settings, TrainingSettings) else 1
+
+
+@cache
+def _first_defaults() -> dict[str, dict[str, Any]]:
+    return dict(json.loads(Path(__file__).with_name("first_defaults.json").read_bytes()))
 
 
 def digest(value: Any) -> str:

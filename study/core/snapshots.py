@@ -3,11 +3,11 @@
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from study.core.errors import StoreError
+from study.core.migrations import FORMER_SNAPSHOT_ENDINGS
 from study.core.notices import warn_once
-from study.core.records import GENERATOR, check_format
+from study.core.records import check_format
 
 _HEADER_BYTES = 8
 _LONGEST_HEADER = 100_000_000
@@ -32,17 +32,9 @@ def is_whole(header: bytes, file_bytes: int) -> bool:
     return file_bytes == end + max(sizes, default=0)
 
 
-class Start(NamedTuple):
-    """The step at which a run resumes, and its generator's version. A stack's runs share both."""
-
-    step: int = 0
-    generator: int = GENERATOR
-
-
-def start_of(snapshot: bytes) -> Start:
-    """Reads from a snapshot where its run resumes."""
-    metadata = snapshot_metadata(snapshot)
-    return Start(int(metadata["step"]), int(metadata.get("generator", 1)))
+def step_of(snapshot: bytes) -> int:
+    """Reads from a snapshot the step at which its run resumes."""
+    return int(snapshot_metadata(snapshot)["step"])
 
 
 def write_part(path: Path, offset: int, content: bytes) -> None:
@@ -62,15 +54,10 @@ def _header(path: Path) -> bytes:
 
 
 class Snapshots:
-    """The folder of a study's snapshots, with one file per run. Any device can resume from them.
+    """The folder of a study's snapshots, with one file per run. Any device can resume from them."""
 
-    The exception is random generator 1, which draws different numbers on each kind of device. Its
-    files therefore have the device in their name.
-    """
-
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder / "checkpoints"
-        self._device = device
 
     @property
     def incoming(self) -> Path:
@@ -83,8 +70,7 @@ class Snapshots:
         try:
             if isinstance(content, bytes):
                 write_part(partial, 0, content)
-            is_legacy = start_of(_header(partial)).generator == 1
-            partial.replace(self._path(run_id, self._device if is_legacy else None))
+            partial.replace(self._paths(run_id)[0])
         except OSError as error:
             partial.unlink(missing_ok=True)
             raise self.write_error(error) from error
@@ -103,33 +89,33 @@ class Snapshots:
         return path.read_bytes() if path else None
 
     def step(self, run_id: str) -> int:
-        """Returns the step at which a run resumes, which is 0 if it has no snapshot."""
-        return self.start(run_id).step
-
-    def start(self, run_id: str) -> Start:
-        """Returns where a run resumes. A damaged snapshot is deleted, and the run starts anew."""
+        """Returns the step at which a run resumes. It is 0 if the run has no whole snapshot."""
         if (path := self._find(run_id)) is None:
-            return Start()
+            return 0
         header = _header(path)
         if not is_whole(header, path.stat().st_size):
             warn_once(f"The snapshot {path} is damaged, so its run trains again from the start.")
             path.unlink()
-            return self.start(run_id)
+            return self.step(run_id)
         check_format(int(snapshot_metadata(header)["format"]), str(path))
-        return start_of(header)
+        return step_of(header)
 
     def run_ids(self) -> set[str]:
-        """Returns the ids of the runs that have a snapshot, for any device."""
+        """Returns the ids of the runs that have a snapshot."""
         return {path.name.partition(".")[0] for path in self._folder.glob("*.safetensors")}
 
+    def files(self, run_id: str) -> list[Path]:
+        """Returns the files of a run's snapshots, the newest first."""
+        return [path for path in self._paths(run_id) if path.exists()]
+
     def discard(self, run_id: str) -> None:
-        """Deletes a run's snapshots, for every device."""
-        for device in (None, "cpu", "cuda"):
-            self._path(run_id, device).unlink(missing_ok=True)
+        """Deletes a run's snapshots."""
+        for path in self._paths(run_id):
+            path.unlink(missing_ok=True)
 
     def _find(self, run_id: str) -> Path | None:
-        paths = (self._path(run_id, device) for device in (None, self._device))
-        return next((path for path in paths if path.exists()), None)
+        return next(iter(self.files(run_id)), None)
 
-    def _path(self, run_id: str, device: str | None) -> Path:
-        return self._folder / ".".join(filter(None, (run_id, device, "safetensors")))
+    def _paths(self, run_id: str) -> list[Path]:
+        endings = (".safetensors", *FORMER_SNAPSHOT_ENDINGS)
+        return [self._folder / (run_id + ending) for ending in endings]

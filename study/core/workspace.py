@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from study.core.errors import InputError
+from study.core.passwords import public_address
 
 
 @dataclass(frozen=True)
@@ -19,23 +20,26 @@ class Workspace:
     def at(cls, folder: str | Path, tracking_uri: str | None = None) -> "Workspace":
         """Checks the values of `--dir` and `--tracking-uri`, and fills in the default store."""
         root = checked_root(folder)
-        uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(root)
+        uri = (
+            tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(root / "mlflow.db")
+        )
         if uri.startswith("databricks"):
             raise InputError(
-                f"The tracking URI {uri} is not supported, because Databricks needs a workspace "
-                "path as an experiment's name. Give a database or the address of an MLflow server."
+                f"The tracking URI {public_address(uri)} is not supported, because Databricks "
+                "needs a workspace path as an experiment's name. Give a database or the address "
+                "of an MLflow server."
             )
         if uri.startswith("file:") or "://" not in uri:
             raise InputError(
-                f"The tracking URI {uri} is a plain path. Give a database, such as "
-                "sqlite:///mlflow.db, or the address of an MLflow server."
+                f"The tracking URI {public_address(uri)} is a plain path. Give a database, such "
+                "as sqlite:///mlflow.db, or the address of an MLflow server."
             )
         return cls(root, uri)
 
     @property
     def is_own(self) -> bool:
         """Whether the store is the default one, a SQLite file in `root`."""
-        return self.tracking_uri == _sqlite_uri(self.root)
+        return self.tracking_uri == sqlite_uri(self.root / "mlflow.db")
 
     def folder(self, study: str) -> Path:
         """The folder for one study's outbox, snapshots, artifacts and report."""
@@ -54,5 +58,5 @@ def checked_root(folder: str | Path) -> Path:
     return root
 
 
-def _sqlite_uri(root: Path) -> str:
-    return "sqlite:///" + quote((root / "mlflow.db").as_posix(), safe="/:")
+def sqlite_uri(file: Path) -> str:
+    return "sqlite:///" + quote(file.as_posix(), safe="/:")

@@ -55,13 +55,13 @@ class FileKind(ObservedKind):
     def load(self) -> Files:
         """Read the data, and apply `class_map` and the usual marks for a missing label."""
         files = self.read()
-        if self._label_kind == "classification" and not values.are_values(files):
+        if self.task == "classification" and not values.are_values(files):
             changed = labels.relabelled(files, self.class_map)
         else:
             for key in ("class_map", "shared_classes"):
                 if getattr(self, key):
                     raise SettingError(key, "is for one column of classes. Remove it.")
-            changed = values.converted(files, self._label_kind)
+            changed = values.converted(files, self.task)
         if type(files) is dict or not isinstance(files, dict):
             files = ReadFiles(files)
         files.update(changed)
@@ -74,7 +74,7 @@ class FileKind(ObservedKind):
     def has_target(self, files: Files) -> bool:
         """Return False without labels, for a single domain, and for `target: none`."""
         is_none = self.target == "none" and "none" not in files
-        if self._label_kind != "none" and len(files) > 1:
+        if self.task != "none" and len(files) > 1:
             return not is_none
         if not is_none and self.target not in (None, EACH):
             reason = "has one domain" if len(files) == 1 else "has no labels"
@@ -83,7 +83,7 @@ class FileKind(ObservedKind):
 
     def unlabelled(self, files: Files) -> list[str]:
         """Return the domains in which no row has a label, if the task needs labels."""
-        if self._label_kind == "none":
+        if self.task == "none":
             return []
         return [name for name, domain in files.items() if not domain.known.any()]
 
@@ -133,18 +133,13 @@ class FileKind(ObservedKind):
     def identity(self, files: Files) -> dict[str, Any]:
         """Return what goes into run ids, with the task and the lack of a target."""
         identity = super().identity(files) | ({} if self.has_target(files) else {"target": "none"})
-        is_usual = self._label_kind == "classification"
-        return identity if is_usual else identity | {"task": self._label_kind}
-
-    @property
-    def _label_kind(self) -> str:
-        """The setting `task`, unless a plugin has a setting of its own by that name."""
-        return "classification" if "task" in self.plugin_keys() else self.task
+        is_usual = self.task == "classification"
+        return identity if is_usual else identity | {"task": self.task}
 
     def _task(self, source: Domain) -> Task:
-        if self._label_kind == "classification":
+        if self.task == "classification":
             return "classes" if source.y.ndim == 1 else "binary"
-        return "regression" if self._label_kind == "regression" else "none"
+        return "regression" if self.task == "regression" else "none"
 
     def _used(self, files: Files) -> dict[str, Domain]:
         """The domains in use, in an order that does not depend on which is the target."""

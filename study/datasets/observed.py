@@ -41,11 +41,10 @@ class ObservedKind(ProtocolSettings, DomainKind):
     @model_validator(mode="before")
     @classmethod
     def _scale_by_sources_if_target_is_hidden(cls, values: Any) -> Any:
-        is_hidden = isinstance(values, dict) and values.get("target_holdout") in (1, "1", "1.0")
-        is_scaled = cls.model_fields["scale"].default != "none"
-        if is_hidden and is_scaled and "target_holdout" not in cls.plugin_keys():
-            return {"scale": "source"} | values
-        return values
+        if not isinstance(values, dict) or cls.model_fields["scale"].default == "none":
+            return values
+        holdout = values.get("target_holdout", cls.model_fields["target_holdout"].default)
+        return {"scale": "source"} | values if holdout in (1, "1", "1.0") else values
 
     @model_validator(mode="after")
     def _check_protocol(self) -> Self:
@@ -131,7 +130,7 @@ class ObservedKind(ProtocolSettings, DomainKind):
         idle = {} if is_drawn else {"split_seed": "unless target_holdout is between 0 and 1"}
         if not protocol.target_labels:
             idle["target_labels_for"] = "while target_labels is 0"
-        return {key: reason for key, reason in idle.items() if key not in self.plugin_keys()}
+        return idle
 
     def _task(self, source: Domain) -> Task:
         return "classes"

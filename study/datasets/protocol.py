@@ -84,9 +84,8 @@ class Protocol(ProtocolSettings):
 
     @classmethod
     def of(cls, settings: ProtocolSettings) -> Self:
-        """Take the protocol from a kind of data. A plugin's own keys keep their own meaning."""
-        keys = cls.model_fields.keys() - (settings.plugin_keys() - {"holdout"})
-        return cls.model_validate({key: getattr(settings, key) for key in keys})
+        """Take the protocol from a kind of data."""
+        return cls.model_validate({key: getattr(settings, key) for key in cls.model_fields})
 
     @field_validator("target_holdout")
     @classmethod

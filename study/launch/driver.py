@@ -8,6 +8,7 @@ from functools import partial
 from threading import Event
 
 from study.core.errors import InputError
+from study.core.records import Manifest
 from study.core.snapshots import Snapshots
 from study.core.workspace import Workspace
 from study.launch.background import create_store, import_report, in_background
@@ -27,8 +28,8 @@ def run_plan(
     retrain: bool,
     on_start: Callable[[Outline], None] | None,
     on_progress: Callable[[StudyProgress], None] | None,
-) -> None:
-    """Trains and records whatever the plan still lacks.
+) -> Manifest:
+    """Trains and records whatever the plan still lacks. Returns its manifest, with the searches.
 
     Ctrl-C and SIGTERM stop Ray, close the open MLflow runs and raise `KeyboardInterrupt`.
     SIGUSR1 makes the stacks save and stop, as the end of `max_minutes` does.
@@ -58,8 +59,8 @@ def run_plan(
         from study.store.errors import store_errors
         from study.store.recorder import recording
 
-        recorder = exits.enter_context(recording(workspace, plan.spec.name))
-        snapshots = Snapshots(workspace.folder(plan.spec.name), allocation.device)
+        recorder = exits.enter_context(recording(workspace, plan.spec.name, plan.manifest.origin))
+        snapshots = Snapshots(workspace.folder(plan.spec.name))
         with store_errors():
             scheduler = Scheduler(plan, allocation, recorder, snapshots, on_progress, retrain)
         exits.enter_context(on_pause_signal(scheduler.budget.end))
@@ -68,7 +69,7 @@ def run_plan(
         if on_start:
             on_start(scheduler.outline)
         if scheduler.finished:
-            return
+            return scheduler.searches.manifest
         # Slow work on the data, such as extracting features, is done once and before any trial.
         queued = [run.configuration for stack in scheduler.queue.stacks for run in stack.runs]
         configurations = [*queued, *(space.first for space in plan.spaces)]
@@ -81,3 +82,4 @@ def run_plan(
 
         with interruptible(), in_background(partial(import_report, figures)):
             tune_stacks(scheduler, slots)
+        return scheduler.searches.manifest

@@ -1,14 +1,25 @@
 """Hands out the next stack to train, and handles what the stacks report. It does not use Ray."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from study.core.events import Checkpoint, Event, Failure, Notice, Outcome, Progress, Snapshot
+from study.core.events import (
+    Checkpoint,
+    Event,
+    Failure,
+    FilesUsed,
+    Notice,
+    Outcome,
+    Progress,
+    Snapshot,
+)
 from study.core.notices import warn_once
 from study.core.outdated import usable_results
 from study.core.records import Manifest, Status
 from study.core.snapshots import Snapshots
 from study.core.trials import status_of
+from study.core.words import listed
 from study.launch.budget import TimeBudget
 from study.launch.progress import ProgressMeter, StudyProgress
 from study.launch.retries import RetryPolicy
@@ -46,10 +57,11 @@ class Scheduler:
         snapshots: Snapshots,
         on_progress: Callable[[StudyProgress], None] | None = None,
         retrain: bool = False,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.plan, self.allocation, self.snapshots = plan, allocation, snapshots
         self._recorder, self._on_progress = recorder, on_progress
-        self.budget = TimeBudget(plan.spec.max_minutes)
+        self.budget = TimeBudget(plan.spec.max_minutes, clock)
         self.queue = StackQueue(snapshots)
         self._retries = RetryPolicy(plan.spec.retries, snapshots.step)
         self._meter = ProgressMeter()
@@ -60,7 +72,7 @@ class Scheduler:
 
         earlier = recorder.history.manifest
         manifest = plan.manifest.continuing(earlier)
-        self._check_snapshots(retrain)
+        self._discard_left_snapshots()
         self.searches = Searches(manifest, plan.spaces, self._states)
         self._enqueue(self._missing_runs())
         stacks = [stack.runs for stack in self.queue.stacks]
@@ -100,7 +112,7 @@ class Scheduler:
         self, stack: ScheduledStack, events: Sequence[Event], device: str = ""
     ) -> None:
         """Records what a stack reports, and updates the state of its runs."""
-        runs = [planned.run for planned in stack.runs]
+        runs, events = [planned.run for planned in stack.runs], self._valid_events(stack, events)
         self._recorder.start([runs[i] for i in sorted(stack.training)], device)
         self._recorder.record(runs, events)
         for event in events:
@@ -126,7 +138,10 @@ class Scheduler:
 
     def close_stack(self, stack: ScheduledStack, error: str = "") -> None:
         """Frees the stack's slot. If runs were still training, its worker was lost with `error`."""
-        if stack.training:
+        if stack.training and stack.void:
+            self.handle_events(stack, [])
+            self._handle_failure(stack, Failure(stack.void, lost=True))
+        elif stack.training:
             self.handle_events(stack, [Failure(f"The worker was lost: {error}", lost=True)])
         self._stacks_running -= 1
         self._review_searches(stack.runs)
@@ -149,19 +164,31 @@ class Scheduler:
             if status_of(results, planned.run.id) != Status.FAILED
         ]
 
-    def _check_snapshots(self, retrain: bool) -> None:
-        """Discards the snapshots of outdated code if `retrain` is set, and otherwise notes them."""
+    def _discard_left_snapshots(self) -> None:
+        """A driver that is stopped just after it has recorded a result leaves a snapshot."""
         history = self._recorder.history
-        unfinished = history.unfinished
-        # A driver that is stopped just after it has recorded a result leaves the run's snapshot.
-        for run_id in (self.snapshots.run_ids() & history.records.keys()) - unfinished.keys():
+        for run_id in (
+            self.snapshots.run_ids() & history.records.keys()
+        ) - history.unfinished.keys():
             self.snapshots.discard(run_id)
-        for run_id, record in unfinished.items():
-            if record.is_outdated and self.snapshots.step(run_id):
-                if retrain:
-                    self.snapshots.discard(run_id)
-                else:
-                    self._recorder.mixed_code.add(run_id)
+
+    def _valid_events(self, stack: ScheduledStack, events: Sequence[Event]) -> list[Event]:
+        """Notes the files that the user's code uses, and drops what follows from a wrong one.
+
+        The stack is then tried again, and its worker is sent the file.
+        """
+        valid: list[Event] = []
+        for event in events:
+            if isinstance(event, FilesUsed):
+                code = stack.runs[event.run].run.code[event.role]
+                if differing := code.learn(event.code):
+                    stack.void = (
+                        f"{listed(differing)}, which {code} reads, was not the same on the worker "
+                        "as for the other runs. Run the study again."
+                    )
+            elif not stack.void:
+                valid.append(event)
+        return valid
 
     def _handle_failure(self, stack: ScheduledStack, failure: Failure) -> None:
         runs = [stack.runs[i] for i in sorted(stack.training)]

@@ -25,12 +25,14 @@ class ScheduledStack:
     Attributes:
         is_retry: Whether the runs come from a stack that failed. They are then not packed again.
         training: The positions of the runs that have neither ended nor paused.
+        void: Why nothing that it reports counts any more, if that is so.
     """
 
     runs: list[PlannedRun]
     until: float = math.inf
     is_retry: bool = False
     training: set[int] = field(default_factory=set)
+    void: str = ""
 
 
 class StackQueue:
@@ -85,7 +87,7 @@ class StackQueue:
         """Puts runs of a failed stack at the front, split by the step that they resume from."""
         by_start = defaultdict(list)
         for planned in runs:
-            by_start[self._snapshots.start(planned.run.id)].append(planned)
+            by_start[self._snapshots.step(planned.run.id)].append(planned)
         self._retries.extendleft(ScheduledStack(stack, until, True) for stack in by_start.values())
 
     def pop(self) -> ScheduledStack:
@@ -99,7 +101,7 @@ class StackQueue:
         """Runs that start and stop at the same steps get slots in proportion to their number."""
         by_steps = defaultdict(list)
         for planned, until in requests:
-            by_steps[self._snapshots.start(planned.run.id), until].append(planned)
+            by_steps[self._snapshots.step(planned.run.id), until].append(planned)
         return [
             ScheduledStack(stack, until)
             for (_, until), runs in by_steps.items()

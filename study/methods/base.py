@@ -28,7 +28,6 @@ class Method(nn.Module):
         Settings: The method's settings class. If it is a subclass of `TrainingSettings`, the method
             has a training loop.
         uses_target: Whether the batches include the target's rows, without their labels.
-        first_order: This flag has no effect. A loss may take derivatives of any order.
         changing: How many of the last latents are z_s, or None if the method does not say.
         front: The backbone when images are fine-tuned. The engine sets it, and passes the images
             through it before the method sees them.
@@ -38,7 +37,6 @@ class Method(nn.Module):
 
     Settings: ClassVar[type[Settings]]
     uses_target: ClassVar[bool] = False
-    first_order: ClassVar[bool] = False
     changing: int | None = None
     class_weights: Tensor | None = None
     has_weighted_classes = False
@@ -206,7 +204,7 @@ def row_losses(model: Method, outputs: Tensor, batch: Batch) -> Tensor:
 def idle_settings(method: type[Method], settings: Settings, shape: DataShape) -> dict[str, str]:
     """Return the settings that the data or the other settings make unused, with the reasons."""
     idle = method.idle(settings, shape)
-    if not predicts_classes(method, shape) and "class_weight" not in settings.plugin_keys():
+    if not predicts_classes(method, shape):
         idle = idle | {"class_weight": "unless classes are predicted"}
     return idle | (settings.idle() if isinstance(settings, TrainingSettings) else {})
 

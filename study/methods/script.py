@@ -10,7 +10,7 @@ from torch import Tensor
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings
-from study.core.user_code import UserFunction
+from study.core.user_code.loader import LoadedCode
 from study.methods.base import Method
 from study.nn.domains import Domains
 
@@ -26,7 +26,6 @@ _PLAIN_TYPES: dict[type, Any] = {
     dict: dict[str, Any],
     type(None): Any,
 }
-_scripts: dict[tuple[str, str], type["Script"]] = {}
 
 
 class ScriptSettings(Settings):
@@ -47,11 +46,11 @@ class Script(Method):
     """A method that runs its own training loop. The engine only scores the models it reports.
 
     Attributes:
-        function: The user's function.
+        code: The user's function.
         reported: The functions that it reported last, from inputs to outputs and to latents.
     """
 
-    function: ClassVar[UserFunction]
+    code: ClassVar[LoadedCode]
     reported: tuple[Callable[[Tensor], Tensor] | None, Callable[[Tensor], Tensor]]
 
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
@@ -69,18 +68,11 @@ class Script(Method):
         return "a function gets features, and cannot fine-tune" if shape.finetune else None
 
 
-def script_of(function: UserFunction) -> type[Script]:
-    """Return the method that calls this function. The same code always gives the same class."""
-    if (key := (function.name, function.code_hash + str(function.path))) not in _scripts:
-        with function.loaded() as loaded:
-            fields = _fields(function.name, inspect.signature(loaded))
-        module = function.module or __name__
-        settings = create_model(
-            "FunctionSettings", __base__=ScriptSettings, __module__=module, **fields
-        )
-        members = {"Settings": settings, "function": function, "__module__": module}
-        _scripts[key] = type(f"Script of {function.name}", (Script,), members)
-    return _scripts[key]
+def script_of(code: LoadedCode) -> type[Script]:
+    """Return a method that calls this function."""
+    fields = _fields(code.name, inspect.signature(code.get()))
+    settings = create_model("FunctionSettings", __base__=ScriptSettings, **fields)
+    return type(f"Script of {code.name}", (Script,), {"Settings": settings, "code": code})
 
 
 def _fields(name: str, signature: inspect.Signature) -> dict[str, Any]:

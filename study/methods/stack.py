@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from study.core.data import DataShape
-from study.core.records import GENERATOR
 from study.core.seeds import derive, generator
 from study.core.settings import Settings
 from study.nn.counter_streams import CounterStreams
-from study.nn.streams import SequentialStreams, Streams
+from study.nn.streams import SequentialStreams
 
 CPU = torch.device("cpu")
 
@@ -45,7 +44,6 @@ class Stack:
         weights: The random streams for initial weights. They draw on the CPU, so that every device
             starts from the same weights.
         noise: The random streams for sampling and dropout.
-        generator: The version of the random generator that draws `noise` and the batches.
     """
 
     def __init__(
@@ -54,25 +52,17 @@ class Stack:
         shape: DataShape,
         device: torch.device = CPU,
         dtype: torch.dtype = torch.float32,
-        generator: int = GENERATOR,
     ) -> None:
         self.members = members
         self.shape = shape
         self.device = device
         self.dtype = dtype
-        self.generator = generator
         self.size = len(members)
         self.weights = SequentialStreams(
             [member.seed_for("weights") for member in members], CPU, dtype
         )
         self._per_run: dict[str, Tensor] = {}
-        self.noise: Streams
-        if generator == 1:
-            self.noise = SequentialStreams(
-                [member.seed_for("noise") for member in members], device, dtype
-            )
-        else:
-            self.noise = CounterStreams([member.key for member in members], device, dtype)
+        self.noise = CounterStreams([member.key for member in members], device, dtype)
 
     def per_run(self, name: str) -> Tensor:
         """Return each run's value of a per-run setting, as a tensor of shape (runs,)."""

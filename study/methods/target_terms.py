@@ -3,14 +3,12 @@
 alpha_1 × (entropy − class_balance × entropy of the mean prediction + neighbours × disagreement)
 """
 
-from functools import cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, model_validator
 from torch import Tensor
 
 from study.core.data import DataShape
-from study.core.errors import SettingError
 from study.core.settings import TrainingSettings, Weight
 from study.methods.batch import Batch
 from study.methods.stack import Stack
@@ -51,23 +49,16 @@ class TargetTermSettings(TrainingSettings):
 
     def idle(self) -> dict[str, str]:
         """Return the settings that have no effect, including those that need `alpha_1`."""
-        is_off = not self.own_keys() and self.alpha_1 == 0
-        unused = (*NEED_ALPHA_1, ENTROPY_WEIGHT) if is_off else ()
+        unused = (*NEED_ALPHA_1, ENTROPY_WEIGHT) if self.alpha_1 == 0 else ()
         idle = super().idle()
-        if self.target_entropy == 0 and not self.plugin_keys() & {ENTROPY_WEIGHT, *KEYS}:
+        if self.target_entropy == 0:
             idle["entropy_threshold"] = f"while {ENTROPY_WEIGHT} is 0"
         return idle | dict.fromkeys(unused, "while alpha_1 is 0")
-
-    @classmethod
-    @cache
-    def own_keys(cls) -> frozenset[str]:
-        """Return the target-term keys that a plugin's settings redefine for another purpose."""
-        return cls.plugin_keys().intersection(KEYS)
 
     def loss_weights(self) -> list[str]:
         """Return the weights that are on. The entropy has its own only beside another term."""
         weights = super().loss_weights()
-        if ENTROPY_WEIGHT in self.plugin_keys() or {"class_balance", "neighbours"} & set(weights):
+        if {"class_balance", "neighbours"} & set(weights):
             return weights
         return [name for name in weights if name != ENTROPY_WEIGHT]
 
@@ -85,16 +76,6 @@ class OptionalTargetTerms(TargetTermSettings):
         """
         return f"{super().shared()} {adds_target_terms(self)}"
 
-    @model_validator(mode="after")
-    def _refuse_terms_with_redefined_keys(self) -> Self:
-        redefined = self.own_keys()
-        for key in KEYS if redefined else ():
-            if key not in redefined and getattr(self, key):
-                raise SettingError(
-                    key, f"cannot be used, as the method has its own {min(redefined)}."
-                )
-        return self
-
     @model_validator(mode="before")
     @classmethod
     def _default_alpha_1(cls, values: Any) -> Any:
@@ -105,7 +86,7 @@ class OptionalTargetTerms(TargetTermSettings):
     @classmethod
     def asks_for_target_terms(cls, given: dict[str, Any]) -> bool:
         """Return whether the values that the user wrote include a target-term setting."""
-        return not cls.own_keys() and bool(given.keys() & KEYS)
+        return bool(given.keys() & KEYS)
 
     def declines_target_terms(self, shape: DataShape) -> str | None:
         """Return the reason why the target terms cannot be used on this data, or None."""
@@ -116,11 +97,7 @@ class OptionalTargetTerms(TargetTermSettings):
 
 def adds_target_terms(settings: object) -> bool:
     """Return whether the engine must add the target terms to the loss for these settings."""
-    return (
-        isinstance(settings, OptionalTargetTerms)
-        and not settings.own_keys()
-        and settings.alpha_1 > 0
-    )
+    return isinstance(settings, OptionalTargetTerms) and settings.alpha_1 > 0
 
 
 class TargetTerms:
@@ -133,10 +110,7 @@ class TargetTerms:
             stack.per_run(name) if stack.uses(name) else None
             for name in ("class_balance", "neighbours")
         )
-        # A plugin may define this key itself, with another meaning.
-        is_weighted = ENTROPY_WEIGHT not in settings.plugin_keys() and any(
-            getattr(member.settings, ENTROPY_WEIGHT) != 1 for member in stack.members
-        )
+        is_weighted = any(getattr(m.settings, ENTROPY_WEIGHT) != 1 for m in stack.members)
         self._entropy_weight = stack.per_run(ENTROPY_WEIGHT) if is_weighted else None
 
     def add(self, terms: dict[str, Tensor], logits: Tensor, batch: Batch) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
@@ -39,11 +39,7 @@ class Streams(ABC):
 
 
 class SequentialStreams(Streams):
-    """Keeps one `torch.Generator` for each run.
-
-    These draw the initial weights, and the noise of runs that began with version 1 of the random
-    generator.
-    """
+    """Keeps one `torch.Generator` for each run. These draw the initial weights."""
 
     _generators: list[torch.Generator]
     _drawn: dict[str, list[Tensor]]
@@ -74,24 +70,6 @@ class SequentialStreams(Streams):
             yield
         finally:
             self._generators, self._drawn = state
-
-    def state(self, run: int) -> dict[str, Tensor]:
-        """Returns the state of one run's generator, and the values that it drew in advance."""
-        ahead = {
-            key: torch.stack([values[run] for values in unused])
-            for key, unused in self._drawn.items()
-            if unused
-        }
-        return ahead | {"generator": self._generators[run].get_state()}
-
-    def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
-        """Loads the results of `state`, one for each run of the stack."""
-        for generator, state in zip(self._generators, states, strict=True):
-            generator.set_state(state["generator"])
-        self._drawn = {
-            key: list(torch.stack([state[key] for state in states]).to(self._device).unbind(1))
-            for key in states[0].keys() - {"generator"}
-        }
 
     def _start(self, seeds: Sequence[int]) -> None:
         self._generators = [torch.Generator(self._device).manual_seed(seed) for seed in seeds]

@@ -10,6 +10,7 @@
 6. `warnings` lists what the user should know about those cells.
 
 `stacks` then packs a plan's runs for the hardware, and `outline` summarises the work that is left.
+`changes` says why a cell that had results trains again.
 `kinds` finds the class that a `kind` names, `selection_rule` and `display_names` check the keys
 `select` and `names`, and `schema` describes study files for editors.
 """

@@ -48,6 +48,7 @@ class PlannedCell:
     def record(self) -> Cell:
         """Returns the cell as the manifest stores it."""
         row = Cell(label=self.label, axes=self.axes, ablation_of=self.ablation_of, term=self.term)
+        row = row.model_copy(update={"data_id": self.data.id})
         if isinstance(self.configuration, Declined):
             return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
@@ -126,7 +127,7 @@ class _CellPlanner:
         terms = [
             term
             for candidate in candidates
-            if isinstance(candidate, Configuration) and _asks_for_ablation(candidate, values)
+            if isinstance(candidate, Configuration) and values.get(ABLATE) == "terms"
             for term in candidate.method.loss_terms(candidate.component.settings, cell.data.shape)
         ]
         for term in terms:
@@ -141,7 +142,7 @@ class _CellPlanner:
         grid, data = self.spec.method_grids[label], self.reader.cell(choice.values)
         configuration = self.builder.build(label, data, values)
         for name, (usual, *_) in STUDY_KEYS.items():
-            if name in grid.axes + list(grid.tuned) and not _is_setting(configuration, name):
+            if name in grid.axes + list(grid.tuned):
                 problem = f"cannot be swept. Write {name}: {usual}."
                 raise self.spec.document.error(("methods", label, name), problem)
         axes = choice.axes | axis_values("method", grid, configuration.component)
@@ -166,11 +167,3 @@ class _CellPlanner:
 
 def _ablated_label(label: str, term: str) -> str:
     return f"{label} without {term}"
-
-
-def _is_setting(configuration: Configuration | Declined, name: str) -> bool:
-    return name in type(configuration.component.settings).model_fields
-
-
-def _asks_for_ablation(configuration: Configuration, values: dict[str, Any]) -> bool:
-    return values.get(ABLATE) == "terms" and not _is_setting(configuration, ABLATE)

@@ -6,14 +6,17 @@ from typing import Any
 
 from study.core.data import DataShape
 from study.core.errors import SettingError
+from study.core.past import Past
+from study.core.revisions import revisions_of
 from study.core.runs import Component, Run
 from study.core.settings import digest
+from study.core.user_code.loader import running
 from study.methods.base import Method
 from study.methods.registry import METHODS
 from study.planning.auto import AUTO, choose_method
 from study.planning.cost import Cost, estimate
 from study.planning.data_cells import DataCell, DataReader
-from study.planning.kinds import find_kind
+from study.planning.kinds import Kind, KindFinder
 from study.planning.method_settings import method_settings
 from study.planning.study_file.document import Document
 from study.planning.study_file.validation import located, shown
@@ -28,20 +31,38 @@ class Configuration:
     """Everything that defines a run, except its seed.
 
     Attributes:
-        id: A hash of the data's content, the method and the settings of both.
-        method: The method's class.
+        id: A hash of the data's content, the method, the settings of both and the revisions.
+        kind: The method.
         component: The method's name and its full settings.
         data: The data to train on.
         group: A number that is equal for configurations whose runs can share a stack.
         cost: The estimated time and memory of one run.
+        given: The method's keys that the study file gives. The others are at their defaults.
     """
 
     id: str
-    method: type[Method]
+    kind: Kind[Method]
     component: Component
     data: DataCell
     group: int
     cost: Cost
+    given: frozenset[str] = frozenset()
+
+    @property
+    def method(self) -> type[Method]:
+        """The method's class."""
+        return self.kind.cls
+
+    @property
+    def ids(self) -> set[str]:
+        """Every id that a stored run of it may have, also in a study of an earlier format."""
+        essentials = self.component.settings.essentials()
+        revisions = _raised_revisions(self.data, self.kind)
+        return {
+            digest([data, method, essentials, *revisions])
+            for data in self.data.identities
+            for method in self.kind.identities
+        }
 
     def runs(self, seeds: Iterable[int], label: str, axes: dict[str, Any]) -> list["PlannedRun"]:
         """Returns one run per seed, for the cell with this label and these axis values."""
@@ -68,56 +89,64 @@ class PlannedRun:
 
 
 class ConfigurationBuilder:
-    """Builds the configurations of a study, and groups those that can share a stack.
+    """Builds the configurations of a study, and groups those that can share a stack."""
 
-    Attributes:
-        inputs: A hash of each user's file that a method was loaded from, by its path.
-    """
-
-    def __init__(self, document: Document, reader: DataReader) -> None:
+    def __init__(self, document: Document, reader: DataReader, past: Past) -> None:
         self._document, self._reader = document, reader
-        self._groups: dict[tuple[str, str, DataShape], tuple[int, Cost]] = {}
+        self._find_kind = KindFinder(METHODS, Method, past.find_code)
+        self._groups: dict[tuple[type[Method], str, DataShape], tuple[int, Cost]] = {}
         self._chosen: dict[str, dict[str, Any]] = {}
-        self.inputs: dict[str, str] = {}
 
     def build(self, label: str, data: DataCell, values: dict[str, Any]) -> Configuration | Declined:
         """Validates the method `label` on `data`. `values` is its block, without grids."""
         with located(self._document, ("methods", label)):
+            given = frozenset(values)
             if values["kind"] == AUTO:
                 chosen = self._choose(data)
                 values = chosen | values | {"kind": chosen["kind"]}
             folder = self._document.folder_of(("methods", label, "kind"))
-            kind = find_kind(values["kind"], METHODS, Method, folder)
-            self.inputs |= kind.inputs
+            kind = self._find_kind(values["kind"], folder)
             written = {name: value for name, value in values.items() if name != "kind"}
-            # A plugin may have a setting of such a name, which then keeps its own meaning.
-            for name in STUDY_KEYS.keys() - kind.cls.Settings.model_fields.keys():
-                value, (first, second, _) = written.pop(name, None), STUDY_KEYS[name]
-                if value not in STUDY_KEYS[name]:
-                    raise SettingError(
-                        name, f"is {shown(value)}, but should be {first} or {second}."
-                    )
+            for name, (first, second, _) in STUDY_KEYS.items():
+                if name in kind.cls.Settings.model_fields:
+                    problem = f"has a setting {name}, which is a key of every method. Rename it."
+                    raise SettingError("kind", problem)
+                if (value := written.pop(name, None)) not in STUDY_KEYS[name]:
+                    problem = f"is {shown(value)}, but should be {first} or {second}."
+                    raise SettingError(name, problem)
                 if (name, value) == (TRAIN_ON, "target"):
                     data = self._reader.upper_bound(data)
-            settings = method_settings(kind, written, data.shape)
-            component = Component(kind.name, settings, kind.source, kind.modules)
-            if reason := kind.cls.declines(settings, data.shape):
-                return Declined(component, reason)
-            if data.shape.hides_target and kind.cls.batches_hold_target(settings):
-                return Declined(
-                    component, "it needs target rows, and target_holdout hides them all"
-                )
-            key = (kind.identity, settings.shared(), data.shape)
-            if key not in self._groups:
-                self._groups[key] = (len(self._groups), estimate(kind.cls, settings, data.shape))
-        group, cost = self._groups[key]
-        config_id = digest([data.identity, kind.identity, settings.essentials()])
-        return Configuration(config_id, kind.cls, component, data, group, cost)
+            with running(kind.code):
+                return self._configure(kind, data, written, given)
+
+    def _configure(
+        self, kind: Kind[Method], data: DataCell, written: dict[str, Any], given: frozenset[str]
+    ) -> Configuration | Declined:
+        settings = method_settings(kind, written, data.shape)
+        component = kind.component(settings)
+        if reason := kind.cls.declines(settings, data.shape):
+            return Declined(component, reason)
+        if data.shape.hides_target and kind.cls.batches_hold_target(settings):
+            return Declined(component, "it needs target rows, and target_holdout hides them all")
+        if (key := (kind.cls, settings.shared(), data.shape)) not in self._groups:
+            self._groups[key] = (len(self._groups), estimate(kind.cls, settings, data.shape))
+        parts = [
+            data.identity,
+            kind.identity,
+            settings.essentials(),
+            *_raised_revisions(data, kind),
+        ]
+        return Configuration(digest(parts), kind, component, data, *self._groups[key], given)
 
     def _choose(self, data: DataCell) -> dict[str, Any]:
         """Returns what `auto` stands for. Seed 0 draws the data, whatever the study's seeds."""
         if (key := digest(data.identity)) not in self._chosen:
-            self._chosen[key] = choose_method(
-                data.shape, lambda: data.settings.build(data.gathered(False), 0).train.x
-            )
+            self._chosen[key] = choose_method(data.shape, lambda: data.built(0).train.x)
         return self._chosen[key]
+
+
+def _raised_revisions(data: DataCell, kind: Kind[Method]) -> list[dict[str, int]]:
+    """The part of an id for the revisions. There is none while all of them are 1."""
+    revisions = revisions_of(data.component.built_on + kind.built_on)
+    raised = {part: revision for part, revision in revisions.items() if revision > 1}
+    return [raised] if raised else []

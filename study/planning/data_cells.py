@@ -1,25 +1,31 @@
 """Reads and checks the data for each value of the data axes."""
 
+import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study.core.data import DataShape
+from study.core.data import Dataset, DataShape
 from study.core.data_summary import DataSummary
 from study.core.errors import SettingError
+from study.core.migrations import columns_key
+from study.core.past import Past
+from study.core.revisions import revisions_of
 from study.core.runs import Component
 from study.core.selection import LEAVE_ONE_OUT
 from study.core.settings import Mark, digest
 from study.core.statistics.cells import SOURCES, TARGET
-from study.core.user_code import names_file
+from study.core.user_code.code import names_file
+from study.core.user_code.loader import running
 from study.datasets.base import EACH, DataKind, DomainKind, find_domain
 from study.datasets.domain import Files
 from study.datasets.images.kind import Images
 from study.datasets.protocol import UPPER_BOUND_HOLDOUT, Protocol, ProtocolSettings
 from study.datasets.registry import DATA_KINDS
 from study.datasets.summary import summarise
-from study.planning.kinds import Kind, find_kind
+from study.planning.kinds import Kind, KindFinder, check_redeclared, found_code
 from study.planning.study_file.grid import Grid
 from study.planning.study_file.spec import Spec
 from study.planning.study_file.validation import located, validate
@@ -48,6 +54,8 @@ class DataCell:
         files: What was read from disk, by domain.
         shape: The sizes that a method may know before training.
         identity: The data's part of a run id.
+        identities: All that it may be in a stored run, also in a study of an earlier format.
+        id: A hash of the data and its revision, which is the same in every study.
         cautions: Warnings about this data.
         values: The `data` block that describes it.
     """
@@ -57,6 +65,8 @@ class DataCell:
     files: Files
     shape: DataShape
     identity: list[Any]
+    identities: list[list[Any]]
+    id: str
     cautions: list[str]
     values: dict[str, Any]
 
@@ -67,7 +77,13 @@ class DataCell:
 
     def gathered(self, use_gpu: bool) -> Files:
         """Returns the files ready for training. The first call may have to extract features."""
-        return self.settings.gather(self.files, use_gpu)
+        with running(self.component.code):
+            return self.settings.gather(self.files, use_gpu)
+
+    def built(self, seed: int, use_gpu: bool = False) -> Dataset:
+        """Returns the data set of one run."""
+        with running(self.component.code):
+            return self.settings.build(self.gathered(use_gpu), seed)
 
 
 class DataReader:
@@ -78,9 +94,10 @@ class DataReader:
         summaries: What was read from files, without duplicates.
     """
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self._files: dict[tuple[str, str], Files] = {}
+    def __init__(self, spec: Spec, past: Past) -> None:
+        self._spec, self._past = spec, past
+        self._find_kind = KindFinder(DATA_KINDS, DataKind, past.find_code)
+        self._files: dict[tuple[type, str], Files] = {}
         self._cells: dict[str, DataCell] = {}
         self.inputs: dict[str, str] = {}
         self.summaries: list[DataSummary] = []
@@ -101,18 +118,9 @@ class DataReader:
         if (key := digest(values)) not in self._cells:
             with located(self._spec.document, ("data",)):
                 kind, settings, files = self._read(values)
-                # These can name the cause of what would otherwise fail while the data is built.
-                cautions = settings.cautions(files)
-                self._cells[key] = DataCell(
-                    component=Component(kind.name, settings, kind.source, kind.modules),
-                    settings=settings,
-                    files=files,
-                    shape=settings.shape(files, self._spec.seeds[0]),
-                    identity=[kind.identity, settings.identity(files)],
-                    cautions=cautions,
-                    values=values,
-                )
-                summary = summarise(settings, files, self._cells[key].shape.features)
+                with running(kind.code):
+                    cell = self._cells[key] = self._cell(kind, settings, files, values)
+                    summary = summarise(settings, files, cell.shape.features)
                 if summary and summary not in self.summaries:
                     self.summaries.append(summary)
         return self._cells[key]
@@ -126,9 +134,32 @@ class DataReader:
             changes["target_holdout"] = UPPER_BOUND_HOLDOUT
         return self.cell(data.values | changes)
 
+    def _cell(
+        self, kind: Kind[DataKind], settings: DataKind, files: Files, values: dict[str, Any]
+    ) -> DataCell:
+        # These can name the cause of what would otherwise fail while the data is built.
+        cautions = settings.cautions(files)
+        shape, content = settings.shape(files, self._spec.seeds[0]), settings.identity(files)
+        identity = [kind.identity, content]
+        # A model finds its inputs by the names of their columns and categories.
+        columns = sorted({columns_key(d.columns) for d in files.values() if d.columns})
+        is_unnamed = not columns or set(columns) <= set(self._past.former_columns())
+        backbone = settings.backbone_code if isinstance(settings, Images) else None
+        return DataCell(
+            component=kind.component(settings, backbone),
+            settings=settings,
+            files=files,
+            shape=shape,
+            identity=identity if is_unnamed else [*identity, columns],
+            identities=[[k, content, *named] for k in kind.identities for named in ([], [columns])],
+            id=digest([identity, columns, [revisions_of([k])[k] for k in kind.built_on]]),
+            cautions=cautions,
+            values=values,
+        )
+
     def _expand_targets(self, values: dict[str, Any]) -> Iterator[DataChoice]:
         kind, settings, files = self._read(values)
-        axes = axis_values("data", self._spec.data_grid, Component(kind.name, settings))
+        axes = axis_values("data", self._spec.data_grid, kind.component(settings))
         if not isinstance(settings, DomainKind):
             yield DataChoice(values, axes)
             return
@@ -151,25 +182,28 @@ class DataReader:
 
     def _read(self, values: dict[str, Any]) -> tuple[Kind[DataKind], DataKind, Files]:
         document = self._spec.document
-        kind = find_kind(values["kind"], DATA_KINDS, DataKind, document.folder_of(("data", "kind")))
+        kind = self._find_kind(values["kind"], document.folder_of(("data", "kind")))
         written = {name: value for name, value in values.items() if name != "kind"}
         if self._spec.select == LEAVE_ONE_OUT:
             if not issubclass(kind.cls, ProtocolSettings):
                 raise document.error(("select",), f"is {LEAVE_ONE_OUT}, which needs real data.")
             written = {"leave_one_out": True} | written
-        settings = validate(kind.cls, written, kind.name)
+        with running(kind.code):
+            settings = validate(kind.cls, written, kind.name)
+        check_redeclared(settings)
         absolute = {
             name: _with_absolute_paths(value, document.folder_of(("data", name)))
             for name, value in settings
         }
-        if isinstance(settings, Images) and names_file(settings.backbone):
-            folder = document.folder_of(("data", "backbone"))
-            absolute["backbone"] = str(folder / Path(settings.backbone).expanduser())
         settings = settings.model_copy(update=absolute)
+        if isinstance(settings, Images) and names_file(backbone := settings.backbone):
+            folder = document.folder_of(("data", "backbone"))
+            code = found_code(self._past.find_code, "backbone", backbone, folder)
+            settings = settings.with_backbone(code, str(folder / Path(backbone).expanduser()))
         location = settings.model_dump_json(include=set(settings.marked(Mark.LOCATION)))
-        if (key := (kind.identity, location)) not in self._files:
-            files = self._files[key] = settings.load()
-            self.inputs |= kind.inputs
+        if (key := (kind.cls, location)) not in self._files:
+            with kind.code.reading_data(_places_in(absolute)) if kind.code else nullcontext():
+                files = self._files[key] = settings.load()
             if files and "path" in absolute:
                 content = {name: domain.fingerprint for name, domain in files.items()}
                 self.inputs[str(absolute["path"])] = digest(content)
@@ -182,6 +216,15 @@ def _with_absolute_paths(value: Any, folder: Path) -> Any:
     if isinstance(value, tuple):
         return tuple(_with_absolute_paths(item, folder) for item in value)
     return folder / value.expanduser() if isinstance(value, Path) else value
+
+
+def _places_in(value: Any) -> Iterator[Path]:
+    """The files and folders that settings may name."""
+    if isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _places_in(item)
+    elif isinstance(value, Path | str) and os.path.exists(value):  # noqa: PTH110, as Path may raise
+        yield Path(value)
 
 
 def axis_values(block: str, grid: Grid, component: Component) -> dict[str, Any]:

@@ -1,23 +1,26 @@
 """Finds what a `kind` names: a bundled class, or a user's class or training function."""
 
-import hashlib
-import importlib
 import inspect
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Generic, TypeVar, cast
+from typing import Annotated, Any, Generic, TypeVar, cast
 
-from study.core.errors import SettingError, suggest
-from study.core.user_code import UserFunction, functions_in
+from pydantic import TypeAdapter, ValidationError
+
+from study.core.errors import InputError, SettingError, StoreError, suggest
+from study.core.migrations import former_code_hash, former_ids_hold
+from study.core.runs import Component
+from study.core.settings import Settings
+from study.core.user_code.loader import LoadedCode
+from study.core.user_code.versions import FindCode
 from study.methods.base import Method
-from study.methods.script import script_of
+from study.methods.script import Script, script_of
+from study.methods.target_terms import ENTROPY_WEIGHT, KEYS, OptionalTargetTerms
 from study.planning.study_file.validation import shown
 
 T = TypeVar("T")
-FILE_MODULE_PREFIX = "study_plugin_"
 
 
 @dataclass(frozen=True)
@@ -27,87 +30,95 @@ class Kind(Generic[T]):
     Attributes:
         name: The value of `kind` in the study file.
         cls: The class.
-        identity: The kind's part of a run id. For a user's class it has a hash of the class's file.
-        source: For `file.py:Class`, the same name with an absolute path. Otherwise it is empty.
-        inputs: The hash of a user's file, by its path.
-        imported: For a function, the files that its own imports, relative to its folder.
+        built_on: The built-in kinds that it is, or inherits from.
+        code: The user's code, unless it is built in.
     """
 
     name: str
     cls: type[T]
-    identity: str
-    source: str = ""
-    inputs: dict[str, str] = field(default_factory=dict)
-    imported: tuple[str, ...] = ()
+    built_on: tuple[str, ...]
+    code: LoadedCode | None = None
 
     @property
-    def modules(self) -> tuple[str, ...]:
-        """The modules of this package that define the class or its base classes."""
-        modules = (base.__module__ for base in self.cls.__mro__)
-        return tuple(dict.fromkeys(name for name in modules if name.startswith("study.")))
+    def identity(self) -> str:
+        """The kind's part of a run id. Ask for it once the class has been built and used."""
+        is_former = self.code and self._may_keep_former_ids and not self.code.files.opened
+        return self.identities[-1 if is_former else 0]
+
+    @cached_property
+    def identities(self) -> list[str]:
+        """Its part of a run id and, for a user's code, the one that earlier formats had."""
+        if not self.code:
+            return [self.name]
+        former = former_code_hash(self.code.code, issubclass(self.cls, Script))
+        return [f"{self.code.name} version {self.code.version}", f"{self.code.name} {former}"]
+
+    @cached_property
+    def _may_keep_former_ids(self) -> bool:
+        """Earlier releases ignored a built-in setting that a user's class declared again."""
+        assert self.code
+        settings: Any = self.cls.Settings if issubclass(self.cls, Method) else self.cls
+        is_plain_class = not issubclass(self.cls, Script) and not settings.redeclared()
+        return is_plain_class and former_ids_hold(self.code.code)
+
+    def component(self, settings: Settings, backbone: LoadedCode | None = None) -> Component:
+        return Component(self.name, settings, self.code, self.built_on, backbone)
 
 
-def find_kind(name: Any, bundled: Mapping[str, type[T]], base: type, folder: Path) -> Kind[T]:
-    """Finds the subclass of `base` called `name`. A file's path is relative to `folder`."""
-    if isinstance(name, str) and name in bundled:
-        return Kind(name, bundled[name], name)
-    if not isinstance(name, str) or ":" not in name:
-        raise SettingError("kind", f"is {shown(name)}, which is unknown. {suggest(name, bundled)}")
-    module_name, _, class_name = name.rpartition(":")
+class KindFinder(Generic[T]):
+    """Finds the subclasses of `base`. The same code always gives the same class."""
+
+    def __init__(self, bundled: Mapping[str, type[T]], base: type, find_code: FindCode) -> None:
+        self._bundled, self._base, self._find_code = bundled, base, find_code
+        self._found: dict[tuple[str, Path], Kind[T]] = {}
+
+    def __call__(self, name: Any, folder: Path) -> Kind[T]:
+        """Returns the kind called `name`. A file's path is relative to `folder`."""
+        if not isinstance(name, str) or (name not in self._bundled and ":" not in name):
+            hint = suggest(name, self._bundled)
+            raise SettingError("kind", f"is {shown(name)}, which is unknown. {hint}")
+        if (name, folder) not in self._found:
+            code = (
+                None if name in self._bundled else found_code(self._find_code, "kind", name, folder)
+            )
+            cls = self._class(name, code) if code else self._bundled[name]
+            built_on = tuple(key for key, base in self._bundled.items() if issubclass(cls, base))
+            self._found[name, folder] = Kind(name, cls, built_on, code)
+        return self._found[name, folder]
+
+    def _class(self, name: str, code: LoadedCode) -> type[T]:
+        found = code.get()
+        if self._base is Method and inspect.isfunction(inspect.unwrap(found)):
+            return cast(type[T], script_of(code))
+        if not (isinstance(found, type) and issubclass(found, self._base)):
+            raise SettingError("kind", f"is {name}, which must subclass {self._base.__name__}.")
+        return cast(type[T], found)
+
+
+def found_code(find_code: FindCode, key: str, written: str, folder: Path) -> LoadedCode:
+    """Imports the code that the setting `key` names, or says why that fails."""
     try:
-        path = folder / Path(module_name).expanduser() if module_name.endswith(".py") else None
-        if base is Method and _is_function(path, module_name, class_name):
-            return cast(Kind[T], _function_kind(name, folder))
-        module = _load_file(path) if path else importlib.import_module(module_name)
-        cls = getattr(module, class_name)
-        file = Path(inspect.getfile(cls)).absolute()
-        code_hash = _code_hash(file)
-    except SettingError:
+        (code := find_code(written, folder)).get()
+    except (InputError, StoreError):
         raise
-    except (Exception, SystemExit) as error:  # The user's module can raise anything.
-        raise SettingError("kind", f"is {name}, which cannot be loaded: {error!r}.") from error
-    if not (isinstance(cls, type) and issubclass(cls, base)):
-        raise SettingError("kind", f"is {name}, which must subclass {base.__name__}.")
-    source = ""
-    if path:
-        file = path.absolute()
-        source = f"{file}:{class_name}"
-    return Kind(
-        name, cast(type[T], cls), f"{class_name} {code_hash}", source, {str(file): code_hash}
-    )
+    except Exception as error:  # The user's module can raise anything.
+        reason = str(error) if type(error) in (LookupError, FileNotFoundError) else repr(error)
+        problem = f"is {written}, which cannot be loaded: {reason.rstrip('.')}.".replace("?.", "?")
+        raise SettingError(key, problem) from error
+    return code
 
 
-def _is_function(path: Path | None, module: str, name: str) -> bool:
-    if path:
-        return name in functions_in(path)
-    return inspect.isfunction(getattr(importlib.import_module(module), name))
-
-
-def _function_kind(name: str, folder: Path) -> Kind[Method]:
-    function = UserFunction.find(name, folder)
-    return Kind(
-        name,
-        script_of(function),
-        identity=f"{function.name} {function.code_hash}",
-        source="" if function.module else f"{function.path}:{function.name}",
-        inputs={str(function.path): function.code_hash},
-        imported=tuple(function.sources),
-    )
-
-
-def _code_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_text(encoding="utf-8-sig").encode()).hexdigest()[:16]
-
-
-def _load_file(path: Path) -> ModuleType:
-    name = FILE_MODULE_PREFIX + _code_hash(path)
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
+def check_redeclared(settings: Settings) -> None:
+    """A user's class may give a built-in setting another default, but not another meaning."""
+    for name, owner in settings.redeclared().items():
+        remedy = "Give your own setting another name."
+        if isinstance(settings, OptionalTargetTerms) and name in (*KEYS, ENTROPY_WEIGHT):
+            problem = f"has settings that declare {name}, which belongs to the target terms."
+            raise SettingError("kind", f"{problem} {remedy} To change its default, use defaults().")
+        field, value = owner.model_fields[name], getattr(settings, name)
+        annotation: Any = Annotated[field.annotation, *field.metadata, None]
         try:
-            # Cached bytecode is checked by size and time to the second, so it can miss an edit.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+            TypeAdapter(annotation).validate_python(value)
+        except ValidationError as error:
+            problem = f"is {shown(value)}, which the built-in setting {name} cannot be."
+            raise SettingError(name, f"{problem} {remedy}") from error

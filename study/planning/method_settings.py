@@ -7,7 +7,7 @@ from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings, balances_classes
 from study.methods.base import Method, may_stack
-from study.planning.kinds import Kind
+from study.planning.kinds import Kind, check_redeclared
 from study.planning.study_file.validation import validate
 
 
@@ -18,6 +18,7 @@ def method_settings(kind: Kind[Method], written: dict[str, Any], shape: DataShap
     """
     method = kind.cls
     settings = validate(method.Settings, method.defaults(shape, written) | written, kind.name)
+    check_redeclared(settings)
     if not isinstance(settings, TrainingSettings) or method.declines(settings, shape):
         return settings
     if balances_classes(settings) and shape.task != "classes":

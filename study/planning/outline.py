@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from study.core.data_summary import DataSummary
 from study.core.errors import InputError
-from study.core.outdated import StoredResults, outdated_runs, outdated_warnings, usable_results
+from study.core.outdated import StoredResults, usable_results
 from study.core.records import Cell, Manifest
 from study.core.remaining import remaining
 from study.core.trials import round_ends
 from study.methods.script import Script
+from study.planning.changes import changes
 from study.planning.configurations import PlannedRun
 from study.planning.estimates import Estimate, StackShape, estimate_stacks, estimate_warnings
 from study.planning.missing import missing_runs
@@ -32,6 +33,7 @@ class Outline:
         estimate: The time, memory and disk that the work left needs. There is none if
             nothing is left, or if it includes a user's function.
         data: What was read from the data's files.
+        changes: Why cells that had results are trained again, if the study file does not show it.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Outline:
     max_seeds: int | None = None
     estimate: Estimate | None = None
     data: Sequence[DataSummary] = ()
+    changes: Sequence[str] = ()
 
 
 def preview(plan: Plan, earlier: Manifest | None, stored: StoredResults, retrain: bool) -> Outline:
@@ -71,17 +74,10 @@ def outline(
     stored: StoredResults,
     retrain: bool,
 ) -> Outline:
-    """Summarises a plan, and warns of inputs and code that have changed since its last run."""
+    """Summarises a plan, and says what has changed since its last run."""
     manifest = plan.manifest.continuing(earlier)
     left = remaining(manifest, usable_results(stored, retrain))
     runs = sum(left.counts().values())
-    outdated = {} if retrain else outdated_runs(manifest, stored)
-    before = earlier.inputs if earlier else {}
-    changed = [
-        f"what is read from {path} has changed since the last run. Earlier results are not used."
-        for path, content in manifest.inputs.items()
-        if before.get(path, content) != content
-    ]
     shapes = _stack_shapes(plan, allocation, stacks, left.unsuggested)
     is_known = shapes and not any(issubclass(s.configuration.method, Script) for s in shapes)
     return Outline(
@@ -94,13 +90,11 @@ def outline(
         stacks=[len(stack) for stack in stacks],
         slots=allocation.slots,
         device="GPU" if allocation.gpus else "CPU",
-        warnings=manifest.warnings
-        + changed
-        + outdated_warnings(outdated)
-        + estimate_warnings(shapes, allocation),
+        warnings=manifest.warnings + estimate_warnings(shapes, allocation),
         max_seeds=manifest.max_seeds,
         estimate=estimate_stacks(shapes, allocation) if is_known else None,
         data=manifest.data,
+        changes=changes(plan, earlier, stored),
     )
 
 

@@ -1,18 +1,23 @@
 """Makes the plan of a study, by calling the steps of planning in order."""
 
+import getpass
+import os
+import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from study.core.records import Manifest
-from study.planning.cells import distinct_runs, distinct_spaces, plan_cells
+from study.core.past import Past, PastOf
+from study.core.records import Manifest, Origin
+from study.core.user_code.loader import LoadedCode
+from study.planning.cells import PlannedCell, distinct_runs, distinct_spaces, plan_cells
 from study.planning.configurations import ConfigurationBuilder, PlannedRun
 from study.planning.data_cells import DataReader
 from study.planning.display_names import check_names
 from study.planning.selection_rule import selection_rule
 from study.planning.spaces import Space
-from study.planning.study_file.bundled import find_study
+from study.planning.study_file.bundled import bundled_studies, find_study
 from study.planning.study_file.document import Document
 from study.planning.study_file.from_python import document_of
 from study.planning.study_file.spec import Spec, read_spec
@@ -28,32 +33,63 @@ class Plan:
         manifest: The description of the study that is stored in MLflow.
         runs: The runs of the untuned cells, without duplicates.
         spaces: The search spaces of the tuned cells, without duplicates.
+        cells: The cells, in the order of the manifest.
     """
 
     spec: Spec
     manifest: Manifest
     runs: list[PlannedRun]
     spaces: list[Space]
+    cells: list[PlannedCell]
+
+    @property
+    def code(self) -> set[LoadedCode]:
+        """All the user's code that its cells use."""
+        parts = [part for c in self.cells for part in (c.data.component, c.configuration.component)]
+        return {code for part in parts for code in (part.code, part.backbone) if code}
 
 
 def make_plan(
-    study: str | Path | Mapping[str, Any], overrides: Sequence[str] = (), root: Path = Path()
+    study: str | Path | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    root: Path = Path(),
+    past_of: PastOf | None = None,
 ) -> Plan:
     """Plans a file, a bundled study or a dict, and raises an `InputError` at the first mistake.
 
     A dict's arrays and data frames are written to the study's folder under `root`.
     """
     if isinstance(study, Mapping):
-        return plan_document(document_of(study, overrides, root))
+        return plan_document(document_of(study, overrides, root), past_of)
     path, shown_as = find_study(study)
-    return plan_document(Document.read(path, shown_as, overrides))
+    return plan_document(Document.read(path, shown_as, overrides), past_of)
 
 
-def plan_document(document: Document) -> Plan:
+def origin_of(document: Document) -> Origin:
+    """Describes the study file, and who runs it."""
+    file = os.path.normpath(document.path.parent.resolve() / document.path.name)
+    if document.path in bundled_studies().values():
+        file = document.path.stem
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    return Origin(
+        file=file if document.is_file else "",
+        text=document.text.decode(errors="replace"),
+        overrides=list(document.overrides),
+        user=user,
+        host=socket.gethostname(),
+    )
+
+
+def plan_document(document: Document, past_of: PastOf | None = None) -> Plan:
     """Plans a study whose YAML has been parsed already."""
     spec = read_spec(document)
-    reader = DataReader(spec)
-    builder, data_choices = ConfigurationBuilder(document, reader), reader.choices()
+    origin = origin_of(document)
+    past = past_of(spec.name, origin) if past_of else Past()
+    reader = DataReader(spec, past)
+    builder, data_choices = ConfigurationBuilder(document, reader, past), reader.choices()
     shapes = [reader.cell(choice.values).shape for choice in data_choices]
     spec = replace(spec, select=selection_rule(spec, shapes))
     cells = plan_cells(spec, data_choices, reader, builder)
@@ -70,11 +106,12 @@ def plan_document(document: Document) -> Plan:
         warnings=plan_warnings(spec, cells) + check_names(spec, cells),
         search=spec.search if spaces else None,
         published=spec.published,
-        inputs=reader.inputs | builder.inputs,
+        inputs=reader.inputs,
         max_seeds=spec.max_seeds,
         metric=spec.metric or "",
         margin=spec.margin,
         data=reader.summaries,
         names=spec.names,
+        origin=origin,
     )
-    return Plan(spec, manifest, runs, spaces)
+    return Plan(spec, manifest, runs, spaces, cells)

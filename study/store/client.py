@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, ViewType
 
-from study.core.errors import InputError
 from study.core.records import Manifest, Tag, check_format
 from study.core.tags import unpacked
 from study.core.tasks import announce
@@ -61,19 +60,16 @@ class Store:
             MlflowClient(workspace.tracking_uri)  # This makes or upgrades the tables.
             return cls(workspace)
 
-    def experiment(self, name: str) -> Experiment | None:
-        """The experiment of the study with this name, if there is one."""
+    def experiments(self, tag: str = "", value: str = "", name: str = "") -> list[Experiment]:
+        """The experiments with this value of a tag, or with this name, also deleted ones."""
         if self.tables:
-            experiment = next(iter(self.tables.experiments(name)), None)
-        else:
-            experiment = self.client.get_experiment_by_name(name)
-        if experiment is not None and experiment.lifecycle_stage == "deleted":
-            raise InputError(
-                f"The MLflow experiment {name} was deleted, and its name cannot be used again. "
-                f"Restore it with `mlflow experiments restore -x {experiment.experiment_id}`, or "
-                "give the study another name."
-            )
-        return experiment
+            return self.tables.experiments(name or None, tag, value)
+        if name:
+            return list(filter(None, [self.client.get_experiment_by_name(name)]))
+        found = self.client.search_experiments(
+            ViewType.ALL, filter_string=f"tags.`{tag}` = '{value}'"
+        )
+        return list(found)
 
     def study_experiments(self) -> list[Experiment]:
         """The experiments that hold a study."""
@@ -82,18 +78,24 @@ class Store:
             return [experiment for experiment in active if Tag.MANIFEST in experiment.tags]
         return list(self.client.search_experiments(filter_string=f"tags.`{Tag.MANIFEST}` != ''"))
 
-    def records(self, experiment_id: str, run_id: str = "") -> Iterator[RunRecord]:
+    def records(
+        self, experiment_id: str, run_id: str = "", deleted: bool = False
+    ) -> Iterator[RunRecord]:
         """This package's runs, oldest first. `run_id` may be a run's own id or MLflow's."""
-        if self.tables:
-            runs = self.tables.tagged_runs(experiment_id, run_id)
-        else:
-            key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
-            runs = self._search_runs(experiment_id, f"{key} = '{run_id}'" if run_id else "")
-        for mlflow_id, status, tags in runs:
+        for mlflow_id, status, tags in self.tagged_runs(experiment_id, run_id, deleted):
             if Tag.RUN_ID in tags:
                 record = RunRecord.of(mlflow_id, status == "RUNNING", tags)
                 is_cut = record.has_cut_config
-                yield replace(record, params=self._params(mlflow_id)) if is_cut else record
+                yield replace(record, params=self.params(mlflow_id)) if is_cut else record
+
+    def tagged_runs(
+        self, experiment_id: str, run_id: str = "", deleted: bool = False
+    ) -> Iterator[TaggedRun]:
+        """The active or `deleted` runs of any program, oldest first, or those with one id."""
+        if self.tables:
+            return self.tables.tagged_runs(experiment_id, run_id, deleted)
+        key = f"tags.`{Tag.RUN_ID}`" if len(run_id) == 16 else "attributes.run_id"
+        return self._search_runs(experiment_id, f"{key} = '{run_id}'" if run_id else "", deleted)
 
     def curve(self, record: RunRecord, metric: str) -> dict[int, float]:
         """A run's values of one metric, by step."""
@@ -101,6 +103,14 @@ class Store:
             return self.tables.curve(record.mlflow_run_id, metric)
         points = self.client.get_metric_history(record.mlflow_run_id, metric)
         return dict(sorted((point.step, point.value) for point in points))
+
+    def points(self, record: RunRecord) -> dict[int, dict[str, float]]:
+        """All of a run's metrics, by step."""
+        points: dict[int, dict[str, float]] = {}
+        for name in self.last_metrics(record.mlflow_run_id):
+            for step, value in self.curve(record, name).items():
+                points.setdefault(step, {})[name] = value
+        return points
 
     def download(self, record: RunRecord, path: str) -> bytes | None:
         """The content of one of a run's files, or None if the artifact store says it is absent."""
@@ -115,17 +125,23 @@ class Store:
                 return None
             return Path(download).read_bytes()
 
-    def _params(self, mlflow_id: str) -> dict[str, str]:
+    def last_metrics(self, mlflow_id: str) -> dict[str, float]:
+        if self.tables:
+            return self.tables.last_metrics(mlflow_id)
+        return dict(self.client.get_run(mlflow_id).data.metrics)
+
+    def params(self, mlflow_id: str) -> dict[str, str]:
         if self.tables:
             return self.tables.params(mlflow_id)
         return dict(self.client.get_run(mlflow_id).data.params)
 
-    def _search_runs(self, experiment_id: str, query: str) -> Iterator[TaggedRun]:
+    def _search_runs(self, experiment_id: str, query: str, deleted: bool) -> Iterator[TaggedRun]:
         token, count = None, 0
         while True:
             page = self.client.search_runs(
                 [experiment_id],
                 query,
+                ViewType.DELETED_ONLY if deleted else ViewType.ACTIVE_ONLY,
                 max_results=_RUNS_PER_PAGE,
                 order_by=["start_time ASC"],
                 page_token=token,

@@ -1,15 +1,11 @@
 """Renews this package's part of an experiment's description, and keeps what users wrote there."""
 
-import re
 from difflib import SequenceMatcher
+
+from study.core.migrations import around_unmarked
 
 _MOST_CHARACTERS = 5000
 """MLflow's limit for an experiment's tag."""
-_UNMARKED_START = re.compile(r"^# .+\n\n.*The whole report is .+\n", re.MULTILINE)
-_UNMARKED_TABLE = re.compile(
-    r"^### .+\n\n(\| .+ \|\n)+\n(Mean ± standard deviation|One seed\.|Each run|ORACLE).*$",
-    re.MULTILINE,
-)
 
 
 def renewed(current: str, last_written: str | None, own: str) -> tuple[str, str]:
@@ -20,7 +16,7 @@ def renewed(current: str, last_written: str | None, own: str) -> tuple[str, str]
         last_written: This package's part of it, unless a release that did not note that wrote it.
     """
     if last_written is None:
-        before, after = _around_unmarked(current)
+        before, after = around_unmarked(current)
     elif last_written and last_written in current:
         before, _, after = current.partition(last_written)
     else:
@@ -40,13 +36,3 @@ def _added_lines(written: str, edited: str) -> str:
     changes = SequenceMatcher(None, written.splitlines(), lines, autojunk=False).get_opcodes()
     added = ("\n".join(lines[start:end]) for kind, _, _, start, end in changes if kind != "equal")
     return "\n\n".join(text.strip("\n") for text in added if text.strip())
-
-
-def _around_unmarked(description: str) -> tuple[str, str]:
-    """What stands before and after the text of an earlier release, which is known by its form."""
-    if not (start := _UNMARKED_START.search(description)):
-        return description, ""
-    findings, heading, tables = description[start.end() :].partition("## Results")
-    kept = [line for line in findings.splitlines() if line and not (heading and line[:2] == "- ")]
-    kept.append(_UNMARKED_TABLE.sub("", tables).strip("\n"))
-    return description[: start.start()], "\n\n".join(filter(None, kept))

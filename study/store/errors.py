@@ -2,19 +2,20 @@
 
 import re
 import sqlite3
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import MlflowException, RestException
 from requests import Response
 from sqlalchemy.exc import SQLAlchemyError
 
 from study.core.errors import StoreError
+from study.core.passwords import without_passwords
 
 FAILURES = (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError)
 _TRY_LATER = (408, 409, 423, 425, 429, 499)
 """The HTTP statuses below 500 that say nothing against the request itself."""
+_STATUS_IN_MESSAGE = re.compile(r"failed with error code (\d{3})")
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def artifact_errors() -> Iterator[None]:
 
 def reason_of(error: Exception) -> str:
     """The first line of an error's message, without the passwords in any address."""
-    return re.sub(r"(?<=://)\S*@", "", str(error).strip().partition("\n")[0])[:400]
+    return without_passwords(str(error).strip().partition("\n")[0][:4000])[:400]
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -60,10 +61,12 @@ def _http_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # This is boto3's.
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    if isinstance(error, RestException) and not error.json.get("error_code"):
+        # A proxy has answered in JSON. Had its status been one to try again, such as 503, MLflow
+        # would have done so, and then raised another error.
+        return 400
     if isinstance(error, MlflowException):
-        # MLflow calls most answers of a proxy an internal error, and keeps no status. The answer
-        # is still there in the function that raised the error.
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if not isinstance(response := frame.f_locals.get("response"), Response):
-            return error.get_http_status_code()
+        # MLflow calls most answers of a proxy an internal error, and gives their status in words.
+        told = _STATUS_IN_MESSAGE.search(str(error))
+        return int(told[1]) if told else error.get_http_status_code()
     return response.status_code if isinstance(response, Response) else None

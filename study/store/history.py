@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlflow.entities import Experiment
 
 from study.core.errors import StoreError
+from study.core.events import Metrics
 from study.core.records import Manifest, Status, Tag
 from study.core.words import counted
 from study.core.workspace import Workspace
@@ -48,6 +49,7 @@ class History:
     """A study's records, wherever they lie.
 
     Attributes:
+        name: The name of the study's folder.
         stored_manifest: The manifest in MLflow, or in the copy.
         stored: Every attempt in MLflow, or in the copy, oldest first.
         store: It is None, like `experiment`, if MLflow lacks the study or cannot be reached.
@@ -65,9 +67,14 @@ class History:
 
     @classmethod
     def from_store(
-        cls, store: Store, experiment: Experiment, stored: Iterable[RunRecord], waiting: Waiting
+        cls,
+        store: Store,
+        experiment: Experiment,
+        name: str,
+        stored: Iterable[RunRecord],
+        waiting: Waiting,
     ) -> "History":
-        where = store.workspace, experiment.name
+        where = store.workspace, name
         return cls(*where, waiting, manifest_of(experiment), list(stored), store, experiment)
 
     @classmethod
@@ -147,6 +154,14 @@ class History:
         if points is None:
             return None
         return {step: metrics[metric] for step, metrics in points.items() if metric in metrics}
+
+    def points(self, record: RunRecord) -> dict[int, Metrics]:
+        """All of a run's metrics by step, as far as they can be reached."""
+        if not record.mlflow_run_id and (entries := self._outbox.entries(record.attempt)[0]):
+            return points_of(entries)
+        if self.store:
+            return self.store.points(self._delivered(record))
+        return LocalCopy(self.workspace, self.name).points(record.attempt) or {}
 
     def file(self, record: RunRecord, path: str) -> bytes | None:
         """The content of one of a run's files, or None if it is lost. An outage is raised."""

@@ -1,6 +1,8 @@
 """Addresses of pages in MLflow's UI."""
 
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
+
+from study.core.passwords import public_address
 
 HOST, USUAL_PORT = "127.0.0.1", 5050
 """Where `study ui` listens, unless that port is taken. A report's links lead there."""
@@ -8,10 +10,8 @@ HOST, USUAL_PORT = "127.0.0.1", 5050
 
 def server_address(tracking_uri: str) -> str | None:
     """The address of the MLflow server that the URI names, without any password, or None."""
-    address = urlsplit(tracking_uri)
-    if address.scheme not in ("http", "https"):
-        return None
-    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
+    is_server = tracking_uri.lower().startswith(("http://", "https://"))
+    return public_address(tracking_uri).rstrip("/") if is_server else None
 
 
 def ui_address(tracking_uri: str) -> str:

@@ -1,7 +1,6 @@
 """A copy of what a remote store holds about a study, from which it can go on during an outage."""
 
 import json
-import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from study.core.errors import StoreError
 from study.core.events import Metrics
+from study.core.passwords import public_address
 from study.core.records import FORMAT, Manifest, check_format
 from study.core.settings import digest
 from study.core.workspace import Workspace
@@ -42,7 +42,7 @@ class LocalCopy:
     """
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        store = digest(re.sub(r"(?<=://)[^/]*@", "", workspace.tracking_uri).rstrip("/"))
+        store = digest(public_address(workspace.tracking_uri).rstrip("/"))
         self._path = workspace.folder(name) / f"mlflow-copy-{store}.db"
 
     def replace(self, manifest: Manifest | None, records: Iterable[RunRecord]) -> None:

@@ -59,11 +59,11 @@ def lost_at_a_glance(history: History, records: Sequence[RunRecord]) -> dict[str
 def done_runs(history: History, retrain: bool) -> dict[str, RunRecord]:
     """By run id, the runs that have a result or were pruned.
 
-    With `retrain`, the files of those that are not outdated anyway are read, to set `lost_file`.
+    With `retrain`, the files of each are read, to set `lost_file`.
     """
     done = {run: record for run, record in history.records.items() if record.status.is_done}
     if retrain and not history.outage:
-        current = [record for record in done.values() if not record.is_outdated]
+        current = [record for record in done.values() if not record.is_incomplete]
         for batch in in_batches("checking files", current, 20):
             for record in batch:
                 try:

@@ -9,7 +9,6 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from study.core.code_version import code_version
 from study.core.events import Checkpoint, Outcome
 from study.core.predictions import OUTPUTS, PREDICTIONS
 from study.core.records import FORMAT, Status, Tag, flatten, plain, run_name, weights_path
@@ -17,6 +16,7 @@ from study.core.runs import Run
 from study.core.samples import SAMPLE
 from study.core.selection import LAST, ORACLE, RULES, selected
 from study.core.tags import packed_tags
+from study.core.user_code.packages import package_versions
 from study.store.outbox import Message
 from study.store.run_record import file_check
 from study.store.sketches import curves_svg, latents_svg
@@ -37,49 +37,59 @@ def new_attempt() -> str:
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
 
 
-def started(
-    attempt: str, run: Run, device: str, replaces: str, mixes_code: bool, view: RunView | None
-) -> Message:
+def started(attempt: str, run: Run, device: str, replaces: str, view: RunView | None) -> Message:
     """The message that opens an attempt, with the run's settings and the code's versions.
 
     Args:
         replaces: The attempt whose result this one is to replace, if there is one.
-        mixes_code: Whether the run goes on from a snapshot that other code made.
         view: What to add for MLflow's UI, if the study's manifest is known.
     """
-    modules = run.method.modules + run.data.modules
-    code = {"code": "mixed" if mixes_code else code_version(modules), "modules": modules}
+    versions = {"revisions": run.revisions, "device": device} | _library_versions()
+    versions |= package_versions(code.code for code in run.code.values())
     config: dict[str, Any] = {
         "data": run.data.described(),
         "method": run.method.described(),
         "seed": run.seed,
     }
-    params = {name: plain(value)[:_PARAM_CHARACTERS] for name, value in flatten(config).items()}
-    config["sources"] = {"data": run.data.source, "method": run.method.source}
+    params = config_params(config)
     tags = {
         "mlflow.runName": run_name(run.label, run.axes, run.seed)[:250],
         Tag.FORMAT: str(FORMAT),
         Tag.RUN_ID: run.id,
         Tag.ATTEMPT: attempt,
         Tag.LABEL: run.label,
-        Tag.VERSIONS: json.dumps(code | _library_versions() | {"device": device}),
+        Tag.VERSIONS: json.dumps(versions),
+        **config_tags(config),
+        **code_tags(run),
     }
-    text = json.dumps(config)
-    tags |= (
-        {Tag.CONFIG: text} if len(text) <= _TAG_CHARACTERS else packed_tags(Tag.LONG_CONFIG, config)
-    )
     if replaces:
         tags[Tag.REPLACES] = replaces
     if view:
         params |= view.params(run.label, config)
         tags[Tag.CELL] = view.first_group(run.label, run.axes, run.config_id, run.seed)
         tags[Tag.SHOWN_AXES] = " ".join(view.param_names)
-    return Message(attempt, run.id, _now(), params=params, tags=tags)
+    return Message(attempt, run.id, now(), params=params, tags=tags)
+
+
+def config_params(config: dict[str, Any]) -> dict[str, str]:
+    return {name: plain(value)[:_PARAM_CHARACTERS] for name, value in flatten(config).items()}
+
+
+def config_tags(config: dict[str, Any]) -> dict[str, str]:
+    text = json.dumps(config)
+    is_short = len(text) <= _TAG_CHARACTERS
+    return {Tag.CONFIG.value: text} if is_short else packed_tags(Tag.LONG_CONFIG, config)
+
+
+def code_tags(run: Run) -> dict[str, str]:
+    """The tags that list the user's files that are known so far, if the run has any."""
+    by_role = {role: loaded.code.model_dump() for role, loaded in run.code.items()}
+    return packed_tags(Tag.CODE, by_role) if by_role else {}
 
 
 def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
     """The message that adds one point to each of a run's curves."""
-    return Message(attempt, run.id, _now(), checkpoint.step, checkpoint.metrics)
+    return Message(attempt, run.id, now(), checkpoint.step, checkpoint.metrics)
 
 
 def ended(
@@ -109,13 +119,12 @@ def ended(
         tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
         tags[Tag.FILES] = " ".join(files or ())
         tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
-        tags[Tag.GENERATOR] = str(outcome.generator)
     if view and outcome.status == Status.FINISHED:
         scores = view.metrics(selected(outcome.selected, view.manifest.select))
         metrics, tags = metrics | scores, tags | scores_tag(scores)
     if any(stored and stored.rows for stored in (outcome.predictions, outcome.outputs)):
         tags[Tag.UNLABELLED] = "true"
-    return Message(attempt, run_id, _now(), 0, metrics, tags=tags, status=outcome.status)
+    return Message(attempt, run_id, now(), 0, metrics, tags=tags, status=outcome.status)
 
 
 def artifacts(outcome: Outcome) -> dict[str, bytes]:
@@ -133,7 +142,7 @@ def artifacts(outcome: Outcome) -> dict[str, bytes]:
     return files | ({"figures/curves.svg": curves_svg(outcome.curve)} if outcome.curve else {})
 
 
-def _now() -> int:
+def now() -> int:
     return time.time_ns() // 1_000_000
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 from mlflow.entities import Experiment
@@ -17,13 +17,14 @@ from study.store import view
 from study.store.client import Store
 from study.store.description import renewed
 from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
+from study.store.experiments import free_name
 from study.store.links import artifact_page, server_address
 from study.store.names import metric_name
 from study.store.outbox import Message
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study.store.sql import RunRows
-from study.store.writer import REPORT_FOLDER, log_messages, report_experiment
+from study.store.writer import REPORT_FOLDER, log_messages, report_experiments
 
 _DESCRIPTION = "mlflow.note.content"
 _RUNS_AT_ONCE = 1000
@@ -58,7 +59,7 @@ def publish(study: StoredStudy, reported: Reported) -> None:
         _write_changes(store, stored.experiment_id, _changes(study, reported))
         saved = view.saved_view(study.manifest, reported.scores, len(study.history.stored))
         store.client.set_experiment_tag(stored.experiment_id, view.VIEW_TAG, saved)
-        link = _upload_report(store, stored, reported.page)
+        link = _upload_report(store, stored, study.history.name, reported.page)
         _describe(store, stored.experiment_id, link + reported.description)
     except FAILURES as error:
         warn_once(
@@ -121,20 +122,26 @@ def _write_changes(
         announce("updating runs in MLflow", done)
 
 
-def _upload_report(store: Store, study: Experiment, page: Path) -> str:
+def _upload_report(store: Store, study: Experiment, name: str, page: Path) -> str:
     """Stores the page, and returns a paragraph that links to it, or none if MLflow refuses it.
 
     It gets an experiment of its own, so that the study's holds nothing but training runs.
     """
-    client, name = store.client, report_experiment(study.name)
+    client = store.client
     try:
-        if experiment := client.get_experiment_by_name(name):
-            experiment_id = experiment.experiment_id
+        reports = report_experiments(store, study, name)
+        if active := [report for report in reports if report.lifecycle_stage == "active"]:
+            experiment_id = active[0].experiment_id
         else:
-            folder = store.workspace.artifact_folder(study.name) / REPORT_FOLDER
+            folder = store.workspace.artifact_folder(name) / REPORT_FOLDER
             is_local = not server_address(store.workspace.tracking_uri)
-            experiment_id = client.create_experiment(name, folder.as_uri() if is_local else None)
-        runs = client.search_runs([experiment_id], "attributes.run_name = 'report'", max_results=1)
+            endings = chain(["report"], (f"report {number}" for number in count(2)))
+            experiment_id = client.create_experiment(
+                free_name(store, (f"{study.name} ({ending})" for ending in endings)),
+                folder.as_uri() if is_local else None,
+                {Tag.REPORT_OF.value: study.experiment_id},
+            )
+        runs = client.search_runs([experiment_id], max_results=1)
         run = (runs[0] if runs else client.create_run(experiment_id, run_name="report")).info.run_id
         client.set_terminated(run)
         with artifact_errors():

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from study.core.errors import InputError, LostFileError, StoreError, UnknownStudyError, suggest
+from study.core.identity import Identity
 from study.core.notices import warn_once
-from study.core.records import Manifest, Status
+from study.core.records import Manifest, Origin, Status
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import store_errors
+from study.store.experiments import find_experiment, folder_name, study_names
 from study.store.history import History, Waiting
+from study.store.imports import with_imports
 from study.store.lost_files import REMEDY, done_runs, parsed_file
 from study.store.run_record import RunRecord
 
@@ -59,19 +62,22 @@ class StoredStudy:
             return None
 
 
-def load_study(workspace: Workspace, name: str) -> StoredStudy:
-    """Loads a study, or raises an `InputError` if it has never been run."""
-    history = _read_history(workspace, name)
-    if not history.manifest:
+def load_study(workspace: Workspace, name: str, manifest: Manifest | None = None) -> StoredStudy:
+    """Loads a study, or raises an `InputError` if it has never been run.
+
+    Give the `manifest` of a plan to get that plan's results, whatever was run last.
+    """
+    history = read_history(workspace, name)
+    if not (manifest := manifest or history.manifest):
         raise unknown_study(workspace, name)
-    return StoredStudy(history.manifest, history.records, history)
+    return StoredStudy(with_imports(manifest, history.records), history.records, history)
 
 
 def load_history(
-    workspace: Workspace, name: str, retrain: bool = False
+    workspace: Workspace, name: str, retrain: bool = False, origin: Origin | None = None
 ) -> tuple[Manifest | None, dict[str, RunRecord]]:
     """What `study run` would start from: the last manifest, and the runs that are done, by id."""
-    history = _read_history(workspace, name)
+    history = read_history(workspace, name, Identity.of(workspace.folder(name), origin))
     return history.manifest, done_runs(history, retrain)
 
 
@@ -95,7 +101,7 @@ def unknown_study(workspace: Workspace, name: str) -> InputError:
     """The error for a name that no stored study has, with the nearest name that one has."""
     with store_errors():
         store = Store.open(workspace)
-        names = [experiment.name for experiment in store.study_experiments()] if store else []
+        names = study_names(store) if store else []
     hint = suggest(name, names) if names else "Run it first, or check --dir and --tracking-uri."
     return UnknownStudyError(f"No study named {name} is recorded. {hint}")
 
@@ -103,25 +109,36 @@ def unknown_study(workspace: Workspace, name: str) -> InputError:
 def _histories_with(workspace: Workspace, run_id: str) -> Iterator[History]:
     """The studies that may have this run. Of MLflow's runs, the first ones hold only that one."""
     store = Store.open(workspace)
-    for experiment in store.study_experiments() if store else ():
+    found = [
+        (folder_name(store, experiment), experiment, stored)
+        for experiment in (store.study_experiments() if store else ())
+        if store and (stored := list(store.records(experiment.experiment_id, run_id)))
+    ]
+    # Several studies may have the run, each with its own selection rule. This folder's go first.
+    found.sort(key=lambda study: Identity.read(workspace.folder(study[0])) is None)
+    for name, experiment, stored in found:
         assert store
-        if stored := list(store.records(experiment.experiment_id, run_id)):
-            waiting = Waiting.read(workspace.folder(experiment.name))
-            waiting = waiting._replace(records=[r for r in waiting.records if r.run_id == run_id])
-            yield History.from_store(store, experiment, stored, waiting)
+        waiting = Waiting.read(workspace.folder(name))
+        waiting = waiting._replace(records=[r for r in waiting.records if r.run_id == run_id])
+        yield History.from_store(store, experiment, name, stored, waiting)
     for outbox in sorted(workspace.root.glob("*/outbox.db")):
         if any(record.run_id == run_id for record in Waiting.read(outbox.parent).records):
-            yield _read_history(workspace, outbox.parent.name)
+            yield read_history(workspace, outbox.parent.name)
 
 
-def _read_history(workspace: Workspace, name: str) -> History:
+def read_history(workspace: Workspace, name: str, identity: Identity | None = None) -> History:
+    """Reads the study with this `identity`, or else the one that a command's NAME stands for."""
+    identity = identity or Identity.read(workspace.folder(name))
     waiting = Waiting.read(workspace.folder(name))
     try:
         with store_errors():
-            if not (store := Store.open(workspace)) or not (experiment := store.experiment(name)):
+            store = Store.open(workspace)
+            if not store or not (experiment := find_experiment(store, name, identity)):
                 return History(workspace, name, waiting)
+            if not identity:
+                waiting = Waiting.read(workspace.folder(name := folder_name(store, experiment)))
             stored = store.records(experiment.experiment_id)
-            return History.from_store(store, experiment, stored, waiting)
+            return History.from_store(store, experiment, name, stored, waiting)
     except StoreError as error:
         if not (history := History.from_copy(workspace, name, waiting, error)):
             raise

@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 
 from study.core.errors import StoreError, UndeliveredError
 from study.core.events import Checkpoint, Event, Outcome
+from study.core.identity import Identity
 from study.core.notices import warn_once
-from study.core.records import Manifest, Status
+from study.core.records import Manifest, Origin, Status, Tag
 from study.core.runs import Run
 from study.core.scores import agree
 from study.core.tasks import announce
+from study.core.user_code.code import CODE, packed_code
+from study.core.user_code.trust import remember
 from study.core.workspace import Workspace
 from study.store import messages
 from study.store.backlog import Backlog
@@ -54,7 +57,6 @@ class Recorder:
 
     Attributes:
         history: What was known of the study's runs at this start.
-        mixed_code: The ids of the runs that go on from a snapshot which other code made.
     """
 
     def __init__(self, workspace: Workspace, name: str) -> None:
@@ -63,7 +65,7 @@ class Recorder:
         self._open: dict[str, _Attempt] = {}
         self._with_lost_file: set[str] = set()
         self._backlog = Backlog()
-        self.mixed_code: set[str] = set()
+        self._code_files: dict[str, bytes] = {}
         self._outbox.create()
         self._abandon()
         self.delivery.offer_again()
@@ -76,7 +78,9 @@ class Recorder:
         try:
             with store_errors():
                 experiment, stored = self.delivery.connect()
-                return History.from_store(self.delivery.writer.store, experiment, stored, waiting)
+                return History.from_store(
+                    self.delivery.writer.store, experiment, name, stored, waiting
+                )
         except StoreError as error:
             if not (history := History.from_copy(workspace, name, waiting, error)):
                 raise StoreError(
@@ -135,8 +139,7 @@ class Recorder:
     def _started(self, attempt: _Attempt, run: Run, device: str) -> Message:
         earlier = self.history.records.get(run.id)
         replaces = earlier.attempt if earlier and earlier.status.is_result else ""
-        mixes_code = run.id in self.mixed_code
-        return messages.started(attempt.id, run, device, replaces, mixes_code, self._view)
+        return messages.started(attempt.id, run, device, replaces, self._view)
 
     def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
         """Stores the events of the stack that holds `runs`. A step is recorded only once."""
@@ -147,17 +150,33 @@ class Recorder:
                 attempt = self._open[run.id]
                 if isinstance(event, Outcome):
                     artifacts, outcome = messages.artifacts(event), self._noted(run, event)
-                    batch.append(messages.ended(attempt.id, run.id, outcome, artifacts, self._view))
+                    code = messages.code_tags(run)
+                    if code and event.status == Status.FINISHED:
+                        artifacts[CODE] = self._code_file(run, code[Tag.CODE])
+                    last = messages.ended(attempt.id, run.id, outcome, artifacts, self._view)
+                    batch.append(replace(last, tags=last.tags | code))
                     files += [(attempt.id, *file) for file in artifacts.items()]
                     del self._open[run.id]
                 elif event.step > attempt.step:
                     attempt.step = event.step
                     batch.append(messages.checkpointed(attempt.id, run, event))
         if batch:
-            self._backlog.add(files)
-            self._outbox.add(batch, files)
+            self.add(batch, files)
+
+    def add(self, batch: Sequence[Message], files: Sequence[tuple[str, str, bytes]]) -> None:
+        """Stores messages, and files as (attempt, name, content), all or none."""
+        self._backlog.add(files)
+        self._outbox.add(batch, files)
         if files:
             self._backlog.wait_until_below(_BACKLOG_BYTES)
+
+    def _code_file(self, run: Run, key: str) -> bytes:
+        if key not in self._code_files:
+            by_role = {role: loaded.code for role, loaded in run.code.items()}
+            for code in by_role.values():
+                remember(code)
+            self._code_files[key] = packed_code(by_role)
+        return self._code_files[key]
 
     def _noted(self, run: Run, outcome: Outcome) -> Outcome:
         """Says so if a run that was only to get its files back has got other scores."""
@@ -256,9 +275,10 @@ class Recorder:
 
 
 @contextmanager
-def recording(workspace: Workspace, name: str) -> Iterator[Recorder]:
+def recording(workspace: Workspace, name: str, origin: Origin | None = None) -> Iterator[Recorder]:
     """Locks the study, repairs what a crashed driver left, and at the end delivers everything."""
-    with locked(workspace.folder(name)):
+    with locked(folder := workspace.folder(name)):
+        Identity.of(folder, origin).save(folder)
         recorder = Recorder(workspace, name)
         try:
             with recorder.delivering():

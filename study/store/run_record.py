@@ -4,22 +4,24 @@ import json
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import from_json
 
-from study.core.code_version import code_version
+from study.core import migrations
 from study.core.errors import InputError
-from study.core.records import Status, Tag, check_format
+from study.core.records import Imported, Status, Tag, check_format
 from study.core.tags import unpacked
-from study.store.view import AXIS
+from study.core.user_code.code import Code
 
-_SAME_IN_MANY_RUNS = {Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES, Tag.CELL, Tag.SHOWN_AXES}
-_CUT_AT = 8000
+_SAME_IN_MANY_RUNS = {
+    *(Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES, Tag.CELL, Tag.SHOWN_AXES),
+    *(Tag.CODE, Tag.IMPORTED),
+}
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,51 @@ class RunRecord:
         return self.tags.get(Tag.NOTE, "")
 
     @property
-    def is_outdated(self) -> bool:
-        """Whether the code of its method, its data or the engine has changed since it trained."""
-        return _is_outdated(self.tags[Tag.VERSIONS]) or self.has_cut_config
+    def format(self) -> int:
+        return int(self.tags[Tag.FORMAT])
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether it has lost a file or some of its settings, which `--retrain` brings back."""
+        return bool(self.lost_file) or self.has_cut_config
+
+    @property
+    def versions(self) -> Mapping[str, Any]:
+        """Its `revisions`, its `device`, and the version of Python and of each package."""
+        return _parsed(self.tags.get(Tag.VERSIONS, "{}"))
+
+    @property
+    def revisions(self) -> Mapping[str, int]:
+        """The revisions of the engine and of the built-in kinds that made it."""
+        if self.format < migrations.FIRST_WITH_CODE:
+            return migrations.first_revisions(self.config)
+        return dict(self.versions.get("revisions", {}))
+
+    @property
+    def code(self) -> dict[str, Code]:
+        """The user's code by role, without the files' content, which is in the artifact `CODE`."""
+        by_role = unpacked(self.tags, Tag.CODE) if Tag.CODE in self.tags else {}
+        return {role: Code.model_validate(fields) for role, fields in by_role.items()}
+
+    @property
+    def imported(self) -> Imported | None:
+        """Where it came from, if `study import` has brought it in."""
+        is_imported = Tag.IMPORTED in self.tags
+        return Imported.model_validate(unpacked(self.tags, Tag.IMPORTED)) if is_imported else None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether another program made it, so that only its scores are known."""
+        return bool((imported := self.imported) and imported.cell and imported.cell.is_foreign)
 
     def supersedes(self, earlier: "RunRecord | None") -> bool:
         """Whether this attempt stands for the run, in place of an earlier one.
 
-        A result gives way only to a completed attempt that was made to replace it.
+        A result gives way only to a completed attempt that was made to replace a result.
         """
         if earlier is None or not earlier.status.is_result:
             return True
-        return self.status.is_done and self.tags.get(Tag.REPLACES) == earlier.attempt
+        return self.status.is_done and Tag.REPLACES in self.tags
 
     @cached_property
     def status(self) -> Status:
@@ -83,39 +118,36 @@ class RunRecord:
 
     @property
     def files(self) -> dict[str, str]:
-        """The `file_check` of each of its files, by path. For earlier releases, it is empty."""
+        """The `file_check` of each of its files, by path. It may be empty."""
         paths, checks = (self.tags.get(tag, "").split() for tag in (Tag.FILES, Tag.FILE_CHECKS))
         return dict(zip_longest(paths, checks[: len(paths)], fillvalue=""))
 
     @property
     def has_cut_config(self) -> bool:
-        """Whether an earlier release put its settings in one tag, of which MLflow cut the end."""
-        if len(text := self.tags.get(Tag.CONFIG, "")) >= _CUT_AT:
-            try:
-                json.loads(text)
-            except ValueError:
-                return True
-        return False
+        """Whether MLflow cut the end of its settings, as it could in format 1."""
+        return migrations.has_cut_config(self.tags)
 
     @property
     def config(self) -> dict[str, Any]:
-        """The run's `data` and `method` settings, its `seed`, and the `sources` of plugins.
+        """The run's `data` and `method` settings, and its `seed`.
 
-        If `has_cut_config`, the sources are lacking, and a long setting may end in "...".
+        If `has_cut_config`, a long setting may end in "...".
         """
         if Tag.LONG_CONFIG in self.tags:
             return dict(unpacked(self.tags, Tag.LONG_CONFIG))
         if self.has_cut_config:
-            return _config_from_remains(self.tags[Tag.CONFIG], self.params)
+            return migrations.config_from_remains(self.tags[Tag.CONFIG], self.params)
         return dict(from_json(self.tags[Tag.CONFIG]))
 
     @property
     def whole_config(self) -> dict[str, Any]:
         """The `config` from which the run's model can be built again."""
+        if self.is_foreign:
+            raise InputError(f"Only the scores of the run {self.run_id} were imported.")
         if self.has_cut_config:
             raise InputError(
-                f"MLflow kept only the first {_CUT_AT:,} characters of the settings of the run "
-                f"{self.run_id}. Add --retrain to `study run` to train and record it again."
+                f"MLflow kept only the first {migrations.CUT_AT:,} characters of the settings of "
+                f"the run {self.run_id}. Add --retrain to `study run` to train and record it again."
             )
         return self.config
 
@@ -153,31 +185,16 @@ def _shared(rules: tuple[tuple[str, int], ...]) -> dict[str, int]:
     return dict(rules)
 
 
+def start_of(attempt: str) -> datetime:
+    """The local time at which an attempt began, with which its id starts."""
+    return datetime.fromtimestamp(int(attempt[:14], 16) / 10**6)
+
+
 def file_check(content: bytes) -> str:
     """A file's size and checksum, as `BYTES:CRC32`."""
     return f"{len(content)}:{zlib.crc32(content):08x}"
 
 
-def _config_from_remains(cut_text: str, params: Mapping[str, str]) -> dict[str, Any]:
-    """Takes the settings before the cut from the tag, and the others from the params' texts."""
-    config: dict[str, Any] = {"data": {}, "method": {}, "seed": None}
-    for name, text in params.items():
-        if name.startswith(AXIS):
-            continue
-        value = f"{text}..." if text.startswith(("[", "{")) else text
-        with suppress(ValueError):
-            value = json.loads(text)
-        block, _, key = name.partition(".")
-        (config[block] if key else config)[key or block] = value
-    for block, settings in from_json(cut_text, allow_partial=True).items():
-        if block in ("data", "method"):
-            # The last setting that the tag holds may be the one that was cut.
-            config[block] |= dict(list(settings.items())[:-1])
-    return config
-
-
 @lru_cache(maxsize=1024)
-def _is_outdated(versions_tag: str) -> bool:
-    versions = json.loads(versions_tag)
-    # The first release recorded no modules, and its training code has changed since.
-    return "modules" not in versions or versions["code"] != code_version(tuple(versions["modules"]))
+def _parsed(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))

@@ -78,7 +78,7 @@ SELECT run_uuid, artifact_uri, lifecycle_stage = 'active' AND experiment_id = ? 
 WHERE run_uuid IN (SELECT value FROM json_each(?))
 """
 _READ_RUN_IDS = """
-SELECT run_uuid FROM runs WHERE experiment_id = :experiment AND lifecycle_stage = 'active' AND (
+SELECT run_uuid FROM runs WHERE experiment_id = :experiment AND lifecycle_stage = :stage AND (
     :run = '' OR run_uuid = :run
     OR run_uuid IN (SELECT run_uuid FROM tags WHERE key = :key AND value = :run)
 ) ORDER BY start_time, rowid
@@ -89,7 +89,9 @@ FROM json_each(?) AS ids CROSS JOIN runs ON run_uuid = ids.value ORDER BY ids.ke
 """
 _READ_EXPERIMENTS = """
 SELECT experiment_id, name, artifact_location, lifecycle_stage, creation_time FROM experiments
-WHERE :name IS NULL OR name = :name ORDER BY creation_time DESC
+WHERE (:name IS NULL OR name = :name) AND (:tag = '' OR experiment_id IN (
+    SELECT experiment_id FROM experiment_tags WHERE key = :tag AND value = :value
+)) ORDER BY creation_time DESC
 """
 _READ_EXPERIMENT_TAGS = "SELECT key, value FROM experiment_tags WHERE experiment_id = ?"
 _READ_CURVE = """
@@ -175,13 +177,15 @@ class SqliteTables:
         is_known &= all(columns[table] >= names for table, names in _USED_COLUMNS.items())
         return tables if is_known else None
 
-    def experiments(self, name: str | None = None) -> list[Experiment]:
-        """All experiments, the deleted ones too, or the one with this name."""
-        experiments = []
+    def experiments(
+        self, name: str | None = None, tag: str = "", value: str = ""
+    ) -> list[Experiment]:
+        """All experiments, the deleted ones too, or those with this name or value of a tag."""
+        experiments, wanted = [], {"name": name, "tag": str(tag), "value": value}
         with self._connect() as database:
-            for number, *fields, created in database.execute(_READ_EXPERIMENTS, {"name": name}):
+            for number, *fields, created in database.execute(_READ_EXPERIMENTS, wanted):
                 tags = [
-                    ExperimentTag(*tag) for tag in database.execute(_READ_EXPERIMENT_TAGS, [number])
+                    ExperimentTag(*row) for row in database.execute(_READ_EXPERIMENT_TAGS, [number])
                 ]
                 title, location, stage = fields
                 experiments.append(Experiment(str(number), title, location, stage, tags, created))
@@ -192,15 +196,23 @@ class SqliteTables:
         with self._connect() as database:
             return dict(database.execute(_READ_CURVE, [mlflow_id, metric]))
 
-    def tagged_runs(self, experiment_id: str, run_id: str = "") -> Iterator[TaggedRun]:
-        """The experiment's runs that have not been deleted, oldest first, or those with one id."""
+    def tagged_runs(
+        self, experiment_id: str, run_id: str = "", deleted: bool = False
+    ) -> Iterator[TaggedRun]:
+        """The experiment's active or `deleted` runs, oldest first, or those with one id."""
         values = {"experiment": int(experiment_id), "run": run_id, "key": Tag.RUN_ID.value}
+        values["stage"] = "deleted" if deleted else "active"
         with self._connect() as database:
             ids = [mlflow_id for (mlflow_id,) in database.execute(_READ_RUN_IDS, values)]
             # Between the batches, a driver can write.
             for batch in in_batches("reading runs", ids, _ROWS_AT_ONCE) if not run_id else [ids]:
                 rows = database.execute(_READ_TAGS, [json.dumps(batch)]).fetchall()
                 yield from ((*run, json.loads(tags)) for *run, tags in rows)
+
+    def last_metrics(self, mlflow_id: str) -> dict[str, float]:
+        with self._connect() as database:
+            query = "SELECT key, value FROM latest_metrics WHERE run_uuid = ? AND NOT is_nan"
+            return dict(database.execute(query, [mlflow_id]))
 
     def params(self, mlflow_id: str) -> dict[str, str]:
         with self._connect() as database:

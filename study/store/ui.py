@@ -11,9 +11,11 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 
 from study.core.errors import InputError, StoreError
+from study.core.identity import Identity
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import store_errors
+from study.store.experiments import find_experiment, folder_name
 from study.store.links import HOST, USUAL_PORT, runs_page, server_address
 from study.store.reader import unknown_study
 from study.store.view import VIEW_KEY, VIEW_TAG
@@ -30,12 +32,14 @@ def serving(workspace: Workspace, name: str | None, port: int | None) -> Iterato
     with store_errors():
         store = Store.open(workspace)
         experiments = store.study_experiments() if store else []
-        matching = [experiment for experiment in experiments if name in (None, experiment.name)]
-        if not store or not matching:
+        if store and name:
+            newest = find_experiment(store, name, Identity.read(workspace.folder(name)))
+        else:
+            newest = max(experiments, key=lambda e: e.creation_time or 0, default=None)
+        if not store or not newest:
             raise unknown_study(workspace, name or "anything")
-        for experiment in experiments:
-            update_artifact_paths(store, experiment)
-    newest = max(matching, key=lambda experiment: experiment.creation_time or 0)
+        for experiment in experiments if store.tables else ():
+            update_artifact_paths(store, experiment, folder_name(store, experiment))
     query = {"viewStateShareKey": VIEW_KEY} if VIEW_TAG in newest.tags else {}
     page = runs_page(newest.experiment_id, **query)
     if address := server_address(workspace.tracking_uri):

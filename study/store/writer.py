@@ -2,20 +2,23 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from study.core.identity import Identity
 from study.core.notices import warn_once
 from study.core.records import Manifest, Status, Tag
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
+from study.store.experiments import free_name, identity_tags, own_experiment, usable
 from study.store.links import server_address
 from study.store.names import is_valid_name, metric_name
 from study.store.outbox import Entry, Message, Outbox
@@ -47,19 +50,32 @@ class Writer:
         store = self.store = Store.create(workspace)
         self._client, self._outbox = store.client, Outbox(workspace.folder(name))
         self._artifact_folder = workspace.artifact_folder(name)
-        if experiment := store.experiment(name):
-            update_artifact_paths(store, experiment)
+        identity = Identity.of(workspace.folder(name), None).save(workspace.folder(name))
+        tags = identity_tags(name, identity)
+        if experiment := usable(store, own_experiment(store, name, identity)):
             self._experiment = experiment.experiment_id
+            update_artifact_paths(store, experiment, name)
+            self._tag(tags, experiment)
         else:
             # Without a server, MLflow would put the files in ./mlruns under the working folder.
             is_local = not server_address(workspace.tracking_uri)
             artifacts = self._artifact_folder.as_uri() if is_local else None
-            self._experiment = self._client.create_experiment(name, artifacts)
+            title = free_name(store, chain([name], (f"{name} ({n})" for n in count(2))))
+            self._experiment = self._client.create_experiment(title, artifacts, tags)
         self._mlflow_ids: dict[str, str] = {}
         self._states: dict[str, dict[str, Status]] = {}
         self._maybe_created: set[str] = set()
         self._superseded: list[RunRecord] = []
         self._refused_files = ""
+
+    def _tag(self, tags: Mapping[str, str], experiment: Experiment) -> None:
+        for key in (key for key in tags if experiment.tags.get(key) != tags[key]):
+            try:
+                self._client.set_experiment_tag(self._experiment, key, tags[key])
+            except FAILURES as error:
+                # The experiment is then found in the same way as this time.
+                if not is_refusal(error):
+                    raise
 
     def read(self) -> tuple[Experiment, list[RunRecord]]:
         """Reads the experiment and its runs, which the writer must know before it writes a run."""
@@ -79,6 +95,8 @@ class Writer:
             if loser and loser.status.is_result:
                 # It should have been deleted, and must not keep the next replacement out.
                 states[loser.attempt] = Status.KILLED
+        # A result that was restored in the UI would otherwise stand there beside its successor.
+        self._superseded += (r for rest in passed_over.values() for r in rest if r.status.is_result)
         return self._client.get_experiment(self._experiment), records
 
     def mlflow_id(self, attempt: str) -> str | None:
@@ -108,7 +126,7 @@ class Writer:
                     self._end(run_id, attempt, Status.KILLED, None)
 
     def delete_superseded(self, keep: Collection[str]) -> None:
-        """Deletes the attempts whose deletion was once refused, except those in `keep`."""
+        """Deletes the attempts that another one stands for, except those in `keep`."""
         for record in self._superseded:
             if record.attempt not in keep:
                 self._client.delete_run(record.mlflow_run_id)
@@ -252,28 +270,30 @@ def log_messages(client: MlflowClient, mlflow_id: str, messages: Sequence[Messag
             for pair in message.metrics.items()
         ],
         [Param(*pair) for message in messages for pair in message.params.items()],
-        [RunTag(*pair) for message in messages for pair in message.tags.items()],
+        [RunTag(*pair) for pair in {k: m.tags[k] for m in messages for k in m.tags}.items()],
         synchronous=True,
     )
 
 
-def update_artifact_paths(store: Store, experiment: Experiment) -> None:
+def update_artifact_paths(store: Store, experiment: Experiment, name: str) -> None:
     """Tells MLflow where a study's files are now, if `--dir` was moved or copied.
 
     MLflow stores absolute paths. Readers do not need this, but new runs and MLflow's UI do.
     """
-    folder = store.workspace.artifact_folder(experiment.name)
+    folder = store.workspace.artifact_folder(name)
     if not store.tables or not folder.is_dir():
         return
-    reports = store.tables.experiments(report_experiment(experiment.name))
+    reports = report_experiments(store, experiment, name)
     for moved, place in [(experiment, folder), *((r, folder / REPORT_FOLDER) for r in reports)]:
         if moved.artifact_location != (uri := place.as_uri()):
             store.tables.move_artifacts(moved.experiment_id, moved.artifact_location, uri)
 
 
-def report_experiment(study: str) -> str:
-    """The name of the experiment that holds a study's report. No study can have such a name."""
-    return f"{study} (report)"
+def report_experiments(store: Store, study: Experiment, name: str) -> list[Experiment]:
+    """The experiments that hold a study's report. An earlier format's is known by its name."""
+    former = store.experiments(name=f"{name} (report)") if Tag.DESCRIPTION in study.tags else []
+    tagged = store.experiments(Tag.REPORT_OF, study.experiment_id)
+    return tagged or [experiment for experiment in former if Tag.REPORT_OF not in experiment.tags]
 
 
 def _with_valid_names(message: Message) -> Message:

@@ -15,6 +15,7 @@ from study.core.events import Notice, Outcome, Snapshot
 from study.core.notices import warn_once
 from study.core.records import Status
 from study.core.settings import Mark, TrainingSettings
+from study.core.user_code.loader import running
 from study.methods.base import CPU
 from study.methods.script import Script
 from study.nn.kernels.library import load_kernels
@@ -68,7 +69,9 @@ def check_plan(plan: Plan) -> Iterator[Check]:
         }
         for name, check in checks.items():
             try:
-                yield Check(label, name, check())
+                with running(configuration.component.code):
+                    problem = check()
+                yield Check(label, name, problem)
             except _NotApplicable as reason:
                 yield Check(label, name, skipped=str(reason))
             except Exception:
@@ -177,9 +180,7 @@ class _Checker:
             raise _NotApplicable("it trains as a stack of one")
 
     def _job(self, seed: int) -> Job:
-        return Job(
-            self._settings, self._cell.settings.build(self._cell.gathered(False), seed), seed
-        )
+        return Job(self._settings, self._cell.built(seed), seed)
 
     def _train(self, jobs: Sequence[Job]) -> dict[int, Outcome]:
         events = train_stack(self._method, jobs, CPU, torch.float64)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from study.core.data import Array, DataShape, FineTuning, LabelScaling, Rows, Sc
 from study.core.errors import InputError, SettingError
 from study.core.records import check_format
 from study.core.snapshots import snapshot_metadata
+from study.core.user_code.code import names_file
+from study.core.user_code.loader import LoadedCode, running
 from study.datasets.base import DataKind, find_domain
 from study.datasets.images.kind import Images
 from study.datasets.registry import DATA_KINDS
@@ -22,7 +25,8 @@ from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
 from study.methods.registry import METHODS
 from study.methods.script import Script
-from study.planning.kinds import find_kind
+from study.planning.kinds import KindFinder, found_code
+from study.trained.run_code import RunCode, finder_of
 from study.training.checkpoints.input_metadata import SCALING
 from study.training.data.batches import StackedRows
 from study.training.evaluation.evaluator import apply
@@ -35,12 +39,13 @@ class TrainedModel:
     Attributes:
         config: The run's recorded configuration.
         weights: The content of the run's safetensors file.
+        code: The user's code that trained it, by role.
         classes: The labels, in the order of the probabilities.
         domains: The names of the source domains, and then of the target.
     """
 
-    def __init__(self, config: dict[str, Any], weights: bytes) -> None:
-        self.config, self.weights = config, weights
+    def __init__(self, config: dict[str, Any], weights: bytes, code: RunCode | None = None) -> None:
+        self.config, self.weights, self.code = config, weights, code or {}
         self._metadata = json.loads(snapshot_metadata(weights)["study"])
         check_format(self._metadata["format"], "The weights file")
         self.classes: list[str] = self._metadata["classes"]
@@ -56,18 +61,22 @@ class TrainedModel:
         labels = self._metadata.get("label_scaling")
         self._label_scaling = LabelScaling(*map(np.array, labels)) if labels else None
         try:
-            data_kind, data_values = _class_and_values(config, "data", DATA_KINDS, DataKind)
-            self._data: DataKind = data_kind(**data_values)
-            method, method_values = _class_and_values(config, "method", METHODS, Method)
-            if issubclass(method, Script):
+            find_code = finder_of(config, self.code)
+            data_kind = KindFinder(DATA_KINDS, DataKind, find_code)(config["data"]["kind"], Path())
+            self._data: DataKind = _recorded(data_kind.cls, config["data"], data_kind.code)
+            if isinstance(self._data, Images) and names_file(backbone := self._data.backbone):
+                found = found_code(find_code, "backbone", backbone, Path())
+                self._data = self._data.with_backbone(found, backbone)
+            kind = KindFinder(METHODS, Method, find_code)(config["method"]["kind"], Path())
+            if issubclass(kind.cls, Script):
                 raise InputError(
                     "The run was trained by a function, which alone can build its model. Its "
                     "weights in MLflow are that model's state_dict, with the features' scaling."
                 )
-            settings = method.Settings(**method_values)
+            settings = _recorded(kind.cls.Settings, config["method"], kind.code)
             stack = Stack([Member(settings, config["seed"])], self._shape)
-            with stack.global_seed():
-                self._model: Method = method(settings, stack)
+            with running(kind.code), stack.global_seed():
+                self._model: Method = kind.cls(settings, stack)
             if isinstance(self._data, Images) and self._data.finetune:
                 self._data.check_features(self._metadata["columns"])
                 self._model.front = FineTuned(self._data.fine_tuning(None, (), ()), self._model)
@@ -90,7 +99,10 @@ class TrainedModel:
             domain_index = self._shape.domains - 1
             if domain is not None:
                 domain_index = self.domains.index(find_domain("domain", domain, self.domains))
-            x, rows = self._read(data)
+            places = [Path(data).expanduser()] if isinstance(data, str | Path) else []
+            code = self.code.get("data")
+            with code.reading_data(places) if code else nullcontext():
+                x, rows = self._read(data)
         except SettingError as error:
             subject = data if isinstance(data, str | Path) and error.key == "path" else error.key
             raise InputError(f"{subject} {error.problem}") from error
@@ -106,7 +118,7 @@ class TrainedModel:
         model = self._model
         if images and isinstance(model.front, FineTuned):
             model.front.images = images
-        with torch.no_grad():
+        with running(self.code.get("method")), torch.no_grad():
             stacked = StackedRows([rows], model.stack, model.front)
             latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
         if isinstance(model.front, FineTuned):
@@ -162,10 +174,7 @@ def outputs_on(model: TrainedModel, rows: Rows, images: FineTuning | None) -> Ar
     return model._apply(rows, images)[1]
 
 
-def _class_and_values(
-    config: dict[str, Any], block: str, kinds: Any, base: type
-) -> tuple[Any, dict[str, Any]]:
-    """Returns the class and the recorded settings of the run's `data` or `method` block."""
-    values = dict(config[block])
-    name = values.pop("kind")
-    return find_kind(config["sources"][block] or name, kinds, base, Path()).cls, values
+def _recorded(cls: Any, values: dict[str, Any], code: LoadedCode | None) -> Any:
+    """Builds recorded settings. One that was added since has the value that it had at first."""
+    with running(code):
+        return cls(**cls.former_defaults() | {k: v for k, v in values.items() if k != "kind"})

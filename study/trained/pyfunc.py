@@ -1,4 +1,4 @@
-"""Exports a trained run as an MLflow model, which holds JSON and safetensors and no pickle.
+"""Exports a trained run as an MLflow model, which holds JSON, safetensors and the user's code.
 
 Exported models name this module as their loader, so it must keep its path.
 """
@@ -10,8 +10,11 @@ from typing import Any
 import pandas as pd
 
 from study.core.errors import InputError
+from study.core.user_code.code import CODE, packed_code, unpacked_code
+from study.core.user_code.packages import package_versions
 from study.store.models import save_model
 from study.trained.model import TrainedModel
+from study.trained.run_code import code_on_disk, loaded
 
 
 def export_model(model: TrainedModel, folder: Path) -> None:
@@ -19,7 +22,9 @@ def export_model(model: TrainedModel, folder: Path) -> None:
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Give a new or an empty folder.")
     files = {"config.json": json.dumps(model.config).encode(), "weights.safetensors": model.weights}
-    save_model(folder, __name__, files)
+    code = {role: own.code for role, own in model.code.items()}
+    files |= {CODE: packed_code(code)} if code else {}
+    save_model(folder, __name__, files, package_versions(code.values()))
 
 
 class _PyfuncModel:
@@ -33,4 +38,7 @@ class _PyfuncModel:
 def _load_pyfunc(path: str) -> _PyfuncModel:
     """Loads an exported model. `mlflow.pyfunc.load_model` calls this."""
     config = json.loads(Path(path, "config.json").read_text())
-    return _PyfuncModel(TrainedModel(config, Path(path, "weights.safetensors").read_bytes()))
+    # An MLflow model names the code that loads it, so whoever loads one trusts its code.
+    stored = Path(path, CODE)
+    code = loaded(unpacked_code(stored.read_bytes())) if stored.exists() else code_on_disk(config)
+    return _PyfuncModel(TrainedModel(config, Path(path, "weights.safetensors").read_bytes(), code))

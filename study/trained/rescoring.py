@@ -2,8 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,11 @@ from study.core.data import UNKNOWN, Array
 from study.core.errors import InputError
 from study.core.events import Metrics
 from study.core.scores import ARROWS
-from study.core.user_code import UserFunction
+from study.core.user_code.loader import LoadedCode
+from study.core.user_code.versions import CodeFinder
 from study.metrics.label_scores import label_scores
 from study.planning.data_cells import DataCell
+from study.planning.kinds import found_code
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study.trained.stored_predictions import StoredPredictions
@@ -38,16 +38,19 @@ class Rescorer:
     """
 
     name: str
-    function: Callable[..., Any] | None = None
+    trust_code: bool
+    function: LoadedCode | None = None
     data_cells: dict[str, DataCell] = field(default_factory=dict)
 
     def __call__(self, study: StoredStudy, record: RunRecord, metrics: Metrics) -> float | None:
         """Returns the score, or None for a run that has no predictions with labels to score."""
         rows, _, score = ("target", "", "") if self.function else self.name.partition("_")
         basis = next((k for k in ("accuracy", "r2") if f"{rows}_{k}" in metrics), None)
-        if basis is None:
+        if basis is None or record.is_foreign:
             return None
-        run = StoredPredictions(study, record, metrics, self.data_cells, rows == "source")
+        run = StoredPredictions(
+            study, record, metrics, self.data_cells, rows == "source", self.trust_code
+        )
         scores = _built_in_scores(run, needs_outputs=score not in ("", *_FROM_CLASSES))
         if abs(scores[basis] - metrics[f"{rows}_{basis}"]) > _TOLERANCE * max(
             1, abs(scores[basis])
@@ -62,7 +65,7 @@ class Rescorer:
 
     def _users_score(self, run: StoredPredictions) -> float:
         assert self.function
-        takes = list(inspect.signature(self.function).parameters)
+        takes = list(inspect.signature(function := self.function.get()).parameters)
         wants_scores = len(takes) > 1 and takes[1] in _PROBABILITY_ARGUMENTS
         labels, predicted, known = _labels_and_predictions(run)
         options: dict[str, Any] = {}
@@ -79,27 +82,22 @@ class Rescorer:
             options["classes"] = _as_in_files(run.class_names)[: run.outputs.shape[1]]
         try:
             arguments = [labels] if takes[1:2] == ["probabilities"] else [labels, predicted]
-            return float(self.function(*arguments, **options))
+            with self.function.running():
+                return float(function(*arguments, **options))
         except Exception as error:  # The user's function can raise anything.
             problem = f"fails on the run {run.record.run_id}, or gives no single number"
             raise InputError(f"--metric {self.name} {problem}: {error!r}.") from error
 
 
-@contextmanager
-def rescorer(metric: str) -> Iterator[Rescorer]:
-    """Yields the scorer of a built-in score, of `file.py:function` or of `module:function`."""
+def rescorer(metric: str, trust_code: bool) -> Rescorer:
+    """Returns the scorer of a built-in score, of `file.py:function` or of `module:function`."""
     if ":" not in metric:
-        yield Rescorer(metric)
-        return
-    with ExitStack() as exits:
-        try:
-            function = exits.enter_context(UserFunction.find(metric, Path.cwd()).loaded())
-        except Exception as error:  # The user's module can raise anything.
-            raise InputError(f"--metric {metric} cannot be loaded: {error!r}.") from error
-        is_higher = getattr(function, "higher_is_better", None)
-        arrow = "" if is_higher is None else f" {ARROWS[1 if is_higher else -1]}"
-        where, _, name = metric.rpartition(":")
-        yield Rescorer(f"{name} ({Path(where).name}){arrow}", function)
+        return Rescorer(metric, trust_code)
+    code = found_code(CodeFinder(), "--metric", metric, Path.cwd())
+    is_higher = getattr(code.get(), "higher_is_better", None)
+    arrow = "" if is_higher is None else f" {ARROWS[1 if is_higher else -1]}"
+    where, _, name = str(code).rpartition(":")
+    return Rescorer(f"{name} ({where}){arrow}", trust_code, code)
 
 
 def _built_in_scores(run: StoredPredictions, needs_outputs: bool) -> dict[str, float]:

@@ -1,20 +1,27 @@
 """Finds a finished run by its id, to load it or to train it again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from study.core.errors import InputError, suggest
 from study.core.events import Metrics, Notice, Outcome, Progress
+from study.core.migrations import why_unrepeatable
 from study.core.notices import warn_once
-from study.core.records import GENERATOR, Tag, weights_path
+from study.core.past import Past
+from study.core.records import run_id, weights_path
+from study.core.revisions import corrections_since
 from study.core.scores import agree
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
 from study.core.tasks import announce
+from study.core.user_code.loader import running
 from study.core.workspace import Workspace
+from study.datasets.registry import DATA_KINDS
+from study.methods.registry import METHODS
 from study.planning.configurations import PlannedRun
 from study.planning.plan import plan_document
 from study.planning.study_file.document import Document
@@ -22,7 +29,10 @@ from study.store.lost_files import whole_weights
 from study.store.reader import load_run
 from study.store.run_record import RunRecord
 from study.trained.model import TrainedModel
+from study.trained.run_code import RunCode, code_of, finder_of
 from study.training.engine import Job, train_stack
+
+_KINDS: dict[str, Mapping[str, Any]] = {"data": DATA_KINDS, "method": METHODS}
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Repetition:
     """A run's metrics at its last checkpoint: as recorded, and as trained again.
 
     Attributes:
-        notes: Reasons why they may differ, such as another device or an older random generator.
+        notes: Reasons why they may differ, such as another device.
     """
 
     recorded: Metrics
@@ -40,10 +50,17 @@ class Repetition:
     @property
     def agrees(self) -> bool:
         """Whether every metric is repeated to 0.001, relative to its size if that is over 1."""
-        return agree(self.recorded, self.repeated)
+        return not self.differing
+
+    @property
+    def differing(self) -> list[str]:
+        """The metrics that are not repeated."""
+        return [k for k, value in self.recorded.items() if not agree({k: value}, self.repeated)]
 
 
-def load_model(workspace: Workspace, run_id: str, select: str | None) -> TrainedModel:
+def load_model(
+    workspace: Workspace, run_id: str, select: str | None, trust_code: bool
+) -> TrainedModel:
     """Loads the checkpoint that the rule `select`, or else the study's rule, picks."""
     study, record = load_run(workspace, run_id)
     config, rule = record.whole_config, select or study.manifest.select
@@ -59,55 +76,78 @@ def load_model(workspace: Workspace, run_id: str, select: str | None) -> Trained
     )
     if weights is None:
         raise InputError(f"The run {run_id} has no weights in MLflow.")
-    return TrainedModel(config, weights)
+    for correction in corrections_since(record.revisions):
+        warn_once(f"The run is older than a correction, so its model may differ now. {correction}")
+    return TrainedModel(config, weights, code_of(study, record, trust_code))
 
 
-def repeat_run(workspace: Workspace, run_id: str, overrides: Sequence[str]) -> Repetition:
-    """Trains a run again in this process, with its own generator and kind of device."""
-    _, record = load_run(workspace, run_id)
-    planned, config = planned_again(record, overrides), record.whole_config
-    trained_on = json.loads(record.tags[Tag.VERSIONS])["device"].rpartition(" on ")[0] or "cpu"
+def repeat_run(
+    workspace: Workspace, run_id: str, overrides: Sequence[str], trust_code: bool
+) -> Repetition:
+    """Trains a run again in this process, with its own code."""
+    study, record = load_run(workspace, run_id)
+    planned = planned_again(record, code_of(study, record, trust_code), overrides)
+    outcome, notes = trained_again(planned, record)
+    return Repetition(record.selected[LAST], outcome.selected.get(LAST, {}), notes)
+
+
+def trained_again(planned: PlannedRun, record: RunRecord) -> tuple[Outcome, tuple[str, ...]]:
+    """Trains on the recorded kind of device if possible. Also returns why results may differ."""
+    trained_on = record.versions["device"].rpartition(" on ")[0] or "cpu"
     use_gpu = trained_on != "cpu" and torch.cuda.is_available()
-    configuration, generator = planned.configuration, int(record.tags.get(Tag.GENERATOR, 1))
-    built = configuration.data.settings.build(configuration.data.gathered(use_gpu), config["seed"])
-    job = Job(configuration.component.settings, built, config["seed"], generator=generator)
-    repeated: Metrics = {}
-    for event in train_stack(
-        configuration.method, [job], torch.device("cuda" if use_gpu else "cpu")
-    ):
-        if isinstance(event, Progress):
-            announce("training", round(100 * event.fraction), 100)
-        elif isinstance(event, Notice):
-            warn_once(event.text)
-        elif isinstance(event, Outcome):
-            repeated = event.selected.get(LAST, {})
-    notes = []
+    run, configuration = planned.run, planned.configuration
+    job = Job(run.method.settings, configuration.data.built(run.seed, use_gpu), run.seed)
+    with running(run.method.code):
+        for event in train_stack(
+            configuration.method, [job], torch.device("cuda" if use_gpu else "cpu")
+        ):
+            if isinstance(event, Progress):
+                announce(f"training {record.run_id}", round(100 * event.fraction), 100)
+            elif isinstance(event, Notice):
+                warn_once(event.text)
+            elif isinstance(event, Outcome):
+                outcome = event
+    notes = [why_unrepeatable(record.tags)]
     if trained_on != (device := torch.cuda.get_device_name() if use_gpu else "cpu"):
         notes.append(f"The run was trained on {trained_on}, and is repeated on {device}.")
-    if generator != GENERATOR:
-        notes.append(
-            "The run was drawn by the older random generator, and is repeated with that one. "
-            "A new run with the same seed draws other batches and noise."
-        )
-        if built.images and built.images.augment != "none":
-            notes.append("Its images were augmented by other code, with slightly other pixels.")
-    return Repetition(record.selected[LAST], repeated, tuple(notes))
+    return outcome, tuple(filter(None, notes))
 
 
-def planned_again(record: RunRecord, overrides: Sequence[str] = ()) -> PlannedRun:
-    """Plans a recorded run from its settings, and checks that its data and code are unchanged."""
+def planned_again(
+    record: RunRecord,
+    code: RunCode,
+    overrides: Sequence[str] = (),
+    moved: Mapping[str, Any] | None = None,
+) -> PlannedRun:
+    """Plans a recorded run from its settings, and checks that it is still the same run.
+
+    `moved` replaces some of the data's settings, before `overrides` are applied.
+    """
     config = record.whole_config
-    data, method = (
-        config[block] | {"kind": config["sources"][block] or config[block]["kind"]}
-        for block in ("data", "method")
-    )
-    content = {"seeds": [config["seed"]], "data": data, "methods": {"run": method}}
-    text = json.dumps(content, ensure_ascii=False).encode()
-    document = Document(text, Path("repeat"), f"run {record.run_id}", overrides)
-    (planned,) = plan_document(document).runs[:1]
-    if planned.run.id != record.run_id:
+    if corrections := corrections_since(record.revisions):
         raise InputError(
-            f"This would not be the run {record.run_id}: its data, backbone or method's file has "
-            "changed, or --set changed more than where they lie."
+            f"The run {record.run_id} is older than a correction, so this release cannot repeat "
+            f"it. {corrections[0]}"
+        )
+    data, method = (_with_former_defaults(config[block], kinds) for block, kinds in _KINDS.items())
+    content = {
+        "seeds": [config["seed"]],
+        "data": {**data, **(moved or {})},
+        "methods": {"run": method},
+    }
+    text = json.dumps(content, ensure_ascii=False).encode()
+    document = Document(text, Path("repeat"), f"run {record.run_id}", overrides, is_file=False)
+    past = Past(finder_of(config, code))
+    planned = plan_document(document, lambda *_: past).runs[0]
+    if record.run_id not in (run_id(known, config["seed"]) for known in planned.configuration.ids):
+        raise InputError(
+            f"This would not be the run {record.run_id}: its data or its backbone's weights are "
+            "not the same, or --set changed more than where they lie."
         )
     return planned
+
+
+def _with_former_defaults(values: dict[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that was added after the run has the value that it had at first."""
+    cls = kinds.get(str(values["kind"]))
+    return getattr(cls, "Settings", cls).former_defaults() | values if cls else values

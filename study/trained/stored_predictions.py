@@ -16,6 +16,7 @@ from study.store.lost_files import whole_weights
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study.trained.model import TrainedModel, outputs_on
+from study.trained.run_code import RunCode, code_of
 from study.trained.runs import planned_again
 
 
@@ -35,6 +36,7 @@ class StoredPredictions:
     metrics: Metrics
     data_cells: dict[str, DataCell]
     on_sources: bool = False
+    trust_code: bool = False
 
     @property
     def task(self) -> Task:
@@ -89,7 +91,8 @@ class StoredPredictions:
             )
         data = self._data
         rows = data.validation if self.on_sources else data.test
-        outputs = outputs_on(TrainedModel(self.record.whole_config, weights), rows, data.images)
+        model = TrainedModel(self.record.whole_config, weights, self._code)
+        outputs = outputs_on(model, rows, data.images)
         assert outputs is not None
         return outputs if self.on_sources else outputs[-rows.sizes[-1] :]
 
@@ -106,13 +109,18 @@ class StoredPredictions:
         return self.study.artifact(self.record, OUTPUTS, TargetOutputs.unpack)
 
     @cached_property
+    def _code(self) -> RunCode:
+        return code_of(self.study, self.record, self.trust_code)
+
+    @cached_property
     def _data(self) -> Dataset:
         config = self.record.whole_config
-        if (key := json.dumps(config["data"], sort_keys=True)) not in self.data_cells:
+        versions = [code.version for role, code in self.record.code.items() if role != "method"]
+        if (key := json.dumps([config["data"], versions], sort_keys=True)) not in self.data_cells:
+            code = self._code
             try:
-                self.data_cells[key] = planned_again(self.record).configuration.data
+                self.data_cells[key] = planned_again(self.record, code).configuration.data
             except InputError as error:
                 problem = "This score needs the study's data, where it lay and as it was."
                 raise InputError(f"{problem} {error}") from error
-        cell = self.data_cells[key]
-        return cell.settings.build(cell.gathered(use_gpu=False), config["seed"])
+        return self.data_cells[key].built(config["seed"])

@@ -59,7 +59,7 @@ def train_stack(
     if issubclass(method, Script):
         train = partial(run_script, method, device=device)
     runs = list(range(len(jobs)))
-    if folds and not jobs[0].start.step:
+    if folds and not jobs[0].start:
         pausing = SaveTimer(Limits(is_asked_to_pause=lambda: timer.must_pause(0, False)))
         left_out = yield from left_out_scores(jobs, partial(train, timer=pausing))
         if left_out is None:
@@ -86,10 +86,10 @@ def _train_together(
     dtype: torch.dtype,
     backend: BackendName | None,
 ) -> Iterator[Event]:
-    settings, (first_step, generator) = jobs[0].settings, jobs[0].start
+    settings, first_step = jobs[0].settings, jobs[0].start
     restarts = restarts_of(settings)
     members = [Member(job.settings, job.seed, i) for job in jobs for i in range(restarts)]
-    stack = Stack(members, jobs[0].data.shape, device, dtype, generator)
+    stack = Stack(members, jobs[0].data.shape, device, dtype)
     _check_stackable(method, jobs, stack)
     data = [job.data for job in jobs for _ in range(restarts)]
     selectors = [
@@ -135,7 +135,7 @@ def _train_together(
             if not selectors:
                 break
     for selector in selectors:
-        yield replace(selector.outcome(), generator=generator)
+        yield selector.outcome()
 
 
 def _train_to(

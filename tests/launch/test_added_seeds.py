@@ -37,7 +37,7 @@ def train(plan, workspace, most_stacks=1000, failing_seed=None):
     """Returns the label and the seed of each run that was trained."""
     trained = []
     with recording(workspace, "s") as recorder:
-        scheduler = Scheduler(plan, Allocation(1, 0, 1), recorder, Snapshots(workspace.root, "cpu"))
+        scheduler = Scheduler(plan, Allocation(1, 0, 1), recorder, Snapshots(workspace.root))
         for _ in range(most_stacks):
             if (stack := scheduler.next_stack()) is None:
                 break

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from record_support import planned, run_here
+from code_support import FUNCTION, Project
+from record_support import Clock, finished, planned, run_here
 from study import api
+from study.core.events import FilesUsed
 from study.core.records import Status
 from study.core.snapshots import Snapshots
-from study.launch.budget import TimeBudget
+from study.core.user_code.code import ABSENT
 from study.launch.scheduler import Scheduler
+from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
 from study.store.recorder import recording
 
@@ -48,23 +51,13 @@ def test_retries_after_lost_workers_are_bounded(plan, workspace):
     sizes = []
     with recording(workspace, "s") as recorder:
         few = plan("erm", "methods.M.weight_decay=0", "retries=2")
-        scheduler = Scheduler(few, Allocation(1, 0, 1), recorder, Snapshots(workspace.root, "cpu"))
+        scheduler = Scheduler(few, Allocation(1, 0, 1), recorder, Snapshots(workspace.root))
         while stack := scheduler.next_stack():
             sizes.append(len(stack.runs))
             scheduler.close_stack(stack, error="pre-empted")
     assert sizes == [2, 2, 1, 1, 1, 1]
     (note,) = api.status("s", dir=workspace.root).notes
     assert (note.status, note.text) == (Status.FAILED, "The worker was lost: pre-empted")
-
-
-def test_an_edited_method_or_data_file_is_noticed(tmp_path, plan, workspace):
-    run_here(plan("troubles.py:Greedy"), workspace)
-    assert api.plan(tmp_path / "s.yaml", dir=workspace.root).done == 6
-    with (tmp_path / "troubles.py").open("a") as file:
-        file.write("EDITED = True\n")
-    outline = api.plan(tmp_path / "s.yaml", dir=workspace.root)
-    assert outline.done == 0
-    assert "troubles.py has changed since the last run" in outline.warnings[0]
 
 
 @pytest.mark.slow
@@ -78,15 +71,33 @@ def test_check_finds_each_broken_rule(tmp_path, plan):
     }
 
 
-def test_a_time_budget_pauses_at_a_checkpoint_and_the_next_start_goes_on(
-    plan, workspace, monkeypatch
-):
-    budgets = iter([60, 1e-9])
-    with monkeypatch.context() as patch:
-        # Time remains when the stack is taken, and runs out while it trains.
-        patch.setattr(TimeBudget, "seconds_left", property(lambda self: next(budgets, 0)))
-        assert run_here(plan("erm", "max_minutes=1"), workspace)[1] == [(6, 4)]
+def test_a_time_budget_pauses_at_a_checkpoint_and_the_next_start_goes_on(plan, workspace):
+    assert run_here(plan("erm", "max_minutes=1"), workspace, pause=True)[1] == [(6, 4)]
     assert api.status("s", dir=workspace.root).counts == {Status.KILLED: 6}
-    assert not run_here(plan("erm", "max_minutes=1e-12"), workspace)[1]
     assert run_here(plan("erm"), workspace)[1] == [(6, 4)]
     assert api.status("s", dir=workspace.root).counts == {Status.FINISHED: 6}
+
+
+def test_no_stack_starts_once_the_time_is_up(plan, workspace):
+    clock = Clock()
+    with recording(workspace, "s") as recorder:
+        parts = Allocation(1, 0, 2), recorder, Snapshots(workspace.root)
+        scheduler = Scheduler(plan("erm", "max_minutes=1"), *parts, clock=clock)
+        clock.now = 59.9
+        assert scheduler.next_stack()
+        clock.now = 60
+        assert scheduler.queue and not scheduler.next_stack()
+
+
+def test_a_stack_that_saw_another_file_than_the_driver_is_tried_again(tmp_path, workspace):
+    mine = Project(tmp_path / "project", "a file beside it", FUNCTION)
+    plan = make_plan(mine.study)
+    code = plan.runs[0].run.method.code
+    on_worker = code.code.model_copy(update={"digests": {"v.txt": ABSENT}})
+    with recording(workspace, "s") as recorder:
+        scheduler = Scheduler(plan, Allocation(1, 0, 1), recorder, Snapshots(workspace.root))
+        for events in ([FilesUsed(0, "method", on_worker), *finished(0.25)], finished(0.75)):
+            scheduler.handle_events(stack := scheduler.next_stack(), events, "cpu")
+            scheduler.close_stack(stack)
+            assert code.code.contents["v.txt"] == b"VALUE = 1"
+    assert list(api.runs("s", dir=workspace.root).target_accuracy) == [0.75]

@@ -10,7 +10,7 @@ from safetensors.torch import save
 
 from record_support import planned
 from study.core.events import Checkpoint, Outcome, Snapshot
-from study.core.records import FORMAT, GENERATOR, Search, SearchSettings, Status, Trial
+from study.core.records import FORMAT, Search, SearchSettings, Status, Trial
 from study.core.remaining import remaining
 from study.core.snapshots import Snapshots
 from study.core.trials import round_ends, trial_status
@@ -40,7 +40,7 @@ def events_of(position, run, until):
         events.append(Checkpoint(position, step, {"validation_loss": loss}))
     if until >= 9:
         return [*events, Outcome(position, Status.FINISHED, {"last": events[-1].metrics})]
-    metadata = {"format": str(FORMAT), "step": str(until), "generator": str(GENERATOR)}
+    metadata = {"format": str(FORMAT), "step": str(until)}
     return [*events, Snapshot(position, until, save({"x": torch.zeros(1)}, metadata), True)]
 
 
@@ -63,7 +63,7 @@ def schedule(plan, folder, allocation):
     """Ends the stacks in a random order. Returns the notes, and the stacks in order of start."""
     folder.mkdir()
     notes, running, started, order = Notes(), [], [], random.Random(allocation.slots)
-    scheduler = Scheduler(plan, allocation, notes, Snapshots(folder, "cpu"))
+    scheduler = Scheduler(plan, allocation, notes, Snapshots(folder))
     while not scheduler.finished:
         while stack := scheduler.next_stack():
             running.append(stack)

@@ -172,7 +172,7 @@ def test_the_flag_for_the_store_wins_over_a_variable_that_would_be_refused(capsy
     flags = "s", "--tracking-uri", "sqlite:///a.db"
     assert "No study named s" in command(capsys, "status", *flags)[1]
     for name in ("cancel", "fetch"):
-        assert "No job of a study named s" in command(capsys, name, *flags)[1]
+        assert "No job of a study named s" in command(capsys, name, "s")[1]
 
 
 def test_only_a_new_result_or_a_later_snapshot_is_progress():

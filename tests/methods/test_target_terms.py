@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 import pytest
-import torch
 
 from engine_support import job, loop_of, scores, train
 from method_cases import DIGITS, LABELLED, NARROW, TASKS
-from study.core.errors import SettingError
 from study.nn.losses import disagreement
 from study.plugins import Adapter, AdapterSettings, Phase, builtin
 
@@ -69,18 +67,6 @@ def test_data_without_a_target_is_declined():
     data = TASKS.build({}, 0)
     settings = job("erm", data, alpha_1=1).settings
     assert "needs classes and a target" in builtin("erm").declines(settings, data.shape)
-
-
-def test_a_plugin_with_its_own_key_of_that_name_gets_none_of_them():
-    class OwnSettings(AdapterSettings):
-        alpha_1: float = 1.0
-
-    class Own(Plugin):
-        Settings = OwnSettings
-
-    torch.testing.assert_close(first_step(Own)[0], first_step(Plugin)[0])
-    with pytest.raises(SettingError, match="has its own alpha_1"):
-        job(Own, DATA, class_balance=1)
 
 
 def test_a_plugin_with_the_terms_matches_erm_including_batch_norm_statistics():

@@ -7,6 +7,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -15,9 +16,9 @@ from run_support import client, mlflow_runs
 from study import api
 from study.core.events import Checkpoint, Outcome
 from study.core.records import Status
-from study.launch.budget import TimeBudget
+from study.core.snapshots import Snapshots
+from study.planning.plan import make_plan
 from study.store import outbox
-from study.store.errors import reason_of
 from study.store.reader import load_study
 from study.store.recorder import recording
 
@@ -38,11 +39,8 @@ def cut_short(path, keep):
 
 
 @pytest.mark.parametrize("keep", [-200, 40, 0])
-def test_a_torn_snapshot_restarts_its_own_run_alone(workspace, plan, monkeypatch, caplog, keep):
-    budgets = iter([60, 1e-9])
-    with monkeypatch.context() as patch:
-        patch.setattr(TimeBudget, "seconds_left", property(lambda self: next(budgets, 0)))
-        run_here(plan, workspace)
+def test_a_torn_snapshot_restarts_its_own_run_alone(tmp_path, workspace, plan, caplog, keep):
+    run_here(make_plan(tmp_path / "s.yaml", ["max_minutes=1"]), workspace, pause=True)
     snapshot = min(workspace.folder("s").glob("checkpoints/*"))
     cut_short(snapshot, keep)
     assert sorted(run_here(plan, workspace)[1]) == [(1, 2), (1, 4)]
@@ -219,13 +217,18 @@ def test_while_a_study_trains_its_other_runs_are_waiting(workspace, plan):
     assert api.status("s", dir=workspace.root).summary() == "1 finished, 1 missing"
 
 
-def test_a_password_with_a_slash_stays_out_of_messages(tmp_path):
-    with pytest.raises(api.StoreError, match="unsupported URI") as raised:
-        api.status("s", dir=tmp_path, tracking_uri="unknown://me:a/hush@db/runs")
-    assert "hush" not in str(raised.value)
-    assert reason_of(OSError("No unknown://me:a/hush@db/runs")) == "No unknown://db/runs"
-
-
 def test_databricks_is_refused():
     with pytest.raises(api.InputError, match="not supported"):
         api.status("s", tracking_uri="databricks")
+
+
+def test_retrain_ignores_the_snapshot_that_a_finished_run_left(
+    tmp_path, workspace, plan, monkeypatch
+):
+    run_here(make_plan(tmp_path / "s.yaml", ["max_minutes=1"]), workspace, pause=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        # The driver is stopped after it has recorded the results.
+        patch.setattr(Snapshots, "discard", Mock(side_effect=KeyboardInterrupt))
+        run_here(plan, workspace)
+    shutil.rmtree(workspace.artifact_folder("s"))
+    assert run_here(plan, workspace, retrain=True)[1] == [(2, 4)]

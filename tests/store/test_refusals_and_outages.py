@@ -1,19 +1,14 @@
 """A study with a real MLflow server, behind a gateway that refuses requests or is down."""
 
-import io
 import json
-import shutil
 import sqlite3
-import threading
 import uuid
 from contextlib import closing
-from dataclasses import dataclass, field
 
 import pytest
 from mlflow import MlflowClient
-from werkzeug import Request, Response
-from werkzeug.serving import make_server
 
+from gateway_support import Gateway
 from record_support import fill, finished, planned, record
 from run_support import client, mlflow_runs
 from study import api
@@ -26,60 +21,6 @@ from study.store.reader import load_run
 from study.store.recorder import recording
 
 STUDY = "seeds: 2\ndata: {kind: rotated_digits}\nmethods: {ERM: {kind: erm}}"
-
-
-@dataclass
-class Gateway:
-    """Answers with `status` where the address or the body holds every one of `words`."""
-
-    uri: str = ""
-    status: int = 0
-    words: list[str] = field(default_factory=list)
-    body: str = "<html>No.</html>"
-
-    def block(self, status, *words):
-        self.status, self.words = status, words
-
-
-@pytest.fixture(scope="module")
-def _server(tmp_path_factory, _empty_store):
-    from mlflow.server import app, constants, handlers
-
-    folder, gateway = tmp_path_factory.mktemp("server"), Gateway()
-
-    @Request.application
-    def answer(request):
-        with Request(request.environ.copy()) as peeked:
-            content = peeked.get_data()
-        text = request.path + content.decode("latin-1")
-        if gateway.status and all(word in text for word in gateway.words):
-            return Response(gateway.body, gateway.status)
-        request.environ["wsgi.input"] = io.BytesIO(content)
-        return app
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(
-            constants.BACKEND_STORE_URI_ENV_VAR, f"sqlite:///{shutil.copy(_empty_store, folder)}"
-        )
-        patch.setenv(constants.ARTIFACT_ROOT_ENV_VAR, str(folder / "files"))
-        patch.setattr(handlers, "_tracking_store", None)
-        server = make_server("127.0.0.1", 0, answer)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        gateway.uri = f"http://127.0.0.1:{server.server_port}"
-        yield gateway
-        server.shutdown()
-
-
-@pytest.fixture
-def gateway(_server, monkeypatch):
-    monkeypatch.setattr("study.store.recorder._PATIENCE_SECONDS", 0)
-    _server.status, _server.body = 0, Gateway.body
-    return _server
-
-
-@pytest.fixture
-def remote(tmp_path, gateway):
-    return Workspace.at(tmp_path / "studies", gateway.uri)
 
 
 @pytest.fixture
@@ -243,7 +184,7 @@ def test_an_experiment_that_is_deleted_meanwhile_loses_nothing(tmp_path, workspa
             record(recorder, planned_run.run, by_seed(planned_run.run))
     with closing(sqlite3.connect(workspace.root / "mlflow.db")) as database:
         assert database.execute("SELECT COUNT(*) FROM runs").fetchone() == (0,)
-    with pytest.raises(api.InputError, match="Restore it"):
+    with pytest.raises(api.InputError, match="restore it"):
         api.status(name, dir=workspace.root)
     store.restore_experiment(experiment)
     with recording(workspace, name) as recorder:

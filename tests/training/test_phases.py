@@ -227,8 +227,6 @@ def test_state_is_kept_and_a_parameter_that_no_loss_reaches_stays_as_it_is(backe
 
 def test_a_subclass_with_a_gradient_penalty_trains_as_in_eager():
     class Penalised(builtin("dan")):
-        first_order = True
-
         def loss(self, batch):
             x = batch.x.clone().requires_grad_()
             z = self.encoder(x, batch.domains)

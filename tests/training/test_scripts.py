@@ -10,7 +10,7 @@ from engine_support import train
 from record_support import planned
 from study import api
 from study.core.events import Checkpoint, Snapshot
-from study.core.snapshots import start_of
+from study.core.snapshots import step_of
 from study.training.engine import Job, Limits, train_stack
 
 STUDY = """
@@ -104,7 +104,7 @@ def main(data, report):
     threads, events = threading.active_count(), []
     events += train_stack(method, [only], limits=Limits(is_asked_to_pause=lambda: bool(events)))
     assert [type(event) for event in events] == [Checkpoint, Snapshot]
-    assert start_of(events[-1].content).step == 0
+    assert step_of(events[-1].content) == 0
     assert threading.active_count() == threads
 
 

@@ -11,9 +11,9 @@ from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
 from study_analysis.means import comparable
 from study_analysis.pivot import (
-    USES_LABELS,
     Layout,
     make_table,
+    origin_marks,
     protocol_of,
     spread_text,
     standard_deviation,
@@ -88,7 +88,7 @@ def _plot(
             places = (first.cell.axes[axis] for first, *_ in grouped(row.cells, [axis]).values())
             entries = dict(zip(places, row.entries, strict=True))
             points = [entries.get(count, Entry("no such cell")) for count in counts]
-            name = ": ".join(row.stubs) + USES_LABELS * any(r.cell.target_labels for r in cells)
+            name = ": ".join(row.stubs) + origin_marks(cells)
             series.append(_line(name, style, counts, points, metric))
     finished = next((result for result in part if result.records), None)
     n_s = finished and next(iter(finished.records.values())).config["data"].get("n_s")
@@ -169,5 +169,5 @@ def _heat_map(
 def _cell_text(entry: Entry, metric: str) -> str:
     if not entry.by_seed:
         return "–"
-    marks = "".join(mark for mark in "†‡" if mark in entry.text)
+    marks = "".join(mark for mark in "†‡§" if mark in entry.text)
     return names.number(entry.mean, metric) + marks + "*" * any(c.unfinished for c in entry.cells)

@@ -40,7 +40,7 @@ def report_html(document: Document, explorer: dict[str, Any]) -> str:
         "mlflow": {"address": links.address, "runs": links.runs, "sortKey": sort_key},
         "explorer": explorer,
         "latex": {"float": latex.FLOAT.template, "preamble": latex.PREAMBLE}
-        | {"escapes": latex.escapes([texts, "±†‡=;"])},
+        | {"escapes": latex.escapes([texts, "±†‡§=;"])},
     }
     page = files("study_analysis.formats") / "page"
     return rendered(

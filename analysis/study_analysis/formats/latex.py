@@ -13,7 +13,8 @@ from study_analysis.tables import Entry, Table
 
 _SPECIAL = {
     "±": r"$\pm$", "†": r"$^\dagger$", "²": r"$^2$", "[": "{[}", "]": "{]}", "*": "{*}",
-    "|": r"\textbar{}", '"': "''", "‡": r"$^\ddagger$", "→": r"$\rightarrow$", "↑": r"$\uparrow$",
+    "|": r"\textbar{}", '"': "''", "‡": r"$^\ddagger$", "§": r"$^\S$",
+    "→": r"$\rightarrow$", "↑": r"$\uparrow$",
     "↓": r"$\downarrow$", **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
 }  # fmt: skip
 _SYMBOLS = {

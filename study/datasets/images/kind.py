@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,8 @@ from study.core.data_summary import left_out_note
 from study.core.errors import SettingError
 from study.core.notices import warn_once
 from study.core.settings import Mark
-from study.core.user_code import names_file
+from study.core.user_code.code import Reference, names_file
+from study.core.user_code.loader import LoadedCode
 from study.datasets.domain import Domain, Files, ReadFiles, check_size
 from study.datasets.file_kind import FileKind
 from study.datasets.images.checks import drop_copies_between_splits, hash_images, overlap_cautions
@@ -89,6 +90,18 @@ class Images(FileKind):
     augment: Literal["none", "crop_flip", "crop_flip_colour"] = "crop_flip"
     crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08
     mixed_precision: bool = True
+    _code: LoadedCode | None = None
+
+    @property
+    def backbone_code(self) -> LoadedCode | None:
+        """The user's code that builds the backbone, if `backbone` names any."""
+        return self._code
+
+    def with_backbone(self, code: LoadedCode, name: str) -> Self:
+        """Return the settings with the code that `backbone` names. It is never loaded from here."""
+        settings = self.model_copy(update={"backbone": name})
+        settings._code = code
+        return settings
 
     def read(self) -> Files:
         """Find, hash and check the images. Each domain's x holds indices, not features yet."""
@@ -193,7 +206,7 @@ class Images(FileKind):
             key: value for key, value in super().identity(files).items() if key not in unused
         }
         if names_file(self.backbone):
-            identity["backbone"] = self.backbone.rpartition(":")[2]
+            identity["backbone"] = Reference.parse(self.backbone).name
         return identity | {"weights": self._backbone().fingerprint}
 
     def idle(self) -> dict[str, str]:
@@ -247,7 +260,7 @@ class Images(FileKind):
     def _find(self) -> FoundImages:
         """Find the images in a table, in lists, or in folders."""
         columns = Columns(self.image, self.label, self.domain, self.split)
-        has_classes = self._label_kind == "classification"
+        has_classes = self.task == "classification"
         if not self.path.is_dir():
             if self.lists or not self.path.is_file() or not is_table(self.path):
                 raise SettingError(
@@ -265,7 +278,7 @@ class Images(FileKind):
         for key, column in columns._asdict().items():
             if column is not None:
                 raise SettingError(key, "names a table's column. Give the table as path or lists.")
-        if self.lists and self._label_kind == "regression":
+        if self.lists and self.task == "regression":
             problem = "holds class numbers. For regression, give a CSV table with a header."
             raise SettingError("lists", problem)
         if self.lists:
@@ -291,8 +304,8 @@ class Images(FileKind):
         return ReadFiles(index | extracted)
 
     def _columns(self) -> Mapping[str, list[str] | None]:
-        """What a run stores about its features. Earlier releases stored nothing."""
+        """What a run stores about its features."""
         return {"backbone": [self._backbone().fingerprint]}
 
     def _backbone(self) -> Backbone:
-        return load_backbone(self.backbone, self.weights, self.size)
+        return load_backbone(self._code or self.backbone, self.weights, self.size)

@@ -51,7 +51,7 @@ class Features(FolderKind):
 
     def find(self, skipped: Collection[Path] = ()) -> FoundFiles:
         """Find each domain's files. A single file is one domain, if there is to be no target."""
-        if self.path.is_file() and (self.target == "none" or self._label_kind == "none"):
+        if self.path.is_file() and (self.target == "none" or self.task == "none"):
             return FoundFiles([DomainFile(self.path.name, self.path, "all")])
         return super().find(skipped)
 
@@ -67,7 +67,7 @@ class Features(FolderKind):
                 for file in found.files
                 if (self.format or format_of(file.path, self.endings)) == "libsvm"
             },
-            task=self._label_kind,
+            task=self.task,
         )
         for file in found.files:
             if file.name not in contents:
@@ -77,7 +77,7 @@ class Features(FolderKind):
             announce("reading features", len(contents), len(found.files))
         if self._layout().latents and any(content.z is None for content in contents.values()):
             raise SettingError("latents", "names an array, and a libsvm file has none. Remove it.")
-        _check_alike(contents, renames=bool(self.class_map), task=self._label_kind)
+        _check_alike(contents, renames=bool(self.class_map), task=self.task)
 
         parts: dict[str, list[tuple[DomainFile, FeatureFile]]] = {}
         for file in found.files:
@@ -97,8 +97,7 @@ class Features(FolderKind):
 
     def _layout(self) -> ArrayLayout:
         keys = self.features_key, self.labels_key, self.label_column
-        latents = None if "latents" in self.plugin_keys() else self.latents
-        return ArrayLayout(self.format, *keys, self._label_kind, latents)
+        return ArrayLayout(self.format, *keys, self.task, self.latents)
 
 
 def _check_alike(contents: Mapping[str, FeatureFile], renames: bool, task: str) -> None:

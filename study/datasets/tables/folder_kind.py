@@ -73,7 +73,7 @@ class FolderKind(FileKind):
     def build(self, files: Files, seed: int) -> Dataset:
         """Return one run's data set. A small identifiability problem gets its own defaults."""
         data = super().build(files, seed)
-        if self.n_s and "n_s" not in self.plugin_keys():
+        if self.n_s:
             count = data.latents.z.shape[1] if data.latents else 0
             if not data.latents or self.n_s > count:
                 raise SettingError("n_s", f"is {self.n_s}, but latents gives {count} true latents.")

@@ -132,6 +132,4 @@ class Table(FolderKind):
         return encode_frame(frame, columns, self._options())
 
     def _options(self) -> TableOptions:
-        options = TableOptions(*(getattr(self, name) for name in TableOptions._fields))
-        latents = () if "latents" in self.plugin_keys() else self.latents
-        return options._replace(task=self._label_kind, latents=latents)
+        return TableOptions(*(getattr(self, name) for name in TableOptions._fields))

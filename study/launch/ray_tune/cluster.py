@@ -7,7 +7,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -23,7 +22,7 @@ from study.launch.ray_tune.environment import (
     shut_down_ray,
     worker_variables,
 )
-from study.launch.ray_tune.remote import JOB_CONFIG, packages_to_send, refusal
+from study.launch.ray_tune.remote import JOB_CONFIG, PACKAGE, refusal
 from study.planning.plan import Plan
 from study.planning.stacks import Allocation, smallest_gpu
 from study.planning.study_file.spec import Spec
@@ -31,13 +30,9 @@ from study.planning.study_file.spec import Spec
 
 @contextmanager
 def joined(address: str, plan: Plan) -> Iterator[Allocation]:
-    """Connects, sends this package and the user's to the nodes, and fits `resources` to them."""
+    """Connects, sends this package to the nodes, and fits `resources` to them."""
     _check_address(address)
-    configurations = [*(run.configuration for run in plan.runs), *(s.first for s in plan.spaces)]
-    classes = {
-        cls for config in configurations for cls in (config.method, type(config.data.settings))
-    }
-    runtime_env = _runtime_env(packages_to_send(classes), plan.spec.resources.cpus)
+    runtime_env = _runtime_env(plan.spec.resources.cpus)
     read_token_again()
     try:
         try:
@@ -77,14 +72,14 @@ def _check_address(address: str) -> None:
         raise StoreError(f"No Ray cluster answers at {address}: {error}.") from error
 
 
-def _runtime_env(packages: set[Path], cpus: int) -> dict[str, Any]:
+def _runtime_env(cpus: int) -> dict[str, Any]:
     """What the workers need, together with the modules and variables of a Ray job around us.
 
     The job's `excludes` are left out. Its files are uploaded already, and ours must stay whole.
     """
     job = json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env") or {}
     return {
-        "py_modules": [*map(str, sorted(packages)), *job.get("py_modules", ())],
+        "py_modules": [str(PACKAGE), *job.get("py_modules", ())],
         "env_vars": worker_variables(cpus) | job.get("env_vars", {}),
         "excludes": ["*.pyc"],
     }

@@ -1,30 +1,15 @@
 """What joining a Ray cluster and submitting a job to one have in common."""
 
 import re
-import sys
-import sysconfig
-from collections.abc import Iterable
 from pathlib import Path
 
 from study.core.errors import StoreError
-from study.planning.kinds import FILE_MODULE_PREFIX
 
+PACKAGE = Path(__file__).parents[2]
+"""This package, which is sent to the nodes. The user's code travels with each stack."""
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """The variable in which Ray gives a job's driver the job's runtime_env."""
 _TOKEN_ERROR = re.compile(r"authenticat|auth(?:entication)?[ _]token", re.IGNORECASE)
-
-
-def packages_to_send(classes: Iterable[type]) -> set[Path]:
-    """This package, and the modules of `classes` that are not installed or a `file.py:Class`."""
-    packages = {Path(__file__).parents[2]}
-    for name in {cls.__module__.partition(".")[0] for cls in classes}:
-        module = sys.modules[name]
-        path = Path(next(iter(getattr(module, "__path__", ())), None) or str(module.__file__))
-        if not name.startswith(FILE_MODULE_PREFIX) and not path.is_relative_to(
-            sysconfig.get_path("purelib")
-        ):
-            packages.add(path)
-    return packages
 
 
 def refusal(problem: str, error: Exception) -> StoreError:

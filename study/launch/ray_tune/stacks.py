@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.events import Failure
 from study.launch.ray_tune.job_server import JobServer
+from study.launch.ray_tune.shipping import pickled
 from study.launch.ray_tune.trial import StackJob
 from study.launch.ray_tune.waiting import WaitNotice
 from study.launch.ray_tune.workers import Worker
@@ -171,19 +172,16 @@ class OpenStacks:
 
     def _job(self, number: int, stack: ScheduledStack) -> StackJob:
         scheduler = self._scheduler
-        runs = [
-            (
-                planned.run,
-                self._in_object_store(planned.configuration.data),
-                scheduler.snapshots.whole(planned.run.id),
-            )
-            for planned in stack.runs
+        runs = [planned.run for planned in stack.runs]
+        inputs = [
+            (self._in_object_store(planned.configuration.data), scheduler.snapshots.whole(run.id))
+            for planned, run in zip(stack.runs, runs, strict=True)
         ]
+        codes = {code for run in runs for code in run.code.values()}
+        sent = pickled((stack.runs[0].configuration.method, runs), codes)
         limits = Limits(stack.until, save_seconds=scheduler.plan.spec.save_seconds)
-        method = stack.runs[0].configuration.method
-        return StackJob(
-            method, runs, limits, scheduler.allocation, self._node, self._folder(number)
-        )
+        folder = self._folder(number)
+        return StackJob(sent, inputs, limits, scheduler.allocation, self._node, folder)
 
     def _folder(self, number: int) -> Path:
         return self._incoming / str(number)

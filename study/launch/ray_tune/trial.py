@@ -2,9 +2,10 @@
 
 import gc
 import os
+import pickle
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,13 +24,14 @@ from study.core.events import Event, Failure
 from study.core.heartbeat import hearing_beats
 from study.core.runs import Run
 from study.core.tasks import in_batches
+from study.core.user_code.loader import running
 from study.datasets.base import DataKind
 from study.launch.ray_tune.driver_link import DriverDiskError, DriverLink
 from study.launch.ray_tune.workers import this_worker
-from study.methods.base import Method
 from study.planning.stacks import Allocation
 from study.training.engine import Job, train_stack
 from study.training.limits import Limits
+from study.training.user_code import with_files_used
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,13 @@ class StackJob:
     """What a trial needs to train one stack.
 
     Attributes:
-        runs: Each run, with a reference to its data's files, and the path of any snapshot.
+        method_and_runs: The method's class and the runs, pickled. Loading them runs user's code.
+        inputs: For each run, a reference to its data's files, and the path of any snapshot.
         folder: The folder on the driver's disk to which the trial sends large events.
     """
 
-    method: type[Method]
-    runs: list[tuple[Run, Any, Path | None]]
+    method_and_runs: bytes
+    inputs: list[tuple[Any, Path | None]]
     limits: Limits
     allocation: Allocation
     driver_node: str
@@ -84,20 +87,27 @@ def _events(stack_job: StackJob, link: DriverLink) -> Iterator[Event]:
             raise RuntimeError("This node declares a GPU to Ray, but PyTorch sees none on it.")
         device = torch.device(stack_job.allocation.device)
         limits = replace(stack_job.limits, is_asked_to_pause=link.must_pause)
-        yield from train_stack(stack_job.method, _jobs(stack_job, link), device, limits=limits)
+        method, runs = pickle.loads(stack_job.method_and_runs)
+
+        def train() -> Iterator[Event]:
+            yield from train_stack(method, _jobs(runs, stack_job, link), device, limits=limits)
+
+        yield from with_files_used(runs, train())
     except Exception as error:
         yield Failure(traceback.format_exc(), lost=isinstance(error, RayError))
 
 
-def _jobs(stack_job: StackJob, link: DriverLink) -> list[Job]:
+def _jobs(runs: Sequence[Run], stack_job: StackJob, link: DriverLink) -> list[Job]:
     built: dict[tuple[str, str, int], Dataset] = {}
     jobs = []
-    for run, files, snapshot in stack_job.runs:
+    for run, (files, snapshot) in zip(runs, stack_job.inputs, strict=True):
         settings = run.data.settings
         assert isinstance(settings, DataKind)
         key = (run.data.kind, settings.model_dump_json(), run.seed)
         if key not in built:
-            data = built[key] = settings.build(ray.get(files), run.seed)
+            read = ray.get(files)
+            with running(run.data.code):
+                data = built[key] = settings.build(read, run.seed)
             if data.images and not link.is_on_driver_node:
                 built[key] = replace(data, images=_on_this_node(data.images, link))
         content = link.download(snapshot) if snapshot else None

@@ -2,14 +2,13 @@
 
 import logging
 import shutil
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -18,7 +17,6 @@ from study.launch.ray_tune.entry import enter_trial
 from study.launch.ray_tune.environment import pause_handler_restorer
 from study.launch.ray_tune.stacks import OpenStacks
 from study.launch.scheduler import Scheduler
-from study.planning.kinds import FILE_MODULE_PREFIX
 
 _MOST_TRIALS = 10_000
 
@@ -28,10 +26,6 @@ def tune_stacks(scheduler: Scheduler, slots: Callable[[], int] | None) -> None:
 
     On a cluster, whose nodes may come and go, `slots` returns the present number of slots.
     """
-    # Another thread may be importing, so this iterates over a copy.
-    for name, module in sys.modules.copy().items():
-        if name.startswith(FILE_MODULE_PREFIX):
-            cloudpickle.register_pickle_by_value(module)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     stacks = OpenStacks(scheduler, slots)
     resources = {"cpu": scheduler.allocation.cpus, "gpu": scheduler.allocation.gpus}

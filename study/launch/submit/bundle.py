@@ -7,29 +7,24 @@ their absolute paths, and the arguments of `study run` in `job.json`.
 
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import urlsplit
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from study.core.errors import InputError
 from study.core.tasks import announce
-from study.core.user_code import UserFunction, names_file
+from study.core.user_code.code import Reference, names_file
+from study.core.user_code.loader import LoadedCode
 from study.datasets.base import DataKind
 from study.datasets.registry import DATA_KINDS
-from study.launch.ray_tune.remote import packages_to_send
+from study.launch.ray_tune.remote import PACKAGE
 from study.launch.submit.request import Request
 from study.launch.submit.targets import RayJobs
-from study.methods.base import Method
-from study.methods.registry import METHODS
-from study.planning.auto import AUTO, AUTO_KINDS
-from study.planning.kinds import find_kind
-from study.planning.plan import plan_document
+from study.planning.kinds import KindFinder, found_code
 from study.planning.study_file.bundled import bundled_studies
 from study.planning.study_file.document import Key
 from study.planning.study_file.spec import Spec
@@ -58,23 +53,26 @@ def make_bundle(request: Request, target: RayJobs) -> Bundle:
     """Checks the study as far as its data is on this machine, and packs it."""
     spec, workspace = request.spec, request.workspace
     _check_places(request, target)
-    classes, named = _inputs(spec)
+    codes, named = _inputs(request)
     on_head = sorted({str(path) for _, path in named if path.expanduser().is_absolute()})
     if all(Path(path).expanduser().exists() for path in on_head):
-        plan_document(spec.document)
+        request.check()
     else:
         announce("some of the data is not on this machine, so the job will check the study")
     if on_head:
         announce(f"the cluster's head must have {', '.join(on_head)}")
 
     names = {_mirrored(request.file): request.file} | _data_files(spec, named)
+    for code in codes:
+        names |= _code_files(code)
     analysis = Path(str(getattr(find_spec("study_analysis"), "origin", ""))).parent
-    for package in packages_to_send(classes) | {analysis}:
+    for package in (PACKAGE, analysis):
         names |= {str(file.relative_to(package.parent)): file for file in _files_under(package)}
     names |= {f"search_spaces/{path.name}": path for path in bundled_studies().values()}
     job = {
         "dir": target.dir,
         "name": spec.name,
+        "id": request.identity.id,
         "cwd": _mirrored(Path.cwd()),
         "file": _mirrored(request.file),
         "flags": request.flags,
@@ -110,46 +108,52 @@ def _check_places(request: Request, target: RayJobs) -> None:
         )
 
 
-def _inputs(spec: Spec) -> tuple[set[type], list[tuple[Key, Path]]]:
-    """The classes of the data and methods, and each path as written, with the key that has it."""
-    classes: set[type] = set()
+def _inputs(request: Request) -> tuple[set[LoadedCode], list[tuple[Key, Path]]]:
+    """The user's code, and each path as written, with the key that has it."""
+    spec, find_code = request.spec, request.past.find_code
+    codes: set[LoadedCode] = set()
     paths: list[tuple[Key, Path]] = []
-    blocks: list[tuple[Key, Any, Any, type]] = [(("data",), spec.data_grid, DATA_KINDS, DataKind)]
-    blocks += [
-        (("methods", name), grid, METHODS, Method) for name, grid in spec.method_grids.items()
-    ]
-    for key, grid, bundled, base in blocks:
-        with located(spec.document, key):
+
+    def add_code(key: Key, written: object) -> None:
+        if not isinstance(written, str) or ":" not in written:
+            return
+        file = Path(Reference.parse(written).where).expanduser()
+        if names_file(written) and file.is_absolute():
+            paths.append((key, file))
+        else:
+            codes.add(found_code(find_code, key[-1], written, spec.document.folder_of(key)))
+
+    for label, grid in spec.method_grids.items():
+        with located(spec.document, ("methods", label)):
             for values in grid:
-                if base is Method and values["kind"] == AUTO:
-                    classes.update(METHODS[name] for name in AUTO_KINDS)
-                    continue
-                folder = spec.document.folder_of((*key, "kind"))
-                kind = find_kind(values["kind"], bundled, base, folder)
-                classes.add(kind.cls)
-                if kind.source:
-                    paths += [((*key, "kind"), p) for p in _code_files(kind.name, kind.imported)]
-                if base is DataKind and names_file(backbone := str(values.get("backbone"))):
-                    paths += _backbone_files(spec, backbone)
-                if base is DataKind:
-                    written = {name: value for name, value in values.items() if name != "kind"}
-                    for name, value in validate(kind.cls, written, kind.name):
-                        paths += [((*key, name), path) for path in _paths_in(value)]
-    return classes, list(dict.fromkeys(paths))
+                add_code(("methods", label, "kind"), values["kind"])
+    find_kind = KindFinder(DATA_KINDS, DataKind, find_code)
+    with located(spec.document, ("data",)):
+        for values in spec.data_grid:
+            kind = find_kind(values["kind"], spec.document.folder_of(("data", "kind")))
+            add_code(("data", "kind"), values["kind"])
+            if names_file(str(values.get("backbone"))):
+                add_code(("data", "backbone"), values["backbone"])
+            written = {name: value for name, value in values.items() if name != "kind"}
+            for name, value in validate(kind.cls, written, kind.name):
+                paths += [(("data", name), path) for path in _paths_in(value)]
+    return codes, list(dict.fromkeys(paths))
 
 
-def _code_files(written: str, imported: Iterable[str]) -> list[Path]:
-    file = Path(written.rpartition(":")[0])
-    return [file, *(file.parent / name for name in imported)]
-
-
-def _backbone_files(spec: Spec, written: str) -> list[tuple[Key, Path]]:
-    """A file that cannot be read here is either on the head, or is reported when it is packed."""
-    key = ("data", "backbone")
-    imported: Iterable[str] = ()
-    with suppress(OSError, LookupError, SyntaxError, ValueError):
-        imported = UserFunction.find(written, spec.document.folder_of(key)).sources
-    return [(key, path) for path in _code_files(written, imported)]
+def _code_files(loaded: LoadedCode) -> dict[str, Path]:
+    """The files of the user's code by their names in the archive, at whose top Python looks."""
+    code = loaded.code
+    keys = () if loaded.is_stored else (*code.contents, *loaded.spare_modules)
+    files = {key: Path(loaded.files.place(key)) for key in keys}
+    names = {_mirrored(file): file for file in files.values()}
+    # On the head, a module that is not beside the study file has no other place on the path.
+    for module, key in code.modules.items() if keys else ():
+        if not (names_file(code.title) or code.home == os.curdir) or key.startswith(os.pardir):
+            ending = "/__init__.py" if key.endswith("__init__.py") else ".py"
+            names[module.replace(".", "/") + ending] = files[key]
+    if not names_file(code.title) and code.home != os.curdir:
+        names |= {key: file for key, file in files.items() if not key.startswith(os.pardir)}
+    return names
 
 
 def _paths_in(value: object) -> Iterator[Path]:

@@ -27,10 +27,12 @@ def submit(request: "Request", target: Slurm | RayJobs) -> Job:
         script = batch_script(request, target)
         slurm.check_installed()
         with _only_job(folder, "Slurm"):
+            request.identity.save(folder)
             slurm.submit(script, folder).write(folder)
     else:
         bundle = make_bundle(request, target)
         with _only_job(folder, "Ray"):
+            request.identity.save(folder)
             ray_jobs.submit(bundle, target.address).write(folder)
     return _ask(_submission(folder), folder)
 

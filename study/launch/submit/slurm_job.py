@@ -62,7 +62,7 @@ class SavedWork:
 
         attempts, steps = frozenset[str](), {}
         with suppress(InputError, StoreError):  # The driver reports these.
-            snapshots = Snapshots(folder, "cpu")
+            snapshots = Snapshots(folder)
             steps = {run_id: snapshots.step(run_id) for run_id in snapshots.run_ids()}
             done = load_history(Workspace.at(folder.parent), folder.name)[1]
             attempts = frozenset(record.attempt for record in done.values())

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.core.errors import InputError
+from study.core.passwords import may_hold_password
 from study.launch.submit.request import Request
 from study.launch.submit.targets import Slurm
-from study.planning.plan import plan_document
 
 _URI = "MLFLOW_TRACKING_URI"
 _SAVE_SECONDS = 120
@@ -62,12 +62,12 @@ def batch_script(request: Request, slurm: Slurm) -> BatchScript:
         *extra,
     ]
     directives = [_directive(option) for option in options]
-    plan_document(request.spec.document)
+    request.check()
 
     secrets = {}
     if workspace.is_own:
         store = f"unset {_URI}"
-    elif _may_hold_password(workspace.tracking_uri):
+    elif may_hold_password(workspace.tracking_uri):
         secrets = {_URI: workspace.tracking_uri}
         store = f': "${{{_URI}:?may hold a password, so set it before you call sbatch}}"'
     else:
@@ -140,8 +140,3 @@ def _directive(option: str) -> str:
     if not re.fullmatch(r"[\w@%+=:,./-]*", value):
         value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return f"#SBATCH {name}{equals}{value}"
-
-
-def _may_hold_password(uri: str) -> bool:
-    """A database's password may hold `/` or `#`, at which `urlsplit` would end the host's part."""
-    return "@" in uri or "?" in uri

@@ -116,6 +116,5 @@ class RivalClassifiers(Adapter):
 
 
 def _alternates(settings: AdapterSettings) -> bool:
-    """A plugin's settings may lack `alternate`, or use that name for something else."""
-    is_plugins = "alternate" in settings.plugin_keys()
-    return isinstance(settings, RivalSettings) and not is_plugins and settings.alternate
+    """A plugin's settings may lack `alternate`."""
+    return isinstance(settings, RivalSettings) and settings.alternate

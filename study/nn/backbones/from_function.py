@@ -5,22 +5,23 @@ from pathlib import Path
 from torch import nn
 
 from study.core.errors import SettingError
-from study.core.user_code import UserFunction
+from study.core.user_code.loader import LoadedCode
 from study.nn.backbones.backbone import Backbone, reason_of
 from study.nn.backbones.weights import HEADS, load_weights
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
-def from_function(function: UserFunction, weights: Path | None, size: int) -> Backbone:
+def from_function(code: LoadedCode, weights: Path | None, size: int) -> Backbone:
     """Calls the function, whose module maps normalised images (n, 3, size, size) to features.
 
     The module's attributes `mean` and `std`, if it has them, replace ImageNet's normalisation.
     """
-    name = f"{function.path.name}:{function.name}"
+    name = code.code.title
     try:
-        with function.loaded() as build:
-            network = build()
+        code.forget()
+        with code.running():
+            network = code.get()()
             if not isinstance(network, nn.Module):
                 raise TypeError(f"it returns {type(network).__name__}, and not a torch.nn.Module")
             mean, std = (getattr(network, key, usual) for key, usual in _IMAGENET.items())
@@ -32,5 +33,6 @@ def from_function(function: UserFunction, weights: Path | None, size: int) -> Ba
         raise SettingError("backbone", problem) from error
     if weights:
         load_weights(network, weights, HEADS)
-    backbone.code_hash = function.code_hash
+    # What a large file gives to the network is in the hash of its weights.
+    backbone.code_hash = code.code.content_hash(unstored=False)
     return backbone

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from study.core.errors import SettingError
-from study.core.user_code import UserFunction, names_file
+from study.core.user_code.loader import LoadedCode
 from study.nn.backbones.backbone import Backbone, reason_of
 from study.nn.backbones.from_function import from_function
 from study.nn.backbones.from_timm import from_timm
@@ -14,7 +14,7 @@ from study.nn.backbones.from_torchvision import from_torchvision
 from study.nn.backbones.from_transformers import from_transformers
 
 
-def load_backbone(name: str, weights: Path | None, size: int) -> Backbone:
+def load_backbone(name: str | LoadedCode, weights: Path | None, size: int) -> Backbone:
     """Loads a backbone: `torchvision/MODEL`, `timm/MODEL`, a Hugging Face model or a function.
 
     `weights` is a local file to use in place of the download. The result is cached and shared, so
@@ -22,22 +22,18 @@ def load_backbone(name: str, weights: Path | None, size: int) -> Backbone:
     """
     if weights is not None and not weights.exists():
         raise SettingError("weights", f"is {weights}, which does not exist.")
-    try:
-        code_hash = UserFunction.find(name, Path()).code_hash if names_file(name) else ""
-    except (OSError, LookupError, SyntaxError, ValueError) as error:
-        raise SettingError("backbone", f"cannot be loaded: {reason_of(error)}") from error
-    return _load(name, weights, size, (weights and weights.stat().st_mtime_ns, code_hash))
+    return _load(name, weights, size, weights and weights.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
-def _load(name: str, weights: Path | None, size: int, version: object) -> Backbone:
-    library, _, model = name.rpartition("/")
+def _load(name: str | LoadedCode, weights: Path | None, size: int, version: object) -> Backbone:
     try:
         with torch.random.fork_rng([]):
             # A layer that is never used may have no stored weights, but is in the fingerprint.
             torch.manual_seed(0)
-            if names_file(name):
-                return from_function(UserFunction.find(name, Path()), weights, size)
+            if isinstance(name, LoadedCode):
+                return from_function(name, weights, size)
+            library, _, model = name.rpartition("/")
             if library in ("", "torchvision"):
                 return from_torchvision(model, weights, size)
             if library == "timm":

@@ -25,6 +25,7 @@ class Document:
 
     Attributes:
         path: The file's path.
+        is_file: Whether the study was read from a file, and not given as a dict.
         content: The file's keys and values, as plain Python objects.
     """
 
@@ -34,10 +35,10 @@ class Document:
         path: Path,
         shown_as: str,
         overrides: Sequence[str],
-        has_lines: bool = True,
+        is_file: bool = True,
     ) -> None:
-        self.path = path
-        self._has_lines = has_lines
+        self.path, self.text, self.overrides = path, text, overrides
+        self.is_file = is_file
         self._shown_as = shown_as
         self._lines: dict[Key, int] = {}
         self._overrides: dict[Key, str] = {}
@@ -62,12 +63,12 @@ class Document:
 
     def error(self, key: Key, problem: str) -> InputError:
         """Returns an error that starts with the line or flag that set `key`, or its parent."""
-        location = self._shown_as + ":1" * self._has_lines
+        location = self._shown_as + ":1" * self.is_file
         for length in range(len(key), 0, -1):
             if key[:length] in self._overrides:
                 location = f"--set {self._overrides[key[:length]]}"
                 break
-            if self._has_lines and key[:length] in self._lines:
+            if self.is_file and key[:length] in self._lines:
                 location = f"{self._shown_as}:{self._lines[key[:length]]}"
                 break
         return InputError(f"{location}: {'.'.join(key)} {problem}")

@@ -36,7 +36,7 @@ def document_of(study: Mapping[str, Any], overrides: Sequence[str], root: Path) 
 
 def _document(study: Mapping[str, Any], overrides: Sequence[str]) -> Document:
     text = json.dumps(dict(study), ensure_ascii=False, default=_plain).encode()
-    return Document(text, Path.cwd() / "study.yaml", _SHOWN_AS, overrides, has_lines=False)
+    return Document(text, Path.cwd() / "study.yaml", _SHOWN_AS, overrides, is_file=False)
 
 
 def _plain(value: Any) -> Any:

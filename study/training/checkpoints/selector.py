@@ -59,6 +59,7 @@ class CheckpointSelector:
         self._predicted: list[Predicted] = []
         self._best_by_rule: dict[str, _BestCheckpoint] = {}
         self._diverged_restarts = 0
+        self._note = ""
         self._sample: Callable[[], Sample] | None = None
         self._outputs: dict[str, Tensor] = {}
         self.curve: list[Metrics] = []
@@ -119,13 +120,15 @@ class CheckpointSelector:
             "predicted": [predicted.model_dump() for predicted in self._predicted],
             "curve": self.curve,
             "left_out": self.left_out,
+            "note": self._note,
         }
         tensors = {str(step): weights for step, weights in self._selected_weights().items()}
         return values, tensors | {"outputs": self._outputs}
 
     def restore(self, values: dict[str, Any], weights: Mapping[str, Weights]) -> None:
         """Loads what `state` returned."""
-        self.curve, self.left_out = values["curve"], values.get("left_out", [])
+        self.curve, self.left_out = values["curve"], values["left_out"]
+        self._note = values["note"]
         self._outputs = dict(weights.get("outputs", {}))
         self._predicted = [Predicted(**fields) for fields in values["predicted"]]
         for name, best in values["picks"].items():
@@ -150,7 +153,7 @@ class CheckpointSelector:
             Status.FINISHED,
             selected={name: best.metrics for name, best in self._best_by_rule.items()},
             weights={step: save(weights | tensors, metadata) for step, weights in stored.items()},
-            note=" ".join(dict.fromkeys(notes)),
+            note=" ".join(dict.fromkeys(filter(None, [*notes, self._note]))),
             predictions=self._predictions() if self._predicted else None,
             sample=self._sample() if self._sample else None,
             curve=self.curve,

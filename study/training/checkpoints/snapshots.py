@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from safetensors.torch import load, save
 
-from study.core.records import FORMAT, GENERATOR
+from study.core.migrations import upgraded_ledger
+from study.core.records import FORMAT
+from study.core.snapshots import snapshot_metadata
 from study.methods.base import Method
 from study.methods.phases import MAIN
-from study.nn.streams import SequentialStreams
 from study.training.checkpoints.selector import CheckpointSelector, Weights
 from study.training.checkpoints.weights import HostWeights
 from study.training.loop import Loop
@@ -26,7 +27,7 @@ def take_snapshot(
     groups = {f"picked {step}": weights for step, weights in selected_weights.items()}
     for restart, member in enumerate(selector.members):
         groups[f"model {restart}"] = weights_of(member)
-        for name, holder in _state_holders(model, loop).items():
+        for name, holder in _state_holders(loop).items():
             groups[f"{name} {restart}"] = holder.state(member)
     groups["torch"] = {"cpu": torch.get_rng_state()}
     if model.stack.device.type == "cuda":
@@ -41,13 +42,13 @@ def take_snapshot(
         for group, group_tensors in groups.items()
         for name, tensor in group_tensors.items()
     }
-    metadata = {"format": FORMAT, "step": loop.done, "generator": model.stack.generator}
+    metadata = {"format": FORMAT, "step": loop.done}
     return save(tensors, {name: str(value) for name, value in metadata.items()})
 
 
 def empty_snapshot() -> bytes:
     """Returns the snapshot of a run that had to pause before it had anything to resume from."""
-    metadata = {"format": FORMAT, "step": 0, "generator": GENERATOR}
+    metadata = {"format": FORMAT, "step": 0}
     return save({"nothing": torch.zeros(1)}, {name: str(value) for name, value in metadata.items()})
 
 
@@ -55,7 +56,7 @@ def restore(
     model: Method, loop: Loop, selectors: Sequence[CheckpointSelector], snapshots: Sequence[bytes]
 ) -> list[int]:
     """Loads one snapshot per run into the stack. Returns the members that have not diverged."""
-    holders = _state_holders(model, loop)
+    holders = _state_holders(loop)
     parts: dict[str, list[Weights]] = {name: [] for name in ("model", *holders)}
     alive = []
     for selector, snapshot in zip(selectors, snapshots, strict=True):
@@ -64,12 +65,12 @@ def restore(
             group, _, name = key.partition("/")
             groups[group][name] = tensor
         values: dict[str, Any] = json.loads(groups["ledger"]["json"].numpy().tobytes())
+        values = upgraded_ledger(values, snapshot_metadata(snapshot))
         selected_weights = {key.removeprefix("picked "): tensors for key, tensors in groups.items()}
         selector.restore(values, selected_weights)
         for restart, member in enumerate(selector.members):
             alive += [member] * values["alive"][restart]
-            # A snapshot without sums was made at a checkpoint, where they are zero.
-            loop.step.restore_sums(member, values["sums"][restart] if "sums" in values else [])
+            loop.step.restore_sums(member, values["sums"][restart])
             for part, states in parts.items():
                 states.append(groups[f"{part} {restart}"])
 
@@ -86,11 +87,9 @@ def restore(
     return alive
 
 
-def _state_holders(model: Method, loop: Loop) -> dict[str, Any]:
+def _state_holders(loop: Loop) -> dict[str, Any]:
     """Returns the objects other than the model that have per-member state, by stored name."""
     holders: dict[str, Any] = {"own optimizers": loop.step.method_optimizers}
     for position, (group, optimizer) in enumerate(loop.step.optimizers.items()):
         holders["optimizer" if group == MAIN else f"optimizer of group {position}"] = optimizer
-    if isinstance(model.stack.noise, SequentialStreams):
-        holders["noise"] = model.stack.noise
     return holders

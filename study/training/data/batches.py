@@ -15,7 +15,6 @@ from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains
 from study.nn.kernels.library import kernels_for, over_runs, pack
-from study.training.data.legacy_indices import LegacyBatchIndices
 from study.training.images.finetuning import FineTuned
 
 _CHUNK = 512
@@ -125,9 +124,6 @@ class Sampler:
         bounds = np.repeat(counts.cumsum() - counts, sizes), np.repeat(counts, sizes)
         self._host_bounds = [torch.from_numpy(bound.astype(np.int64)) for bound in bounds]
         self._bounds = [bound.to(stack.device) for bound in self._host_bounds]
-        self._legacy_indices = (
-            LegacyBatchIndices(stack.members, *bounds) if stack.generator == 1 else None
-        )
         self._host_streams = CounterStreams([stack.members[0].key], CPU, stack.dtype)
         self._step = 0
         self.batch_class = Batch
@@ -139,11 +135,7 @@ class Sampler:
 
     def draw(self, counter: Tensor, step: int) -> Batch:
         """Draws the batch that follows `counter` steps. `step` is `counter` as a Python number."""
-        if self._legacy_indices:
-            ids = self._legacy_indices.at(step).to(self._stack.device)
-        else:
-            assert isinstance(self._stack.noise, CounterStreams)
-            ids = self._stack.noise.integers(*self._bounds)
+        ids = self._stack.noise.integers(*self._bounds)
         self._step = step
         x, y = self._rows.take(ids, self._settings.batch_size)
         x = x if self._front is None else self._front(x, self._domains)
@@ -171,11 +163,8 @@ class Sampler:
 
     def _image_positions(self, step: int) -> list[int]:
         """Computes any step's image positions on the host, so that images can be prefetched."""
-        if self._legacy_indices:
-            ids = self._legacy_indices.at(step)
-        else:
-            self._host_streams.start_step(torch.tensor(step))
-            ids = self._host_streams.integers(*self._host_bounds)
+        self._host_streams.start_step(torch.tensor(step))
+        ids = self._host_streams.integers(*self._host_bounds)
         return self._rows.first.x[ids[0].numpy(), 0].astype(int).tolist()
 
 

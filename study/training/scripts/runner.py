@@ -95,7 +95,10 @@ class _Call(Thread):
     def _train(self) -> Outcome:
         job = self._job
         _seed_everything(job.seed)
-        with self._method.function.loaded() as function:
+        code = self._method.code
+        code.forget()
+        with code.running():
+            function = code.get()
             takes = inspect.signature(function).parameters
             device = self._device if "device" in takes else CPU
             reporter = Reporter(self._method, job, device, self.events.put)

@@ -69,11 +69,7 @@ class Replayed(Eager):
         self._warm_up_steps += 1
         if self._warm_up_steps == 1:
             step(done)
-            if step.model.stack.generator == 1:
-                self._fall_back_to_eager(
-                    step, "its runs were begun with the older random generator"
-                )
-            elif step.method_optimizers.parameters:
+            if step.method_optimizers.parameters:
                 self._fall_back_to_eager(step, "it steps an optimiser itself; use update_phases")
         elif self._warm_up_steps <= STEPS_BEFORE_RECORDING:
             trace = StepTrace(step)

@@ -1,0 +1,28 @@
+"""Lists the corrections that changed the numbers of a built-in method, kind of data or the engine.
+
+Each correction raises a revision, which is part of the run ids. `study run` then trains the runs
+again, and prints the reason. tests/stored/test_curves.py fails if one is missing here.
+"""
+
+from collections.abc import Iterable, Mapping
+
+ENGINE = "engine"
+"""Stands for training and scoring, and for all that `study.plugins` offers."""
+
+CORRECTIONS: dict[str, list[str]] = {}
+"""By `kind` or `ENGINE`, a sentence on each correction. The first one makes revision 2."""
+
+
+def revisions_of(parts: Iterable[str]) -> dict[str, int]:
+    """The present revision of the engine, and of each of these kinds."""
+    return {part: 1 + len(CORRECTIONS.get(part, ())) for part in (ENGINE, *parts)}
+
+
+def corrections_since(revisions: Mapping[str, int]) -> list[str]:
+    """A sentence on each correction that a run of these revisions lacks."""
+    return [
+        f"Revision {number} of {'the engine' if part == ENGINE else part}: {reason}"
+        for part, revision in revisions.items()
+        for number, reason in enumerate(CORRECTIONS.get(part, ()), 2)
+        if number > revision
+    ]

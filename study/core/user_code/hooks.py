@@ -1,0 +1,112 @@
+"""Lets the user's code that is running see its own imports and the files that it opens."""
+
+import builtins
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.util import source_from_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol
+
+from study.core.user_code.own_files import PACKAGE
+
+_real_open = builtins.open
+
+
+class Watcher(Protocol):
+    """The code that is running."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """Returns the module if it is one of its own."""
+
+    def has_module_at(self, path: str) -> bool:
+        """Whether the file is that of one of its modules."""
+
+    def opens(self, path: str, to_write: bool) -> str:
+        """Notes that it opens a file, and returns the path to open in its place."""
+
+
+_watchers: list[Watcher] = []
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Passes imports and opened files to `watcher`, and to no other, within the block."""
+    _add_audit_hook()
+    if not _watchers:
+        sys.meta_path.insert(0, _Finder)
+        vars(builtins)["open"] = vars(io)["open"] = _open
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+        if not _watchers:
+            sys.meta_path.remove(_Finder)
+            vars(builtins)["open"] = vars(io)["open"] = _real_open
+
+
+def usual_spec(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
+    """The module that Python's own finders give, whether or not it has been imported."""
+    finders = (f for f in sys.meta_path.copy() if f is not _Finder and hasattr(f, "find_spec"))
+    return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        return next((watcher.find_spec(name, path) for watcher in _watchers[-1:]), None)
+
+
+def _open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+    """`open`, which gives the user's code a file as it was when the study began."""
+    if not isinstance(file, int) and (watcher := _caller(sys._getframe(1))):
+        path = os.fsdecode(file)
+        if (instead := watcher.opens(path, not set(mode).isdisjoint("wax+"))) != path:
+            file = instead
+    return _real_open(file, mode, *arguments, **options)
+
+
+@cache
+def _add_audit_hook() -> None:
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Sees the files that are opened without `open`. These cannot be swapped for others."""
+    if event != "open" or not _watchers or isinstance(arguments[0], int):
+        return
+    if watcher := _caller(sys._getframe().f_back):
+        path, to_write = os.fsdecode(arguments[0]), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if Path(path).parent.name == "__pycache__":
+            if to_write or not path.endswith(".pyc"):
+                return
+            path = source_from_cache(path)
+        instead = watcher.opens(path, to_write)
+        if Path(path).exists() and Path(instead).resolve() != Path(path).resolve():
+            raise RuntimeError(
+                f"{path} is not as it was for this version of the code. Restore it, or run the "
+                "study again."
+            )
+
+
+def _caller(frame: FrameType | None) -> Watcher | None:
+    """The running code, if it made this call itself or through a library."""
+    for watcher in _watchers[-1:]:
+        while frame:
+            file = frame.f_code.co_filename
+            # `linecache` reads source files for tracebacks and warnings.
+            if frame.f_globals.get("__name__") == "linecache":
+                break
+            # A loader's `get_data` reads for its caller, as in `pkgutil.get_data`.
+            if file.startswith(PACKAGE) and frame.f_code.co_name != "get_data":
+                break
+            if watcher.has_module_at(file):
+                return watcher
+            frame = frame.f_back
+    return None

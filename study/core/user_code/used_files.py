@@ -1,0 +1,147 @@
+"""Keeps the files that a user's code has used, and gives it the same content each time."""
+
+import os
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from study.core.user_code.code import ABSENT, Code
+from study.core.user_code.own_files import (
+    MAX_FILE_BYTES,
+    MAX_READ_BYTES,
+    is_hidden,
+    is_input,
+    read_file,
+)
+
+
+class UsedFiles:
+    """The files of one version of some code. A file's *key* is its path from the code's folder.
+
+    Code runs in its own folder, so that it finds the files that are not known yet. A stored
+    version, and code on a node that lacks its folder, runs in a temporary copy of the known ones.
+
+    Attributes:
+        digests: The hash of each file, by key.
+        contents: The content of each file that is stored with a run.
+        outputs: The keys of the files that the code has written.
+        opened: How many times the code has opened an input file.
+    """
+
+    def __init__(self, code: Code, in_copy: bool, spare: Mapping[str, bytes]) -> None:
+        """`spare` files are put in the copy, but count only once the code uses them."""
+        self.folder, self.home = code.folder, _joined(code.folder, code.home)
+        self.digests, self.contents = dict(code.digests), dict(code.contents)
+        self.outputs = set(code.outputs)
+        self.opened = 0
+        self._in_copy, self._began, self._room = in_copy, time.time_ns(), MAX_READ_BYTES
+        if in_copy:
+            for key in (*self.digests, *spare):
+                self._copied(key, spare.get(key))
+
+    @property
+    def state(self) -> tuple[int, int]:
+        """A value that changes whenever a file is added or dropped."""
+        return len(self.digests), len(self.outputs)
+
+    def place(self, key: str) -> str:
+        """The absolute path at which the code sees a file."""
+        path = _joined(self.folder, key)
+        return self._copy + path if self._in_copy else path
+
+    def key(self, path: str) -> str:
+        """The key of the file at a path. A relative one starts from the study file's folder."""
+        return os.path.relpath(self._original(path), self.folder)
+
+    def add(self, key: str, is_module: bool = False) -> None:
+        """Notes a file as it is now, unless it is known. Modules are stored at any size."""
+        if key in self.contents or (key in self.digests and not is_module):
+            return
+        room = 0 if is_hidden(key) else min(MAX_FILE_BYTES, self._room)
+        self.digests[key], content = read_file(self.place(key), 2**62 if is_module else room)
+        if content is not None:
+            self.contents[key] = content
+            self._room -= 0 if is_module else len(content)
+
+    def begin(self) -> None:
+        """Notes that the code starts to run. Files that change from now on are its outputs."""
+        self._began = time.time_ns()
+
+    def drop(self, key: str) -> None:
+        """Notes that a file is an output of the code."""
+        self.outputs.add(key)
+        self.digests.pop(key, None)
+        self.contents.pop(key, None)
+
+    def to_read(self, path: str) -> str:
+        """Notes that the code opens `path`, and returns a path that has the version's content."""
+        key, is_absolute = self.key(path), Path(path).is_absolute()
+        if not self._is_input(path, key):
+            return path
+        self.opened += 1
+        if key not in self.digests:
+            if self._in_copy and is_absolute and not path.startswith(self._copy):
+                self._copied(key, None)
+            elif not is_absolute and Path(path).is_file() and not Path(self.place(key)).exists():
+                # The file is in the working folder, which need not be that of the study file.
+                return self.to_read(str(Path(path).absolute()))
+            self.add(key)
+            return path if is_absolute else self.place(key)
+        for candidate in (path, self.place(key)):
+            if read_file(candidate, 0)[0] == self.digests[key]:
+                return candidate
+        if key not in self.contents and self.digests[key] != ABSENT:
+            raise RuntimeError(
+                f"{self._original(path)} is not as it was for this version of the code. It is "
+                "large or hidden, and so was not stored. Restore it, or run the study again."
+            )
+        return self._copied(key, None)
+
+    def _is_input(self, path: str, key: str) -> bool:
+        if key in self.digests:
+            return True
+        if key in self.outputs or not is_input(self._original(path), (self.folder, self.home)):
+            return False
+        is_special = Path(path).exists() and not Path(path).is_file()
+        return not is_special and not self._is_new(path)
+
+    def _is_new(self, path: str) -> bool:
+        """Whether a file was written while the code ran. `torch.save` does not tell Python so."""
+        try:
+            return Path(path).stat().st_ctime_ns > self._began
+        except OSError:
+            return False
+
+    def _original(self, path: str) -> str:
+        return _joined(self.home, path.removeprefix(self._copy) if self._in_copy else path)
+
+    def _copied(self, key: str, spare: bytes | None) -> str:
+        """Puts a file in the copy. One that is not stored becomes a link to the original."""
+        original = _joined(self.folder, key)
+        copy = Path(self._copy + original)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if (content := self.contents.get(key, spare)) is not None:
+            copy.write_bytes(content)
+        elif self.digests.get(key) != ABSENT and not copy.is_symlink():
+            copy.symlink_to(original)
+        return str(copy)
+
+    @cached_property
+    def _copy(self) -> str:
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="study-code-"))
+        weakref.finalize(self, _remove, folder, os.getpid())
+        return folder
+
+
+def _joined(folder: str, path: str) -> str:
+    return os.path.normpath(Path(os.sep, folder, path))
+
+
+def _remove(folder: str, owner: int) -> None:
+    """A forked process, such as a data loader's, must leave the folder to its parent."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

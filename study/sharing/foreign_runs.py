@@ -1,0 +1,251 @@
+"""Turns the rows of another program's results into runs that have only their scores."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from study.core.errors import InputError, suggest
+from study.core.events import Metrics, Outcome
+from study.core.records import (
+    FORMAT,
+    Cell,
+    Imported,
+    Manifest,
+    Status,
+    Tag,
+    cell_name,
+    plain,
+    run_id,
+    run_name,
+)
+from study.core.scores import SCORES
+from study.core.selection import LAST
+from study.core.settings import digest
+from study.core.tags import packed_tags
+from study.core.words import counted, listed
+from study.sharing.foreign_rows import ForeignRows
+from study.sharing.study_runs import Arrivals, NewRun
+from study.store import messages
+from study.store.history import History
+from study.store.imports import data_axes
+from study.store.outbox import Message
+
+_LABEL, _SEED, _STATUS = "label", "seed", "status"
+_NO_VALUE = ("nan", "na", "n/a", "#n/a", "none", "null", "-")
+_Row = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class _Run:
+    cell: Cell
+    seed: int
+    scores: Metrics
+
+    @property
+    def id(self) -> str:
+        return run_id(self.cell.config_id, self.seed)
+
+
+def foreign_runs(table: ForeignRows, source: str, own: History) -> Arrivals:
+    """Checks every row, and offers those whose scores the study does not have already."""
+    cells = own.manifest.cells if own.manifest else []
+    roles = _roles(table, cells, source)
+    notes = list(table.notes)
+    if unused := [column for column in table.columns if column not in roles]:
+        notes.append(f"Columns that are not used: {listed(unused, 10)}.")
+    every = {
+        p: {roles[k]: v for k, v in row.items() if k in roles} for p, row in table.rows.items()
+    }
+    rows = {p: row for p, row in every.items() if row.get(_STATUS, "").lower() in ("", "finished")}
+    if len(rows) < len(every):
+        notes.append(f"Left out, as not finished: {counted(len(every) - len(rows), 'row')}.")
+    if not rows:
+        raise InputError(f"{source} has no finished run.")
+    scores = _scores(rows, notes)
+    runs: dict[str, tuple[str, _Run]] = {}
+    for place, cell in _cells(rows, cells, table.label, source).items():
+        run = _Run(cell, _seed(place, rows[place]), scores[place])
+        if run.id in runs:
+            raise InputError(
+                f"{place}: {run_name(cell.label, cell.axes, run.seed)} is also in "
+                f"{runs[run.id][0]}. If a column tells them apart, make it an axis with "
+                "--rename NAME=method.NAME."
+            )
+        runs[run.id] = place, run
+    seeds = sorted({run.seed for _, run in runs.values()})
+    manifest = Manifest(name=own.name, select=LAST, seeds=seeds, cells=[], warnings=[])
+    return Arrivals(
+        manifest, list(runs), _new([run for _, run in runs.values()], source, own), notes
+    )
+
+
+def _roles(table: ForeignRows, cells: Sequence[Cell], source: str) -> dict[str, str]:
+    """For each column that is used, the label, the seed, the score or the axis that it holds."""
+    axes = {axis for cell in cells for axis in cell.axes}
+    known = {axis.partition(".")[2].lower(): axis for axis in sorted(axes, reverse=True)}
+    known = {"target": "data.target"} | known | {axis.lower(): axis for axis in axes}
+    known |= {name: name for name in (_LABEL, _SEED, _STATUS, *SCORES)} | {"method": _LABEL}
+    roles: dict[str, str] = {}
+    for column in table.columns:
+        name = re.sub(r"\s+", "_", column.lower().removesuffix("(%)").strip())
+        is_axis = column.startswith("method.") or (column.startswith("data.") and not cells)
+        role = known.get(name) or (column if is_axis else "")
+        role = role or (f"method.{column}" if column in table.settings else "")
+        if role in roles.values():
+            raise InputError(
+                f"{source} has two columns for {role}. Drop one with --rename {column}="
+            )
+        roles |= {column: role} if role else {}
+    needed = [
+        _SEED,
+        *([] if table.label else [_LABEL]),
+        *(a for a in axes if a.startswith("data.")),
+    ]
+    lacking = [name for name in needed if name not in roles.values()]
+    if lacking or SCORES.keys().isdisjoint(roles.values()):
+        name = lacking[0].rpartition(".")[2] if lacking else "target_accuracy"
+        what = f"column {name}" if lacking else "column of a score, such as target_accuracy or mcc"
+        raise InputError(
+            f"{source} has no {what}. Its columns are {listed(table.columns, 10) or 'none'}. If "
+            f"one of them is that, add --rename ITS_NAME={name}."
+        )
+    return roles
+
+
+def _scores(rows: Mapping[str, _Row], notes: list[str]) -> dict[str, Metrics]:
+    """Each row's scores in their stored units. An accuracy above 1 can only be in percent."""
+    scores: dict[str, Metrics] = {place: {} for place in rows}
+    for name, score in SCORES.items():
+        texts = {
+            p: row[name] for p, row in rows.items() if row.get(name, "-").lower() not in _NO_VALUE
+        }
+        values = {place: _number(place, name, text) for place, text in texts.items()}
+        percent = [p for p in values if "%" in texts[p] or (score.in_percent and values[p] > 1)]
+        for place, value in values.items() if score.in_percent or percent else ():
+            if not 0 <= value <= 100 or (percent and 0 < value <= 1 and "%" not in texts[place]):
+                raise InputError(
+                    f"{place}: {name} is {texts[place]}. Give all its values as fractions from 0 "
+                    "to 1, or all in percent, where a value up to 1 needs its % sign."
+                )
+        notes += [f"{name} is read as percent."] if percent else []
+        for place, value in values.items():
+            scores[place][name] = round(value / 100, 12) if percent else value
+    for place in (place for place in scores if not scores[place]):
+        raise InputError(f"{place}: the run has no score. Remove it, or add its score.")
+    return scores
+
+
+def _number(place: str, name: str, text: str) -> float:
+    with suppress(ValueError):
+        plainly = text.removesuffix("%").replace(",", ".").replace("−", "-")
+        if math.isfinite(value := float(plainly)):
+            return value
+    raise InputError(f"{place}: {name} is {text}, but should be one number.")
+
+
+def _seed(place: str, row: _Row) -> int:
+    if not (digits := re.fullmatch(r"(\d{1,18})([.,]0*)?", row.get(_SEED, ""))):
+        raise InputError(
+            f"{place}: seed is {row.get(_SEED, 'empty')}, but should be a whole number."
+        )
+    return int(digits[1])
+
+
+def _cells(
+    rows: Mapping[str, _Row], own: Sequence[Cell], label: str, source: str
+) -> dict[str, Cell]:
+    """Each row's cell. A method's setting is an axis if it varies on the same data."""
+    data_ids = {digest(data_axes(cell)): cell.data_id for cell in own}
+    choices: dict[str, list[Any]] = defaultdict(list)
+    for axis, value in (pair for cell in own for pair in data_axes(cell).items()):
+        choices[axis] += [] if value in choices[axis] else [value]
+    cells, values = {}, defaultdict(set)
+    for place, row in rows.items():
+        name = row.get(_LABEL, label)
+        if not name or not name.isprintable() or len(name) > 200:
+            raise InputError(f"{place}: the run needs a label of 1 to 200 printable characters.")
+        data = {axis: _choice(place, axis, row.get(axis, ""), choices[axis]) for axis in choices}
+        if not own:
+            data = {axis: row[axis] for axis in row if axis.startswith("data.")}
+        elif digest(data) not in data_ids:
+            raise InputError(f"{place}: the study has no data with{cell_name('', data)}.")
+        cells[place] = Cell(label=name, axes=data, data_id=data_ids.get(digest(data), ""))
+    settings = list(
+        dict.fromkeys(
+            key for row in rows.values() for key in row if key not in choices and "." in key
+        )
+    )
+    for place, cell in cells.items():
+        for axis in settings:
+            values[cell.label, axis, digest(cell.axes)].add(
+                plain(_value(rows[place].get(axis, "")))
+            )
+    varied = {(name, axis) for (name, axis, _), found in values.items() if len(found) > 1}
+    for _, axis in varied:
+        if axis.startswith("data."):
+            raise InputError(
+                f"{source} has several values of {axis}, and the study has no such axis."
+            )
+    for place, cell in cells.items():
+        axes = cell.axes | {
+            a: _value(rows[place].get(a, "")) for a in settings if (cell.label, a) in varied
+        }
+        config_id = digest([source, cell.label, axes, cell.data_id])
+        cells[place] = cell.model_copy(
+            update={"axes": axes, "config_id": config_id, "is_foreign": True}
+        )
+    return cells
+
+
+def _choice(place: str, axis: str, text: str, choices: Sequence[Any]) -> Any:
+    """The study's own value on a data axis. As in a study file, one word may stand for a domain."""
+    exact = [value for value in choices if text == plain(value) or _value(text) == value]
+    words = ([plain(v).casefold(), *re.split(r"[\W_]+", plain(v).casefold())] for v in choices)
+    matches = exact or [
+        v
+        for v, own in zip(choices, words, strict=True)
+        if isinstance(v, str) and text.casefold() in own
+    ]
+    if len(matches) != 1:
+        hint = suggest(text, map(plain, choices))
+        raise InputError(f"{place}: {axis} is {text or 'empty'}, which the study lacks. {hint}")
+    return matches[0]
+
+
+def _value(text: str) -> Any:
+    """A number or a list as what it is, and any other text as it stands."""
+    with suppress(ValueError):
+        return json.loads(re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text), parse_constant=str)
+    return text
+
+
+def _new(runs: Sequence[_Run], source: str, own: History) -> Iterator[NewRun]:
+    for run in runs:
+        earlier, cell = own.records.get(run.id), run.cell
+        if earlier and earlier.selected.get(LAST) == run.scores:
+            continue
+        config: dict[str, Any] = {block: {"kind": "imported"} for block in ("data", "method")}
+        for axis, value in cell.axes.items():
+            block, _, key = axis.partition(".")
+            config[block][key] = value
+        config["seed"], attempt = run.seed, messages.new_attempt()
+        tags: dict[str, str] = {
+            "mlflow.runName": run_name(cell.label, cell.axes, run.seed)[:250],
+            Tag.FORMAT: str(FORMAT),
+            Tag.RUN_ID: run.id,
+            Tag.ATTEMPT: attempt,
+            Tag.LABEL: cell.label,
+            **messages.config_tags(config),
+            **packed_tags(Tag.IMPORTED, Imported(source=source, cell=cell).model_dump(mode="json")),
+        }
+        if earlier:
+            tags[Tag.REPLACES] = earlier.attempt
+        params = messages.config_params(config)
+        first = Message(attempt, run.id, messages.now(), 0, run.scores, params, tags)
+        last = messages.ended(attempt, run.id, Outcome(0, Status.FINISHED, {LAST: run.scores}))
+        yield [first, last], []

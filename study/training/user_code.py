@@ -1,0 +1,31 @@
+"""Trains with the user's code in force, and reports the files that this code uses."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from study.core.events import Event, FilesUsed
+from study.core.runs import Run
+from study.core.user_code.loader import LoadedCode, running
+
+
+def with_files_used(runs: Sequence[Run], events: Iterable[Event]) -> Iterator[Event]:
+    """Yields the events of a stack. Before each, it tells of any files that are newly used."""
+    first_use: dict[LoadedCode, tuple[int, str]] = {}
+    for position, run in enumerate(runs):
+        for role, code in run.code.items():
+            first_use.setdefault(code, (position, role))
+    told = {code: code.files.state for code in first_use}
+
+    def news() -> Iterator[FilesUsed]:
+        for code, (position, role) in first_use.items():
+            if told[code] != (state := code.files.state):
+                told[code] = state
+                yield FilesUsed(position, role, code.code.model_copy(update={"contents": {}}))
+
+    with running(runs[0].method.code):
+        try:
+            for event in events:
+                yield from news()
+                yield event
+        except Exception:
+            yield from news()
+            raise
