@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would otherwise compile this package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-quick test-cluster test-mlflow gpu-check lint docs install
+.PHONY: quickstart test test-quick test-cluster test-mlflow stored-curves gpu-check lint docs install
 quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
@@ -33,6 +33,11 @@ test-mlflow: $(MLFLOWS)
 $(MLFLOWS): pyproject.toml | .venv/installed-dev
 	rm -rf $@
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ 'mlflow$(VERSION)'
+
+# Records the defaults of new settings, and the loss curves of new run ids. It changes no old ones.
+stored-curves: .venv/installed-dev
+	$(BIN)/python tests/stored_defaults.py
+	$(BIN)/python tests/stored_curves.py
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict

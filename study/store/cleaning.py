@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from study.core.errors import StoreError
@@ -22,6 +23,7 @@ from study.core.workspace import Workspace
 from study.store.errors import artifact_errors, store_errors
 from study.store.history import History
 from study.store.imports import with_imports
+from study.store.links import server_address
 from study.store.reader import read_history
 from study.store.recorder import recording
 from study.store.run_record import RunRecord
@@ -128,26 +130,35 @@ def _bytes(paths: Sequence[Path]) -> int:
 
 
 def _size(history: History, record: RunRecord) -> int:
-    if (folder := _folder(history, record)).exists() or history.keeps_files or not record.files:
-        return _bytes([folder])
-    assert history.store
+    size = _bytes([_folder(history, record)])
+    if not size and (elsewhere := _repository(history, record)):
+        with artifact_errors():
+            checks = record.files.values() if elsewhere.list_artifacts() else ()
+        return sum(int(check.partition(":")[0] or 0) for check in checks)
+    return size
+
+
+def _repository(history: History, record: RunRecord) -> ArtifactRepository | None:
+    """Where a server or a bucket keeps a run's files. Another study folder is never touched."""
+    if history.keeps_files or not record.files or not history.store:
+        return None
+    tracking_uri = history.workspace.tracking_uri
+    uri = history.store.client.get_run(record.mlflow_run_id).info.artifact_uri
+    is_folder = uri.startswith(("file:", "/")) and not server_address(tracking_uri)
+    if is_folder or not uri.endswith(f"/{record.mlflow_run_id}/artifacts"):
+        return None
     with artifact_errors():
-        is_there = bool(history.store.client.list_artifacts(record.mlflow_run_id))
-    checks = record.files.values() if is_there else ()
-    return sum(int(check.partition(":")[0] or 0) for check in checks)
+        return get_artifact_repository(uri, tracking_uri)
 
 
 def _remove_run(history: History, record: RunRecord) -> None:
     """The record goes first. A run that lacks its files must not stay in the tables."""
     assert history.store
     client, mlflow_id = history.store.client, record.mlflow_run_id
-    run = client.get_run(mlflow_id).info
-    if run.lifecycle_stage == "active":
+    if client.get_run(mlflow_id).info.lifecycle_stage == "active":
         client.delete_run(mlflow_id)
     with suppress(FileNotFoundError):
         shutil.rmtree(_folder(history, record))
-    # A path in the store may be that of the folder from which this one was copied.
-    if record.files and not run.artifact_uri.startswith(("file:", "/")):
+    if elsewhere := _repository(history, record):
         with artifact_errors():
-            uri = history.workspace.tracking_uri
-            get_artifact_repository(run.artifact_uri, uri).delete_artifacts()
+            elsewhere.delete_artifacts()

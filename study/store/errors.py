@@ -11,6 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from study.core.errors import StoreError
 from study.core.passwords import without_passwords
+from study.store.http_status import last_status
 
 FAILURES = (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError)
 _TRY_LATER = (408, 409, 423, 425, 429, 499)
@@ -61,10 +62,8 @@ def _http_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # This is boto3's.
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    if isinstance(error, RestException) and not error.json.get("error_code"):
-        # A proxy has answered in JSON. Had its status been one to try again, such as 503, MLflow
-        # would have done so, and then raised another error.
-        return 400
+    if isinstance(error, RestException):
+        return last_status()
     if isinstance(error, MlflowException):
         # MLflow calls most answers of a proxy an internal error, and gives their status in words.
         told = _STATUS_IN_MESSAGE.search(str(error))

@@ -1,4 +1,4 @@
-"""A correction, a new default or a renamed column trains again, says why, and keeps the old runs."""
+"""A correction, a new default or a renamed column trains again, and the study says why."""
 
 import pytest
 

@@ -81,7 +81,8 @@ class UsedFiles:
         """Notes that the code opens `path`, and returns a path that has the version's content."""
         key, is_absolute = self.key(path), Path(path).is_absolute()
         if not self._is_input(path, key):
-            return path
+            is_found = is_absolute or key in self.outputs or Path(path).exists()
+            return path if is_found else self._original(path)
         self.opened += 1
         if key not in self.digests:
             if self._in_copy and is_absolute and not path.startswith(self._copy):
