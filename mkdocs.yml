@@ -42,6 +42,9 @@ nav:
       - submitting.md
       - Your own code: own-code.md
       - Extending: extending.md
+      - code-versions.md
+      - sharing.md
+      - records.md
   - Measured results:
       - Identifiability: identifiability.md
       - Domain adaptation: adaptation.md
@@ -50,5 +53,5 @@ nav:
   - Reference:
       - reference/keys.md      # written by the hook
       - reference/commands.md  # written by the hook
-      - Stored records: records.md
+      - formats.md
       - Architecture: architecture.md
