@@ -54,6 +54,10 @@ WAYS = {
         *("value = int(Path(__file__).with_name('v.txt').read_text()[-1])", "v.txt"),
     ),
     "a relative file": ("m.py", "", "value = int(open('conf/v.txt').read()[-1])", "conf/v.txt"),
+    "a file that it looks for": (
+        *("m.py", "import os"),
+        *("value = int(open('v.txt').read()[-1]) if os.path.exists('v.txt') else 0", "v.txt"),
+    ),
     "an absolute file": ("m.py", "", "value = int(open('HERE/../v.txt').read()[-1])", "../v.txt"),
     "a file read on import": ("m.py", "V = int(open('v.txt').read()[-1])", "value = V", "v.txt"),
     "a file opened by os.open": (
@@ -62,6 +66,12 @@ WAYS = {
     ),
 }
 """Each has the kind's module, the code's head, a line that sets `value`, and the file to edit."""
+CLASS_WAYS = (
+    "a module imported late",
+    "a sibling in a package",
+    "a helper on sys.path",
+    "a relative file",
+)
 
 
 class Project:

@@ -8,8 +8,10 @@ from datetime import datetime
 from study.core.outdated import outdated_runs, outdated_warnings
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
+from study.core.user_code.code import Code
+from study.core.user_code.own_files import edited_files
 from study.core.user_code.versions import SHOWN_DIGITS
-from study.core.words import counted
+from study.core.words import counted, listed
 from study.store.lock import is_locked
 from study.store.lost_files import REMEDY, lost_at_a_glance
 from study.store.reader import StoredStudy
@@ -41,6 +43,7 @@ class CodeVersion:
         runs: The number of its runs that have a result.
         files: The files that it imported or read.
         is_used: Whether the study, as it was last run, uses it.
+        edited: If that run read it from its files, those that have changed since.
     """
 
     kind: str
@@ -48,6 +51,7 @@ class CodeVersion:
     runs: int
     files: list[str]
     is_used: bool
+    edited: list[str]
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,12 @@ class StudyStatus:
     def warnings(self) -> list[str]:
         """What the reader should know about outdated runs, lost files and the store."""
         warnings = outdated_warnings(self.outdated)
+        warnings += [
+            f"{listed(version.edited)} changed after the study was last run, so its results are "
+            f"those of {version.kind}. `study run` trains the present code."
+            for version in self.versions
+            if version.edited
+        ]
         if self.lost_files:
             warnings.append(
                 f"{counted(len(self.lost_files), 'run')} lost weights, latents or predicted labels."
@@ -135,6 +145,14 @@ def study_status(study: StoredStudy) -> StudyStatus:
     )
 
 
+def _edited(study: StoredStudy, code: Code) -> list[str]:
+    """The last run may have found the same code in another folder, or under another name."""
+    if (last := study.manifest.present_code.get(code.version)) is None:
+        return []
+    digests = {key: code.digests[key] for key in code.digests.keys() - code.modules.values()}
+    return edited_files(last.model_copy(update={"digests": digests | last.digests}))
+
+
 def _versions(study: StoredStudy, needed: Container[str]) -> list[CodeVersion]:
     versions = []
     for holders in holders_by_version(study.records.values()).values():
@@ -145,5 +163,6 @@ def _versions(study: StoredStudy, needed: Container[str]) -> list[CodeVersion]:
             files = sorted(path for path, digest in code.digests.items() if digest)
             is_used = any(run.run_id in needed for run in runs)
             stored = min(start_of(run.attempt) for run in runs)
-            versions.append(CodeVersion(kind, stored, len(runs), files, is_used))
+            edited = _edited(study, code) if is_used else []
+            versions.append(CodeVersion(kind, stored, len(runs), files, is_used, edited))
     return sorted(versions, key=lambda version: version.stored)

@@ -135,7 +135,7 @@ def show_versions(versions: Sequence[CodeVersion]) -> None:
             ]
             for v in versions
         ]
-        _show_table(["version", "first run", "in use", "files", "runs"], rows, stubs=4)
+        _show_table(["version", "first run", "in the tables", "files", "runs"], rows, stubs=4)
 
 
 def show_tables(tables: Sequence[ResultTable]) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 from study.core.data_summary import DataSummary
 from study.core.errors import InputError
 from study.core.settings import Seed, Settings, digest
+from study.core.user_code.code import Code
 
 FORMAT = 3
 """The version of the MLflow records, the outbox, the snapshots and the weights."""
@@ -210,6 +211,7 @@ class Manifest(BaseModel, frozen=True):
         inputs: A hash of what was read from each data path, so that a change can be reported.
         data: What was read from the data's files.
         names: The display names of labels, axes and their values, in the order of the tables.
+        present_code: By version, the user's code that was read from its files, not the store.
     """
 
     name: str
@@ -226,6 +228,7 @@ class Manifest(BaseModel, frozen=True):
     margin: float = DEFAULT_MARGIN
     data: list[DataSummary] = []
     names: dict[str, str] = {}
+    present_code: dict[str, Code] = {}
     origin: Origin | None = None
     format: int = FORMAT
 

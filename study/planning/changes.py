@@ -87,7 +87,8 @@ def _code_changes(loaded: LoadedCode, then: Code) -> Iterator[str]:
     now = loaded.code
     if now.title == then.title and now.version != then.version:
         on_disk = {key: read_file(loaded.files.place(key), 0)[0] for key in then.digests}
-        files = listed([key for key in on_disk if on_disk[key] != then.digests[key]]) or now.title
+        changed = [key for key in on_disk if on_disk[key] != then.digests[key]]
+        files = listed(changed or sorted(now.digests.keys() - on_disk.keys())) or now.title
         yield f"{files} changed since {then.title}@{then.version[:SHOWN_DIGITS]}."
 
 

@@ -114,4 +114,6 @@ def plan_document(document: Document, past_of: PastOf | None = None) -> Plan:
         names=spec.names,
         origin=origin,
     )
-    return Plan(spec, manifest, runs, spaces, cells)
+    plan = Plan(spec, manifest, runs, spaces, cells)
+    present = {code.version: code.summary for code in plan.code if not code.is_stored}
+    return replace(plan, manifest=manifest.model_copy(update={"present_code": present}))

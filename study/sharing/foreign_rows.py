@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from study.core.errors import InputError, suggest
 from study.core.words import counted
@@ -50,7 +51,7 @@ def csv_rows(path: Path, shown_as: str) -> ForeignRows:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{shown_as} is over {MAX_BYTES // 10**6} MB. Is it a table of runs?")
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        lines = normalize("NFC", path.read_text(encoding="utf-8-sig")).splitlines(keepends=True)
     except OSError as error:
         raise InputError(f"{shown_as} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -19,15 +19,18 @@ from study.core.records import (
     Status,
     Tag,
     cell_name,
+    flatten,
     plain,
     run_id,
     run_name,
 )
+from study.core.remaining import required_runs
 from study.core.scores import SCORES
 from study.core.selection import LAST
 from study.core.settings import digest
 from study.core.tags import packed_tags
 from study.core.words import counted, listed
+from study.datasets.base import EACH
 from study.sharing.foreign_rows import ForeignRows
 from study.sharing.study_runs import Arrivals, NewRun
 from study.store import messages
@@ -66,10 +69,12 @@ def foreign_runs(table: ForeignRows, source: str, own: History) -> Arrivals:
         notes.append(f"Left out, as not finished: {counted(len(every) - len(rows), 'row')}.")
     if not rows:
         raise InputError(f"{source} has no finished run.")
+    _check_fixed_data(rows, own, notes)
+    seeds = {place: _seed(place, row) for place, row in rows.items()}
     scores = _scores(rows, notes)
     runs: dict[str, tuple[str, _Run]] = {}
     for place, cell in _cells(rows, cells, table.label, source).items():
-        run = _Run(cell, _seed(place, rows[place]), scores[place])
+        run = _Run(cell, seeds[place], scores[place])
         if run.id in runs:
             raise InputError(
                 f"{place}: {run_name(cell.label, cell.axes, run.seed)} is also in "
@@ -77,23 +82,48 @@ def foreign_runs(table: ForeignRows, source: str, own: History) -> Arrivals:
                 "--rename NAME=method.NAME."
             )
         runs[run.id] = place, run
-    seeds = sorted({run.seed for _, run in runs.values()})
-    manifest = Manifest(name=own.name, select=LAST, seeds=seeds, cells=[], warnings=[])
-    return Arrivals(
-        manifest, list(runs), _new([run for _, run in runs.values()], source, own), notes
-    )
+    distinct = sorted({*seeds.values()})
+    manifest = Manifest(name=own.name, select=LAST, seeds=distinct, cells=[], warnings=[])
+    replaced = _replaced([run for _, run in runs.values()], source, own, notes)
+    new = _new([run for _, run in runs.values()], source, own)
+    return Arrivals(manifest, list(runs), new, notes, replaced)
+
+
+def _replaced(runs: Sequence[_Run], source: str, own: History, notes: list[str]) -> list[str]:
+    """The runs of an earlier import of this source, in cells that no longer have their seeds."""
+    ids, cells = {run.id for run in runs}, {run.cell.config_id for run in runs}
+    earlier = {
+        run: note.cell
+        for run, record in own.records.items()
+        if run not in ids and (note := record.imported) and note.source == source and note.cell
+    }
+    replaced = [run for run, cell in earlier.items() if cell.config_id in cells]
+    if replaced:
+        notes.append(
+            f"Deleted, as {source} no longer has the seed: {counted(len(replaced), 'run')}."
+        )
+    if kept := [cell_name(c.label, c.axes) for c in earlier.values() if c.config_id not in cells]:
+        notes.append(
+            f"Kept from an earlier {source}: {listed(list(dict.fromkeys(kept)))}. To remove a row, "
+            "delete its runs in MLflow's UI."
+        )
+    return replaced
 
 
 def _roles(table: ForeignRows, cells: Sequence[Cell], source: str) -> dict[str, str]:
     """For each column that is used, the label, the seed, the score or the axis that it holds."""
     axes = {axis for cell in cells for axis in cell.axes}
     known = {axis.partition(".")[2].lower(): axis for axis in sorted(axes, reverse=True)}
-    known = {"target": "data.target"} | known | {axis.lower(): axis for axis in axes}
+    known = (
+        {name: f"data.{name}" for name in ("target", "domains")}
+        | known
+        | {axis.lower(): axis for axis in axes}
+    )
     known |= {name: name for name in (_LABEL, _SEED, _STATUS, *SCORES)} | {"method": _LABEL}
     roles: dict[str, str] = {}
     for column in table.columns:
         name = re.sub(r"\s+", "_", column.lower().removesuffix("(%)").strip())
-        is_axis = column.startswith("method.") or (column.startswith("data.") and not cells)
+        is_axis = column.startswith(("method.", "data."))
         role = known.get(name) or (column if is_axis else "")
         role = role or (f"method.{column}" if column in table.settings else "")
         if role in roles.values():
@@ -115,6 +145,38 @@ def _roles(table: ForeignRows, cells: Sequence[Cell], source: str) -> dict[str, 
             f"one of them is that, add --rename ITS_NAME={name}."
         )
     return roles
+
+
+def _check_fixed_data(rows: Mapping[str, _Row], own: History, notes: list[str]) -> None:
+    """Refuses a row that states another value for a setting of the data that the study fixes."""
+    if not own.manifest or not own.manifest.cells:
+        return
+    axes = {axis for cell in own.manifest.cells for axis in cell.axes}
+    runs = (run for run in required_runs(own.manifest, own.records) if not run.cell.is_upper_bound)
+    record = next((own.records[run.id] for run in runs if run.id in own.records), None)
+    fixed = flatten(record.config) if record else {}
+    unchecked = set()
+    for place, row in rows.items():
+        for axis in (key for key in row if key.startswith("data.") and key not in axes):
+            value = fixed.get(axis)
+            if value in (None, EACH):
+                unchecked.add(axis)
+            elif not plain(value).startswith("/") and not _is_same(row[axis], value):
+                raise InputError(
+                    f"{place}: {axis} is {row[axis]}, and the study has {plain(value)}. Remove the "
+                    "rows that are on other data."
+                )
+    if unchecked:
+        notes.append(f"Not checked, as the study does not state it: {listed(sorted(unchecked))}.")
+
+
+def _is_same(text: str, value: Any) -> bool:
+    """As in a study file, one word of a name may stand for it."""
+    first, second = text.casefold(), plain(value).casefold()
+    is_word = isinstance(value, str) and (
+        first in re.split(r"[\W_]+", second) or second in re.split(r"[\W_]+", first)
+    )
+    return is_word or first == second or _value(text) == value
 
 
 def _scores(rows: Mapping[str, _Row], notes: list[str]) -> dict[str, Metrics]:
@@ -203,14 +265,9 @@ def _cells(
 
 
 def _choice(place: str, axis: str, text: str, choices: Sequence[Any]) -> Any:
-    """The study's own value on a data axis. As in a study file, one word may stand for a domain."""
-    exact = [value for value in choices if text == plain(value) or _value(text) == value]
-    words = ([plain(v).casefold(), *re.split(r"[\W_]+", plain(v).casefold())] for v in choices)
-    matches = exact or [
-        v
-        for v, own in zip(choices, words, strict=True)
-        if isinstance(v, str) and text.casefold() in own
-    ]
+    """The study's own value on a data axis."""
+    exact = [value for value in choices if text == plain(value)]
+    matches = exact or [value for value in choices if text and _is_same(text, value)]
     if len(matches) != 1:
         hint = suggest(text, map(plain, choices))
         raise InputError(f"{place}: {axis} is {text or 'empty'}, which the study lacks. {hint}")

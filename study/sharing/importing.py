@@ -17,6 +17,7 @@ from study.planning.study_file.validation import validate
 from study.sharing.foreign_rows import ForeignRows, csv_rows, experiment_rows
 from study.sharing.foreign_runs import foreign_runs
 from study.sharing.study_runs import Arrivals, study_runs
+from study.store.cleaning import delete_runs
 from study.store.client import Store
 from study.store.errors import store_errors
 from study.store.experiments import study_names
@@ -84,6 +85,8 @@ def _record(workspace: Workspace, name: str, arrivals: Arrivals) -> int:
         for messages, files in arrivals.new_runs:
             recorder.add(messages, files)
             added += 1
+        with store_errors():
+            delete_runs(recorder.history, arrivals.replaced)
     return added
 
 

@@ -38,12 +38,14 @@ class Arrivals:
         manifest: The one to store, if the study has none yet.
         run_ids: The ids of all of them, also of those that the study has.
         new_runs: What to record. It is read from the source as it is needed.
+        replaced: The ids of the study's runs that must go.
     """
 
     manifest: Manifest
     run_ids: Sequence[str]
     new_runs: Iterable[NewRun]
     notes: Sequence[str]
+    replaced: Sequence[str] = ()
 
 
 def study_runs(theirs: History, source: str, own: History) -> Arrivals:
@@ -63,8 +65,8 @@ def study_runs(theirs: History, source: str, own: History) -> Arrivals:
     notes = []
     if left_out := len(results) - len(fitting):
         notes.append(
-            f"{counted(left_out, 'run')} are left out. Their code is that of this study's runs, "
-            "but has read files with other content."
+            f"Left out: {counted(left_out, 'run')} whose code is that of this study's runs, but "
+            "has read files with other content."
         )
     if not results:
         raise InputError(f"{source} has no run of {theirs.manifest.name} with a result.")

@@ -77,6 +77,13 @@ def clean_study(
     return found
 
 
+def delete_runs(history: History, run_ids: Collection[str]) -> None:
+    """Moves runs to MLflow's deleted runs, from where they can be restored."""
+    for record in (record for record in history.stored if record.run_id in run_ids):
+        if history.store:
+            history.store.client.delete_run(record.mlflow_run_id)
+
+
 def _unneeded(
     history: History, manifests: Sequence[Manifest], versions: Collection[str]
 ) -> Iterator[Unneeded]:

@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 
 from study.core.data import Array, DataShape, FineTuning, LabelScaling, Rows, Scaling
 from study.core.errors import InputError, SettingError
+from study.core.notices import warn_once
 from study.core.records import check_format
 from study.core.snapshots import snapshot_metadata
 from study.core.user_code.code import names_file
@@ -99,6 +100,11 @@ class TrainedModel:
             domain_index = self._shape.domains - 1
             if domain is not None:
                 domain_index = self.domains.index(find_domain("domain", domain, self.domains))
+            if "data" in self.code and type(self._data).read_new is DataKind.read_new:
+                warn_once(
+                    f"{self.code['data']} has no method read_new, so the rows are taken to be as "
+                    "its own code makes them. Raw rows that it would change give wrong predictions."
+                )
             places = [Path(data).expanduser()] if isinstance(data, str | Path) else []
             code = self.code.get("data")
             with code.reading_data(places) if code else nullcontext():

@@ -141,8 +141,8 @@ def planned_again(
     planned = plan_document(document, lambda *_: past).runs[0]
     if record.run_id not in (run_id(known, config["seed"]) for known in planned.configuration.ids):
         raise InputError(
-            f"This would not be the run {record.run_id}: its data or its backbone's weights are "
-            "not the same, or --set changed more than where they lie."
+            f"This would not be the run {record.run_id}: its data or its backbone has changed, or "
+            "--set changed more than where they lie."
         )
     return planned
 

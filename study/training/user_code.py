@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from study.core.events import Event, FilesUsed
+from study.core.events import Event, FilesUsed, Notice
 from study.core.runs import Run
 from study.core.user_code.loader import LoadedCode, running
 
@@ -15,11 +15,17 @@ def with_files_used(runs: Sequence[Run], events: Iterable[Event]) -> Iterator[Ev
             first_use.setdefault(code, (position, role))
     told = {code: code.files.state for code in first_use}
 
-    def news() -> Iterator[FilesUsed]:
+    def news() -> Iterator[Event]:
         for code, (position, role) in first_use.items():
+            code.files.drop_created()
             if told[code] != (state := code.files.state):
                 told[code] = state
-                yield FilesUsed(position, role, code.code.model_copy(update={"contents": {}}))
+                yield FilesUsed(position, role, code.summary)
+                for key in sorted(code.files.rewritten):
+                    yield Notice(
+                        f"{code} reads {key} and then writes it, so the file counts as an output. "
+                        "If it affects the results, keep the two apart: an edit trains nothing."
+                    )
 
     with running(runs[0].method.code):
         try:

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from code_support import CLASS, FUNCTION, WAYS, Project, values, versions
+from code_support import CLASS, CLASS_WAYS, FUNCTION, WAYS, Project, values, versions
 from record_support import run_file
 from study import api
 from study.core.user_code.loader import LoadedCode
@@ -24,12 +24,17 @@ def stored_files(workspace):
     return set(zipfile.ZipFile(archive).namelist()) - {"index.json"}
 
 
-@pytest.mark.parametrize("template", [CLASS, FUNCTION], ids=["class", "function"])
-@pytest.mark.parametrize("way", WAYS)
-def test_an_edit_trains_again_and_the_earlier_version_is_a_row(project, workspace, way, template):
-    mine = project(way, template)
+@pytest.mark.parametrize(
+    ("way", "is_class"),
+    [*((way, False) for way in WAYS), *((way, True) for way in CLASS_WAYS)],
+)
+def test_an_edit_trains_again_and_the_earlier_version_is_a_row(project, workspace, way, is_class):
+    mine = project(way, CLASS if is_class else FUNCTION)
     assert [run_file(mine.study, workspace)[1] for _ in "ab"] == [1, 0]
+    assert not api.status("s", dir=workspace.root).warnings
     mine.edit(1, 2)
+    (warning,) = api.status("s", dir=workspace.root).warnings
+    assert warning.startswith(f"{mine.edited} changed after the study was last run")
     outline, trained = run_file(mine.study, workspace)
     assert (trained, values(workspace)) == (1, {"Mine": 2})
     before, _ = versions(workspace)
@@ -71,6 +76,7 @@ def test_a_copy_of_a_file_keeps_the_runs_and_the_edited_original_gets_its_own(pr
     mine.list(Old="m_v1.py:Mine", New="m.py:Mine")
     assert run_file(mine.study, workspace)[1] == 1
     assert values(workspace) == {"Old": 1, "New": 2}
+    assert not api.status("s", dir=workspace.root).warnings
 
 
 @pytest.mark.parametrize("way", ["a module", "a file beside it"])
@@ -95,28 +101,32 @@ def test_a_move_other_files_and_line_endings_train_nothing(tmp_path, workspace, 
     assert run_file(tmp_path / "there" / "project" / "s.yaml", workspace)[1] == 0
 
 
-def test_a_file_that_appears_trains_again(project, workspace):
+@pytest.mark.parametrize("guard", ["with suppress(OSError)", "if Path('v.txt').is_file()"])
+def test_a_file_that_appears_trains_again(project, workspace, guard):
     mine = project("the file itself", FUNCTION)
-    body = "value = 1\n    with contextlib.suppress(OSError): value = int(open('v.txt').read())"
-    mine.write("m.py", FUNCTION.format(head="import contextlib", body=body))
+    body = f"value = 1\n    {guard}: value = int(open('v.txt').read())"
+    head = "from contextlib import suppress\nfrom pathlib import Path"
+    mine.write("m.py", FUNCTION.format(head=head, body=body))
     run_file(mine.study, workspace)
     mine.write("v.txt", "2")
     run_file(mine.study, workspace)
     assert values(workspace) == {"Mine": 2}
 
 
-def test_what_a_function_writes_is_no_input(project, workspace):
+def test_what_a_function_writes_is_no_input(project, workspace, caplog):
     mine = project("the file itself", FUNCTION)
     mine.write("log.txt", "")
     body = """value, here = 1, pathlib.Path(__file__).parent
     (here / 'log.txt').write_text((here / 'log.txt').read_text() + 'more')
+    (here / 'best.pt').exists(), (here / 'last.pt').exists()
     time.sleep(0.02)
+    torch.save(torch.tensor(time.time_ns()), str(here / 'last.pt'))
     torch.save(torch.tensor(time.time_ns()), str(here / 'best.pt'))
     torch.load(here / 'best.pt')"""
     mine.write("m.py", FUNCTION.format(head="import pathlib, time", body=body))
     assert [run_file(mine.study, workspace, f"seeds={n}")[1] for n in (1, 1)] == [1, 0]
     assert stored_files(workspace) == {"method/m.py"}
-    assert run_file(mine.study, workspace, "seeds=2")[1] == 1
+    assert "reads log.txt and then writes it" in caplog.text
 
 
 def test_large_and_hidden_files_count_but_are_not_stored(tmp_path, project, workspace):

@@ -30,7 +30,7 @@ from run_support import (
 from skip_support import needs
 from study import api
 from study.core.records import Status
-from study.core.snapshots import start_of
+from study.core.snapshots import step_of
 from study.core.workspace import Workspace
 from study.planning.plan import make_plan
 from study.store.outbox import Outbox
@@ -114,7 +114,7 @@ def test_sigusr1_saves_between_checkpoints_and_stops(pausable, undisturbed):
     pausable.release()
     output = driver.communicate(timeout=90)[0]
     assert driver.returncode == 1, output
-    (step,) = {start_of(path.read_bytes()).step for path in folder.glob("s/checkpoints/*")}
+    (step,) = {step_of(path.read_bytes()) for path in folder.glob("s/checkpoints/*")}
     assert 45 < step < 100
     run_here(make_plan(pausable.folder / "s.yaml"), Workspace.at(folder))
     pausable.assert_complete(client(pausable.folder), undisturbed)

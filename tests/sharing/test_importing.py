@@ -96,7 +96,7 @@ def test_the_same_code_with_another_configuration_is_left_out(tmp_path, workspac
     run_file(theirs.study, hers, "seeds=2")
     result = api.import_runs("s", hers.root, dir=workspace.root)
     assert (result.added, values(workspace)) == (0, {"Mine": 1})
-    assert "left out" in result.notes[0]
+    assert "Left out" in result.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -176,3 +176,24 @@ def test_a_plain_experiment_gets_a_row_for_each_value_of_a_param(workspace, mine
         ["old script", "0.1", "10.0§ (n=1)"],
         ["old script", "0.2", "20.0§ (n=1)"],
     ]
+
+
+def test_a_seed_that_a_corrected_file_lacks_leaves_its_cell(tmp_path, mine):
+    for text in (CSV + "Old,3,0,0.5\n", CSV.replace("Theirs,3,2,0.92\n", "")):
+        (tmp_path / "r.csv").write_text(text)
+        result = api.import_runs("s", tmp_path / "r.csv", **mine)
+    assert table(mine)["Theirs"] == ["90.5 ± 0.7§ (n=2)", "91.0 ± 1.0§ (n=3)"]
+    assert "Kept from an earlier r.csv: Old domains=3" in result.notes[1]
+
+
+def test_a_row_on_another_target_than_the_studys_only_one_is_refused(tmp_path, workspace):
+    fill(
+        workspace,
+        planned(tmp_path, STUDY, "data.domains=4", "data.target=20"),
+        lambda _: finished(0.5),
+    )
+    (tmp_path / "r.csv").write_text("method,target,seed,mcc\nTheirs,40,0,0.9\n")
+    with pytest.raises(api.InputError, match=r"r\.csv:2: data\.target is 40, and the study has 20"):
+        api.import_runs("s", tmp_path / "r.csv", dir=workspace.root)
+    own = api.report("s", figures=False, dir=workspace.root).folder / "runs.csv"
+    assert api.import_runs("s", own, dir=workspace.root).in_tables == {"ERM (runs.csv)": 3}

@@ -56,7 +56,7 @@ def test_its_runs_agree_with_the_data_in_another_place(tmp_path, pack):
 @pytest.mark.parametrize(("old", "new"), [("39,", "38,"), ("u,v", "v,u")])
 def test_other_data_is_refused(tmp_path, pack, old, new):
     (tmp_path / "t.csv").write_text(ROWS.replace(old, new))
-    with pytest.raises(api.InputError, match=r"its data .* not the same"):
+    with pytest.raises(api.InputError, match=r"its data .* has changed"):
         api.verify(pack, [f"data.path={tmp_path / 't.csv'}"], trust_code=True)
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import mlflow.pyfunc
 import pytest
 
-from code_support import WAYS, Project, versions
+from code_support import CLASS_WAYS, Project, versions
 from image_support import make_images
 from record_support import run_file
 from study import api
@@ -45,7 +45,7 @@ def rescored(workspace, **options):
     )
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", CLASS_WAYS)
 def test_an_edit_changes_no_stored_model(tmp_path, workspace, way):
     mine, run_id = trained(tmp_path, workspace, way)
     mine.edit(1, 2)

@@ -4,7 +4,7 @@ import builtins
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec
@@ -30,6 +30,9 @@ class Watcher(Protocol):
     def opens(self, path: str, to_write: bool) -> str:
         """Notes that it opens a file, and returns the path to open in its place."""
 
+    def looks_for(self, path: str) -> str:
+        """Notes that it asks whether a file exists, and returns the path to ask about."""
+
 
 _watchers: list[Watcher] = []
 
@@ -40,7 +43,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
     _add_audit_hook()
     if not _watchers:
         sys.meta_path.insert(0, _Finder)
-        vars(builtins)["open"] = vars(io)["open"] = _open
+        for owner, name, _, replacement in _REPLACED:
+            setattr(owner, name, replacement)
     _watchers.append(watcher)
     try:
         yield
@@ -48,7 +52,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watchers.remove(watcher)
         if not _watchers:
             sys.meta_path.remove(_Finder)
-            vars(builtins)["open"] = vars(io)["open"] = _real_open
+            for owner, name, original, _ in _REPLACED:
+                setattr(owner, name, original)
 
 
 def usual_spec(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
@@ -70,6 +75,34 @@ def _open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
         if (instead := watcher.opens(path, not set(mode).isdisjoint("wax+"))) != path:
             file = instead
     return _real_open(file, mode, *arguments, **options)
+
+
+def _watched(exists: Callable[..., bool]) -> Callable[..., bool]:
+    """`exists`, which gives the user's code the answer that agrees with `open`."""
+
+    def test(path: Any, **options: Any) -> bool:
+        caller = sys._getframe(1).f_code.co_filename
+        for watcher in _watchers[-1:] if isinstance(path, str | Path) else ():
+            if watcher.has_module_at(caller):
+                path = type(path)(watcher.looks_for(str(path))) if path else path
+        return exists(path, **options)
+
+    return test
+
+
+_REPLACED: list[tuple[Any, str, Any, Any]] = [
+    *((module, "open", _real_open, _open) for module in (builtins, io)),
+    *(
+        (owner, name, getattr(owner, name), _watched(getattr(owner, name)))
+        for owner, name in (
+            (os.path, "exists"),
+            (os.path, "isfile"),
+            (Path, "exists"),
+            (Path, "is_file"),
+        )
+    ),
+]
+"""Each function that is replaced while a user's code runs, with the original and its stand-in."""
 
 
 @cache

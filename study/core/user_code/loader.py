@@ -79,6 +79,11 @@ class LoadedCode:
         return self._code.model_copy(update=known | {"imports": sorted(self._imports)})
 
     @property
+    def summary(self) -> Code:
+        """The code without its files' content."""
+        return self.code.model_copy(update={"contents": {}})
+
+    @property
     def name(self) -> str:
         return self._code.name
 
@@ -210,13 +215,20 @@ class LoadedCode:
 
     def opens(self, path: str, to_write: bool) -> str:
         """Notes that the code opens a file, and returns the path to open in its place."""
-        if any(Path(path).absolute().is_relative_to(place) for place in self._data):
+        if self._is_data(path):
             return path
         if not to_write:
             return self.files.to_read(path)
         if (key := self.files.key(path)) not in self._paths.values():
             self.files.drop(key)
         return path
+
+    def looks_for(self, path: str) -> str:
+        """Notes that the code asks whether a file exists, and returns the path to ask about."""
+        return path if self._is_data(path) else self.files.to_look_for(path)
+
+    def _is_data(self, path: str) -> bool:
+        return any(Path(path).absolute().is_relative_to(place) for place in self._data)
 
     @property
     def _file(self) -> str:

@@ -13,7 +13,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
-from study.core.user_code.code import ABSENT, file_digest
+from study.core.user_code.code import ABSENT, Code, file_digest
 
 PACKAGE = str(Path(__file__).parents[2]) + os.sep
 MAX_FILE_BYTES, MAX_READ_BYTES = 10**6, 4 * 10**6
@@ -21,6 +21,8 @@ MAX_FILE_BYTES, MAX_READ_BYTES = 10**6, 4 * 10**6
 _STANDARD_LIBRARY = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/", "/System/", "/Library/")
 _NEVER_OWN = ("study", "study_analysis", "__main__", "__mp_main__", "sitecustomize")
+_others: dict[str, object] = {}
+"""The modules that are known not to be the user's. There are thousands."""
 
 
 @cache
@@ -60,14 +62,18 @@ def is_own(name: str, spec: ModuleSpec | None) -> bool:
 
 def own_modules() -> list[str]:
     """The names of the user's modules that this process has imported, except for compiled ones."""
-    return [
-        name
-        for name, module in sys.modules.copy().items()
-        if issubclass(type(module), ModuleType)
+    own, modules = [], sys.modules.copy()
+    for name in {name for name, _ in modules.items() ^ _others.items()}:
+        _others.pop(name, None)
+        module = modules.get(name)
         # A module that loads lazily would load if it were asked for an attribute.
-        and is_own(name, spec := object.__getattribute__(module, "__dict__").get("__spec__"))
-        and (not spec.has_location or spec.origin.endswith(".py"))
-    ]
+        is_module = issubclass(type(module), ModuleType)
+        spec = object.__getattribute__(module, "__dict__").get("__spec__") if is_module else None
+        if spec and is_own(name, spec) and (not spec.has_location or spec.origin.endswith(".py")):
+            own.append(name)
+        elif name in modules:
+            _others[name] = module
+    return own
 
 
 def read_file(path: str, room: int) -> tuple[str, bytes | None]:
@@ -78,6 +84,14 @@ def read_file(path: str, room: int) -> tuple[str, bytes | None]:
         return file_digest(path, content := file.read_bytes()), content if size <= room else None
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16], None
+
+
+def edited_files(code: Code) -> list[str]:
+    """The files that differ from what the code had. There are none if its folder is not here."""
+    if not Path(code.folder, code.modules.get(code.entry, "")).is_file():
+        return []
+    now = {key: read_file(f"{code.folder}/{key}", 0)[0] for key in code.digests}
+    return [key for key, digest in code.digests.items() if digest != now[key]]
 
 
 def package_digest(spec: ModuleSpec) -> str:

@@ -29,6 +29,7 @@ class UsedFiles:
         digests: The hash of each file, by key.
         contents: The content of each file that is stored with a run.
         outputs: The keys of the files that the code has written.
+        rewritten: Those of them that it had read before.
         opened: How many times the code has opened an input file.
     """
 
@@ -37,6 +38,7 @@ class UsedFiles:
         self.folder, self.home = code.folder, _joined(code.folder, code.home)
         self.digests, self.contents = dict(code.digests), dict(code.contents)
         self.outputs = set(code.outputs)
+        self.rewritten: set[str] = set()
         self.opened = 0
         self._in_copy, self._began, self._room = in_copy, time.time_ns(), MAX_READ_BYTES
         if in_copy:
@@ -74,7 +76,8 @@ class UsedFiles:
     def drop(self, key: str) -> None:
         """Notes that a file is an output of the code."""
         self.outputs.add(key)
-        self.digests.pop(key, None)
+        if self.digests.pop(key, ABSENT) != ABSENT:
+            self.rewritten.add(key)
         self.contents.pop(key, None)
 
     def to_read(self, path: str) -> str:
@@ -102,7 +105,26 @@ class UsedFiles:
             )
         return self._copied(key, None)
 
+    def to_look_for(self, path: str) -> str:
+        """Like `to_read`, but a file that is there counts only once it is opened."""
+        key = self.key(path)
+        if self.digests.get(key, ABSENT) != ABSENT:
+            return self.place(key) if key not in self.contents else self.to_read(path)
+        if key not in self.digests and Path(path).exists():
+            return path
+        if key not in self.digests and Path(self.place(key)).exists():
+            return self.place(key) if Path(self.place(key)).is_file() else path
+        return self.to_read(path)
+
+    def drop_created(self) -> None:
+        """Takes the files that the code did not find, and that have appeared since, for outputs."""
+        for key in [key for key, digest in self.digests.items() if digest == ABSENT]:
+            if self._is_new(self.place(key)):
+                self.drop(key)
+
     def _is_input(self, path: str, key: str) -> bool:
+        if self.digests.get(key) == ABSENT and self._is_new(path):
+            self.drop(key)
         if key in self.digests:
             return True
         if key in self.outputs or not is_input(self._original(path), (self.folder, self.home)):

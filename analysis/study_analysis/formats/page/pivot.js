@@ -77,7 +77,7 @@ function entryOf(cells, score, showsSeeds) {
   const spread = seeds.length > 1 ? standardDeviation(values) : 0;
   let text = numberText(mean(values), score.scale) + (seeds.length > 1 ? ` ± ${numberText(spread, score.scale)}` : "");
   if (!score.name.startsWith("source_") && cells.some((cell) => cell.collapsed)) text += "†";
-  text += [..."‡§"].filter((mark) => cells.some((cell) => cell.marks.includes(mark))).join("");
+  text += [..."‡§"].filter((mark) => cells.some((cell) => cell.marks?.includes(mark))).join("");
   if (gaps || showsSeeds) text += ` (n=${seeds.length}${gaps && "; "}${gaps})`;
   return { text, mean: score.scale * mean(values), spread: score.scale * spread, hasGaps: Boolean(gaps) };
 }
