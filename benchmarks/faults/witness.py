@@ -24,7 +24,8 @@ class Witness(Erm):
                 for member in self.stack.members:
                     log.write(f"{member.settings.width} {member.settings.lr} {member.seed}\n")
         (control / f"worker-{os.getpid()}").touch()
-        if (control / f"hang-{os.getpid()}").exists():
+        # With `exists`, the file would count as an input of this code.
+        if os.access(control / f"hang-{os.getpid()}", os.F_OK):
             time.sleep(10**6)
         time.sleep(float(os.environ.get("PACE", 0)))
         return super().loss(batch)

@@ -229,3 +229,19 @@ def test_a_wrong_name_is_explained(project, workspace, kind, message):
         api.plan(mine.study, dir=workspace.root)
     assert f"s.yaml:4: methods.Mine.kind is {kind}" in str(raised.value)
     assert message in str(raised.value)
+
+
+def test_an_output_with_the_name_of_an_input_leaves_it_an_input(
+    tmp_path, project, workspace, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    mine = project("a file that it looks for", FUNCTION)
+    body = """value = int(Path('v.txt').read_text()[-1])
+    Path('v.txt').write_text('used')
+    assert Path('v.txt').read_text() == 'used'
+    Path('v.txt').unlink()"""
+    mine.write("m.py", FUNCTION.format(head="from pathlib import Path", body=body))
+    run_file(mine.study, workspace)
+    mine.edit(1, 2)
+    run_file(mine.study, workspace)
+    assert values(workspace) == {"Mine": 2}

@@ -219,8 +219,8 @@ class LoadedCode:
             return path
         if not to_write:
             return self.files.to_read(path)
-        if (key := self.files.key(path)) not in self._paths.values():
-            self.files.drop(key)
+        if self.files.key(path) not in self._paths.values():
+            self.files.note_writing(path)
         return path
 
     def looks_for(self, path: str) -> str:

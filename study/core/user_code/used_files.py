@@ -40,6 +40,7 @@ class UsedFiles:
         self.outputs = set(code.outputs)
         self.rewritten: set[str] = set()
         self.opened = 0
+        self._written: set[Path] = set()
         self._in_copy, self._began, self._room = in_copy, time.time_ns(), MAX_READ_BYTES
         if in_copy:
             for key in (*self.digests, *spare):
@@ -79,6 +80,13 @@ class UsedFiles:
         if self.digests.pop(key, ABSENT) != ABSENT:
             self.rewritten.add(key)
         self.contents.pop(key, None)
+
+    def note_writing(self, path: str) -> None:
+        """Notes that the code writes `path`. A run's own folder may hold an input's namesake."""
+        self._written.add(Path(path).absolute())
+        key = self.key(path)
+        if self.digests.get(key, ABSENT) == ABSENT or not self._is_in_run_folder(path):
+            self.drop(key)
 
     def to_read(self, path: str) -> str:
         """Notes that the code opens `path`, and returns a path that has the version's content."""
@@ -125,12 +133,18 @@ class UsedFiles:
     def _is_input(self, path: str, key: str) -> bool:
         if self.digests.get(key) == ABSENT and self._is_new(path):
             self.drop(key)
+        is_written = Path(path).absolute() in self._written or self._is_new(path)
+        if is_written and self._is_in_run_folder(path):
+            return False
         if key in self.digests:
             return True
         if key in self.outputs or not is_input(self._original(path), (self.folder, self.home)):
             return False
         is_special = Path(path).exists() and not Path(path).is_file()
         return not is_special and not self._is_new(path)
+
+    def _is_in_run_folder(self, path: str) -> bool:
+        return not Path(path).is_absolute() and Path.cwd() != Path(self.home)
 
     def _is_new(self, path: str) -> bool:
         """Whether a file was written while the code ran. `torch.save` does not tell Python so."""
