@@ -42,7 +42,11 @@ STUDIES = {
     "images": (_IMAGES, _ERM),
     "fine-tuning": (_IMAGES | {"finetune": True, "mixed_precision": False}, _ERM),
     "sgd": (_DIGITS, _ERM | {"optimizer": "sgd", "schedule": "cosine", "class_weight": "balanced"}),
-    "adam": (_DIGITS, _ERM | {"optimizer": "adam", "weight_decay": 0.1, "restarts": 2}),
+    # A bias before a batch norm has no gradient, and Adam's decay would amplify its rounding error.
+    "adam": (
+        _DIGITS,
+        _ERM | {"optimizer": "adam", "weight_decay": 0.1, "restarts": 2, "batch_norm": "none"},
+    ),
     "a plugin": (_DIGITS, _ERM | {"kind": f"{EXAMPLES}/coral.py:Coral"}),
 }
 """By name, a `data` block and a method's block."""
