@@ -447,12 +447,11 @@ def clean(
             root = workspace.root if yes else Path(scratch)
             planned = _plan(study, overrides, workspace, trust_code, root)
         by_name[planned.spec.name].append(planned)
-    return [
-        part
-        for plans in by_name.values()
-        for versions in [{code.version for p in plans for code in p.code if code.is_stored}]
-        for part in clean_study(workspace, [p.manifest for p in plans], versions, yes)
-    ]
+    unneeded = []
+    for plans in by_name.values():
+        versions = {code.version for p in plans for code in p.code if code.is_stored}
+        unneeded += clean_study(workspace, [p.manifest for p in plans], versions, yes)
+    return unneeded
 
 
 def pack(
