@@ -17,7 +17,7 @@ def with_files_used(runs: Sequence[Run], events: Iterable[Event]) -> Iterator[Ev
 
     def news() -> Iterator[Event]:
         for code, (position, role) in first_use.items():
-            code.files.drop_created()
+            code.files.catch_up()
             if told[code] != (state := code.files.state):
                 told[code] = state
                 yield FilesUsed(position, role, code.summary)

@@ -245,3 +245,15 @@ def test_an_output_with_the_name_of_an_input_leaves_it_an_input(
     mine.edit(1, 2)
     run_file(mine.study, workspace)
     assert values(workspace) == {"Mine": 2}
+
+
+def test_a_stored_version_never_writes_over_an_edited_file(project):
+    mine = project("an absolute file", FUNCTION)
+    mine.write("m.py", f"def f():\n    return open('{mine.folder}/../v.txt').read()")
+    stored = LoadedCode(LoadedCode.find("m.py:f", mine.folder).code)
+    with stored.running():
+        stored.get()()
+    mine.edit(1, 2)
+    with stored.running():
+        assert stored.get()() == "VALUE = 1"
+    assert (mine.folder / mine.edited).read_text() == "VALUE = 2"

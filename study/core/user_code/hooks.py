@@ -1,11 +1,12 @@
 """Lets the user's code that is running see its own imports and the files that it opens."""
 
 import builtins
+import glob
 import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import source_from_cache
@@ -13,7 +14,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
-from study.core.user_code.own_files import PACKAGE
+from study.core.user_code.compiled_readers import READERS, CompiledReaders
+from study.core.user_code.own_files import PACKAGE, is_own
 
 _real_open = builtins.open
 
@@ -33,6 +35,9 @@ class Watcher(Protocol):
     def looks_for(self, path: str) -> str:
         """Notes that it asks whether a file exists, and returns the path to ask about."""
 
+    def lists(self, pattern: str) -> None:
+        """Notes that it lists the files that match a pattern."""
+
 
 _watchers: list[Watcher] = []
 
@@ -47,7 +52,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
             setattr(owner, name, replacement)
     _watchers.append(watcher)
     try:
-        yield
+        with _READERS.replaced() if len(_watchers) == 1 else nullcontext():
+            yield
     finally:
         _watchers.remove(watcher)
         if not _watchers:
@@ -65,16 +71,24 @@ def usual_spec(name: str, path: Sequence[str] | None = None) -> ModuleSpec | Non
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        return next((watcher.find_spec(name, path) for watcher in _watchers[-1:]), None)
+        spec = next((watcher.find_spec(name, path) for watcher in _watchers[-1:]), None)
+        if name in READERS and (spec := spec or usual_spec(name, path)) and not is_own(name, spec):
+            _READERS.replace_on_import(spec)
+        return spec
 
 
 def _open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
     """`open`, which gives the user's code a file as it was when the study began."""
-    if not isinstance(file, int) and (watcher := _caller(sys._getframe(1))):
+    return _real_open(_path_for(file, mode), mode, *arguments, **options)
+
+
+def _path_for(file: Any, mode: str) -> Any:
+    """What a stand-in opens in place of `file`. Only the stand-in itself may call this."""
+    if not isinstance(file, int) and (watcher := _caller(sys._getframe(1).f_back)):
         path = os.fsdecode(file)
         if (instead := watcher.opens(path, not set(mode).isdisjoint("wax+"))) != path:
-            file = instead
-    return _real_open(file, mode, *arguments, **options)
+            return instead
+    return file
 
 
 def _watched(exists: Callable[..., bool]) -> Callable[..., bool]:
@@ -90,6 +104,34 @@ def _watched(exists: Callable[..., bool]) -> Callable[..., bool]:
     return test
 
 
+def _noted(listing: Callable[..., Any], pattern: Callable[..., Path]) -> Callable[..., Any]:
+    """`listing`, which tells what it looks for if the user's code calls it directly."""
+
+    def list_files(*arguments: Any, **options: Any) -> Any:
+        found = listing(*arguments, **options)
+        for watcher in _watchers[-1:]:
+            if watcher.has_module_at(sys._getframe(1).f_code.co_filename):
+                with suppress(TypeError):  # The folder is given as bytes or as a descriptor.
+                    watcher.lists(str(pattern(*arguments, **options)))
+        return found
+
+    return list_files
+
+
+_LISTINGS: list[tuple[Any, str, Callable[..., Path]]] = [
+    *(
+        (owner, name, lambda path="": Path(path, "*"))
+        for owner, name in ((os, "listdir"), (os, "scandir"), (Path, "iterdir"))
+    ),
+    *(
+        (glob, name, lambda pathname, root_dir=None, **_: Path(root_dir or "", pathname))
+        for name in ("glob", "iglob")
+    ),
+    (os, "walk", lambda top, *_, **__: Path(top, "**", "*")),
+    (Path, "glob", lambda path, pattern, **_: path / pattern),
+    (Path, "rglob", lambda path, pattern, **_: path / "**" / pattern),
+]
+_READERS = CompiledReaders(_path_for)
 _REPLACED: list[tuple[Any, str, Any, Any]] = [
     *((module, "open", _real_open, _open) for module in (builtins, io)),
     *(
@@ -100,6 +142,10 @@ _REPLACED: list[tuple[Any, str, Any, Any]] = [
             (Path, "exists"),
             (Path, "is_file"),
         )
+    ),
+    *(
+        (owner, name, getattr(owner, name), _noted(getattr(owner, name), pattern))
+        for owner, name, pattern in _LISTINGS
     ),
 ]
 """Each function that is replaced while a user's code runs, with the original and its stand-in."""

@@ -66,6 +66,7 @@ class LoadedCode:
                 loaded._add_module(entry, file)
             loaded.get()
             loaded._add_later_imports()
+            loaded.files.catch_up()
         base = loaded.code.content_hash()
         loaded._code = loaded._code.model_copy(update={"base": base, "version": base})
         return loaded
@@ -226,6 +227,11 @@ class LoadedCode:
     def looks_for(self, path: str) -> str:
         """Notes that the code asks whether a file exists, and returns the path to ask about."""
         return path if self._is_data(path) else self.files.to_look_for(path)
+
+    def lists(self, pattern: str) -> None:
+        """Notes that the code lists files. A relative pattern finds only the run's own."""
+        if Path(pattern).is_absolute() and not self._is_data(pattern):
+            self.files.note_listing(pattern)
 
     def _is_data(self, path: str) -> bool:
         return any(Path(path).absolute().is_relative_to(place) for place in self._data)

@@ -1,6 +1,7 @@
 """Tells a user's own files and modules from those of Python, libraries and the system."""
 
 import ast
+import glob
 import hashlib
 import os
 import sys
@@ -18,6 +19,8 @@ from study.core.user_code.code import ABSENT, Code, file_digest
 PACKAGE = str(Path(__file__).parents[2]) + os.sep
 MAX_FILE_BYTES, MAX_READ_BYTES = 10**6, 4 * 10**6
 """A file that the code reads is stored up to the first size, and all of them up to the second."""
+LISTING = " (listing)"
+"""After a pattern, it makes a path whose content is the names of the files that match."""
 _STANDARD_LIBRARY = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/", "/System/", "/Library/")
 _NEVER_OWN = ("study", "study_analysis", "__main__", "__mp_main__", "sitecustomize")
@@ -78,12 +81,27 @@ def own_modules() -> list[str]:
 
 def read_file(path: str, room: int) -> tuple[str, bytes | None]:
     """Returns a file's digest, and its content if that is at most `room` bytes."""
+    if path.endswith(LISTING):
+        names = os.fsencode("\n".join(matches(path)[1]))
+        return file_digest("", names) if names else ABSENT, names if 0 < len(
+            names
+        ) <= room else None
     if not (file := Path(path)).is_file():
         return ABSENT, None
     if (size := file.stat().st_size) <= room or path.endswith(".py"):
         return file_digest(path, content := file.read_bytes()), content if size <= room else None
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16], None
+
+
+def matches(listing: str) -> tuple[Path, list[str]]:
+    """The folder that a `LISTING` starts from, and what it finds there. A folder ends with `/`."""
+    pattern = Path(os.path.normpath(listing.removesuffix(LISTING)))
+    folder = next(parent for parent in pattern.parents if parent.is_dir())
+    # Unlike `Path.glob`, this leaves out hidden files, such as an editor's.
+    found = glob.glob(str(pattern.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    names = (name for name in found if "__pycache__" not in name)
+    return folder, sorted(name + "/" * (folder / name).is_dir() for name in names)
 
 
 def edited_files(code: Code) -> list[str]:

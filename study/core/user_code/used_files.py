@@ -1,5 +1,6 @@
 """Keeps the files that a user's code has used, and gives it the same content each time."""
 
+import glob
 import os
 import shutil
 import tempfile
@@ -7,14 +8,17 @@ import time
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from study.core.user_code.code import ABSENT, Code
 from study.core.user_code.own_files import (
+    LISTING,
     MAX_FILE_BYTES,
     MAX_READ_BYTES,
     is_hidden,
     is_input,
+    matches,
     read_file,
 )
 
@@ -41,10 +45,15 @@ class UsedFiles:
         self.rewritten: set[str] = set()
         self.opened = 0
         self._written: set[Path] = set()
+        self._listings: dict[str, str] = {}
+        self._process, self._notes_read = os.getpid(), 0
         self._in_copy, self._began, self._room = in_copy, time.time_ns(), MAX_READ_BYTES
         if in_copy:
-            for key in (*self.digests, *spare):
+            listings = {key for key in self.digests if key.endswith(LISTING)}
+            for key in (self.digests.keys() | spare.keys()) - listings:
                 self._copied(key, spare.get(key))
+            for key in listings & self.contents.keys():
+                self._copy_listed(key)
 
     @property
     def state(self) -> tuple[int, int]:
@@ -62,17 +71,23 @@ class UsedFiles:
 
     def add(self, key: str, is_module: bool = False) -> None:
         """Notes a file as it is now, unless it is known. Modules are stored at any size."""
-        if key in self.contents or (key in self.digests and not is_module):
-            return
+        if key not in self.contents and (is_module or key not in self.digests):
+            self._keep(key, self.place(key), is_module)
+
+    def _keep(self, key: str, path: str, is_module: bool) -> None:
         room = 0 if is_hidden(key) else min(MAX_FILE_BYTES, self._room)
-        self.digests[key], content = read_file(self.place(key), 2**62 if is_module else room)
+        self.digests[key], content = read_file(path, 2**62 if is_module else room)
+        if os.getpid() != self._process:
+            with self._notes.open("ab", buffering=0) as notes:
+                notes.write(os.fsencode(key) + b"\0")
         if content is not None:
             self.contents[key] = content
             self._room -= 0 if is_module else len(content)
 
     def begin(self) -> None:
         """Notes that the code starts to run. Files that change from now on are its outputs."""
-        self._began = time.time_ns()
+        self._began, self._process = time.time_ns(), os.getpid()
+        self._notes.touch()
 
     def drop(self, key: str) -> None:
         """Notes that a file is an output of the code."""
@@ -87,6 +102,26 @@ class UsedFiles:
         key = self.key(path)
         if self.digests.get(key, ABSENT) == ABSENT or not self._is_in_run_folder(path):
             self.drop(key)
+
+    def note_listing(self, pattern: str) -> None:
+        """Notes which files match a pattern, unless the code's own outputs are among them."""
+        key = self.key(listing := pattern + LISTING)
+        if key in self.outputs or key in self._listings:
+            return
+        if not is_input(self._original(pattern), (self.folder, self.home)):
+            return
+        folder, names = matches(listing)
+        if any(self._is_new(str(folder / name)) for name in names):
+            self.drop(key)
+            return
+        if key not in self.digests:
+            self._keep(key, listing, False)
+        if self.digests[key] != read_file(listing, 0)[0]:
+            raise RuntimeError(
+                f"Other files match {self._original(pattern)} than for this version of the code. "
+                "Restore them, or run the study again."
+            )
+        self._listings[key] = listing
 
     def to_read(self, path: str) -> str:
         """Notes that the code opens `path`, and returns a path that has the version's content."""
@@ -124,8 +159,17 @@ class UsedFiles:
             return self.place(key) if Path(self.place(key)).is_file() else path
         return self.to_read(path)
 
-    def drop_created(self) -> None:
-        """Takes the files that the code did not find, and that have appeared since, for outputs."""
+    def catch_up(self) -> None:
+        """Adds what forked processes have read, and takes what has appeared since for outputs."""
+        with self._notes.open("rb") as notes:
+            notes.seek(self._notes_read)
+            for note in notes.read().split(b"\0")[:-1]:
+                self._notes_read += len(note) + 1
+                if (key := os.fsdecode(note)) not in self.outputs:
+                    self.add(key)
+        for key, listing in self._listings.items():
+            if key in self.digests and read_file(listing, 0)[0] != self.digests[key]:
+                self.drop(key)
         for key in [key for key, digest in self.digests.items() if digest == ABSENT]:
             if self._is_new(self.place(key)):
                 self.drop(key)
@@ -162,10 +206,25 @@ class UsedFiles:
         copy = Path(self._copy + original)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if (content := self.contents.get(key, spare)) is not None:
+            copy.unlink(missing_ok=True)  # It may be a link to the user's file.
             copy.write_bytes(content)
-        elif self.digests.get(key) != ABSENT and not copy.is_symlink():
+        elif self.digests.get(key) != ABSENT and not os.path.lexists(copy):
             copy.symlink_to(original)
         return str(copy)
+
+    def _copy_listed(self, key: str) -> None:
+        """Gives the copy all that a listing has found, also what the code has never opened."""
+        start = Path(*takewhile(lambda part: not glob.has_magic(part), Path(key).parent.parts))
+        for name in os.fsdecode(self.contents[key]).split("\n"):
+            if name.endswith("/"):
+                Path(self.place(str(start / name))).mkdir(parents=True, exist_ok=True)
+            else:
+                self._copied(str(start / name), None)
+
+    @property
+    def _notes(self) -> Path:
+        """Where forked processes, such as a data loader's, list the files that they read."""
+        return Path(self._copy, "read-by-forks")
 
     @cached_property
     def _copy(self) -> str:
