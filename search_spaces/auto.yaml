@@ -9,4 +9,5 @@ data:
   domains: {grid: [3, 4, 6]}
 methods:
   Source only: {kind: erm}
+  ERM + domain scaling: {kind: erm, scale: per_domain}    # as Auto scales features and images
   Auto: {kind: auto}

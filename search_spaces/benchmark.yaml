@@ -17,6 +17,8 @@ methods:
     kind: erm
     <<: &budget {steps: 500, lr: 0.02, width: 256, dropout: 0.5, checkpoints: 2}
     lr: {choice: [0.004, 0.02, 0.1]}
+  # Every method that uses the target is scaled by domain too.
+  ERM + domain scaling: {kind: erm, scale: per_domain, lr: {choice: [0.004, 0.02, 0.1]}, <<: *budget}
   ERM + entropy: {kind: erm, alpha_1: {choice: [0.02, 0.1, 0.5]}, <<: *budget}
   IRM: {kind: irm, invariance: {choice: [20, 100, 500]}, <<: *budget}
   Group DRO: {kind: group_dro, group_lr: {choice: [0.002, 0.01, 0.05]}, <<: *budget}

@@ -7,6 +7,7 @@ seeds: 3
 data: {kind: rotated_digits}
 methods:
   Source only: {kind: erm}
+  ERM + domain scaling: {kind: erm, scale: per_domain}     # as those below scale features and images
   ERM + batch norm: {kind: erm, batch_norm: per_domain}    # every method below has this too
   DANN: {kind: dann}
   DAN: {kind: dan}

@@ -15,6 +15,7 @@ methods:
   Source only:
     kind: erm
     <<: &budget {width: 32, classifier_width: 0, steps: 300}
+  ERM + domain scaling: {kind: erm, scale: per_domain, <<: *budget}
   # The share of patients with the disease differs between hospitals, and batch norm per domain
   # would erase that.
   DANN: {kind: dann, batch_norm: pooled, <<: *budget}

@@ -13,6 +13,7 @@ data:
 names: {amazon_SURF_L10: A, Caltech10_SURF_L10: C, dslr_SURF_L10: D, webcam_SURF_L10: W}
 methods:
   Source only: {kind: erm}
+  ERM + domain scaling: {kind: erm, scale: per_domain}    # as the next two are scaled
   ERM + entropy: {kind: erm, alpha_1: 0.1}
   iMSDA: {kind: imsda}
   Upper bound: {kind: erm, train_on: target}

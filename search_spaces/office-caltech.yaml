@@ -8,10 +8,10 @@ data:
   kind: features
   path: office_caltech10_surf
   row_norm: l1
-  scale: per_domain
   target: each
 methods:
   Source only: {kind: erm}
+  ERM + domain scaling: {kind: erm, scale: per_domain}    # every method below is scaled in this way too
   ERM + batch norm: {kind: erm, batch_norm: per_domain}
   ERM + entropy: {kind: erm, alpha_1: 0.1}    # iMSDA's entropy term and batch norm, with no VAE
   iMSDA: {kind: imsda}

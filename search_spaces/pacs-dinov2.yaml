@@ -11,6 +11,8 @@ data:
   target: each
 methods:
   Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
+  # Every method from here on is scaled by domain.
+  ERM + domain scaling: {kind: erm, scale: per_domain, <<: *budget}
   ERM + entropy: {kind: erm, alpha_1: 0.1, <<: *budget}    # iMSDA's control
   iMSDA: {kind: imsda, <<: *budget}
   ERM + extras:

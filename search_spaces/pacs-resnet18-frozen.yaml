@@ -12,6 +12,8 @@ data:
   target: each
 methods:
   Source only: {kind: erm, <<: &budget {steps: 500, lr: 0.02}}
+  # Every method from here on is scaled by domain.
+  ERM + domain scaling: {kind: erm, scale: per_domain, <<: *budget}
   # Every method from here on has a batch norm for each domain.
   ERM + batch norm: {kind: erm, batch_norm: per_domain, <<: *budget}
   DANN: {kind: dann, <<: *budget}

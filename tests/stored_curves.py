@@ -24,6 +24,7 @@ FILE = Path(__file__).parent / "stored" / "curves.json"
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 _KINDS = {cls: kind for kind, cls in DATA_KINDS.items()}
 _ERM, _DIGITS = {"kind": "erm", **NARROW}, {"kind": "rotated_digits", "domains": 3}
+_SCALED, _TABLE = _ERM | {"scale": "per_domain"}, {"kind": "table", "path": "t.csv", "target": "b"}
 _IMAGES = {
     "kind": "images",
     "path": "images",
@@ -37,9 +38,10 @@ STUDIES = {
         for name, (kind, data, given) in CASES.items()
     },
     "shapes": ({"kind": "shapes", "domains": 2, "samples": 100}, _ERM),
-    "features": ({"kind": "features", "path": "arrays", "target": "b", "row_norm": "l2"}, _ERM),
-    "table": ({"kind": "table", "path": "t.csv", "target": "b", "target_holdout": 0.5}, _ERM),
-    "images": (_IMAGES, _ERM),
+    "features": ({"kind": "features", "path": "arrays", "target": "b", "row_norm": "l2"}, _SCALED),
+    "table": (_TABLE | {"target_holdout": 0.5, "scale": "pooled"}, _ERM),
+    "groups": (_TABLE | {"group": ["domain", "w"]}, _ERM),
+    "images": (_IMAGES, _SCALED),
     "fine-tuning": (_IMAGES | {"finetune": True, "mixed_precision": False}, _ERM),
     "sgd": (_DIGITS, _ERM | {"optimizer": "sgd", "schedule": "cosine", "class_weight": "balanced"}),
     # A bias before a batch norm has no gradient, and Adam's decay would amplify its rounding error.

@@ -85,4 +85,4 @@ def _leading_row(family: ResultFamily) -> Hashable:
 
 
 def _merit(result: CellResult, rule: str) -> tuple[bool, float]:
-    return not result.unfinished, trial_objective(result.by_seed.values(), rule)
+    return not result.unfinished, trial_objective(result.by_seed.values(), result.rule(rule))

@@ -29,13 +29,14 @@ _NOT_SUMMARISED = {"step", "restart"}
 
 def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataFrame:
     """A row for each run that has been started, with its metrics under the selection rule."""
-    reported, rule = tabulator.by_run(), tabulator.rule
+    reported = tabulator.by_run()
     # Rows with the same names share one tuple of them. As dicts, they would take gigabytes.
     rows: list[tuple[tuple[str, ...], tuple[Any, ...]]] = []
     layouts: dict[tuple[str, ...], tuple[str, ...]] = {}
     for study in studies:
         for run in required_runs(study.manifest, study.records):
             if record := study.records.get(run.id):
+                rule = study.manifest.rule_for(run.cell, tabulator.rule)
                 row = (
                     {"run_id": record.run_id, "status": record.status.value}
                     | {"label": run.cell.label}

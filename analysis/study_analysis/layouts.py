@@ -8,9 +8,17 @@ from study.core.errors import InputError, suggest
 from study.core.events import Metrics
 from study.core.records import Published, plain
 from study.core.scores import SCORES, main_metric
-from study.core.selection import LAST, RULES, SEED_AGREEMENT, TARGET_LABELS, objective
+from study.core.selection import (
+    LAST,
+    RULES,
+    SEED_AGREEMENT,
+    SOURCE_ACCURACY,
+    TARGET_LABELS,
+    objective,
+)
 from study.core.statistics.cells import DATA_SET_AXES, TARGET, averaged_axes
 from study.core.tasks import announce
+from study.core.words import listed
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study_analysis import names
@@ -209,10 +217,12 @@ class Tabulator:
 
     def selection_text(self, cells: Sequence[CellResult]) -> str:
         """The sentences of a caption that say how checkpoints and configurations were chosen."""
-        rule = RULES[self.rule]
         known = [result for result in cells if not result.cell.is_foreign]
         if cells and not known:
             return ""
+        apart = dict.fromkeys(r.cell.label for r in known if r.rule(self.rule) != self.rule)
+        are_all = bool(known) and all(result.cell.label in apart for result in known)
+        rule = RULES[SOURCE_ACCURACY if are_all else self.rule]
         runs = [metrics for result in known for metrics in result.by_seed.values()]
         applies = {rule.metric(metrics) is not None for metrics in runs}
         if True not in applies and not rule.reads_truth:
@@ -222,10 +232,14 @@ class Tabulator:
         if rule is not RULES[LAST] and False in applies:
             lacking = "seeds on the same rows" if self.rule == SEED_AGREEMENT else "that score"
             text += f" or, without {lacking}, its last"
+        if apart and not are_all:
+            text += f". For {listed(list(apart))} it is that with the best held-out source accuracy"
         if tuned := next((result for result in cells if result.tuned and result.by_seed), None):
-            manifest, metrics = tuned.study.manifest, next(iter(tuned.by_seed.values()))
+            manifest = tuned.study.manifest
             assert manifest.search
-            score = objective(self.rule, metrics).metric(metrics)
+            firsts = ((r, m) for r in cells if r.tuned for m in list(r.by_seed.values())[:1])
+            scores = (str(objective(r.rule(self.rule), m).metric(m)) for r, m in firsts)
+            score = " or ".join(dict.fromkeys(scores))
             trials = manifest.search.trials
             text += f". Tuned cells report the best of up to {trials} trials by mean {score}"
             is_fresh = set(tuned.by_seed) <= set(manifest.final_seeds)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from study.core.records import Cell, Published, Status
 from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
+from study.core.words import listed
 from study_analysis import names
 from study_analysis.means import comparable
 from study_analysis.selection import CellResult, Key, axes_of, grouped
@@ -91,9 +92,10 @@ def standard_deviation(values: Sequence[float]) -> float | None:
 
 
 def protocol_of(results: Sequence[CellResult]) -> str:
-    """The sentences of a caption on the backbones, the scored rows and any target labels."""
+    """A caption's sentences on the backbones, the scaling, the rows and any target labels."""
     protocols = dict.fromkeys(result.cell.protocol for result in results if result.cell.protocol)
     sentences = [f"Backbone: {'; '.join(protocols)}."] * bool(protocols)
+    sentences.append(_scaling_text(results))
     sentences += (result.cell.scored_on for result in results)
     sentences += (f"{USES_LABELS} {r.cell.target_labels}" for r in results if r.cell.target_labels)
     sentences += (_imported_text(result.cell) for result in results)
@@ -105,6 +107,20 @@ def origin_marks(results: Sequence[CellResult]) -> str:
     uses_labels = any(result.cell.target_labels for result in results)
     is_foreign = any(result.cell.is_foreign for result in results)
     return (USES_LABELS if uses_labels else "") + (FOREIGN if is_foreign else "")
+
+
+def _scaling_text(results: Sequence[CellResult]) -> str:
+    labels: dict[str, dict[str, None]] = {}
+    for result in results:
+        if result.cell.scaling:
+            labels.setdefault(result.cell.scaling, {})[result.cell.label] = None
+    scalings = sorted(labels, key=lambda scaling: len(labels[scaling]))
+    counts = Counter(label for own in labels.values() for label in own)
+    if len(scalings) > 1 and max(counts.values()) == 1:
+        rows = [listed(list(labels[scaling])) for scaling in scalings]
+        rows[-1] = "the others" if len(labels[scalings[-1]]) > 1 else rows[-1]
+        scalings = [f"{scaling} for {row}" for scaling, row in zip(scalings, rows, strict=True)]
+    return f"Scaling of features: {'; '.join(scalings)}." if scalings else ""
 
 
 def _imported_text(cell: Cell) -> str:

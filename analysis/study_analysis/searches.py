@@ -49,7 +49,7 @@ def objective_of(trial: CellResult, rule: str) -> tuple[str, float] | None:
     if (merit := mean_objective(trial, rule)) is None:
         return None
     metrics = next(iter(trial.by_seed.values()))
-    ranking = objective(rule, metrics)
+    ranking = objective(trial.rule(rule), metrics)
     return str(ranking.metric(metrics)), ranking.sign * merit
 
 

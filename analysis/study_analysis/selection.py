@@ -69,6 +69,10 @@ class CellResult:
         records = [*self.records.values(), *(self.study.records[run] for run in diverged)]
         return [record.mlflow_run_id for record in records if record.mlflow_run_id]
 
+    def rule(self, select: str) -> str:
+        """The rule that selects this cell's results in a report under the rule `select`."""
+        return self.study.manifest.rule_for(self.cell, select)
+
     def values(self, metric: str) -> dict[int, float]:
         """One metric by seed."""
         return {seed: run[metric] for seed, run in self.by_seed.items() if metric in run}
@@ -87,6 +91,7 @@ def trial_result(
     ids = {seed: run_id(trial.config_id, seed) for seed in seeds}
     statuses = {seed: study.status(ids[seed]) for seed in seeds}
     records = {s: study.records[ids[s]] for s in seeds if statuses[s] == Status.FINISHED}
+    rule = study.manifest.rule_for(cell, rule)
     by_seed = {seed: selected(record.selected, rule) for seed, record in records.items()}
     if rule == SEED_AGREEMENT:
         by_seed = _where_seeds_agree(study, records) or by_seed
@@ -98,7 +103,9 @@ def trial_result(
 
 def mean_objective(result: CellResult, rule: str) -> float | None:
     """A trial's objective, or None unless every seed finished."""
-    return None if result.unfinished else trial_objective(result.by_seed.values(), rule)
+    return (
+        None if result.unfinished else trial_objective(result.by_seed.values(), result.rule(rule))
+    )
 
 
 def _cell_result(study: StoredStudy, cell: Cell, more_seeds: list[int], rule: str) -> CellResult:
@@ -115,7 +122,7 @@ def _cell_result(study: StoredStudy, cell: Cell, more_seeds: list[int], rule: st
         for trial, result in zip(trials, tried, strict=True)
         if not result.unfinished
     ]
-    if best := best_trial(finished, rule):
+    if best := best_trial(finished, manifest.rule_for(cell, rule)):
         seeds = manifest.seeds + (more_seeds if best == winner else [])
         return trial_result(study, cell, best, seeds, rule)
     unfinished = sum((result.unfinished for result in tried), Counter[Status]())

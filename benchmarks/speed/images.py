@@ -18,9 +18,9 @@ from torchvision.transforms import v2
 
 from study.core.data import Dataset
 from study.core.settings import TrainingSettings
+from study.datasets.find.index import files_under
 from study.datasets.images.extraction import extract
 from study.datasets.readers import pictures
-from study.datasets.readers.folder_tree import images_under
 from study.launch.ray_tune.environment import environment
 from study.nn.backbones import load_backbone
 from study.planning.plan import make_plan
@@ -35,7 +35,7 @@ _TO_TENSOR = (v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True), v2.Normal
 
 def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
     """Measures images per second, at 224 pixels and with an empty cache."""
-    paths = list(images_under(pacs))[:: 50 if device.type == "cpu" else 2]
+    paths = list(filter(pictures.is_image, files_under(pacs)))[:: 50 if device.type == "cpu" else 2]
     network = timm.create_model(_NAME, pretrained=True, num_classes=0).eval().to(device)
     transform = v2.Compose([v2.Resize((224, 224), v2.InterpolationMode.BICUBIC), *_TO_TENSOR])
     backbone = load_backbone(f"timm/{_NAME}", None, 224)

@@ -15,6 +15,9 @@ Task = Literal["none", "classes", "regression", "binary"]
 
 RowNorm = Literal["none", "l1", "l2"]
 
+PixelRange = tuple[float, float]
+"""The values that become black and white, in images of more than 8 bits."""
+
 Family = Literal["domain_shift", "multitask", "features"]
 """The broad type of the data, on which a method's default settings depend."""
 
@@ -167,6 +170,7 @@ class FineTuning:
     augment: str
     crop_scale: float
     mixed_precision: bool
+    pixel_range: PixelRange | None = None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ FIRST_WITH_CODE = 3
 FORMER_SNAPSHOT_ENDINGS = (".cpu.safetensors", ".cuda.safetensors")
 CUT_AT = 8000
 """Format 1 put all settings in one tag, which MLflow cut at this length."""
+FORMER_PIXEL_RANGE = ["0", "65535"]
+"""The range of images of more than 8 bits, for a model that has not stored its own."""
 _OTHER_GENERATOR = (
     "The run began in a release that drew other batches and noise from the same seed, so it "
     "cannot be repeated exactly."
@@ -80,6 +82,11 @@ def columns_key(columns: Mapping[str, Any]) -> str:
     A study keeps its earlier ids for as long as its table has the columns that its models know.
     """
     return digest(list(columns.items()))
+
+
+def with_columns_accepted(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The `keep` of a run from the time when a column that gives the label only drew a warning."""
+    return {"keep": [*data.get("keep", ()), "all"]}
 
 
 def has_cut_config(tags: Mapping[str, str]) -> bool:

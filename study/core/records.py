@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from study.core.data_summary import DataSummary
 from study.core.errors import InputError
+from study.core.selection import SOURCE_ACCURACY
 from study.core.settings import Seed, Settings, digest
 from study.core.user_code.code import Code
 
@@ -78,9 +79,12 @@ class Cell(BaseModel, frozen=True):
         protocol: How the inputs were made, such as by which backbone.
         ablation_of: For a row that `ablate: terms` added, the label of the whole method.
         term: For such a row, the weight that is set to 0.
-        scored_on: A sentence on the target rows that are scored, unless training sees them all.
+        scaling: How the features of real data are standardised, in a few words.
+        scored_on: Sentences on the rows that are trained on and scored, where that is not usual.
         target_labels: A sentence on the target labels that its runs use, if they use any.
         is_upper_bound: Whether it trains on the target. It then never counts as the best row.
+        is_source_only: Whether its method sees nothing of the target, and so is selected on the
+            sources in place of the default rule.
         ranges: If it is tuned, the range of each tuned setting in words, by dotted name.
         data_id: The hash of the data's settings and content.
         imported: For a row that only `study import` has added, where its runs came from.
@@ -96,9 +100,11 @@ class Cell(BaseModel, frozen=True):
     protocol: str = ""
     ablation_of: str = ""
     term: str = ""
+    scaling: str = ""
     scored_on: str = ""
     target_labels: str = ""
     is_upper_bound: bool = False
+    is_source_only: bool = False
     ranges: dict[str, str] = {}
     data_id: str = ""
     imported: str = ""
@@ -237,6 +243,20 @@ class Manifest(BaseModel, frozen=True):
         """The seeds on which each search's winner trains again. They follow the study's own."""
         first = max(self.seeds) + 1
         return list(range(first, first + (self.search.final_seeds if self.search else 0)))
+
+    def rule_for(self, cell: Cell, rule: str | None = None) -> str:
+        """The rule that selects a cell's results under `rule`, or else under the study's."""
+        is_own = rule in (None, self.select)
+        return SOURCE_ACCURACY if is_own and cell.is_source_only else rule or self.select
+
+    def rules_by_label(self) -> dict[str, str]:
+        """The rule of each method. All its cells have the same."""
+        return {cell.label: self.rule_for(cell) for cell in self.cells}
+
+    def rule_of_run(self, run: str, seed: int) -> str:
+        """The rule by which the study reports the run with this id."""
+        own = (c for c in self.cells for t in self.trials(c) if run_id(t.config_id, seed) == run)
+        return next(map(self.rule_for, own), self.select)
 
     def seeds_of(self, cell: Cell) -> list[int]:
         """The seeds of an untuned cell, before any are added for an open comparison."""

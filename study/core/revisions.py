@@ -8,9 +8,16 @@ from collections.abc import Iterable, Mapping
 
 ENGINE = "engine"
 """Stands for training and scoring, and for all that `study.plugins` offers."""
+FUNCTIONS = "training functions"
+"""Stands for the way in which a user's training function is called and scored."""
 
-CORRECTIONS: dict[str, list[str]] = {}
-"""By `kind` or `ENGINE`, a sentence on each correction. The first one makes revision 2."""
+CORRECTIONS: dict[str, list[str]] = {
+    FUNCTIONS: [
+        "A function now gets the target's rows in random order. In the file's order, they could "
+        "give the labels away."
+    ],
+}
+"""By `kind`, `ENGINE` or `FUNCTIONS`, a sentence on each correction. The first makes revision 2."""
 
 
 def revisions_of(parts: Iterable[str]) -> dict[str, int]:

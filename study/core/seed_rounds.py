@@ -59,16 +59,15 @@ def _scores(
 ) -> list[_Scores] | None:
     """Each cell's scores on its number of seeds, or None while any of those runs has no result."""
     by_cell: list[_Scores] = [{} for _ in trials]
-    for scores, trial, count in zip(by_cell, trials, counts, strict=True):
+    for scores, cell, trial, count in zip(by_cell, manifest.cells, trials, counts, strict=True):
+        rule = manifest.rule_for(cell)
         for seed in range(count) if trial else ():
             assert trial
             run = run_id(trial.config_id, seed)
             if not (status := status_of(results, run)).is_result:
                 return None
             has_finished = status == Status.FINISHED
-            scores[seed] = (
-                selected(results[run].selected, manifest.select) if has_finished else None
-            )
+            scores[seed] = selected(results[run].selected, rule) if has_finished else None
     return by_cell
 
 

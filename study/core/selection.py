@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 LAST = "last"
 ORACLE = "oracle"
-DEFAULT = "information"
+DEFAULT, SOURCE_ACCURACY = "information", "source_accuracy"
 SEED_AGREEMENT = "seed_agreement"
 """The one rule that compares runs, and so is applied by the report and not during training."""
 LEAVE_ONE_OUT, TARGET_LABELS = "leave_one_out", "target_labels"
@@ -40,7 +40,7 @@ class Rule:
 
 RULES: Mapping[str, Rule] = {
     LAST: Rule(("step",), "the last checkpoint"),
-    "source_accuracy": Rule(
+    SOURCE_ACCURACY: Rule(
         ("source_accuracy",), "the checkpoint with the best accuracy on held-out source rows"
     ),
     "validation_loss": Rule(

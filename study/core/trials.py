@@ -89,9 +89,10 @@ def search_winner(manifest: Manifest, cell: Cell, results: Results) -> Trial | N
     """The best finished trial of a tuned cell under the study's rule, once its search has ended."""
     if not cell.search_id or not search_has_ended(manifest, cell, results):
         return None
+    rule = manifest.rule_for(cell)
     finished = [
-        (trial, selected_metrics(results, trial, manifest.seeds, manifest.select))
+        (trial, selected_metrics(results, trial, manifest.seeds, rule))
         for trial in manifest.trials(cell)
         if trial_status(results, trial, manifest.seeds) == Status.FINISHED
     ]
-    return best_trial(finished, manifest.select)
+    return best_trial(finished, rule)

@@ -12,6 +12,7 @@ from study.core.data import Dataset, DataShape
 from study.core.errors import SettingError, suggest
 from study.core.settings import Settings
 from study.datasets.domain import Domain, Files
+from study.datasets.names import named
 from study.datasets.readers.feature_files import ArrayLayout, read_one
 
 EACH = "each"
@@ -120,7 +121,8 @@ class DomainKind(DataKind):
         has_target = self.has_target(files)
         target = [find_domain("target", self.target or names[-1], names)] if has_target else []
         unlabelled = self.unlabelled(files)
-        candidates = [name for name in names if name not in target + unlabelled]
+        others = {*target, *unlabelled}
+        candidates = [name for name in names if name not in others]
         if not candidates:
             raise SettingError("target", "leaves no domain with labels to be a source. Add one.")
         if isinstance(self.sources, str):
@@ -156,11 +158,9 @@ def find_domain(key: str, written: str, names: list[str]) -> str:
 
     Letter case is ignored. `key` is the setting that an error message names.
     """
-    if written in names:
-        return written
-    wanted = written.casefold()
-    words = {name: (name.casefold(), *re.split(r"[\W_]+", name.casefold())) for name in names}
-    matches = [name for name in names if wanted in words[name]]
+    matches = named(written, names) or [
+        name for name in names if written.casefold() in re.split(r"[\W_]+", name.casefold())
+    ]
     if len(matches) != 1:
         raise SettingError(
             key, f"names {written}, which is not a domain. {suggest(written, names)}"

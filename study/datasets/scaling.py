@@ -1,6 +1,6 @@
 """Imputation of missing values, and feature scaling. Neither sees any labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,15 @@ import numpy as np
 from study.core.data import Array, RowNorm, Scaling, unit_rows
 
 Scale = Literal["none", "pooled", "per_domain", "source"]
+Fitted = tuple[Array, Array | None]
+"""A domain's features (rows, features), and a mask of any rows that must not be fitted."""
+SCALES = {
+    "none": "none",
+    "pooled": "by all domains together",
+    "per_domain": "within each domain",
+    "source": "by the sources alone",
+}
+"""Each way to scale, with the words in which a caption names it."""
 _BLOCK_VALUES = 2**24
 
 
@@ -18,8 +27,16 @@ def row_blocks(x: Array) -> Iterator[Array]:
         yield x[start : start + rows]
 
 
-def fit_scaling(domains: Sequence[Array], row_norm: RowNorm, scale: Scale) -> Scaling:
-    """Fit the imputation and standardisation of each domain's features (rows, features).
+def seen_blocks(x: Array, unseen: Array | None) -> Iterator[Array]:
+    """Yield `row_blocks` without the rows in the mask `unseen`."""
+    start = 0
+    for block in row_blocks(x):
+        yield block if unseen is None else block[~unseen[start : start + len(block)]]
+        start += len(block)
+
+
+def fit_scaling(domains: Sequence[Fitted], row_norm: RowNorm, scale: Scale) -> Scaling:
+    """Fit the imputation and standardisation of each domain's features.
 
     A missing value becomes the column's mean: within its domain for `per_domain`, and otherwise
     over all of `domains`. Any scale other than `none` and `per_domain` pools them.
@@ -32,10 +49,11 @@ def fit_scaling(domains: Sequence[Array], row_norm: RowNorm, scale: Scale) -> Sc
         # A column with no value at all has a mean of 0 / 0.
         with np.errstate(invalid="ignore", divide="ignore"):
             scaler = StandardScaler()
-            is_small = sum(x.size for x in group) <= _BLOCK_VALUES
-            for x in [np.concatenate(group)] if is_small else group:
-                for block in row_blocks(x):
-                    scaler.partial_fit(unit_rows(block, row_norm))
+            blocks: Iterable[Array] = (b for rows in group for b in seen_blocks(*rows))
+            if sum(x.size for x, _ in group) <= _BLOCK_VALUES:
+                blocks = [np.concatenate(list(blocks))]
+            for block in filter(len, blocks):
+                scaler.partial_fit(unit_rows(block, row_norm))
         means += [np.nan_to_num(scaler.mean_)] * len(group)
         stds += [np.nan_to_num(scaler.scale_, nan=1)] * len(group)
     mean, std = np.array(means, np.float32), np.array(stds, np.float32)

@@ -23,7 +23,7 @@ class SharedTable(dict[str, Domain]):
         starts: The position in `x` of each domain's first row.
     """
 
-    def __init__(self, domains: Mapping[str, Domain], x: Array, scaling: Scaling | None) -> None:
+    def __init__(self, domains: Mapping[str, Domain], x: Array, scaling: Scaling) -> None:
         empty = {name: np.empty((len(domain.y), 0), np.float32) for name, domain in domains.items()}
         super().__init__({name: replace(domains[name], x=empty[name]) for name in domains})
         sizes = [len(domain.y) for domain in domains.values()]
@@ -50,19 +50,14 @@ class SharedTable(dict[str, Domain]):
             ) from error
         return cls(domains, x, scaling)
 
-    @classmethod
-    def of_zeros(cls, domains: Mapping[str, Domain]) -> "SharedTable":
-        """Return a table of the right shape that takes no memory, for planning."""
-        return cls(domains, np.broadcast_to(np.float32(0), _shape(domains)), None)
-
-    def prepared(self, names: Sequence[str]) -> tuple[dict[str, Domain], Scaling | None]:
+    def prepared(self, names: Sequence[str]) -> tuple[dict[str, Domain], Scaling]:
         """Return these domains, each with a view of its rows, and the scaling in their order."""
         domains = {
             name: replace(self[name], x=self.x[self.starts[name] :][: len(self[name].y)])
             for name in names
         }
         order = [list(self).index(name) for name in names]
-        return domains, self._scaling and self._scaling.of_domains(order)
+        return domains, self._scaling.of_domains(order)
 
 
 def _shape(domains: Mapping[str, Domain]) -> tuple[int, int]:

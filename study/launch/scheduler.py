@@ -66,7 +66,8 @@ class Scheduler:
         self._retries = RetryPolicy(plan.spec.retries, snapshots.step)
         self._meter = ProgressMeter()
         done = recorder.done(retrain)
-        self._states = RunStates(usable_results(done, retrain), recorder.curve, plan.spec.select)
+        self._rules = plan.manifest.rules_by_label()
+        self._states = RunStates(usable_results(done, retrain), recorder.curve)
         self._stacks_running = 0
         self._recorded_manifest: Manifest | None = None
 
@@ -120,7 +121,8 @@ class Scheduler:
                 for i in stack.training:
                     self._meter.advance(stack.runs[i], event.fraction)
             elif isinstance(event, Checkpoint) and self.plan.spec.search.pruner != "none":
-                self._states.add_checkpoint(runs[event.run].id, event.step, event.metrics)
+                rule = self._rules[runs[event.run].label]
+                self._states.add_checkpoint(runs[event.run].id, event.step, event.metrics, rule)
             elif isinstance(event, Snapshot):
                 self.snapshots.save(runs[event.run].id, event.content)
                 if event.paused:

@@ -63,6 +63,16 @@ class Method(nn.Module):
         return cls.uses_target or adds_target_terms(settings)
 
     @classmethod
+    def sees_target(cls, settings: Any) -> bool:
+        """Return whether training uses the target. If not, scaling and selection do not either."""
+        return cls.batches_hold_target(settings)
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """Whether a row's prediction may depend on other rows, as in no built-in method."""
+        return not type(self).__module__.startswith("study.")
+
+    @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         """Return default settings that suit the data.
 

@@ -53,6 +53,18 @@ class Script(Method):
     code: ClassVar[LoadedCode]
     reported: tuple[Callable[[Tensor], Tensor] | None, Callable[[Tensor], Tensor]]
 
+    @classmethod
+    def sees_target(cls, settings: Any) -> bool:
+        """Return whether the function, or a file that it imports, names `x_target`."""
+        code, function = cls.code.code, inspect.unwrap(cls.code.get())
+        sources = (code.contents.get(path, b"") for path in code.modules.values())
+        return "x_target" in function.__code__.co_names or any(b"x_target" in s for s in sources)
+
+    @property
+    def may_mix_rows(self) -> bool:
+        """True, since the function may report any model."""
+        return True
+
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
         """Return the reported model's outputs for x (1, rows, features)."""
         model, _ = self.reported

@@ -7,9 +7,12 @@ from typing import Any
 from study.core.errors import SettingError
 from study.core.records import Cell
 from study.core.settings import digest
+from study.datasets.observed import ObservedKind
 from study.planning.configurations import (
     ABLATE,
+    SCALE,
     STUDY_KEYS,
+    TRAIN_ON,
     Configuration,
     ConfigurationBuilder,
     Declined,
@@ -35,6 +38,7 @@ class PlannedCell:
         space: The search space, if the cell is tuned.
         ablation_of: For a row that `ablate: terms` added, the label of the whole method.
         term: For such a row, the weight that is set to 0.
+        skips_target: Whether its method does not use the target, at any of its settings.
     """
 
     label: str
@@ -44,11 +48,12 @@ class PlannedCell:
     space: Space | None = None
     ablation_of: str = ""
     term: str = ""
+    skips_target: bool = False
 
-    def record(self) -> Cell:
+    def record(self, is_source_only: bool) -> Cell:
         """Returns the cell as the manifest stores it."""
         row = Cell(label=self.label, axes=self.axes, ablation_of=self.ablation_of, term=self.term)
-        row = row.model_copy(update={"data_id": self.data.id})
+        row = row.model_copy(update={"data_id": self.data.id, "is_source_only": is_source_only})
         if isinstance(self.configuration, Declined):
             return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
@@ -56,9 +61,12 @@ class PlannedCell:
         if self.space:
             notes["ranges"] = {name: self.space.described(name) for name in self.space.ranges}
         if (own := self.configuration.data.protocol) and self.data.protocol:
-            notes["scored_on"] = self.data.protocol.scored_on()
+            settings = self.configuration.data.settings
+            assert isinstance(settings, ObservedKind)
+            notes["scaling"] = settings.scaling_in_words()
+            notes["scored_on"] = self.data.rows_in_words
             notes["target_labels"] = own.labels_used(self.data.shape.task == "classes")
-            if own.scored_on() != notes["scored_on"]:
+            if own.scored_on() != self.data.protocol.scored_on():
                 notes["target_labels"] += f" {own.scored_on()}"
             notes["is_upper_bound"] = own.train_on == "target"
         return row.model_copy(update=notes | ids)
@@ -106,6 +114,10 @@ class _CellPlanner:
         """Plans a method's cells on one choice of data, followed by those of `ablate: terms`."""
         grid = self.spec.method_grids[label]
         whole = [(values, self._cell(choice, label, values)) for values in grid]
+        # One choice holds for all of a method's cells, since an axis changes only one thing.
+        source_only = not any(_sees_target(cell) for _, cell in whole)
+        if source_only:
+            whole = [(values, self._cell(choice, label, values, True)) for values in grid]
         with located(self.spec.document, ("methods", label)):
             # Cells that differ only in a term's weight become one cell when the term is off.
             ablated: dict[tuple[str, str], dict[str, Any]] = {}
@@ -114,7 +126,8 @@ class _CellPlanner:
                     without_term = grid.switched_off(values, term)
                     ablated.setdefault((term, digest(without_term)), without_term)
         return [cell for _, cell in whole] + [
-            self._cell(choice, label, values, term) for (term, _), values in ablated.items()
+            self._cell(choice, label, values, source_only, term)
+            for (term, _), values in ablated.items()
         ]
 
     def _terms_to_ablate(self, cell: PlannedCell, values: dict[str, Any]) -> list[str]:
@@ -136,15 +149,26 @@ class _CellPlanner:
         return list(dict.fromkeys(terms))
 
     def _cell(
-        self, choice: DataChoice, label: str, values: dict[str, Any], term: str = ""
+        self,
+        choice: DataChoice,
+        label: str,
+        values: dict[str, Any],
+        source_only: bool = False,
+        term: str = "",
     ) -> PlannedCell:
         """Plans one cell. If a `term` is switched off, it is neither an axis nor tuned there."""
         grid, data = self.spec.method_grids[label], self.reader.cell(choice.values)
-        configuration = self.builder.build(label, data, values)
+        configuration = self.builder.build(label, data, values, source_only)
         for name, (usual, *_) in STUDY_KEYS.items():
             if name in grid.axes + list(grid.tuned):
                 problem = f"cannot be swept. Write {name}: {usual}."
                 raise self.spec.document.error(("methods", label, name), problem)
+        if (
+            SCALE in grid.axes + list(grid.tuned)
+            and SCALE not in configuration.component.described()
+        ):
+            problem = "cannot be swept here. Sweep data.scale, or write a row for each value."
+            raise self.spec.document.error(("methods", label, SCALE), problem)
         axes = choice.axes | axis_values("method", grid, configuration.component)
         axes.pop(f"method.{term}", None)
         data_ranges = self.spec.data_grid.ranges(choice.values)
@@ -156,13 +180,31 @@ class _CellPlanner:
             def build_trial(
                 data_block: dict[str, Any], method_block: dict[str, Any]
             ) -> Configuration | Declined:
-                return self.builder.build(label, self.reader.cell(data_block), method_block)
+                return self.builder.build(
+                    label, self.reader.cell(data_block), method_block, source_only
+                )
 
             blocks = {"data": choice.values, "method": values}
             space = Space(row_label, axes, ranges, blocks, configuration, build_trial)
             if not term:
                 check_space(space, self.spec)
-        return PlannedCell(row_label, axes, data, configuration, space, label if term else "", term)
+        whole = label if term else ""
+        return PlannedCell(row_label, axes, data, configuration, space, whole, term, source_only)
+
+
+def _sees_target(cell: PlannedCell) -> bool:
+    """Whether the method uses the target, at some value of the settings that are tuned."""
+    configurations, space = [cell.configuration], cell.space
+    for name in space.ranges if space else ():
+        if space and name.startswith("method."):
+            cases = ((given, value) for given, tuned in space.cases(name) for value in tuned.values)
+            configurations += (space.configure(given | {name: value}) for given, value in cases)
+    return any(
+        c.method.sees_target(c.component.settings)
+        or getattr(c.data.protocol, TRAIN_ON, "") == "target"
+        for c in configurations
+        if isinstance(c, Configuration)
+    )
 
 
 def _ablated_label(label: str, term: str) -> str:

@@ -1,7 +1,7 @@
 """Says why a cell that had results must train again, if the study file itself does not show it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from study.core.outdated import StoredResult, StoredResults
@@ -12,8 +12,14 @@ from study.core.user_code.loader import LoadedCode
 from study.core.user_code.own_files import read_file
 from study.core.user_code.versions import SHOWN_DIGITS
 from study.core.words import listed
-from study.planning.configurations import Configuration
+from study.planning.configurations import SCALE, Configuration
 from study.planning.plan import Plan
+
+_DATA_CORRECTIONS = {
+    "ties": "Equal rows now stay on one side of every split.",
+    "fitted": "Missing values and categories now come from the sources alone.",
+    "pixel_range": "Images of more than 8 bits now use the range of the data set.",
+}
 
 
 def changes(plan: Plan, earlier: Manifest | None, stored: StoredResults) -> list[str]:
@@ -38,7 +44,7 @@ def changes(plan: Plan, earlier: Manifest | None, stored: StoredResults) -> list
             continue
         if result := _result(earlier, old, stored):
             explained.add(cell.label)
-            reasons = [*new_data, *_reasons(configuration, result)]
+            reasons = [*new_data, *_reasons(configuration, planned.data.values, result)]
             if (
                 not reasons
                 and old.data_id != cell.data_id
@@ -60,10 +66,18 @@ def _result(manifest: Manifest, cell: Cell, stored: StoredResults) -> StoredResu
     return next((stored[run] for run in runs if run in stored), None)
 
 
-def _reasons(configuration: Configuration, result: StoredResult) -> Iterator[str]:
-    yield from corrections_since(result.revisions)
+def _reasons(
+    configuration: Configuration, data_keys: Collection[str], result: StoredResult
+) -> Iterator[str]:
+    yield from corrections_since(
+        dict.fromkeys(configuration.kind.built_on, 1) | dict(result.revisions)
+    )
     data, method, config = configuration.data.component, configuration.component, result.config
-    blocks = {"data": (data, configuration.data.values), "method": (method, configuration.given)}
+    content = configuration.data.identity[1]
+    if "duplicates" not in config["data"]:  # The run is older than these corrections.
+        yield from (text for key, text in _DATA_CORRECTIONS.items() if key in content)
+    own = configuration.data.values.keys() - ({SCALE} - {*data_keys, *configuration.given})
+    blocks = {"data": (data, own), "method": (method, configuration.given)}
     for block, (component, given) in blocks.items():
         now, then = component.described(), config[block]
         for name in now:

@@ -7,10 +7,12 @@ from typing import Any
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.past import Past
-from study.core.revisions import revisions_of
+from study.core.revisions import FUNCTIONS, revisions_of
 from study.core.runs import Component, Run
 from study.core.settings import digest
 from study.core.user_code.loader import running
+from study.datasets.observed import ObservedKind
+from study.datasets.scaling import SCALES
 from study.methods.base import Method
 from study.methods.registry import METHODS
 from study.planning.auto import AUTO, choose_method
@@ -24,6 +26,8 @@ from study.planning.study_file.validation import located, shown
 ABLATE, TRAIN_ON = "ablate", "train_on"
 STUDY_KEYS = {ABLATE: ("terms", "none", None), TRAIN_ON: ("target", "sources", None)}
 """The keys that every method takes beside its own settings, with their values."""
+SCALE = "scale"
+"""A method may have its own `data.scale` under this key, unless it has a setting of that name."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,12 @@ class Configuration:
     def ids(self) -> set[str]:
         """Every id that a stored run of it may have, also in a study of an earlier format."""
         essentials = self.component.settings.essentials()
-        revisions = _raised_revisions(self.data, self.kind)
+        built_on = self.data.component.built_on + self.kind.built_on
+        # Most runs of a function from before it had a revision can still be repeated.
+        allowed = {built_on, tuple(part for part in built_on if part != FUNCTIONS)}
         return {
-            digest([data, method, essentials, *revisions])
+            digest([data, method, essentials, *_raised_revisions(parts)])
+            for parts in allowed
             for data in self.data.identities
             for method in self.kind.identities
         }
@@ -97,8 +104,13 @@ class ConfigurationBuilder:
         self._groups: dict[tuple[type[Method], str, DataShape], tuple[int, Cost]] = {}
         self._chosen: dict[str, dict[str, Any]] = {}
 
-    def build(self, label: str, data: DataCell, values: dict[str, Any]) -> Configuration | Declined:
-        """Validates the method `label` on `data`. `values` is its block, without grids."""
+    def build(
+        self, label: str, data: DataCell, values: dict[str, Any], source_only: bool = False
+    ) -> Configuration | Declined:
+        """Validates the method `label` on `data`. `values` is its block, without grids.
+
+        With `source_only`, the default scaling is fitted to the sources alone.
+        """
         with located(self._document, ("methods", label)):
             given = frozenset(values)
             if values["kind"] == AUTO:
@@ -116,15 +128,31 @@ class ConfigurationBuilder:
                     raise SettingError(name, problem)
                 if (name, value) == (TRAIN_ON, "target"):
                     data = self._reader.upper_bound(data)
+            is_own = SCALE in kind.cls.Settings.model_fields
+            if (scale := None if is_own else written.pop(SCALE, None)) not in (None, *SCALES):
+                problem = f"is {shown(scale)}, but should be {' or '.join(SCALES)}."
+                raise SettingError(SCALE, problem)
+            reason = ""
+            if scale and not isinstance(data.settings, ObservedKind):
+                reason = "it has its own scale, and only real data is scaled"
+            elif scale == "per_domain" and data.shape.hides_target:
+                reason = "its scale needs target rows, and target_holdout hides them all"
+            elif scale or (source_only and data.scales_by_target and SCALE not in data.values):
+                data = self._reader.rescaled(data, scale or "source")
             with running(kind.code):
-                return self._configure(kind, data, written, given)
+                return self._configure(kind, data, written, given, reason)
 
     def _configure(
-        self, kind: Kind[Method], data: DataCell, written: dict[str, Any], given: frozenset[str]
+        self,
+        kind: Kind[Method],
+        data: DataCell,
+        written: dict[str, Any],
+        given: frozenset[str],
+        reason: str | None,
     ) -> Configuration | Declined:
         settings = method_settings(kind, written, data.shape)
         component = kind.component(settings)
-        if reason := kind.cls.declines(settings, data.shape):
+        if reason := reason or kind.cls.declines(settings, data.shape):
             return Declined(component, reason)
         if data.shape.hides_target and kind.cls.batches_hold_target(settings):
             return Declined(component, "it needs target rows, and target_holdout hides them all")
@@ -134,7 +162,7 @@ class ConfigurationBuilder:
             data.identity,
             kind.identity,
             settings.essentials(),
-            *_raised_revisions(data, kind),
+            *_raised_revisions(data.component.built_on + kind.built_on),
         ]
         return Configuration(digest(parts), kind, component, data, *self._groups[key], given)
 
@@ -145,8 +173,8 @@ class ConfigurationBuilder:
         return self._chosen[key]
 
 
-def _raised_revisions(data: DataCell, kind: Kind[Method]) -> list[dict[str, int]]:
+def _raised_revisions(built_on: tuple[str, ...]) -> list[dict[str, int]]:
     """The part of an id for the revisions. There is none while all of them are 1."""
-    revisions = revisions_of(data.component.built_on + kind.built_on)
+    revisions = revisions_of(built_on)
     raised = {part: revision for part, revision in revisions.items() if revision > 1}
     return [raised] if raised else []

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from study.core.user_code.loader import running
 from study.datasets.base import EACH, DataKind, DomainKind, find_domain
 from study.datasets.domain import Files
 from study.datasets.images.kind import Images
+from study.datasets.observed import ObservedKind
 from study.datasets.protocol import UPPER_BOUND_HOLDOUT, Protocol, ProtocolSettings
 from study.datasets.registry import DATA_KINDS
 from study.datasets.summary import summarise
@@ -75,6 +77,22 @@ class DataCell:
         """What its runs may see, if it is a kind of real data."""
         return Protocol.of(self.settings) if isinstance(self.settings, ProtocolSettings) else None
 
+    @property
+    def scales_by_target(self) -> bool:
+        """Whether the target's rows are among those to which the scaling is fitted."""
+        settings, shape = self.settings, self.shape
+        if not isinstance(settings, ObservedKind) or not shape.has_target or shape.hides_target:
+            return False
+        return settings.scale in ("per_domain", "pooled") and not shape.finetune
+
+    @cached_property
+    def rows_in_words(self) -> str:
+        """A caption's sentences on the rows that are trained on and scored."""
+        if not isinstance(self.settings, ObservedKind):
+            return ""
+        with running(self.component.code):
+            return self.settings.rows_in_words(self.files)
+
     def gathered(self, use_gpu: bool) -> Files:
         """Returns the files ready for training. The first call may have to extract features."""
         with running(self.component.code):
@@ -99,6 +117,7 @@ class DataReader:
         self._find_kind = KindFinder(DATA_KINDS, DataKind, past.find_code)
         self._files: dict[tuple[type, str], Files] = {}
         self._cells: dict[str, DataCell] = {}
+        self._summarised: set[int] = set()
         self.inputs: dict[str, str] = {}
         self.summaries: list[DataSummary] = []
 
@@ -120,7 +139,11 @@ class DataReader:
                 kind, settings, files = self._read(values)
                 with running(kind.code):
                     cell = self._cells[key] = self._cell(kind, settings, files, values)
-                    summary = summarise(settings, files, cell.shape.features)
+                    # Only shared_classes makes the summary depend on the domains in use.
+                    summary = None
+                    if id(files) not in self._summarised or values.get("shared_classes"):
+                        self._summarised.add(id(files))
+                        summary = summarise(settings, files, cell.shape.features)
                 if summary and summary not in self.summaries:
                     self.summaries.append(summary)
         return self._cells[key]
@@ -134,6 +157,10 @@ class DataReader:
             changes["target_holdout"] = UPPER_BOUND_HOLDOUT
         return self.cell(data.values | changes)
 
+    def rescaled(self, data: DataCell, scale: str) -> DataCell:
+        """Returns the same data with another scaling."""
+        return self.cell(data.values | {"scale": scale})
+
     def _cell(
         self, kind: Kind[DataKind], settings: DataKind, files: Files, values: dict[str, Any]
     ) -> DataCell:
@@ -142,7 +169,8 @@ class DataReader:
         shape, content = settings.shape(files, self._spec.seeds[0]), settings.identity(files)
         identity = [kind.identity, content]
         # A model finds its inputs by the names of their columns and categories.
-        columns = sorted({columns_key(d.columns) for d in files.values() if d.columns})
+        distinct = {id(d.columns): d.columns for d in files.values() if d.columns}
+        columns = sorted(set(map(columns_key, distinct.values())))
         is_unnamed = not columns or set(columns) <= set(self._past.former_columns())
         backbone = settings.backbone_code if isinstance(settings, Images) else None
         return DataCell(

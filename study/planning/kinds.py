@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from study.core.errors import InputError, SettingError, StoreError, suggest
 from study.core.migrations import former_code_hash, former_ids_hold
+from study.core.revisions import FUNCTIONS
 from study.core.runs import Component
 from study.core.settings import Settings
 from study.core.user_code.loader import LoadedCode
@@ -30,7 +31,7 @@ class Kind(Generic[T]):
     Attributes:
         name: The value of `kind` in the study file.
         cls: The class.
-        built_on: The built-in kinds that it is, or inherits from.
+        built_on: The built-in kinds that it is, or inherits from, or `FUNCTIONS`.
         code: The user's code, unless it is built in.
     """
 
@@ -83,6 +84,7 @@ class KindFinder(Generic[T]):
             )
             cls = self._class(name, code) if code else self._bundled[name]
             built_on = tuple(key for key, base in self._bundled.items() if issubclass(cls, base))
+            built_on += (FUNCTIONS,) if issubclass(cls, Script) else ()
             self._found[name, folder] = Kind(name, cls, built_on, code)
         return self._found[name, folder]
 

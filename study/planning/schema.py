@@ -8,9 +8,10 @@ from study.core.scores import DIRECTIONS
 from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
+from study.datasets.scaling import SCALES
 from study.methods.registry import METHODS
 from study.planning.auto import AUTO
-from study.planning.configurations import STUDY_KEYS
+from study.planning.configurations import SCALE, STUDY_KEYS
 from study.planning.study_file.ranges import RANGE_KINDS, UNTUNED
 from study.planning.study_file.spec import Resources, SeedRange, TopLevel
 
@@ -22,6 +23,7 @@ def study_schema() -> dict[str, Any]:
     top = TopLevel.model_json_schema()
     method_settings = {name: method.Settings for name, method in METHODS.items()}
     shared = {key: {"enum": list(values)} for key, values in STUDY_KEYS.items()}
+    shared[SCALE] = {"enum": list(SCALES)}
     methods = _by_kind(method_settings, shared)
     methods["properties"]["kind"]["anyOf"][0]["enum"].append(AUTO)
     top["properties"]["seeds"]["anyOf"][-1] = SeedRange.model_json_schema()

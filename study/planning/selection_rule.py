@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from study.core.data import DataShape
-from study.core.selection import DEFAULT, LEAVE_ONE_OUT, SEED_AGREEMENT, TARGET_LABELS
+from study.core.selection import (
+    DEFAULT,
+    LEAVE_ONE_OUT,
+    SEED_AGREEMENT,
+    SOURCE_ACCURACY,
+    TARGET_LABELS,
+)
+from study.planning.cells import PlannedCell
+from study.planning.configurations import Configuration
 from study.planning.study_file.spec import Spec
 
 _NEED_TARGET_ROWS = (DEFAULT, "nuclear_norm", "smoothness")
@@ -18,7 +26,7 @@ def selection_rule(spec: Spec, shapes: Sequence[DataShape]) -> str:
             return TARGET_LABELS if is_revealed else LEAVE_ONE_OUT
         if is_hidden:
             has_classes = all(shape.task == "classes" for shape in shapes)
-            return "source_accuracy" if has_classes else "validation_loss"
+            return SOURCE_ACCURACY if has_classes else "validation_loss"
     problem = ""
     if spec.select == TARGET_LABELS and not is_revealed:
         problem = "but the data reveals none for selection. Set data.target_labels"
@@ -31,3 +39,20 @@ def selection_rule(spec: Spec, shapes: Sequence[DataShape]) -> str:
     if problem:
         raise spec.document.error(("select",), f"is {spec.select}, {problem}.")
     return spec.select
+
+
+def source_only_labels(spec: Spec, cells: Sequence[PlannedCell]) -> set[str]:
+    """Returns the methods for which the default rule would be all that they see of the target."""
+    if "select" in spec.document.content or spec.select != DEFAULT:
+        return set()
+    is_blind: dict[str, bool] = {}
+    for cell in cells:
+        shape = cell.data.shape
+        if (
+            isinstance(cell.configuration, Configuration)
+            and shape.has_target
+            and shape.task == "classes"
+        ):
+            is_own = cell.skips_target and not cell.configuration.data.scales_by_target
+            is_blind[cell.label] = is_blind.get(cell.label, True) and is_own
+    return {label for label in is_blind if is_blind[label]}

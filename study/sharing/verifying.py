@@ -114,7 +114,9 @@ def _repeated(
             "with --set data.path=PLACE."
         ) from error
     outcome, notes = trained_again(planned, record)
-    repeated = selected(outcome.selected, pack.manifest.select)
+    repeated = selected(
+        outcome.selected, pack.manifest.rule_of_run(record.run_id, record.config["seed"])
+    )
     if pack.manifest.select == SEED_AGREEMENT:
         # That rule needs the other seeds, so the checkpoint is taken as it is reported.
         repeated = next(

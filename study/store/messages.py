@@ -98,6 +98,7 @@ def ended(
     outcome: Outcome,
     files: Mapping[str, bytes] | None = None,
     view: RunView | None = None,
+    label: str = "",
 ) -> Message:
     """The message that closes an attempt.
 
@@ -120,7 +121,9 @@ def ended(
         tags[Tag.FILES] = " ".join(files or ())
         tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
     if view and outcome.status == Status.FINISHED:
-        scores = view.metrics(selected(outcome.selected, view.manifest.select))
+        scores = view.metrics(
+            selected(outcome.selected, view.rules.get(label, view.manifest.select))
+        )
         metrics, tags = metrics | scores, tags | scores_tag(scores)
     if any(stored and stored.rows for stored in (outcome.predictions, outcome.outputs)):
         tags[Tag.UNLABELLED] = "true"

@@ -72,7 +72,9 @@ def _changes(study: StoredStudy, reported: Reported) -> Iterator[tuple[str, Mess
     """By MLflow id, what each run lacks. Most lack nothing, as they got it all when they ended."""
     run_view, now = view.RunView(study.manifest), time.time_ns() // 1_000_000
     groups: dict[str, str] = {}
+    rules: dict[str, str] = {}
     for run in required_runs(study.manifest, study.records):
+        rules.setdefault(run.id, study.manifest.rule_for(run.cell))
         is_reported = run.id in reported.metrics or not run.cell.search_id
         is_reported |= run.seed in study.manifest.final_seeds
         groups.setdefault(run.id, view.group_name(run.cell.label, run.cell.axes, is_reported))
@@ -86,9 +88,7 @@ def _changes(study: StoredStudy, reported: Reported) -> Iterator[tuple[str, Mess
             known = record.tags.get(Tag.SHOWN_AXES, "").split()
             tags[Tag.SHOWN_AXES] = " ".join([*known, *params])
         if run_id in groups and record.status == Status.FINISHED:
-            chosen = reported.metrics.get(run_id) or selected(
-                record.selected, study.manifest.select
-            )
+            chosen = reported.metrics.get(run_id) or selected(record.selected, rules[run_id])
             metrics = run_view.metrics(chosen)
             tags |= view.scores_tag(metrics)
         tags = {key: value for key, value in tags.items() if record.tags.get(key) != value}

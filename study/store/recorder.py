@@ -153,7 +153,9 @@ class Recorder:
                     code = messages.code_tags(run)
                     if code and event.status == Status.FINISHED:
                         artifacts[CODE] = self._code_file(run, code[Tag.CODE])
-                    last = messages.ended(attempt.id, run.id, outcome, artifacts, self._view)
+                    last = messages.ended(
+                        attempt.id, run.id, outcome, artifacts, self._view, run.label
+                    )
                     batch.append(replace(last, tags=last.tags | code))
                     files += [(attempt.id, *file) for file in artifacts.items()]
                     del self._open[run.id]

@@ -31,6 +31,7 @@ class RunView:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
+        self.rules = manifest.rules_by_label()
         self._untuned = {cell.config_id for cell in manifest.cells}
         self._varied = [name for name in varied_settings(manifest) if name.startswith("method.")]
         self.param_names = [_param(name) for name in (*self._varied, "method", "seed")]

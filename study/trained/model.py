@@ -80,7 +80,7 @@ class TrainedModel:
                 self._model: Method = kind.cls(settings, stack)
             if isinstance(self._data, Images) and self._data.finetune:
                 self._data.check_features(self._metadata["columns"])
-                self._model.front = FineTuned(self._data.fine_tuning(None, (), ()), self._model)
+                self._model.front = FineTuned(self._data.fine_tuning(None), self._model)
             self._model.eval().load_state_dict(state)
         except (SettingError, RuntimeError) as error:
             raise InputError(f"The run's model cannot be built again: {error}") from error
@@ -125,7 +125,7 @@ class TrainedModel:
         if images and isinstance(model.front, FineTuned):
             model.front.images = images
         with running(self.code.get("method")), torch.no_grad():
-            stacked = StackedRows([rows], model.stack, model.front)
+            stacked = StackedRows([rows], model.stack, model.front, shuffled=model.may_mix_rows)
             latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
         if isinstance(model.front, FineTuned):
             model.front.close()
@@ -136,24 +136,24 @@ class TrainedModel:
 
     def _read(self, data: str | Path | Array | pd.DataFrame) -> tuple[Array, Sequence[Any]]:
         """Returns the features of `data`, and a name or number for each row."""
-        front = self._model.front
+        front, columns = self._model.front, self._metadata["columns"]
         rows: Sequence[Any]
         if isinstance(data, str | Path):
             if not (path := Path(data).expanduser()).exists():
                 raise SettingError("path", "does not exist.")
-            new_data = self._data.read_new(path, self._metadata["columns"])
-            x, rows = new_data.x, new_data.rows
             if isinstance(front, FineTuned) and isinstance(self._data, Images):
-                front.images = self._data.fine_tuning(
-                    front.backbone, new_data.rows, new_data.content.split()
-                )
-                return x, rows
+                front.images = self._data.new_images(path, columns, front.backbone)
+                rows = front.images.paths
+                return np.arange(len(rows), dtype=np.float32)[:, None], rows
+            new_data = self._data.read_new(path, columns)
+            x, rows = new_data.x, new_data.rows
         elif front is not None:
             raise SettingError("data", "must be an image or a folder for a fine-tuned model.")
         elif isinstance(data, pd.DataFrame) and isinstance(self._data, Table):
-            x, rows = self._data.encode(data, self._metadata["columns"]), ()
+            x, rows = self._data.read_new(data, columns).x, ()
         else:
             x, rows = np.array(data, np.float32), ()
+            x = x.reshape(len(x), -1) if x.ndim > 2 and x.size else x
         if x.ndim != 2 or x.shape[1] != self._shape.features or not len(x):
             problem = (
                 f"has the shape {x.shape}, but the model needs one or more rows of "

@@ -10,7 +10,7 @@ import torch
 
 from study.core.errors import InputError, suggest
 from study.core.events import Metrics, Notice, Outcome, Progress
-from study.core.migrations import why_unrepeatable
+from study.core.migrations import why_unrepeatable, with_columns_accepted
 from study.core.notices import warn_once
 from study.core.past import Past
 from study.core.records import run_id, weights_path
@@ -63,7 +63,8 @@ def load_model(
 ) -> TrainedModel:
     """Loads the checkpoint that the rule `select`, or else the study's rule, picks."""
     study, record = load_run(workspace, run_id)
-    config, rule = record.whole_config, select or study.manifest.select
+    config = record.whole_config
+    rule = select or study.manifest.rule_of_run(record.run_id, config["seed"])
     with_weights = [
         name for name in RULES if not RULES[name].reads_truth and name != SEED_AGREEMENT
     ]
@@ -108,6 +109,7 @@ def trained_again(planned: PlannedRun, record: RunRecord) -> tuple[Outcome, tupl
             elif isinstance(event, Outcome):
                 outcome = event
     notes = [why_unrepeatable(record.tags)]
+    notes += corrections_since(dict.fromkeys(run.revisions, 1) | dict(record.revisions))
     if trained_on != (device := torch.cuda.get_device_name() if use_gpu else "cpu"):
         notes.append(f"The run was trained on {trained_on}, and is repeated on {device}.")
     return outcome, tuple(filter(None, notes))
@@ -130,6 +132,8 @@ def planned_again(
             f"it. {corrections[0]}"
         )
     data, method = (_with_former_defaults(config[block], kinds) for block, kinds in _KINDS.items())
+    if data["kind"] in ("features", "table") and "duplicates" not in config["data"]:
+        data |= with_columns_accepted(data)
     content = {
         "seeds": [config["seed"]],
         "data": {**data, **(moved or {})},

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 DOMAINS = "data.domains"
 SEARCH = """
 seeds: 1
+select: information
 search: {sampler: random}
 data: {kind: rotated_digits, domains: {grid: [2, 3]}}
 methods:

@@ -3,10 +3,12 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from record_support import planned
 from study.core.errors import InputError, SettingError
+from study.datasets.audit.labels import label_cautions
 from study.datasets.tables.features import Features
 from study.datasets.tables.table import Table
 
@@ -79,12 +81,9 @@ def test_a_column_of_splits_is_known_by_its_name_or_by_its_words(tmp_path):
     (path := tmp_path / "t.csv").write_text("domain,set,u,label\na,train,1,0\nb,test,2,-1\n")
     files = Table(path=path).read()
     assert (positions(files), files["b"].splits.tolist()) == ({"a": [1], "b": [2]}, ["test"])
-    assert (
-        "test of b has the label -1"
-        in Table(path=path, target="b", unseen_classes=True).cautions(files)[-1]
-    )
+    assert "test of b has the label -1" in label_cautions(files)[-1]
     path.write_text("domain,split,u,label\na,0,1,0\nb,1,2,1\n")
-    assert "split is not used as a feature" in Table(path=path).read().cautions[0]
+    assert "split is taken for the splits" in Table(path=path).read().cautions[0]
     assert positions(Table(path=path, splits=[0, 1]).read()) == {"a": [1], "b": [2]}
 
 
@@ -146,7 +145,7 @@ def test_files_may_map_domains_to_files(tmp_path):
 )
 def test_unclear_names_stop_with_the_key_that_settles_them(tmp_path, names, settings, message):
     with pytest.raises(SettingError, match=message):
-        Table(path=write(tmp_path, names), **settings).read()
+        Table(path=write(tmp_path, names), **settings).load()
 
 
 def test_format_reads_files_whose_ending_says_nothing(tmp_path):
@@ -163,7 +162,6 @@ def test_format_reads_files_whose_ending_says_nothing(tmp_path):
         ("c.pkl", "c.pkl is a pickle"),
         ("c.csv", "for kind: table"),
         ("c/train.npz", "under files"),
-        ("mean.npy", "mean.npy, which cannot be read"),
         ("c_labels.npy", "Name a pair"),
         ("README.md", None),
     ],
@@ -172,3 +170,19 @@ def test_a_file_that_is_not_read_is_reported(tmp_path, name, warning):
     files = Features(path=write(tmp_path, ["a.npz", "b.npz", name])).read()
     assert (list(files), [group.names for group in files.left_out]) == (["a", "b"], [[name]])
     assert [warning in caution for caution in files.cautions] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("name", ["c.csv", "c.csv.gz", "c.tsv.bz2", "c.xlsx"])
+def test_a_typo_stops_the_study_in_every_format(tmp_path, name):
+    frame = pd.DataFrame([["1", 0], ["2", 1], ["3x", 0], ["4", 1]])
+    path = write(tmp_path, ["a.csv", "b.csv"]) / name
+    (frame.to_excel if "xlsx" in name else frame.to_csv)(path, index=False, header=False)
+    with pytest.raises(SettingError, match=f"'3x' in the column 1 at {name}:3"):
+        Table(path=tmp_path, header=False).load()
+
+
+def test_a_stray_file_that_cannot_be_read_names_the_key_that_leaves_it_out(tmp_path):
+    np.save(write(tmp_path, ["a.npz", "b.npz"]) / "mean", np.ones((4, 2)))
+    with pytest.raises(SettingError, match=r"If mean\.npy is not a domain, name the files"):
+        Features(path=tmp_path).load()
+    assert list(Features(path=tmp_path, files="*.npz").load()) == ["a", "b"]

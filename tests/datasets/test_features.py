@@ -2,6 +2,7 @@
 
 import bz2
 from itertools import permutations
+from pathlib import Path
 from zipfile import ZipFile
 
 import h5py
@@ -128,7 +129,7 @@ def test_every_format_gives_the_same_data(folder, write):
         np.testing.assert_array_equal(getattr(data, split).x, getattr(clean, split).x)
         np.testing.assert_array_equal(getattr(data, split).y, getattr(clean, split).y)
     kind = Features(path=other)
-    new = kind.read_new(kind.find().files[0].path, data.columns)
+    new = kind.read_new(Path(kind.find().items[0].path), data.columns)
     np.testing.assert_array_equal(new.x, X)
 
 
@@ -145,12 +146,12 @@ def test_a_constant_column_and_a_class_that_no_source_has(folder):
     ("arrays", "message"),
     [
         ({"x": X[:, :3], "y": Y}, "Every domain needs the same features"),
-        ({"x": X.T, "y": Y}, "one row of features for each label"),
+        ({"x": X[1:], "y": Y}, "one row of features for each label"),
         ({"x": np.where(np.arange(30)[:, None] == 6, np.nan, X), "y": Y}, "row 7 is not finite"),
         ({"x": X, "y": np.ones((30, 3))}, "not one-hot in row 1"),
         ({"x": X, "y": Y + 0.5}, "not all whole numbers"),
-        ({"x": X, "y": Y.astype(str)}, "one with text labels"),
-        ({"pool": X, "y": Y}, "features_key must name one of the arrays in b.npz: pool, y"),
+        ({"x": X, "y": WORDS}, "one with text labels"),
+        ({"u": X, "v": X, "y": Y}, "features_key must name one of the arrays in b.npz: u, v, y"),
     ],
 )
 def test_a_faulty_file_is_named(folder, arrays, message):
@@ -171,7 +172,7 @@ def test_nothing_is_unpickled(folder):
 
 
 def test_domains_that_count_from_0_and_from_1_are_refused(folder):
-    np.savez(folder / "b", x=X, y=Y + 1)
+    np.savez(folder / "b", x=X + 1, y=Y + 1)
     kind = Features(path=folder, target="b")
     with pytest.raises(SettingError, match="a, whose labels count from 0, and b"):
         kind.cautions(kind.read())
@@ -217,8 +218,7 @@ def test_an_object_in_a_mat_file_does_not_hide_the_arrays(folder):
         Features(path=folder, files={"a": "a.npz", "c": "c.mat"}).read()["c"].y.tolist()
         == Y.tolist()
     )
-    with pytest.raises(SettingError, match="convert it with cellstr"):
-        Features(path=folder).read()
+    assert "convert it with cellstr" in Features(path=folder).read().cautions[0]
 
 
 def test_large_features_stay_on_disk(tmp_path, monkeypatch):
@@ -247,9 +247,83 @@ def test_sizes_are_checked_before_anything_is_inflated(tmp_path):
             Features(path=tmp_path).read_new(tmp_path / name, None)
 
 
-def test_columns_that_count_rows_or_give_the_label_are_pointed_out(folder):
-    assert not Features(path=folder).read().cautions
+@pytest.mark.parametrize(
+    ("features", "labels"), [("X_{}", "Y_{}"), ("{}_features", "{}_labels"), ("fea_{}", "gnd_{}")]
+)
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose], ids=["rows", "columns"])
+def test_one_mat_file_may_hold_all_domains(tmp_path, features, labels, turn):
+    # The labels of `tar` fit both of its axes, and `new` has none, so `src` shows how they lie.
+    rows = {"src": X, "tar": X[:5], "new": X[5:12]}
+    arrays = {features.format(name): turn(x) for name, x in rows.items()}
+    arrays |= {labels.format(name): Y[: len(rows[name]), None] for name in ("src", "tar")}
+    savemat(tmp_path / "all.mat", arrays | {"note": "made by hand"})
+    files = Features(path=tmp_path / "all.mat").load()
+    assert {name: d.x.tolist() for name, d in files.items()} == {
+        n: x.tolist() for n, x in rows.items()
+    }
+    assert (files["tar"].y.tolist(), files["new"].labelled) == (Y[:5].tolist(), 0)
+    assert bool(files.notes) == (turn is np.transpose)
+
+
+def test_one_file_may_have_an_array_of_domains(tmp_path):
+    np.savez(path := tmp_path / "all.npz", x=X, y=Y, site=np.repeat([7, 8], 15))
+    with pytest.raises(SettingError, match=r"holds one domain.* under domain, or set target: none"):
+        Features(path=path).load()
+    files = Features(path=path, domain="site").load()
+    assert (list(files), files["8"].x.tolist()) == (["7", "8"], X[15:].tolist())
+
+
+@pytest.mark.parametrize(
+    "others",
+    [{"classes": ["a", "b", "c"]}, {"data": np.arange(30)}, {"mean": X[0], "names": WORDS}],
+)
+def test_other_arrays_beside_the_features_are_passed_over(folder, others):
+    savemat(folder / "c.mat", {"fts": X, "labels": Y} | others)
+    savemat(folder / "d.mat", {"fts": X} | others)
+    files = Features(path=folder).read()
+    assert (files["c"].y.tolist(), files["d"].labelled) == (Y.tolist(), 0)
+    assert files["c"].x.tolist() == files["d"].x.tolist() == X.tolist()
+    assert "d.mat is read without labels" in files.cautions[0]
+
+
+@pytest.mark.parametrize("name", ["npy", "hdf5", "safetensors", "mat 7.3", "mat, labels from 1"])
+def test_rows_of_any_shape_are_flattened(tmp_path, name):
+    windows = np.arange(360.0).reshape(30, 3, 4)
+    for domain in "ab":
+        WRITERS[name](tmp_path / domain, windows)
+    kind = Features(path=tmp_path)
+    np.testing.assert_array_equal(kind.read()["b"].x, windows.reshape(30, 12))
+    new = kind.read_new(Path(kind.find().items[0].path), None)
+    np.testing.assert_array_equal(new.x, windows.reshape(30, 12))
+    WRITERS[name](tmp_path / "b", windows.reshape(30, 4, 3))
+    with pytest.raises(SettingError, match=r"with 4 × 3 features and .* with 3 × 4"):
+        kind.read()
+
+
+def test_zero_beside_plus_and_minus_one_is_no_label_in_svmlight_files(tmp_path):
+    dump_svmlight_file(X, Y - 1, f"{tmp_path}/a.svm")
+    dump_svmlight_file(X + 1, 0 * Y, f"{tmp_path}/b.svm")
+    files = Features(path=tmp_path).load()
+    assert (files["a"].y[:3].tolist(), files["b"].labelled) == (["-1", "", "1"], 0)
+    assert "class_map: {0: 0}" in files.notes[0]
+    assert Features(path=tmp_path, class_map={0: 0}).load()["a"].classes == {"-1", "0", "1"}
+
+
+def test_a_regression_target_of_minus_ones_has_no_labels(tmp_path):
+    np.savez(tmp_path / "a", x=X, y=Y - 1.0)
+    np.savez(tmp_path / "b", x=X + 1, y=np.full(30, -1.0))
+    files = (kind := Features(path=tmp_path, task="regression")).load()
+    assert (kind.targets(files), files["a"].y[:3, 0].tolist()) == (["b"], [-1, 0, 1])
+
+
+def test_ignored_columns_are_left_out_of_new_rows_too(tmp_path):
+    wide = np.c_[Y, np.arange(30), X]
     for name in "ab":
-        np.savez(folder / name, x=np.c_[np.arange(30), X, Y], y=Y)
-    counting, giving = Features(path=folder).read().cautions
-    assert "column 1 counts the rows" in counting and "column 7 alone gives the label" in giving
+        np.save(tmp_path / name, wide)
+    domain = (kind := Features(path=tmp_path, label_column=1, ignore=[2], files="?.npy")).read()[
+        "a"
+    ]
+    for new in (wide, wide[:, 1:], X):
+        np.save(tmp_path / "new", new)
+        assert kind.read_new(tmp_path / "new.npy", domain.columns).x.tolist() == X.tolist()
+    assert domain.x.tolist() == X.tolist()

@@ -4,9 +4,11 @@ import json
 import shutil
 from collections import Counter
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+from PIL import Image
 
 from doc_support import ROOT, blocks
 from image_support import BACKBONE, make_weights, write_images
@@ -94,14 +96,14 @@ def test_vlcs_is_read_from_full_or_from_the_splits_named(root):
     full = read(root)
     assert labels(full) == {"CALTECH": {"0": 6, "1": 6}, "SUN": {"0": 6, "1": 6}}
     assert (splits(full["SUN"]), full.cautions) == ({"full": 12}, [])
-    assert len(left_out(full)["SUN", "in train, validation, test, for which full stands"]) == 12
+    assert len(left_out(full)["SUN", "of splits for which full stands"]) == 12
     assert content(read(root, splits=["train", "crossval", "test"])) == content(full)
     assert splits(read(root, splits=["val", "test"])["SUN"]) == {"validation": 4, "test": 4}
     assert set(labels(read(root, splits="none"))["SUN"]) == {"train", "crossval", "test", "full"}
     with pytest.raises(SettingError, match=r"names tset, which is not a split\. Did you mean test"):
         read(root, splits=["train", "tset"])
     (root / "SUN/full/0/test_1.jpg").unlink()
-    assert "full of SUN is read. It has 11 images, but the others have 12" in read(root).cautions[0]
+    assert "full of SUN is read. It has 11 files, but the others have 12" in read(root).cautions[0]
 
 
 @pytest.mark.parametrize(
@@ -243,13 +245,13 @@ def test_every_file_that_is_not_used_is_reported(root):
     (root / "x/d").mkdir()
     files = read(root)
     assert left_out(files) == {
-        ("", "beside the domain folders"): ["logo.png"],
-        ("", "in lists, which has no image that can be read"): ["lists/x.txt"],
-        ("", "in z, which has no image that can be read"): ["z/a/1.avif"],
+        ("", "outside the class folders"): ["logo.png"],
+        ("", "ending in .txt"): ["lists/x.txt"],
+        ("", "ending in .avif"): ["z/a/1.avif"],
         ("", "ending in .zip"): ["w.zip", "x.zip"],
-        ("x", "beside the class folders"): ["x/loose.png"],
+        ("x", "outside the class folders"): ["x/loose.png"],
         ("x", "ending in .jp2"): ["x/a/2.jp2"],
-        ("y", "in y/c, which has no image that can be read"): ["y/c/1.heic"],
+        ("y", "ending in .heic"): ["y/c/1.heic"],
     }
     lost = ["z has only files ending in .avif", "w.zip is not read", "x/d is empty", "y/c has only"]
     assert all(part in caution for part, caution in zip(lost, files.cautions, strict=True))
@@ -258,12 +260,55 @@ def test_every_file_that_is_not_used_is_reported(root):
         read(root)
 
 
-def test_an_image_in_a_source_and_the_target_is_warned_of(root):
-    write_images(root, "{x,y,z}/{a,b}/{1,2}.png")
+def test_an_image_of_the_target_is_left_out_of_the_sources(root):
+    write_images(root, "{x,y,z}/{a,b}/{1,2,3}.png")
     shutil.copy(root / "x/a/1.png", root / "y/a/same.png")
-    (caution,) = Images(path=root, target="y").cautions(read(root))
-    assert "1 of the 4 images of x are also in y (x/a/1.png is y/a/same.png)" in caution
-    assert not Images(path=root, target="z").cautions(read(root))
+    Image.open(root / "x/b/1.png").save(root / "y/b/saved again.bmp")
+    files, kind = read(root), Images(path=root, target="y")
+    (caution,) = kind.cautions(files)
+    assert "leaves out 2 rows of x, such as x/" in caution and "duplicates: keep" in caution
+    data = kind.build(files, 0)
+    used = {files.paths[i] for i in np.r_[data.train.x[:-8, 0], data.validation.x[:, 0]]}
+    assert len(used) == 10 and not used & {str(root / "x/a/1.png"), str(root / "x/b/1.png")}
+    assert not Images(path=root, target="z").cautions(files)
+
+
+def test_a_list_that_gives_an_image_two_labels_names_all_and_offers_a_key(root):
+    for domain in "xy":
+        paths = write_images(root, f"{domain}/{{a,b}}/{{1,2,3}}.png")
+        write_list(root / f"{domain}.txt", paths)
+    with (root / "y.txt").open("a") as file:
+        file.write("y/a/1.png 1\ny/b/2.png 0\ny/b/3.png 1\n")
+    with pytest.raises(
+        SettingError, match=r"2 images more than one label.*duplicates: keep"
+    ) as error:
+        read(root, lists=root)
+    assert str(error.value).split("\n  ")[1:] == [
+        "y/a/1.png: 0 at y.txt:1, 1 at y.txt:7",
+        "y/b/2.png: 1 at y.txt:5, 0 at y.txt:8",
+    ]
+    assert labels(read(root, lists=root, duplicates="keep"))["y"] == {"a": 4, "b": 4}
+
+
+def test_class_folders_stay_as_they_are_written(root):
+    write_images(root, "x/{A,B}/1.png", "y/{a,b}/1.png")
+    assert labels(read(root))["y"] == {"A": 1, "B": 1}
+    write_images(root, "y/A/1.png")
+    with pytest.raises(
+        SettingError, match=r"^letter_case is needed.* in y include both 'A' and 'a'"
+    ):
+        read(root)
+    assert labels(read(root, letter_case="keep"))["y"] == {"A": 1, "a": 1, "b": 1}
+    assert labels(read(root, letter_case="ignore"))["y"] == {"A": 2, "B": 1}
+
+
+def test_a_table_of_images_may_have_groups(root):
+    paths = write_images(root, "{x,y}/{a,b}/{1,2,3,4}-{1,2}.png")
+    rows = [f"{path},{path[0]},{path[2]},{path[:5]}" for path in paths]
+    (table := root / "t.csv").write_text("\n".join(["path,domain,label,slide", *rows]))
+    files = read(table, group="slide")
+    held_out = Images(path=table, target="y", group="slide").build(files, 0).validation.x[:, 0]
+    assert len(held_out) == 2 and len({files.paths[i][:-6] for i in held_out}) == 1
 
 
 def test_damaged_images_are_all_named_and_can_be_skipped(root):
@@ -320,7 +365,7 @@ def test_numbers_in_a_table(root):
     (root / "t.csv").write_text("\n".join([*rows, rows[1]]))
     files = read(root / "t.csv", image="{id}.png", domain="site", split="fold", splits=[0])
     assert labels(files) == {"1": {"1": 1, "": 1}, "2": {"0": 1, "": 1}}
-    assert left_out(files) == {("2", "in 1, which splits does not name"): ["005.png"]}
+    assert left_out(files) == {("2", "of splits that are not read"): ["005.png"]}
 
 
 @pytest.mark.parametrize(
@@ -330,12 +375,12 @@ def test_numbers_in_a_table(root):
         ("path,y,label,domain\n1.png,0,0,a", {}, "label is needed.* y, label"),
         ("path,y,domain\n1.png,0,a", {"image": "{pth}"}, "names pth.*Did you mean path"),
         ("path,y,domain\n3.png,0,a\n4.png,0,b", {}, r"2 paths with no file.*4\.png \(t\.csv:3\)"),
-        ("path,y,domain\n1.png,0,a\n1.png,0,b", {}, "one image in two domains"),
-        ("path,y,domain\n1.png,0,a\n2.png,0", {}, r"2 cells at t\.csv:3"),
-        ("path,y,domain\n1.png,0,a\n2.png,0,", {}, r"domain is empty at t\.csv:3"),
-        ("path,y,domain\n1.png,0.5,a\n2.png,0,b", {}, r"0\.5, which is not a class"),
-        ("path,y,domain\n1.png,0,a\n2.png,1,a", {}, "gives 1 domain"),
-        ("path,y,domain", {}, "has no rows"),
+        ("path,y,domain\n1.png,0,a\n1.png,1,a\n2.png,0,b", {}, "1 image more than one label"),
+        ("path,y,domain\n1.png,0,a\n2.png,0", {}, r"t\.csv:3 with 2 cells"),
+        ("path,y,domain\n1.png,0,a\n2.png,0,", {}, r"t\.csv:3\. Give every row a domain"),
+        ("path,y,domain\n1.png,0.5,a\n2.png,0,b", {}, r"'0\.5'.* task: regression"),
+        ("path,y,domain\n1.png,0,a\n2.png,1,a", {}, "only the domain a"),
+        ("path,y,domain", {}, "holds no table"),
     ],
 )
 def test_a_bad_table_is_refused(root, text, settings, message):
@@ -354,7 +399,7 @@ _PUBLIC = {
     "OfficeHomeDataset_10072016": (
         lambda root: write_images(root, "{Art,Real World}/{Alarm_Clock,Bed}/{1,2}.jpg", "a.csv"),
         {"Art": ["Real World"], "Real World": ["Art"]},
-        {"alarm_clock": 2, "bed": 2},
+        {"Alarm_Clock": 2, "Bed": 2},
     ),
     "VLCS": (vlcs, {"CALTECH": ["SUN"], "SUN": ["CALTECH"]}, {"0": 6, "1": 6}),
     "DomainNet": (domain_net, {"clipart": ["real"], "real": ["clipart"]}, {"axe": 3, "bat": 3}),

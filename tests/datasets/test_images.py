@@ -16,9 +16,8 @@ from engine_support import job, last_weights, train
 from image_support import BACKBONE, make_images, make_weights
 from study.core.errors import SettingError
 from study.core.events import Snapshot
-from study.datasets.images.cache import cached
 from study.datasets.images.kind import Images
-from study.datasets.readers.image_lists import read_lists
+from study.datasets.readers.image_cache import cached
 from study.datasets.readers.pictures import pixels
 from study.methods.generative.imsda import Imsda
 from study.nn.backbones import load_backbone
@@ -94,7 +93,7 @@ def test_a_changed_image_or_backbone_changes_the_runs(root):
 
 @pytest.mark.parametrize(
     ("mode", "colour", "expected"),
-    [("L", 70, 70), ("RGBA", (0, 0, 0, 0), 255), ("I;16", 70 * 256, 70), ("1", 1, 255)],
+    [("L", 70, 70), ("RGBA", (0, 0, 0, 0), 255), ("1", 1, 255)],
 )
 def test_every_mode_becomes_rgb(mode, colour, expected):
     Image.new(mode, (5, 7), colour).save(content := io.BytesIO(), "png")
@@ -116,22 +115,26 @@ def test_colour_augmentation_scales_brightness_and_greys_a_tenth():
 def test_lists_that_count_differently_are_refused(root):
     from_one = (write_lists(root, first=1) / "noisy.txt").read_text()
     (write_lists(root) / "noisy.txt").write_text(from_one)
-    with pytest.raises(SettingError, match=r"noisy\.txt:1 gives the class fire_engine the label 2"):
+    with pytest.raises(SettingError, match=r"noisy\.txt:1 gives the class fire engine the label 2"):
         kind(root, lists=root.parent / "lists").read()
+
+
+def listed(root, lists):
+    return Images(path=root, lists=lists).find().by_domain()
 
 
 def test_the_public_pacs_lists(public_data):
     root, splits = public_data("pacs") / "PACS", public_data("pacs") / "splits"
-    domains = read_lists(root, splits / "*_test_kfold.txt").domains
+    domains = listed(root, splits / "*_test_kfold.txt")
     sizes = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
     assert {name: len(images) for name, images in domains.items()} == sizes
     # A test list holds its domain's train and crossval lists again.
     some = tuple(path for path in splits.iterdir() if path.name.startswith(("art", "photo")))
-    photos = read_lists(root, some).domains["photo"]
+    photos = listed(root, some)["photo"]
     assert Counter(image.split for image in photos) == {"train": 1499, "validation": 171}
     damaged = public_data("damaged") / "art_painting_crossval_kfold.txt"
     with pytest.raises(SettingError, match=r"kfold\.txt:1 gives the class dog the label 0"):
-        read_lists(root, (damaged, splits / "photo_test_kfold.txt"))
+        listed(root, (damaged, splits / "photo_test_kfold.txt"))
 
 
 def test_the_public_office_home_lists(public_data, tmp_path):
@@ -140,7 +143,7 @@ def test_the_public_office_home_lists(public_data, tmp_path):
         image = tmp_path.joinpath(*line.rpartition(" ")[0].split("/")[-3:])
         image.parent.mkdir(parents=True, exist_ok=True)
         image.touch()
-    images = [image for domain in read_lists(tmp_path, lists).domains.values() for image in domain]
+    images = [image for domain in listed(tmp_path, lists).values() for image in domain]
     assert (len(images), len({image.label for image in images})) == (15_588, 65)
 
 

@@ -8,8 +8,8 @@ from study import api
 from study.cli.display import console, show_plan
 from study.core.data import UNKNOWN
 from study.core.errors import InputError
-from study.datasets.domain import Domain
-from study.datasets.labels import relabelled
+from study.datasets.audit.labels import relabelled
+from study.datasets.domain import Domain, ReadFiles
 
 STUDY = "seeds: 1\ndata: {kind: features, path: data, target: c}\nmethods: {M: {kind: erm}}"
 WORDS = ["backpack", "mug"]
@@ -22,7 +22,7 @@ def plan(tmp_path):
     def make(sources, target, *overrides):
         (tmp_path / "data").mkdir(exist_ok=True)
         for name, labels in zip("abc", (sources, sources, target), strict=True):
-            x = np.arange(24.0).reshape(12, 2)
+            x = np.random.default_rng(ord(name)).normal(size=(12, 2))
             np.savez(tmp_path / "data" / name, x=x, y=np.resize(labels, 12))
         return planned(tmp_path, STUDY, *(f"data.{override}" for override in overrides))
 
@@ -112,7 +112,7 @@ def test_suspect_labels_are_warned_of(plan):
 def test_whole_labels_of_a_users_kind_may_be_floats(target, class_map, expected):
     x = np.zeros((2, 1))
     files = {"a": Domain(x, np.array([0.0, 1.0])), "b": Domain(x, np.array(target))}
-    first, second = (files | relabelled(files, class_map)).values()
+    first, second = (files | relabelled(ReadFiles(files), class_map)).values()
     assert (first.y.astype(str).tolist(), second.y.tolist()) == (["0.0", "1.0"], expected)
 
 

@@ -34,15 +34,13 @@ SAVED = {
     "empty rows": "\n" + CLEAN.replace("\nSouth", "\n,,,,\n\nSouth") + ",,,,\n",
     "a title": "Patients, 2026\n\n" + CLEAN,
     "a padded title": "sep=;\nPatients;;;;\n" + GERMAN,
-    "upper case": CLEAN.upper(),
-    "mixed case": CLEAN.replace("yes,ill", "Yes,ILL", 1).replace("South,66", "SOUTH,66"),
-    "a full stop after a word": CLEAN.replace("yes,ill", "yes.,ill.", 1),
+    "names in upper case": HEADER.upper() + "\n" + BODY,
+    "quotes after spaces": CLEAN.replace(",yes", ', "yes"'),
     "spaces": CLEAN.replace(",", " , "),
     "a trailing delimiter": CLEAN.replace("\n", ",\n"),
     "words for missing": CLEAN.replace(",,", ",N/A,"),
     "a repeated header": CLEAN.replace("South,70", f"{HEADER}\nSouth,70"),
     "a row of totals": CLEAN + "Total,332,1811.25,,\n",
-    "wide letters": CLEAN.replace("North", "Ｎｏｒｔｈ", 1),
     "row numbers": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
 }
 
@@ -85,7 +83,7 @@ def test_parquet_and_a_folder_give_the_same(tmp_path):
         (CLEAN.replace("45", "4 5?"), "'4 5\\?' in the column age at t.csv:3"),
         (CLEAN.replace("141,", "141,x,"), "t.csv:5 with 6 cells, where most rows have 5"),
         (CLEAN + "Total: 6\n", "t.csv:8 with 1 cells"),
-        (CLEAN.replace("Age", "Smoker"), "two columns named smoker"),
+        (CLEAN.replace("Age", "Smoker"), "two columns named Smoker"),
         (CLEAN.replace("South,38", ",38"), "at t.csv:6. Give every row a domain"),
         (GERMAN.replace("99,5", "99.5"), "both 99.5 at t.csv:6 and 120,5 at t.csv:2"),
         ("site;x;outcome\na;1,234;0\nb;2,500;1\n", "1,234 at t.csv:2 can be read in two ways"),
@@ -180,23 +178,6 @@ def test_class_name_is_left_out_whatever_the_labels(tmp_path):
     assert list(read(tmp_path, frame.to_csv(), label=None)["a"].columns) == ["u"]
 
 
-@pytest.mark.parametrize(
-    ("name", "values", "warning"),
-    [
-        ("patient", np.arange(24) + 100, "patient counts the rows"),
-        ("patient", np.random.default_rng(0).permutation(24), "patient counts the rows"),
-        ("kind", np.repeat(["cat", "dog", "ant"], 8), "kind alone gives the label"),
-        ("breed", np.repeat([1, 4, 2, 5, 3, 6], 4), "breed alone gives the label"),
-        ("score", np.arange(24) // 8 + np.linspace(0, 0.5, 24)[::-1], "score alone gives"),
-        ("index", [20, 21, 20, 25, 21, 22] * 4, None),
-    ],
-)
-def test_a_suspicious_column_stays_with_a_warning(tmp_path, name, values, warning):
-    files = read(tmp_path, frame_of().assign(**{name: values}).to_csv(index=False))
-    assert name in files["a"].columns
-    assert [warning in caution for caution in files.cautions] == [True] * bool(warning)
-
-
 @pytest.mark.parametrize("index", [True, False])
 @pytest.mark.parametrize("labels", [None, ["cat", "dog"] * 3])
 def test_an_array_saved_by_pandas_gains_no_row_and_no_feature(tmp_path, index, labels):
@@ -222,7 +203,7 @@ def test_plus_and_minus_are_labels_and_na_is_a_domain(tmp_path):
 
 @pytest.mark.parametrize("word", ["0x1F", "inf", "1d5"])
 def test_what_only_a_program_takes_for_a_number_is_refused(tmp_path, word):
-    with pytest.raises(SettingError, match=f"'{word.lower()}' in the column age at t.csv:3"):
+    with pytest.raises(SettingError, match=f"'{word}' in the column age at t.csv:3"):
         read(tmp_path, CLEAN.replace("45", word))
 
 
@@ -234,7 +215,7 @@ def test_a_header_can_be_declared(tmp_path):
 ARFF = """% Patients
 @relation patients
 @attribute Site {North,South}
-@attribute Age integer
+@attribute Age integer [1,120]
 @attribute 'Blood pressure' real
 @attribute Smoker {no,yes}
 @attribute Outcome {ill,well}
@@ -289,3 +270,21 @@ def test_a_file_that_is_no_table_is_named(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"\0\1\2")
     with pytest.raises(SettingError, match=message):
         Table(path=tmp_path / name).read()
+
+
+def test_dates_in_an_arff_file_are_left_out_and_integers_keep_their_fractions(tmp_path):
+    (path := tmp_path / "t.arff").write_text(
+        "@relation r\n@attribute 'seen on' DATE \"yyyy-MM-dd HH:mm\"\n@attribute n integer\n"
+        "@attribute domain {a,b}\n@attribute class {p,q}\n"
+        '@data\n"2020-01-02 10:00",1.5,a,p\n?,2,b,q'
+    )
+    files = Table(path=path).read()
+    assert [domain.x.tolist() for domain in files.values()] == [[[1.5]], [[2]]]
+    assert "seen_on holds dates, and is left out" in files.cautions[0]
+
+
+def test_a_word_far_down_a_column_of_numbers_is_found(tmp_path):
+    text = CLEAN + BODY * 100 + "South,oops,1,no,ill\n"
+    with pytest.raises(SettingError, match=r"'oops' in the column age at t\.csv:608"):
+        read(tmp_path, text)
+    assert np.isnan(read(tmp_path, text, missing=["Oops"])["South"].x[-1, 0])

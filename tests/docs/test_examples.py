@@ -112,7 +112,7 @@ def test_several_tasks_and_true_latents_of_a_table(run):
 def test_latents_that_are_mixed_linearly_are_found_again(workspace):
     z = pd.read_csv("heart_disease/processed.cleveland.data", header=None)[[1, 5, 9]].to_numpy()
     x = z @ np.random.default_rng(0).normal(size=(3, 3))
-    data = {"path": (x, None, z), "task": "none", "holdout": 0.25}
+    data = {"path": (x, None, z), "task": "none", "holdout": 0.25, "duplicates": "keep"}
     study = {"seeds": 1, "data": data, "methods": {"ICA": {"kind": "fastica"}}}
     run_here(make_plan(study, root=workspace.root), workspace)
     assert api.runs("study").mcc[0] > 0.95

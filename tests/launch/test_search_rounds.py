@@ -119,7 +119,8 @@ class Records:
 
     def start(self, plan, order, runs=math.inf):
         """Trains up to this many runs, one by one. Returns how many it has trained."""
-        states = RunStates(dict(self.results), self.curve, plan.spec.select)
+        (rule,) = plan.manifest.rules_by_label().values()
+        states = RunStates(dict(self.results), self.curve)
         searches = Searches(plan.manifest.continuing(self.manifest), plan.spaces, states)
 
         def end(run, outcome):
@@ -137,7 +138,7 @@ class Records:
             run, trained = member.run, trained + 1
             for event in events_of(0, run, max(until, self.steps.get(run.id, 0))):
                 if isinstance(event, Checkpoint):
-                    states.add_checkpoint(run.id, event.step, event.metrics)
+                    states.add_checkpoint(run.id, event.step, event.metrics, rule)
                     self.curves.setdefault(run.id, {})[event.step] = event.metrics
                 elif isinstance(event, Snapshot):
                     self.steps[run.id] = event.step

@@ -19,6 +19,7 @@ ADDITIONS = ("class_balance", "neighbours", "entropy_ramp")
 TERMS = ("alpha_1", "target_entropy", "entropy_threshold", *ADDITIONS)
 RECIPE = ("steps", "batch_size", "optimizer", "lr", "weight_decay", "schedule", "clip", "restarts")
 RECIPE += ("width", "depth", "classifier_width", "dropout", "whiten")
+PLAIN_ERM = ("Source only", "ERM + domain scaling")
 OWN_RECIPE = {"ic_erm", "ic_erm_exact", "imsda_exact", "imsda_natural"}
 """These estimators do not train under the other methods' recipes."""
 SMALL_DATA = {
@@ -39,7 +40,7 @@ def rows(request):
     return [
         run.method.described()
         # Source only has no weight to tune, so its trials are spent on the learning rate.
-        | ({"lr": 0.02} if planned in tuned and run.label == "Source only" else {})
+        | ({"lr": 0.02} if planned in tuned and run.label in PLAIN_ERM else {})
         | {"label": run.label, "has_target": planned.configuration.data.shape.has_target}
         for planned in plan.runs + tuned
         if (run := planned.run).label not in ablations and hasattr(run.method.settings, "steps")

@@ -94,7 +94,7 @@ def test_a_corrected_default_trains_again_and_the_old_value_keeps_its_runs(
 @pytest.mark.parametrize(("old", "new"), [("u,v", "v,u"), ("red", "rose")])
 def test_a_renamed_column_or_category_trains_again(tmp_path, workspace, old, new):
     rows = (
-        f"{i},{i % 2},{['blue', 'red'][i % 3 > 0]},{'ab'[i % 4 > 1]},{i % 2}" for i in range(40)
+        f"{i},{i % 5},{['blue', 'red'][i % 3 > 0]},{'ab'[i % 4 > 1]},{i % 2}" for i in range(40)
     )
     text = "\n".join(["u,v,colour,domain,label", *rows])
     (study := tmp_path / "s.yaml").write_text(TABLE)

@@ -136,7 +136,7 @@ def test_settings_longer_than_a_tag_are_kept_whole(tmp_path, workspace):
     rows = [f"{'ab'[i % 2]},{i // 2 % 2}," + ",".join([str(i % 3)] * 340) for i in range(40)]
     (tmp_path / "t.csv").write_text("\n".join([",".join(["domain", "label", *names]), *rows]))
     table = {"kind": "table", "path": str(tmp_path / "t.csv"), "domain": "domain", "label": "label"}
-    data = f"data={table | {'categorical': names}}"
+    data = f"data={table | {'categorical': names, 'duplicates': 'keep'}}"
     fill(workspace, planned(tmp_path, STUDY, data), lambda run: finished(0.5))
     assert names[-1] in api.runs("s", dir=workspace.root)["data.categorical"][0]
 

@@ -15,6 +15,7 @@ from study.planning.plan import make_plan
 
 HERE = Path(__file__).parent
 ERM, MINE, SCRIPT = "2680d43e971d170e", "9d32b561cd3803ec", "7ef888d07411bb31"
+POOLED = "data.scale=pooled"
 
 
 @pytest.fixture
@@ -42,19 +43,25 @@ def test_it_opens_and_trains_only_the_function_whose_files_are_not_known(tmp_pat
     assert dict(zip(runs.run_id, runs.target_accuracy, strict=True)) == pytest.approx(
         {ERM: 0.6, MINE: 0.45, SCRIPT: 0.45}
     )
-    outline, trained = run_file(tmp_path / "s.yaml", old)
-    assert (trained, len(outline.changes)) == (1, 1)
-    assert "train.py:main are from a release that did not store code" in outline.changes[0]
-    assert run_file(tmp_path / "s.yaml", old)[1] == 0
+    outline, trained = run_file(tmp_path / "s.yaml", old, POOLED)
+    assert trained == 1 and "random order" in outline.changes[0]
+    assert "train.py:main are from a release that did not store code" in outline.changes[1]
+    assert run_file(tmp_path / "s.yaml", old, POOLED)[1] == 0
     assert list(api.runs("s", dir=old.root).run_id[:2]) == [ERM, MINE]
+
+
+def test_its_source_only_runs_train_again_and_the_plan_says_why(tmp_path, old):
+    outline, trained = run_file(tmp_path / "s.yaml", old)
+    assert trained == 3
+    assert "default of scale is source, and the runs had pooled. So ERM, Mine" in outline.changes[0]
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])
 def test_a_header_that_is_not_that_of_its_models_trains_again(tmp_path, old, is_upgraded):
     if is_upgraded:
-        run_file(tmp_path / "s.yaml", old)
+        run_file(tmp_path / "s.yaml", old, POOLED)
     (tmp_path / "t.csv").write_text((tmp_path / "t.csv").read_text().replace("u,v", "v,u"))
-    assert run_file(tmp_path / "s.yaml", old)[1] == 3
+    assert run_file(tmp_path / "s.yaml", old, POOLED)[1] == 3
 
 
 def test_its_models_need_trust_and_their_unchanged_file(tmp_path, old):
@@ -75,7 +82,7 @@ def test_its_models_need_trust_and_their_unchanged_file(tmp_path, old):
 def test_it_is_found_after_a_rename_in_the_ui(tmp_path, old):
     with closing(sqlite3.connect(old.root / "mlflow.db")) as database, database:
         database.execute("UPDATE experiments SET name = 'Best' WHERE name = 's'")
-    assert api.plan(tmp_path / "s.yaml", dir=old.root).done == 2
+    assert api.plan(tmp_path / "s.yaml", [POOLED], dir=old.root).done == 2
 
 
 def test_a_snapshot_of_format_1_goes_on_with_a_note(tmp_path, workspace):

@@ -75,8 +75,10 @@ def test_predict_on_a_table(tmp_path, trained, command, sites, kind):
 def test_a_libsvm_file_may_lack_the_first_and_last_features(tmp_path, workspace, trained, first):
     (tmp_path / "svm").mkdir()
     x, y = np.random.default_rng(0).random((40, 3)), np.arange(40) % 2
-    for name in "ab":
-        dump_svmlight_file(x, y, str(tmp_path / "svm" / f"{name}.svm"), zero_based=not first)
+    for shift, name in enumerate("ab"):
+        dump_svmlight_file(
+            x + shift, y, str(tmp_path / "svm" / f"{name}.svm"), zero_based=not first
+        )
     model = api.load(trained("{kind: features, path: svm, target: b}").run_id, dir=workspace.root)
     (new := tmp_path / "new.svm").write_text(f"0 {first + 1}:0.5\n")
     pd.testing.assert_frame_equal(model.predict(new), model.predict([[0, 0.5, 0]]))
@@ -92,7 +94,7 @@ def test_predict_on_images(tmp_path, workspace, trained, finetune):
     backbone = f"backbone: {BACKBONE}, weights: w.safetensors, size: 32, finetune: {finetune}"
     run = trained(f"{{kind: images, path: i, target: noisy, {backbone}}}")
     predicted = api.load(run.mlflow_run_id, dir=workspace.root).predict(root / "noisy")
-    truth = np.where(predicted.row.str.contains("leaf"), "leaf", "fire_engine")
+    truth = np.where(predicted.row.str.contains("leaf"), "leaf", "fire engine")
     assert (predicted.label == truth).mean() == run.target_accuracy
     probabilities = predicted.filter(like="probability.").to_numpy(float)
     assert information(probabilities) == pytest.approx(run.information, rel=1e-2, abs=1e-6)

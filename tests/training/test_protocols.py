@@ -130,7 +130,8 @@ def test_what_is_hidden_changes_only_the_score(
 
 @pytest.mark.parametrize(("use", "trains"), [("selection", False), ("training", True)])
 def test_revealed_labels_reach_only_what_they_are_for(frame, plan_of, use, trains):
-    method, only = job_of(plan_of(frame, {"target_labels": 2, "target_labels_for": use}, ERM))
+    data = {"target_labels": 2, "target_labels_for": use, "scale": "pooled"}
+    method, only = job_of(plan_of(frame, data, ERM))
     (before,) = train(method, [only])
     only.data.test.y[:] = (only.data.test.y + 1) % 3
     assert choices(train(method, [only])[0]) == choices(before)
@@ -261,3 +262,16 @@ def test_class_weights_that_a_loss_ignores_are_an_error(frame, plan_of):
     assert last_weights(train(Own, [job(Own, data, **SHORT)])[0])
     with pytest.raises(ValueError, match="label_loss"):
         train(Own, [job(Own, data, class_weight="balanced", **SHORT)])
+
+
+def test_arrays_from_python_need_no_other_key_and_may_name_their_groups(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 40, 2, 3)), np.arange(40) % 2
+
+    def shape(data):
+        study = {"seeds": 1, "data": data, "methods": {"m": {"kind": "erm"}}}
+        return make_plan(study, root=tmp_path).cells[0].data.shape
+
+    plain = shape({"path": {"a": (x[0], y), "b": (x[1], y)}})
+    assert (plain.features, plain.validation) == (6, (4, 0))
+    named = {d: {"x": x[i], "y": y, "who": 4 * i + np.arange(40) // 10} for i, d in enumerate("ab")}
+    assert shape({"path": named, "group": "who"}).validation == (10, 0)

@@ -3,6 +3,7 @@
 import sys
 import threading
 
+import numpy as np
 import pytest
 from ray import cloudpickle
 
@@ -148,3 +149,45 @@ def main(data, report):
 """)
     problems = [check.problem for check in api.check(tmp_path / "s.yaml") if check.problem]
     assert "seed argument" in problems[0]
+
+
+MIXING = """
+from study.plugins import builtin
+
+def mixed(x):
+    guesses = x[:, :1].T[None]
+    smooth = nn.functional.avg_pool1d(guesses, 31, 1, 15)[0].T
+    return torch.cat([-smooth, smooth], 1)
+
+def main(data, report):
+    ordered = (data.x_target[:, 1].diff() > 0).float().mean()
+    report(mixed, ordered=ordered)
+
+def row_by_row(data, report):
+    report(lambda x: torch.cat([-x[:, :1], x[:, :1]], 1))
+
+class Mixing(builtin("erm")):
+    def predict(self, x, domains):
+        return mixed(x[0])[None]
+"""
+
+
+@pytest.mark.parametrize("name", ["main", "Mixing", "row_by_row"])
+def test_the_order_of_the_targets_file_gives_nothing_away(plan_of, tmp_path, name):
+    y, random = np.arange(1200) // 600, np.random.default_rng(0)
+    for domain in "ab":
+        x = np.c_[y - 0.5 + random.normal(size=1200), np.arange(1200) + random.uniform(size=1200)]
+        np.savez(tmp_path / domain, x=x, y=y)
+    data = f"data={{kind: features, path: {tmp_path}, target: b, scale: none, keep: [2]}}"
+    steps = ["methods.Mine.steps=1"] if name == "Mixing" else []
+    plan = plan_of(MIXING, data, f"methods.Mine.kind={tmp_path}/train.py:{name}", *steps)
+    configuration = plan.runs[0].configuration
+    only = Job(configuration.component.settings, configuration.data.built(0), 0)
+    (outcome,) = train(configuration.method, [only])
+    metrics = outcome.selected["last"]
+    if name == "row_by_row":
+        assert outcome.predictions.checkpoints[0].classes == (x[:, 0] > 0).tolist()
+    else:
+        # In the file's order, the mean of 31 neighbours would be right nearly every time.
+        assert metrics["target_accuracy"] < 0.62
+        assert metrics.get("ordered", 0.5) == pytest.approx(0.5, abs=0.05)

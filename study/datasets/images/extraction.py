@@ -7,16 +7,21 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from study.core.data import Array
+from study.core.data import Array, PixelRange
 from study.core.errors import InputError
 from study.core.settings import digest
-from study.datasets.images.cache import cached
 from study.datasets.readers import pictures
+from study.datasets.readers.image_cache import cached
 from study.nn.backbones import Backbone
 
 
 def extract(
-    backbone: Backbone, name: str, paths: Sequence[str], digests: Sequence[str], use_gpu: bool
+    backbone: Backbone,
+    name: str,
+    paths: Sequence[str],
+    digests: Sequence[str],
+    use_gpu: bool,
+    pixel_range: PixelRange | None = None,
 ) -> Array:
     """Return the backbone's features (images, features), from the cache where possible.
 
@@ -30,7 +35,7 @@ def extract(
             content = pictures.read_unchanged(paths[position], digests[position])
         except OSError as error:
             raise InputError(str(error)) from error
-        return pictures.pixels(content, backbone.size)
+        return pictures.pixels(content, backbone.size, pixel_range)
 
     def compute(positions: Sequence[int]) -> list[bytes]:
         images = torch.from_numpy(np.stack(list(threads.map(load, positions)))).to(device)
@@ -39,7 +44,7 @@ def extract(
             values = torch.cat([network(part) for part in images.split(32 if use_gpu else 4)])
         return [row.tobytes() for row in values.cpu().numpy()]
 
-    cache_name = digest([name, backbone.fingerprint, backbone.size])
+    cache_name = digest([name, backbone.fingerprint, backbone.size, *(pixel_range or ())])
     features = np.empty((len(paths), backbone.features), np.float32)
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         for i, row in enumerate(

@@ -6,41 +6,48 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import cuda
 
-from study.core.data import Dataset, DataShape, FineTuning, Scaling
+from study.core.data import Array, Dataset, DataShape, FineTuning, PixelRange, Scaling
 from study.core.data_summary import left_out_note
 from study.core.errors import SettingError
+from study.core.migrations import FORMER_PIXEL_RANGE
 from study.core.notices import warn_once
 from study.core.settings import Mark
 from study.core.user_code.code import Reference, names_file
 from study.core.user_code.loader import LoadedCode
+from study.datasets.audit import images as audit
 from study.datasets.domain import Domain, Files, ReadFiles, check_size
-from study.datasets.file_kind import FileKind
-from study.datasets.images.checks import drop_copies_between_splits, hash_images, overlap_cautions
+from study.datasets.file_kind import IndexedKind
+from study.datasets.find.image_folders import scan_folders
+from study.datasets.find.image_lists import Lists, is_table, list_files, read_lists
+from study.datasets.find.index import Index, Item, entries, files_under
+from study.datasets.find.splits import NO_SPLIT
 from study.datasets.images.extraction import extract
-from study.datasets.readers.folder_tree import images_under
-from study.datasets.readers.found_images import NO_SPLIT, FoundImages, ImageFile
-from study.datasets.readers.image_folders import scan_folders
-from study.datasets.readers.image_lists import Lists, list_files, read_lists
-from study.datasets.readers.image_tables import Columns, is_table, read_tables
+from study.datasets.names import if_distinct, lower_name
+from study.datasets.readers.pictures import is_image
 from study.nn.backbones import Backbone, load_backbone
 
 _FINETUNING_SETTINGS = {"backbone_lr", "augment", "crop_scale", "mixed_precision"}
+_Columns = Mapping[str, list[str] | None]
 
 
 class _ImageIndex(ReadFiles):
-    """Domains whose x holds indices into `paths` and `digests`, instead of features."""
+    """Domains whose x holds indices into `paths` and `pictures`, instead of features."""
 
-    def __init__(self, paths: Sequence[str], digests: Sequence[str]) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        pictures: Sequence[audit.Picture],
+        pixel_range: PixelRange | None,
+    ) -> None:
         super().__init__()
-        self.paths = paths
-        self.digests = digests
+        self.paths, self.pictures, self.pixel_range = paths, pictures, pixel_range
         self.backbone: Backbone | None = None
 
 
-class Images(FileKind):
+class Images(IndexedKind):
     """Images in `domain/class/image` folders, in lists or in a table, passed through a backbone.
 
     Within a domain the images are ordered by their content, so file names and folder layout do not
@@ -59,6 +66,8 @@ class Images(FileKind):
         domain: A table's column of domains. The default is the one named `domain`.
         split: A table's column of splits. The default is the one named `split`, if there is one.
         skip_damaged: Whether to leave out images that cannot be read, instead of stopping.
+        pixel_range: For images of more than 8 bits, the values that become black and white, such as
+            `[0, 4095]`. The default is the lowest and the highest value in the data set.
         backbone: The pretrained network: `torchvision/MODEL`, `timm/MODEL` or the name of a Hugging
             Face model, which is downloaded on first use. `file.py:function` names a function that
             returns your own.
@@ -82,6 +91,7 @@ class Images(FileKind):
     domain: Annotated[str | None, Mark.LOCATION] = None
     split: Annotated[str | None, Mark.LOCATION] = None
     skip_damaged: Annotated[bool, Mark.LOCATION] = False
+    pixel_range: Annotated[PixelRange | None, Mark.LOCATION] = None
     backbone: str = "timm/resnet18.a1_in1k"
     weights: Annotated[Path | None, Mark.LOCATION] = None
     size: Annotated[int, Field(ge=16, le=1024)] = 224
@@ -91,6 +101,13 @@ class Images(FileKind):
     crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08
     mixed_precision: bool = True
     _code: LoadedCode | None = None
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, ends: PixelRange | None) -> PixelRange | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("must go from a lower value to a higher one")
+        return ends
 
     @property
     def backbone_code(self) -> LoadedCode | None:
@@ -106,46 +123,85 @@ class Images(FileKind):
     def read(self) -> Files:
         """Find, hash and check the images. Each domain's x holds indices, not features yet."""
         try:
-            found = self._find()
+            index = self.find()
         except OSError as error:
             raise SettingError("path", f"cannot be read: {error}.") from error
         remedy = "Replace or remove them, or set skip_damaged: true to leave them out."
-        digests = hash_images(found, self.skip_damaged, remedy)
-        if not found.domains:
+        found = audit.check_images(index, self.skip_damaged, remedy)
+        if not index.items:
             raise SettingError("path", "holds no image that can be read. Replace the files.")
         if self.path.is_dir() and not self.lists:
-            drop_copies_between_splits(found, digests)
-
-        paths: list[str] = []
-        domains = {}
-        for name, images in found.domains.items():
-            images = sorted(images, key=lambda image: digests[image.path])
-            splits = np.array([image.split for image in images])
-            domains[name] = Domain(
-                x=np.arange(len(paths), len(paths) + len(images))[:, None],
-                y=np.array([image.label for image in images]),
-                rows=list(map(found.name, images)),
-                content="".join(digests[image.path] for image in images),
+            audit.drop_copies_between_splits(index, found)
+        domains = index.by_domain()
+        for items in domains.values():
+            items.sort(key=lambda item: found[item.path].digest)
+        paths = [item.path for items in domains.values() for item in items]
+        pixel_range = audit.range_of(found, self.pixel_range, index)
+        files, start = _ImageIndex(paths, [found[path] for path in paths], pixel_range), 0
+        labels = {item.label for item in index.items}
+        keys = if_distinct({label: lower_name(label).strip("_") for label in labels})
+        for name, items in domains.items():
+            splits = np.array([item.split for item in items])
+            files[name] = Domain(
+                x=np.arange(start, start := start + len(items))[:, None],
+                y=np.array([item.label for item in items]),
+                rows=list(map(index.name, items)),
+                content="".join(found[item.path].digest for item in items),
                 splits=None if (splits == NO_SPLIT).all() else splits,
+                groups=np.array([item.group for item in items]) if self.group else None,
+                label_keys=keys,
             )
-            paths += [image.path for image in images]
-        index = _ImageIndex(paths, [digests[path] for path in paths])
-        index.update(domains)
-        index.left_out, index.cautions = found.left_out, found.cautions
+        files.left_out, files.cautions = index.left_out, index.cautions
+        if pixel_range:
+            files.notes.append(
+                f"In images of more than 8 bits, {pixel_range[0]:g} becomes black and "
+                f"{pixel_range[1]:g} white (pixel_range)."
+            )
+        return files
+
+    def find(self) -> Index:
+        """Find the images in a table, in lists, or in folders."""
+        root, key, tables = self.path, "lists", []
+        if not self.path.is_dir():
+            if self.lists or not is_table(self.path):
+                raise SettingError(
+                    "path",
+                    f"is {self.path}, which is not a folder. Give the images' root or, without "
+                    "lists, a CSV or Parquet table with a header.",
+                )
+            root, key, tables = self.path.parent, "path", [self.path]
+        elif self.lists and not isinstance(self.lists, dict):
+            files = [file for (file,) in list_files(self.lists).values()]
+            tables = files if all(map(is_table, files)) else []
+        if tables:
+            from study.datasets.find.image_tables import ImageColumns, read_tables
+
+            columns = ImageColumns(
+                self.image, self.label, self.domain, self.split, self.group_columns
+            )
+            index = read_tables(root, tables, columns, self.splits, self.task, self.letter_case)
+        elif given := [
+            k for k in ("image", "label", "domain", "split", "group") if getattr(self, k)
+        ]:
+            raise SettingError(given[0], "names a table's column. Give the table as path or lists.")
+        elif not self.lists:
+            index = scan_folders(root, self.splits)
+            audit.spell_folders_alike(index, self.letter_case)
+            return index
+        elif self.task == "regression":
+            problem = "holds class numbers. For regression, give a CSV table with a header."
+            raise SettingError("lists", problem)
+        else:
+            index = read_lists(root, self.lists, self.splits)
+        audit.count_once(index, key, keep_conflicts=self.duplicates == "keep")
+        if not tables:
+            audit.name_classes(index, self.shifted_labels, self.letter_case)
+        folders = sorted({Path(item.path).parent for item in index.items if not item.name})
+        beside = (e.path for folder in folders for e in entries(folder) if is_image(e.name))
+        index.account_for(beside, lambda _: "that no line names")
         return index
 
-    def cautions(self, files: Files) -> list[str]:
-        """Add a warning for each source that holds some of the target's images."""
-        if not isinstance(files, _ImageIndex) or not self.has_target(files):
-            return super().cautions(files)
-        used = {name: self.raw(files, name, 0) for name in self.in_use(files)}
-        images = {
-            name: list(zip((files.digests[i] for i in domain.x[:, 0]), domain.rows, strict=True))
-            for name, domain in used.items()
-        }
-        return super().cautions(files) + overlap_cautions(images)
-
-    def check_features(self, columns: object) -> None:
+    def check_features(self, columns: _Columns | None) -> None:
         """Stop or warn if the run that stored `columns` was trained on other features."""
         if columns is None and self._backbone().corrected:
             raise SettingError(
@@ -155,47 +211,52 @@ class Images(FileKind):
                 "Run the study again, and use the new run.",
             )
         # Another version of a library may order or fill the same tensors differently.
-        if not self.finetune and columns not in (None, self._columns()):
+        if not self.finetune and columns and columns["backbone"] != [self._backbone().fingerprint]:
             warn_once(
                 f"The weights of {self.backbone}, or its library, have changed since this run was "
                 "trained. If the weights have, the predictions are wrong: restore them."
             )
 
-    def read_new(self, path: Path, columns: object) -> Domain:
-        """Read one image, or all images under a folder, for a trained model to predict.
+    def read_new(self, path: Path, columns: _Columns | None) -> Domain:
+        """Read one image, or all images under a folder, and return their frozen features."""
+        images = self.new_images(path, columns, None)
+        use_gpu, values = cuda.is_available(), images.pixel_range
+        x = extract(images.backbone, self.backbone, images.paths, images.digests, use_gpu, values)
+        return Domain(x, np.full(len(x), ""), images.paths)
 
-        x holds the images' features or, for a fine-tuned model, their indices.
-        """
+    def new_images(
+        self, path: Path, columns: _Columns | None, backbone: Backbone | None
+    ) -> FineTuning:
+        """Check the images for a trained model to predict. They get the range of its training."""
         self.check_features(columns)
-        files = images_under(path) if path.is_dir() else [str(path)]
-        found = FoundImages(path, {"": [ImageFile(file, "") for file in files]})
-        hashes = hash_images(found, self.skip_damaged, "Replace or remove them.")
-        for group in found.left_out:
+        paths = filter(is_image, files_under(path)) if path.is_dir() else [str(path)]
+        index = Index(path, [Item(file, "") for file in paths])
+        found = audit.check_images(index, self.skip_damaged, "Replace or remove them.")
+        for group in index.left_out:
             warn_once(left_out_note(group.domain, group.reason, list(group.names)))
-        if not (paths := [image.path for image in found.domains.get("", ())]):
+        if not found:
             raise SettingError("path", "holds no image.")
-        digests, no_labels = [hashes[file] for file in paths], np.full(len(paths), "")
-        if self.finetune:
-            return Domain(
-                np.arange(len(paths), dtype=np.float32)[:, None],
-                no_labels,
-                paths,
-                " ".join(digests),
+        ends = [float(end) for end in (columns or {}).get("pixel_range", FORMER_PIXEL_RANGE) or ()]
+        known = (ends[0], ends[1]) if ends else self.pixel_range
+        if (pixel_range := audit.range_of(found, known, index)) and not known:
+            warn_once(
+                "The run was trained on images of 8 bits, and these have more. Their values from "
+                f"{pixel_range[0]:g} to {pixel_range[1]:g} become black to white."
             )
-        return Domain(
-            extract(self._backbone(), self.backbone, paths, digests, cuda.is_available()),
-            no_labels,
-            paths,
+        return self.fine_tuning(
+            backbone, _ImageIndex(list(found), list(found.values()), pixel_range)
         )
 
     def fine_tuning(
-        self, backbone: Backbone | None, paths: Sequence[str], digests: Sequence[str]
+        self, backbone: Backbone | None, images: _ImageIndex | None = None
     ) -> FineTuning:
         """Return what the engine needs to fine-tune the backbone on these images."""
+        images = _ImageIndex([], [], None) if images is None else images
         return FineTuning(
             backbone or self._backbone(),
-            paths,
-            digests,
+            images.paths,
+            [picture.digest for picture in images.pictures],
+            pixel_range=images.pixel_range,
             **self.model_dump(include=_FINETUNING_SETTINGS),
         )
 
@@ -207,6 +268,8 @@ class Images(FileKind):
         }
         if names_file(self.backbone):
             identity["backbone"] = Reference.parse(self.backbone).name
+        if isinstance(files, _ImageIndex) and files.pixel_range:
+            identity["pixel_range"] = files.pixel_range
         return identity | {"weights": self._backbone().fingerprint}
 
     def idle(self) -> dict[str, str]:
@@ -231,7 +294,7 @@ class Images(FileKind):
         features = self._backbone().features
         if not self.finetune:
             check_size("path", features * sum(len(files[name].y) for name in self.in_use(files)))
-        return replace(super().build(files, seed).shape, features=features, finetune=self.finetune)
+        return replace(super().shape(files, seed), features=features, finetune=self.finetune)
 
     def gather(self, files: Files, use_gpu: bool) -> Files:
         """Extract the features of the domains in use, or load the backbone for fine-tuning."""
@@ -249,63 +312,41 @@ class Images(FileKind):
         data = super().build(files, seed)
         if not isinstance(files, _ImageIndex) or files.backbone is None:
             return data
-        return replace(data, images=self.fine_tuning(files.backbone, files.paths, files.digests))
+        return replace(data, images=self.fine_tuning(files.backbone, files))
 
     def prepared(self, files: Files, seed: int) -> tuple[dict[str, Domain], Scaling | None]:
         """Scale extracted features. Image indices are returned unchanged."""
         if isinstance(files, _ImageIndex):
-            return {name: self.raw(files, name, seed) for name in self.in_use(files)}, None
+            return self.used(files, seed), None
         return super().prepared(files, seed)
 
-    def _find(self) -> FoundImages:
-        """Find the images in a table, in lists, or in folders."""
-        columns = Columns(self.image, self.label, self.domain, self.split)
-        has_classes = self.task == "classification"
-        if not self.path.is_dir():
-            if self.lists or not self.path.is_file() or not is_table(self.path):
-                raise SettingError(
-                    "path",
-                    f"is {self.path}, which is not a folder. Give the images' root or, without "
-                    "lists, a CSV or Parquet table with a header.",
-                )
-            return read_tables(
-                "path", self.path.parent, [self.path], columns, self.splits, has_classes
-            )
-        if self.lists and not isinstance(self.lists, dict):
-            files = [file for (file,) in list_files(self.lists).values()]
-            if all(map(is_table, files)):
-                return read_tables("lists", self.path, files, columns, self.splits, has_classes)
-        for key, column in columns._asdict().items():
-            if column is not None:
-                raise SettingError(key, "names a table's column. Give the table as path or lists.")
-        if self.lists and self.task == "regression":
-            problem = "holds class numbers. For regression, give a CSV table with a header."
-            raise SettingError("lists", problem)
-        if self.lists:
-            return read_lists(self.path, self.lists, self.splits, self.shifted_labels)
-        return scan_folders(self.path, self.splits)
+    def _contents(self, files: Files) -> Mapping[str, Array]:
+        assert isinstance(files, _ImageIndex)
+        pixels = np.array([picture.pixels for picture in files.pictures])
+        return {name: pixels[domain.x[:, 0]] for name, domain in files.items()}
 
     def _gather(self, index: _ImageIndex, used: frozenset[str], use_gpu: bool) -> Files:
-        columns = self._columns()
+        columns: _Columns = {
+            "backbone": [self._backbone().fingerprint],
+            "pixel_range": list(map(repr, index.pixel_range or ())),
+        }
         if self.finetune:
-            gathered = _ImageIndex(index.paths, index.digests)
+            gathered = _ImageIndex(index.paths, index.pictures, index.pixel_range)
             gathered.update({name: replace(index[name], columns=columns) for name in index})
             gathered.backbone = self._backbone()
             return gathered
         names = [name for name in index if name in used]
         order = np.concatenate([index[name].x[:, 0] for name in names])
-        paths, digests = ([values[i] for i in order] for values in (index.paths, index.digests))
-        features = extract(self._backbone(), self.backbone, paths, digests, use_gpu)
+        paths, digests = [index.paths[i] for i in order], [index.pictures[i].digest for i in order]
+        features = extract(
+            self._backbone(), self.backbone, paths, digests, use_gpu, index.pixel_range
+        )
         parts = np.split(features, np.cumsum([len(index[name].y) for name in names])[:-1])
         extracted = {
             name: replace(index[name], x=x, columns=columns)
             for name, x in zip(names, parts, strict=True)
         }
         return ReadFiles(index | extracted)
-
-    def _columns(self) -> Mapping[str, list[str] | None]:
-        """What a run stores about its features."""
-        return {"backbone": [self._backbone().fingerprint]}
 
     def _backbone(self) -> Backbone:
         return load_backbone(self._code or self.backbone, self.weights, self.size)

@@ -1,1 +1,1 @@
-"""Readers of file formats. They know nothing of sources, targets or scaling."""
+"""Step 2 of reading data: the content of one file, as cells, arrays or pixels."""

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
-from study.core.errors import SettingError, StoreError
+from study.core.errors import InputError, SettingError, StoreError
 
 _STREAMS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -29,6 +30,21 @@ def open_inflated(path: Path) -> Iterator[IO[bytes]]:
             raise SettingError("path", problem)
         with archive.open(names[0]) as file:
             yield file
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    """Open a text file that may be compressed. UTF-8 may start with a byte-order mark."""
+    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    try:
+        with open_inflated(path) as binary, io.TextIOWrapper(binary, codec) as file:
+            yield file
+    except UnicodeError as error:
+        raise SettingError(
+            "encoding",
+            f"is {encoding}, and {path.name} cannot be decoded with it: {error}. Save it as UTF-8, "
+            "or give its encoding, such as cp1252 or utf-16. If it is not text, set format.",
+        ) from error
 
 
 def inflated_size(path: Path, limit: int, is_zip: bool = False) -> int:
@@ -51,7 +67,7 @@ def reporting_damage(path: Path, remedy: str) -> Iterator[None]:
     """Turn a library's failure to read this file into an error that names it."""
     try:
         yield
-    except (SettingError, StoreError):
+    except (InputError, StoreError):
         raise
     except Exception as error:  # A damaged file can raise nearly anything inside a parser.
         cause = str(error).rstrip(".") or type(error).__name__

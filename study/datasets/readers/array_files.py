@@ -1,9 +1,9 @@
-"""Lists the arrays of a .mat, .npz, .npy, HDF5 or safetensors file, and loads those asked for.
+"""Lists the arrays of a feature file in any format, and loads those that are asked for.
 
 An array's size is known before it is inflated. Nothing is ever unpickled.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from math import prod
@@ -15,6 +15,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from study.core.data import Array
+from study.core.errors import SettingError
+from study.datasets.readers import formats
+from study.datasets.readers.archives import inflated_size, open_inflated, reporting_damage
 
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 
@@ -23,15 +26,23 @@ class StoredArray(NamedTuple):
     """An array that has not been read yet.
 
     Attributes:
-        size: The number of its values, in which 8 bytes of a long text count as one.
         load: Returns an array, a sparse matrix, or an HDF5 data set that reads rows on demand.
+        itemsize: The bytes of one value. A long text counts as several values.
     """
 
-    size: int
+    shape: tuple[int, ...]
     load: Callable[[], Any]
+    itemsize: int = 8
+
+    @property
+    def size(self) -> int:
+        """The number of its values."""
+        return prod(self.shape) * max(1, self.itemsize // 8)
 
 
 Arrays = dict[str, StoredArray]
+MAX_LIBSVM_BYTES = 8_000_000_000
+"""The most text that a compressed libsvm file may hold."""
 
 
 def open_arrays(path: Path, file_format: str) -> AbstractContextManager[Arrays]:
@@ -40,14 +51,41 @@ def open_arrays(path: Path, file_format: str) -> AbstractContextManager[Arrays]:
     return openers[file_format](path)
 
 
-def _size(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    return prod(shape) * max(1, dtype.itemsize // 8)
+def read_libsvm(
+    paths: Sequence[Path], feature_range: Sequence[int] = ()
+) -> tuple[list[Arrays], tuple[int, int]]:
+    """Read libsvm files together, because one file may lack the first or the last feature.
+
+    It also returns the indices of those two features. `feature_range` gives them from training.
+    """
+    from sklearn.datasets import load_svmlight_file
+
+    loaded, limit = [], MAX_LIBSVM_BYTES
+    for path in paths:
+        with reporting_damage(path, "Write each row as LABEL INDEX:VALUE ..., or set format."):
+            if formats.is_compressed(path) and inflated_size(path, limit) > limit:
+                raise ValueError(f"it inflates to over {limit:,} bytes")
+            with open_inflated(path) as file:
+                loaded.append(load_svmlight_file(file, zero_based=True))
+    first = 0 if any((x.indices == 0).any() for x, _ in loaded) else 1
+    last = max(x.shape[1] - 1 for x, _ in loaded)
+    if feature_range and (first < min(feature_range) or last > max(feature_range)):
+        known = f"{min(feature_range)} to {max(feature_range)}"
+        other = last if last > max(feature_range) else first
+        raise SettingError("path", f"has a feature {other}, and the model's are {known}.")
+    first, last = (min(feature_range), max(feature_range)) if feature_range else (first, last)
+    files = []
+    for x, y in loaded:
+        x.resize((len(y), last + 1))
+        features = StoredArray((len(y), last + 1 - first), partial(x.__getitem__, np.s_[:, first:]))
+        files.append({"features": features, "labels": StoredArray(y.shape, y.copy)})
+    return files, (first, last)
 
 
 @contextmanager
 def _npy(path: Path) -> Iterator[Arrays]:
     array = np.asarray(npy.open_memmap(path, "r"))
-    yield {path.stem: StoredArray(_size(array.shape, array.dtype), lambda: array)}
+    yield {path.stem: StoredArray(array.shape, lambda: array, array.itemsize)}
 
 
 @contextmanager
@@ -61,7 +99,7 @@ def _npz(path: Path) -> Iterator[Arrays]:
             is_first = npy.read_magic(file) == (1, 0)
             read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
             shape, _, dtype = read_header(file)
-        return StoredArray(_size(shape, dtype), partial(load, member))
+        return StoredArray(shape, partial(load, member), dtype.itemsize)
 
     with ZipFile(path) as archive:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
@@ -79,8 +117,8 @@ def _safetensors(path: Path) -> Iterator[Arrays]:
             return np.asarray(tensors.get_tensor(name).float())
 
     with safe_open(path, "numpy") as file:
-        sizes = {name: prod(file.get_slice(name).get_shape()) for name in list(file.keys())}
-        yield {name: StoredArray(size, partial(load, name)) for name, size in sizes.items()}
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in list(file.keys())}
+        yield {name: StoredArray(shape, partial(load, name)) for name, shape in shapes.items()}
 
 
 @contextmanager
@@ -99,28 +137,25 @@ def _mat(path: Path) -> Iterator[Arrays]:
             with _hdf5(path) as arrays:
                 yield arrays
         else:
-            yield {
-                name: StoredArray(n, partial(load, name)) for name, n in _mat_sizes(file).items()
-            }
+            shapes = _mat_shapes(file).items()
+            yield {n: StoredArray(shape, partial(load, n)) for n, shape in shapes if n[:2] != "__"}
 
 
-def _mat_sizes(file: IO[bytes]) -> dict[str, int]:
+def _mat_shapes(file: IO[bytes]) -> dict[str, tuple[int, ...]]:
     from scipy.io import matlab
 
-    def sizes(stream: IO[bytes]) -> dict[str, int]:
-        return {
-            name: prod(shape) for name, shape, _ in matlab.whosmat(stream, chars_as_strings=False)
-        }
+    def shapes(stream: IO[bytes]) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, shape, _ in matlab.whosmat(stream, chars_as_strings=False)}
 
     with suppress(TypeError):
-        return sizes(file)
+        return shapes(file)
     # SciPy cannot list a file that holds an object, so each variable is listed alone.
-    found: dict[str, int] = {}
+    found: dict[str, tuple[int, ...]] = {}
     for _, variable in matlab.varmats_from_mat(file):
         try:
-            found |= sizes(variable)
+            found |= shapes(variable)
         except TypeError:
-            found["a string array or table (convert it with cellstr or table2array)"] = 0
+            found["a string array or table (convert it with cellstr or table2array)"] = ()
     return found
 
 
@@ -141,11 +176,13 @@ def _hdf5(path: Path) -> Iterator[Arrays]:
     def add(name: str, item: Any) -> None:
         if name.startswith("#") or "MATLAB_sparse" in item.parent.attrs:
             return  # These are parts of MATLAB's cell arrays and sparse matrices.
+        shape: tuple[int, ...]
         if "MATLAB_sparse" in item.attrs:
-            size = int(item.attrs["MATLAB_sparse"]) * (len(item["jc"]) - 1)
-            arrays[name] = StoredArray(size, partial(_matlab_sparse, item))
+            shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
+            arrays[name] = StoredArray(shape, partial(_matlab_sparse, item, shape))
         elif isinstance(item, h5py.Dataset):
-            arrays[name] = StoredArray(_size(item.shape or (), item.dtype), partial(load, item))
+            shape = (item.shape or ())[:: -1 if "MATLAB_class" in item.attrs else 1]
+            arrays[name] = StoredArray(shape, partial(load, item), item.dtype.itemsize)
 
     def load(dataset: Any) -> Any:
         if dataset.external or dataset.is_virtual:
@@ -182,10 +219,9 @@ def _matlab_array(dataset: Any) -> Array:
     return np.asarray(values)
 
 
-def _matlab_sparse(group: Any) -> Any:
+def _matlab_sparse(group: Any, shape: tuple[int, ...]) -> Any:
     from scipy.sparse import csc_array
 
-    shape = (int(group.attrs["MATLAB_sparse"]), len(group["jc"]) - 1)
     values = group["data"][: prod(shape)] if "data" in group else np.empty(0)
     rows = group["ir"][: prod(shape)] if "ir" in group else np.empty(0)
     matrix = csc_array((values, np.array(rows, np.int64), group["jc"][:].astype(np.int64)), shape)

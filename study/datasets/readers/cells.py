@@ -1,9 +1,11 @@
-"""Turns a table's cells into numbers and categories."""
+"""Reads a table's cells as numbers, or as names that stay as they are written."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -12,7 +14,8 @@ from pyarrow import compute as pc
 
 from study.core.data import Array
 from study.core.errors import SettingError
-from study.datasets.readers.sheets import MISSING, Sheet
+from study.datasets.names import tidy
+from study.datasets.readers.sheets import MISSING, Cells, Sheet
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -21,184 +24,185 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_TO_FLOAT = pc.CastOptions.safe(pa.float64())
+_NAMES = ("Na", "Nan")
+"""Among words, these are names and not marks for a missing value."""
+_EXACT = 1e15
+"""Whole numbers below this are exact as floats."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """The parsed cells of one column. A missing cell is neither a number nor a word.
+    """One column of one file, with the settings that say how to read its text.
 
     Attributes:
-        numbers: The number in each cell, or NaN.
-        words: The lower-case text of each cell that is not a number, and otherwise "". It is None
-            if the column has no words.
+        missing: More texts or numbers that mean a missing value.
+        not_missing: One of the usual marks for a missing value, which is a word here.
     """
 
-    numbers: Array
-    words: Array | None = None
+    cells: Cells
+    decimal: str
+    missing: tuple[str, ...]
+    not_missing: str = ""
 
-    @classmethod
-    def joined(cls, parts: Sequence["Column"]) -> "Column":
-        """Return the columns one after the other."""
-        if len(parts) == 1:
-            return parts[0]
-        numbers = np.concatenate([part.numbers for part in parts])
-        if all(part.words is None for part in parts):
-            return cls(numbers)
-        return cls(numbers, np.concatenate([part.text() for part in parts]))
+    def numbers(self) -> tuple[Array, Array | None]:
+        """Return each cell's number or NaN, and a mask of the words if there are any."""
+        numbers, text, is_word = self.cells.numbers, self.cells.text, None
+        if text is not None:
+            is_plain = self.decimal == "." and not self.not_missing
+            if not is_plain or (parsed := plain_numbers(text, self.missing)) is None:
+                lower = self._lower(text)
+                parsed = _parsed(lower, self.decimal)
+                is_word = np.isnan(parsed) & np.asarray(pc.not_equal(lower, ""))
+            numbers = parsed if numbers is None else np.where(np.isnan(numbers), parsed, numbers)
+        assert numbers is not None
+        if self.missing:
+            numbers = np.where(np.isin(numbers, _missing_numbers(self.missing)), np.nan, numbers)
+        return numbers, is_word if is_word is not None and is_word.any() else None
 
-    def only(self, mask: Array) -> "Column":
-        """Return the cells for which `mask` is True."""
-        return Column(self.numbers[mask], None if self.words is None else self.words[mask])
+    def names(self) -> tuple[Array, dict[str, str]]:
+        """Return each cell as it is written, or "" if it is missing, and each name's key.
 
-    def text(self) -> Array:
-        """Return the words, as empty text if there are none."""
-        return np.full(len(self.numbers), "", object) if self.words is None else self.words
+        A key is the spelling in run ids. Among whole numbers, `1.0` is the name `1`.
+        """
+        numbers, is_word = self.numbers()
+        kept = () if is_word is None else set(_NAMES) - set(self.missing)
+        cells = self.verbatim()
+        encoded = pa.array(cells, pa.string()).dictionary_encode()
+        codes, written = np.asarray(encoded.indices), encoded.dictionary.to_pylist()
+        values = numbers[firsts := np.unique(codes, return_index=True)[1]]
+        are_whole, present = not (values % 1 > 0).any(), set(written)
+        is_given = ~np.isnan(numbers) if is_word is None else ~np.isnan(numbers) | is_word
+        lower = self._lower(encoded.dictionary).to_pylist()
+        names, keys = [], {}
+        for cell, number, word, has_value in zip(
+            written, values.tolist(), lower, is_given[firsts], strict=True
+        ):
+            name, key = tidy(cell), word if number != number else f"{number:.15g}"
+            if not has_value and name not in kept:
+                name = ""
+            elif number % 1 == 0 and abs(number) < _EXACT and re.search(r"[.,+]|\de", name):
+                name = key if are_whole or key in present else name
+            names.append(name)
+            keys[name] = key or name.lower()
+        keys.pop("", None)
+        return np.array(names, object)[codes], keys
 
-    def is_word(self) -> Array:
-        """Return a mask that is True for each cell that holds a word."""
-        return np.zeros(len(self.numbers), bool) if self.words is None else self.words != ""
+    def verbatim(self) -> Array:
+        """Return the text of each cell. A number that the file holds as such is written out."""
+        numbers, text = self.cells
+        cells = "" if text is None else text.to_numpy(zero_copy_only=False)
+        if numbers is None:
+            return np.asarray(cells)
+        distinct, positions = np.unique(numbers, return_inverse=True)
+        written = [f"{number:.15g}" if number == number else "" for number in distinct.tolist()]
+        return np.asarray(np.array(written, object)[positions] + cells)
 
-    def categories(self) -> Array:
-        """Return the cells as category names, in which 1, 1.0 and 1,0 are the same category."""
-        names, is_number = self.text().copy(), ~np.isnan(self.numbers)
-        numbers = self.numbers[is_number]
-        _, firsts, positions = np.unique(numbers, return_index=True, return_inverse=True)
-        distinct = np.array([f"{number:.15g}" for number in numbers[firsts]], object)
-        names[is_number] = distinct[positions]
-        return names
-
-
-def parse(
-    sheet: Sheet,
-    missing: Collection[str],
-    decimal: str | None,
-    not_missing: Mapping[str, str] | None = None,
-) -> dict[str, Column]:
-    """Parse every column of a table.
-
-    Args:
-        missing: More texts that mean a missing value.
-        decimal: The decimal mark, or None to detect it.
-        not_missing: For some columns, one of the usual marks for a missing value that is a word.
-    """
-    added = {word.strip().casefold() for word in missing}
-    missing_numbers = [float(word) for word in added if re.fullmatch(r"-?\d+", word)]
-    usual = _arrow(MISSING | added)
-    blanks = dict.fromkeys(sheet.cells, usual) | {
-        name: _arrow(MISSING - {word} | added) for name, word in (not_missing or {}).items()
-    }
-    columns: dict[str, Column] = {}
-    plain: dict[str, Column] = {}
-    texts: dict[str, pa.Array] = {}
-    for name, cells in sheet.cells.items():
-        if isinstance(cells, np.ndarray):
-            columns[name] = Column(np.where(np.isin(cells, missing_numbers), np.nan, cells))
-        elif (numbers := _plain_numbers(cells, blanks[name], bool(added))) is not None:
-            plain[name] = Column(numbers)
-        else:
-            texts[name] = _normalised(cells, blanks[name])
-
-    marks = _DecimalMarks(sheet)
-    if not decimal:
-        for text in texts.values():
-            marks.look_at(text)
-        for name in plain:
-            if marks.is_open():
-                marks.look_at(_normalised(sheet.cells[name], blanks[name]))
-    mark = decimal or marks.decide()
-    if mark == ",":
-        texts |= {name: _normalised(sheet.cells[name], blanks[name]) for name in plain}
-    columns |= plain | {name: _parse_text(text, mark) for name, text in texts.items()}
-    return {name: columns[name] for name in sheet.cells}
+    def _lower(self, text: pa.Array) -> pa.Array:
+        return _lower(text, _blanks(self.missing, self.not_missing))
 
 
-def _arrow(words: Collection[str]) -> pa.Array:
-    return pa.array(list(words), pa.string())
+def cells_of(values: Sequence[Any]) -> Cells:
+    """Return a column whose cells are Python's numbers, text, dates or None."""
+    is_number = [type(v) is float or (type(v) is int and abs(v) < _EXACT) for v in values]
+    pairs = list(zip(values, is_number, strict=True))
+    numbers = np.array([value if is_own else np.nan for value, is_own in pairs], float)
+    text = ["" if is_own or value is None else str(value) for value, is_own in pairs]
+    return Cells(numbers, pa.array(text, pa.string()) if any(text) else None)
 
 
-def _plain_numbers(cells: pa.Array, blanks: pa.Array, has_own_blanks: bool) -> Array | None:
-    """Return a column that has only numbers such as -1.5e3 and missing values, or else None.
+def plain_numbers(text: pa.Array, missing: tuple[str, ...]) -> Array | None:
+    """Return cells that are all numbers such as -1.5e3 or missing, or else None.
 
-    Nearly all columns of a large table are like this, and they need no cleaning.
+    Nearly all cells of a large table are like this, and they need no cleaning.
     """
     with suppress(pa.ArrowInvalid):
-        if not has_own_blanks:
-            numbers = pc.call_function("cast", [cells], _TO_FLOAT).to_numpy()
-            if np.isfinite(numbers).all():
-                return numbers
+        if np.isfinite(numbers := np.asarray(text.cast(pa.float64()))).all():
+            return numbers
     with suppress(pa.ArrowInvalid):
-        bare = pc.ascii_lower(pc.ascii_trim_whitespace(cells))
-        parsed = pc.if_else(pc.is_in(bare, blanks), None, bare).cast(pa.float64())
+        bare = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+        parsed = pc.if_else(pc.is_in(bare, _blanks(missing)), None, bare).cast(pa.float64())
         if pc.all(pc.is_finite(parsed), min_count=0).as_py():
-            return parsed.to_numpy()
+            return np.asarray(parsed.to_numpy(zero_copy_only=False))
     return None
 
 
-def _normalised(cells: pa.Array, blanks: pa.Array) -> pa.Array:
+def decimal_mark(sheet: Sheet, columns: Iterable[str], missing: tuple[str, ...]) -> str:
+    """Return the decimal mark that these columns show, or raise an error if it is in doubt."""
+    certain: dict[str, str] = {}
+    doubtful: dict[str, str] = {}
+    for name in columns:
+        numbers, text = sheet.cells.get(name, Cells())
+        if text is None:
+            may_show = sheet.delimiter and "." not in certain
+            if may_show and numbers is not None and (has_point := numbers % 1 > 0).any():
+                row = int(has_point.argmax())
+                certain["."] = f"{numbers[row]:.15g} at {sheet.name}:{sheet.lines[row]}"
+            continue
+        if "." in certain and plain_numbers(text, missing) is not None:
+            continue
+        text = _lower(text, _blanks(missing))
+        point, comma = (pc.match_substring_regex(text, _NUMBER[mark]) for mark in ".,")
+        if pc.or_(point, comma).true_count <= pc.not_equal(text, "").true_count / 2:
+            continue
+        with_point, with_comma = (
+            pc.and_(pc.and_(point, comma), pc.match_substring(text, mark)) for mark in ".,"
+        )
+        # Files with semicolons come from locales in which the point of 1.234 divides thousands.
+        for examples, mark, mask in (
+            (certain, ".", pc.and_not(point, comma)),
+            (certain, ",", pc.and_not(comma, point)),
+            (doubtful if sheet.delimiter == ";" else certain, ".", with_point),
+            (doubtful, ",", with_comma),
+        ):
+            if mark not in examples and (row := pc.index(mask, True).as_py()) >= 0:
+                examples[mark] = f"{text[row]} at {sheet.name}:{sheet.lines[row]}"
+    if len(certain) == 2:
+        raise SettingError(
+            "decimal",
+            f"is needed, since the table has both {certain['.']} and {certain[',']}. Write "
+            'numbers in one way, or set it to "." or ",". Codes go under categorical or ignore.',
+        )
+    if not certain and (example := doubtful.get(",") or doubtful.get(".")):
+        problem = f'is needed, since {example} can be read in two ways. Set it to "." or ",".'
+        raise SettingError("decimal", problem)
+    return next(iter(certain), ".")
+
+
+def _strings(words: Collection[str]) -> pa.Array:
+    return pa.array(list(words), pa.string())
+
+
+@cache
+def _blanks(missing: tuple[str, ...], not_missing: str = "") -> pa.Array:
+    return _strings(MISSING - {not_missing} | {tidy(word).lower() for word in missing})
+
+
+@cache
+def _missing_numbers(missing: tuple[str, ...]) -> Array:
+    """The numbers among these marks, also as a file in single precision holds them."""
+    numbers = _parsed(_strings([word.replace(",", ".") for word in missing]), ".")
+    with np.errstate(over="ignore"):
+        return np.r_[numbers, numbers.astype(np.float32)]
+
+
+def _lower(cells: pa.Array, blanks: pa.Array) -> pa.Array:
     """Return cells in lower case and with single spaces. Missing ones are empty."""
-    text = pc.utf8_trim_whitespace(cells.combine_chunks())
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = _arrow([normalize("NFKC", cell) for cell in text.to_pylist()])
+    text = pc.utf8_trim_whitespace(cells)
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = _strings([normalize("NFKC", cell) for cell in text.to_pylist()])
         text = pc.replace_substring(pc.replace_substring(text, "−", "-"), "’", "'")
-    folded = pc.replace_substring_regex(pc.utf8_lower(text), r"\s+", " ")
+    lower = pc.replace_substring_regex(pc.utf8_lower(text), r"\s+", " ")
     # Some files end each row with a full stop, so one that follows a word is dropped.
-    has_stop = pc.match_substring_regex(folded, r"[^\d\s.]\.$")
-    bare = pc.if_else(has_stop, pc.utf8_slice_codeunits(folded, 0, -1), folded)
-    return pc.if_else(pc.or_(pc.is_in(folded, blanks), pc.is_in(bare, blanks)), "", bare)
+    has_stop = pc.match_substring_regex(lower, r"[^\d\s.]\.$")
+    bare = pc.if_else(has_stop, pc.utf8_slice_codeunits(lower, 0, -1), lower)
+    return pc.if_else(pc.or_(pc.is_in(lower, blanks), pc.is_in(bare, blanks)), "", bare)
 
 
-def _parse_text(text: pa.Array, decimal: str) -> Column:
+def _parsed(text: pa.Array, decimal: str) -> Array:
+    """Return the number in each cell of lower-case text, or NaN. `true` is 1, and `false` is 0."""
     plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[decimal]), text, None)
     for thousands in ("," if decimal == "." else ".", " ", "'", "+"):
         plain = pc.replace_substring(plain, thousands, "")
     numbers = pc.replace_substring(plain, ",", ".").cast(pa.float64())
-    truth = pc.index_in(text, _arrow(["false", "true"])).cast(pa.float64())
-    numbers = pc.coalesce(numbers, truth)
-    words = pc.if_else(pc.is_null(numbers), text, "")
-    has_words = pc.any(pc.not_equal(words, "")).as_py()
-    return Column(
-        numbers.to_numpy(zero_copy_only=False),
-        words.to_numpy(zero_copy_only=False) if has_words else None,
-    )
-
-
-class _DecimalMarks:
-    """Finds a file's decimal mark from examples of numbers that show it, or leave it in doubt."""
-
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet = sheet
-        self._certain: dict[str, str] = {}
-        self._doubtful: dict[str, str] = {}
-        # The point in 1.234 is taken as a decimal point, unless the file is delimited by
-        # semicolons: such files come from locales in which it may separate thousands.
-        self._doubted = ",." if sheet.delimiter == ";" else ","
-
-    def is_open(self) -> bool:
-        """Return whether a column of numbers without commas could still change the decision."""
-        has_reason = "." in self._doubted or "," in self._certain | self._doubtful
-        return has_reason and "." not in self._certain
-
-    def look_at(self, text: pa.Array) -> None:
-        """Take examples from a column, unless it mostly holds words."""
-        point, comma = (pc.match_substring_regex(text, _NUMBER[mark]) for mark in ".,")
-        if pc.or_(point, comma).true_count <= pc.not_equal(text, "").true_count / 2:
-            return
-        examples = [(self._certain, ".", pc.and_not(point, comma))]
-        examples += [(self._certain, ",", pc.and_not(comma, point))]
-        for mark in self._doubted:
-            has_mark = pc.match_substring(text, mark)
-            examples += [(self._doubtful, mark, pc.and_(pc.and_(point, comma), has_mark))]
-        for kept, mark, mask in examples:
-            if mark not in kept and (row := pc.index(mask, True).as_py()) >= 0:
-                kept[mark] = f"{text[row]} at {self._sheet.name}:{self._sheet.lines[row]}"
-
-    def decide(self) -> str:
-        """Return the decimal mark, or raise an error if the examples do not settle it."""
-        if len(self._certain) == 2:
-            both = f"{self._certain['.']} and {self._certain[',']}"
-            raise SettingError("path", f"has both {both}. Write numbers in one way.")
-        if not self._certain and (example := self._doubtful.get(",") or self._doubtful.get(".")):
-            problem = f'is needed, since {example} can be read in two ways. Set it to "." or ",".'
-            raise SettingError("decimal", problem)
-        return next(iter(self._certain), ".")
+    truth = pc.index_in(text, _strings(["false", "true"])).cast(pa.float64())
+    return np.asarray(pc.coalesce(numbers, truth).to_numpy(zero_copy_only=False))

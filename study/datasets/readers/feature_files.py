@@ -1,7 +1,9 @@
-"""Reads the features and labels of one file of arrays, or of libsvm files."""
+"""Gives the arrays of a feature file their roles, and reads them as rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,28 +12,16 @@ import numpy as np
 from study.core.data import Array
 from study.core.errors import SettingError
 from study.datasets.domain import Domain, check_size
+from study.datasets.names import tidy
 from study.datasets.readers import formats
-from study.datasets.readers.archives import inflated_size, open_inflated, reporting_damage
-from study.datasets.readers.array_files import Arrays, StoredArray, open_arrays
+from study.datasets.readers.archives import reporting_damage
+from study.datasets.readers.array_files import Arrays, open_arrays, read_libsvm
 from study.datasets.readers.matrices import blocks_of, float32_rows
+from study.datasets.readers.roles import FEATURES, LABELS, USUAL_ROLES, Roles, without_role
 
-MAX_LIBSVM_BYTES = 8_000_000_000
-"""The most text that a compressed libsvm file may hold."""
-_USUAL_KEYS = {
-    "features_key": (
-        "fts",
-        "features",
-        "feas",
-        "fea",
-        "feature",
-        "feats",
-        "x",
-        "data",
-        "embeddings",
-    ),
-    "labels_key": ("labels", "label", "gnd", "y", "target", "targets", "classes"),
-}
-_REMEDY = "Save it again as plain arrays of numbers or text, or set format."
+REMEDY = "Save it again as plain arrays of numbers or text, or set format."
+_KEYS = {FEATURES: "features_key", LABELS: "labels_key"}
+_IN_FILES: Roles = {**USUAL_ROLES, "target": LABELS, "domain": "domain", "domains": "domain"}
 
 
 @dataclass(frozen=True)
@@ -44,171 +34,187 @@ class ArrayLayout:
     label_column: int | Literal["first", "last"] | None = None
     task: str = "classification"
     latents: str | None = None
+    domain: str | None = None
+    group: str | None = None
+    ignore: tuple[str, ...] = ()
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The name that the study file gives to the array of each role."""
+        group = None if self.group and self.group.isdecimal() else self.group
+        names = (self.features_key, self.labels_key, self.latents, group, self.domain)
+        pairs = zip((FEATURES, LABELS, "latents", "group", "domain"), names, strict=True)
+        return {role: name.removeprefix("/") for role, name in pairs if name}
+
+    @property
+    def roles(self) -> Roles:
+        """The words that show an array's role, beside the name of its domain."""
+        return {**USUAL_ROLES, **{name.casefold(): role for role, name in self.keys.items()}}
+
+    def taken_columns(self, name: str, width: int) -> dict[int, str]:
+        """Return the positions of the columns that are not features, each with its setting."""
+        written = [("ignore", number) for number in self.ignore]
+        written += [("group", self.group)] if self.group and self.group.isdecimal() else []
+        written += [] if self.label_column is None else [("label_column", str(self.label_column))]
+        taken: dict[int, str] = {}
+        for key, text in written:
+            number = int(text) if text.isdecimal() else {"first": 1, "last": width}.get(text, 0)
+            if not 1 <= number <= width or len({*taken, number - 1}) == width:
+                problem = f"has {text}, and {name} has {width:,} columns. Count them from 1"
+                raise SettingError(key, f"{problem}, and leave one or more as features.")
+            taken[number - 1] = key
+        return taken
+
+    def format_of(self, path: Path) -> str:
+        """Return the format of a file."""
+        if found := self.format or formats.format_of(path, formats.FEATURE_ENDINGS):
+            return found
+        problem = f"should be a file ending in {', '.join(formats.FEATURE_ENDINGS)}."
+        raise SettingError("path", f"{problem} {formats.how_to_read(path)}")
 
 
-@dataclass(frozen=True)
-class FeatureFile:
-    """The checked content of one file.
-
-    Attributes:
-        x: The features, (rows, features), in float32.
-        y: The labels, (rows,), as whole numbers or text, or for regression (rows, tasks).
-        known: A mask that is True for each row that has a label.
-        feature_range: The numbers of the first and the last feature, if a file of new rows would
-            not show them.
-        z: The true latents, (rows, latents), if the study names them.
-    """
-
-    x: Array
-    y: Array
-    known: Array
-    feature_range: Sequence[int] = ()
-    z: Array | None = None
-
-
-def read_arrays(
-    name: str, path: Path, labels: Path | None, layout: ArrayLayout, values_before: int = 0
-) -> FeatureFile:
-    """Read a file of arrays. One with only features gives rows without labels.
-
-    Args:
-        name: The file's name, for messages.
-        labels: The .npy file of its labels, if it is one of a pair.
-        values_before: The number of values in the files that were read before it.
-    """
-    with reporting_damage(path, _REMEDY), open_arrays(path, _format(path, layout)) as arrays:
-        others = {key: arrays[key] for key in arrays if key != layout.latents}
-        stored = _find_array(name, others or arrays, "features_key", layout.features_key)
-        check_size("path", values_before + stored.size)
-        content = _with_labels(name, _matrix(name, stored.load()), others, labels, layout)
-        if layout.latents is None:
-            return content
-        return replace(content, z=_true_latents(name, arrays, layout.latents, len(content.x)))
+def by_role(file: str, arrays: Arrays, layout: ArrayLayout) -> Arrays:
+    """Return the arrays that the study file names, or else those that have a usual name."""
+    keys = layout.keys
+    others = {name: arrays[name] for name in arrays if name not in keys.values()}
+    names = {role: [key] * (key in arrays) for role, key in keys.items()}
+    for role in {FEATURES, LABELS, "domain"} - keys.keys():
+        names[role] = [n for n in others if _IN_FILES.get(n.split("/")[-1].lower()) == role]
+    if FEATURES not in keys and len(names[FEATURES]) != 1:
+        unnamed = names[FEATURES] or [name for name in others if name not in names[LABELS]]
+        names[FEATURES] = [
+            n for n in unnamed if len(unnamed) == 1 or not _is_vector(arrays[n].shape)
+        ]
+    if len(names[FEATURES]) == 1 and LABELS not in keys and len(names[LABELS]) != 1:
+        sizes = set(arrays[names[FEATURES][0]].shape) - {1}
+        candidates = names[LABELS] or [name for name in others if name.lower() == "classes"]
+        names[LABELS] = [name for name in candidates if sizes & set(arrays[name].shape)]
+    for role, found in names.items():
+        if len(found) > 1 or not (found or role in (LABELS, "domain")):
+            problem = f"must name one of the arrays in {file}: {', '.join(arrays)}."
+            raise SettingError(_KEYS.get(role, role), problem)
+    return {role: arrays[found[0]] for role, found in names.items() if found}
 
 
-def _with_labels(
-    name: str, x: Any, arrays: Arrays, labels: Path | None, layout: ArrayLayout
-) -> FeatureFile:
-    task = layout.task
-    if layout.label_column is not None:
-        x, y = _split_off_labels(name, x, layout.label_column)
-        return replace(_checked(name, x, y, task), feature_range=(1, x.shape[1]))
-    if labels:
-        with reporting_damage(labels, _REMEDY), open_arrays(labels, "npy") as paired:
-            return _checked(f"{name} and {labels.name}", x, paired[labels.stem].load(), task)
-    if len(_names(arrays)) == 1 or task == "none":
-        return _checked(name, x, np.full(x.shape[:1], ""))
-    stored = _find_array(name, arrays, "labels_key", layout.labels_key)
-    check_size("path", stored.size)
-    return _checked(name, x, stored.load(), task)
+def by_domain(arrays: Arrays, layout: ArrayLayout) -> dict[str, Arrays]:
+    """Return the arrays of each domain by their role, in a file with names such as `X_src`."""
+    parts: dict[str, Arrays] = defaultdict(dict)
+    for name, stored in arrays.items():
+        domain, role = without_role(name, layout.roles)
+        if domain and role and parts[domain].setdefault(role, stored) is not stored:
+            raise SettingError(_KEYS[role], f"is needed, since {domain} has two arrays of {role}.")
+    return {domain: own for domain, own in parts.items() if FEATURES in own}
+
+
+def has_rows_last(arrays: Arrays, if_unclear: bool = False) -> bool:
+    """Whether the features have a column for each label, as is usual in MATLAB, and not a row."""
+    shape = arrays[FEATURES].shape
+    if LABELS not in arrays or len(shape) < 2 or shape[0] == shape[-1]:
+        return if_unclear
+    return _is_vector(arrays[LABELS].shape) and prod(arrays[LABELS].shape) == shape[-1]
+
+
+def read_rows(name: str, arrays: Arrays, layout: ArrayLayout, rows_last: bool) -> Domain:
+    """Read one file's rows. `y` has numbers if all have a label, and otherwise text."""
+    x = _matrix(name, arrays, rows_last)
+    rows, width = x.shape[0], prod(x.shape[1:])
+    taken = layout.taken_columns(name, width)
+    columns = {
+        taken[i]: np.concatenate([block[:, i].copy() for block in blocks_of(x)])
+        for i in taken
+        if taken[i] != "ignore"
+    }
+    y = columns.get("label_column")
+    if y is None and LABELS in arrays and layout.task != "none":
+        y = _loaded(arrays, LABELS)
+    if "latents" in layout.keys and "latents" not in arrays:
+        raise SettingError(
+            "latents", f"names an array that {name} lacks. Add it, or remove the key."
+        )
+    return Domain(
+        _finite(name, x, np.delete(np.arange(width), list(taken)) if taken else None),
+        np.full(rows, "")
+        if y is None or layout.task == "none"
+        else _labels(name, x, y, layout.task),
+        z=_true_latents(name, arrays, rows) if "latents" in arrays else None,
+        groups=columns.get(
+            "group", names_in(name, arrays, "group", rows) if layout.group else None
+        ),
+    )
+
+
+def names_in(file: str, arrays: Arrays, role: str, rows: int) -> Array | None:
+    """Return the array that names each row's domain or group, as text."""
+    if role not in arrays:
+        return None
+    values = _loaded(arrays, role)
+    if values.size != rows or (values != values).any():
+        raise SettingError(role, f"is {values.shape} in {file}. Give each of {rows:,} rows one.")
+    if values.dtype.kind == "f" and not (values % 1).any():
+        values = values.astype(np.int64)
+    return _as_text(values.ravel())
 
 
 def read_one(path: Path, layout: ArrayLayout, feature_range: Sequence[int]) -> Domain:
-    """Read the features of one file for prediction. Its labels are not needed.
+    """Read the features of one file for prediction, with or without the columns that are none.
 
     `feature_range` is that of the files on which the model was trained.
     """
-    layout = replace(
-        layout, format=formats.format_of_new(path, formats.FEATURE_ENDINGS, layout.format)
-    )
-    if layout.format == "libsvm":
-        x = read_libsvm({path.name: path}, feature_range, "none")[path.name].x
+    own_format = formats.format_of_new(path, formats.FEATURE_ENDINGS, layout.format)
+    file_format = replace(layout, format=own_format).format_of(path)
+    features = max(feature_range, default=0)
+
+    def read(arrays: Arrays, width: int) -> Domain:
+        x = _matrix(path.name, arrays, has_rows_last(arrays))
+        taken, own = layout.taken_columns(path.name, width), prod(x.shape[1:])
+        kept = np.delete(np.arange(width), list(taken))
+        if own == width - 1 and "label_column" in taken.values():
+            kept -= kept > next(i for i in taken if taken[i] == "label_column")
+        x = _finite(path.name, x, kept if taken and len(kept) < own <= width else None)
         return Domain(x, np.full(len(x), ""))
-    with reporting_damage(path, _REMEDY), open_arrays(path, _format(path, layout)) as arrays:
-        stored = _find_array(path.name, arrays, "features_key", layout.features_key)
-        check_size("path", stored.size)
-        x = _matrix(path.name, stored.load())
-        if layout.label_column is not None and x.shape[1] == max(feature_range, default=0) + 1:
-            x, _ = _split_off_labels(path.name, x, layout.label_column)
-        content = _checked(path.name, x, np.full(x.shape[:1], ""))
-    return Domain(content.x, content.y)
+
+    if file_format == "libsvm":
+        (arrays,), _ = read_libsvm([path], feature_range)
+        return read(arrays, arrays[FEATURES].shape[1])
+    with reporting_damage(path, REMEDY), open_arrays(path, file_format) as arrays:
+        key = layout.features_key if file_format != "npy" else None
+        arrays = by_role(path.name, arrays, ArrayLayout(None, key, layout.labels_key))
+        return read(arrays, features + len(layout.taken_columns(path.name, 2**62)))
 
 
-def read_libsvm(
-    paths: dict[str, Path], feature_range: Sequence[int] = (), task: str = "classification"
-) -> dict[str, FeatureFile]:
-    """Read libsvm files together, because one file may lack the first or the last feature.
-
-    `feature_range` holds the indices of those two features, if they are known from training.
-    """
-    if not paths:
-        return {}
-    from sklearn.datasets import load_svmlight_file
-
-    loaded = {}
-    for name, path in paths.items():
-        with reporting_damage(path, "Write each row as LABEL INDEX:VALUE ..., or set format."):
-            limit = MAX_LIBSVM_BYTES
-            if formats.is_compressed(path) and inflated_size(path, limit) > limit:
-                problem = f"holds {name}, which inflates to over {limit:,} bytes. Use less data."
-                raise SettingError("path", problem)
-            with open_inflated(path) as file:
-                loaded[name] = load_svmlight_file(file, zero_based=True)
-    first = 0 if any((x.indices == 0).any() for x, _ in loaded.values()) else 1
-    last = max(x.shape[1] - 1 for x, _ in loaded.values())
-    if feature_range and (first < min(feature_range) or last > max(feature_range)):
-        known = f"{min(feature_range)} to {max(feature_range)}"
-        other = last if last > max(feature_range) else first
-        raise SettingError("path", f"has a feature {other}, and the model's are {known}.")
-    first, last = (min(feature_range), max(feature_range)) if feature_range else (first, last)
-    check_size("path", (last + 1) * sum(len(y) for _, y in loaded.values()))
-    for x, y in loaded.values():
-        x.resize((len(y), last + 1))
-    return {
-        name: replace(
-            _checked(name, _matrix(name, x[:, first:]), y, task), feature_range=(first, last)
-        )
-        for name, (x, y) in loaded.items()
-    }
+def _is_vector(shape: tuple[int, ...]) -> bool:
+    return prod(shape) == max(shape, default=1)
 
 
-def _format(path: Path, layout: ArrayLayout) -> str:
-    if found := layout.format or formats.format_of(path, formats.FEATURE_ENDINGS):
-        return found
-    endings = ", ".join(formats.FEATURE_ENDINGS)
-    raise SettingError("path", f"should be a file ending in {endings}. {formats.how_to_read(path)}")
+def _loaded(arrays: Arrays, role: str) -> Array:
+    check_size("path", arrays[role].size)
+    values = arrays[role].load()
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 
-def _names(arrays: Arrays) -> list[str]:
-    return [name for name in arrays if not name.startswith("__")]
-
-
-def _find_array(file: str, arrays: Arrays, setting: str, key: str | None) -> StoredArray:
-    """Return the array named `key`, or else the one with a usual name, or else the only one."""
-    names = _names(arrays)
-    if key:
-        matches = [name for name in names if name == key.removeprefix("/")]
-    else:
-        matches = [name for name in names if name.split("/")[-1].lower() in _USUAL_KEYS[setting]]
-    if len(names) == 1 and (not key or file.endswith(".npy")):
-        matches = names
-    if len(matches) != 1:
-        raise SettingError(setting, f"must name one of the arrays in {file}: {', '.join(names)}.")
-    return arrays[matches[0]]
-
-
-def _matrix(name: str, x: Any) -> Any:
-    if x.ndim != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
-        problem = f"holds {name}, whose features are {x.dtype} {x.shape}. Save a matrix of numbers."
+def _matrix(name: str, arrays: Arrays, rows_last: bool) -> Any:
+    check_size("path", arrays[FEATURES].size)
+    x = arrays[FEATURES].load()
+    if x.ndim == 0 or 0 in x.shape or x.dtype.kind not in "biuf":
+        problem = f"holds {name}, whose features are {x.dtype} {x.shape}. Save rows of numbers."
         raise SettingError("path", problem)
+    if rows_last:
+        return x.T if hasattr(x, "tocsr") else np.moveaxis(np.asarray(x), -1, 0)
     return x
 
 
-def _split_off_labels(name: str, x: Any, column: int | str) -> tuple[Array, Array]:
-    width = x.shape[1]
-    number = column if isinstance(column, int) else {"first": 1, "last": width}[column]
-    if not 1 <= number <= width or width < 2:
-        problem = f"is {column}, and {name} has {width:,} columns. Count from 1, or write last."
-        raise SettingError("label_column", problem)
-    y = np.concatenate([block[:, number - 1].copy() for block in blocks_of(x)])
-    return float32_rows([x], width - 1, np.delete(np.arange(width), number - 1)), y
+def _finite(name: str, x: Any, columns: Array | None) -> Array:
+    x, start = float32_rows([x], prod(x.shape[1:]) if columns is None else len(columns), columns), 0
+    for block in blocks_of(x):
+        if not (finite := np.isfinite(block).all(axis=1)).all():
+            problem = f"holds {name}, whose row {start + finite.argmin() + 1} is not finite."
+            raise SettingError("path", f"{problem} Fill it in or remove it.")
+        start += len(block)
+    return np.asarray(x)
 
 
-def _true_latents(name: str, arrays: Arrays, key: str, rows: int) -> Array:
-    if key.removeprefix("/") not in (names := _names(arrays)):
-        raise SettingError("latents", f"must name one of the arrays in {name}: {', '.join(names)}.")
-    check_size("latents", (stored := arrays[key.removeprefix("/")]).size)
-    z = np.asarray(stored.load())
+def _true_latents(name: str, arrays: Arrays, rows: int) -> Array:
+    z = _loaded(arrays, "latents")
     z = z[:, None] if z.ndim == 1 else z
     if z.ndim != 2 or len(z) != rows or z.dtype.kind not in "biuf" or not np.isfinite(z).all():
         problem = f"is {z.dtype} {z.shape} in {name}. Save {rows:,} rows of finite numbers."
@@ -216,42 +222,35 @@ def _true_latents(name: str, arrays: Arrays, key: str, rows: int) -> Array:
     return z.astype(np.float64)
 
 
-def _checked(name: str, x: Any, y: Any, task: str = "classification") -> FeatureFile:
+def _as_text(values: Array) -> Array:
+    distinct, positions = np.unique(values, return_inverse=True)
+    texts = np.char.decode(distinct, "utf-8") if distinct.dtype.kind == "S" else distinct
+    return np.array([tidy(str(text)) for text in texts])[positions]
+
+
+def _labels(name: str, x: Any, y: Array, task: str) -> Array:
     def refuse(problem: str) -> SettingError:
         return SettingError("path", f"holds {name}, {problem}")
 
-    y, rows = y.toarray() if hasattr(y, "toarray") else np.asarray(y), x.shape[0]
-    y = np.full(rows, "") if task == "none" else y
+    rows, are_numbers = x.shape[0], y.dtype.kind in "biuf"
     is_vector = y.size == rows and rows in y.shape
-    if not is_vector and (y.ndim != 2 or rows not in y.shape or y.dtype.kind not in "biuf"):
-        raise refuse(
-            f"with features of shape {x.shape} and labels of shape {y.shape}. "
-            "Save one row of features for each label."
-        )
-    x, start = float32_rows([x], x.shape[1]), 0
-    for block in blocks_of(x):
-        if not (finite := np.isfinite(block).all(axis=1)).all():
-            row = start + finite.argmin() + 1
-            raise refuse(f"whose row {row} is not finite. Fill it in or remove it.")
-        start += len(block)
-    if task == "regression" and y.dtype.kind in "biuf":
-        values = (y if len(y) == rows else y.T).reshape(rows, -1).astype(np.float64)
-        return FeatureFile(x, values, ~np.isnan(values).any(axis=1))
+    if not is_vector and (y.ndim != 2 or rows not in y.shape or not are_numbers):
+        shapes = f"with features of shape {x.shape} and labels of shape {y.shape}."
+        raise refuse(f"{shapes} Save one row of features for each label.")
+    y = (y if len(y) == rows else y.T).reshape(rows, -1)
+    if y.dtype.kind in "US":
+        return _as_text(y[:, 0])
+    if task == "regression" and are_numbers:
+        return y.astype(np.float64)
     if not is_vector:
-        one_hot = y if len(y) == rows else y.T
-        if (wrong := ((one_hot != 0) & (one_hot != 1)).any(1) | (one_hot.sum(1) > 1)).any():
+        if (wrong := ((y != 0) & (y != 1)).any(1) | (y.sum(1) > 1)).any():
             raise refuse(
                 f"whose labels of shape {y.shape} are not one-hot in row {wrong.argmax() + 1}. "
                 "Give each row one class, or set task: regression."
             )
-        return FeatureFile(x, one_hot.argmax(1).astype(np.int64), one_hot.any(1))
-    y = y.ravel()
-    if y.dtype.kind in "US":
-        y = np.array((np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y).tolist())
-        return FeatureFile(x, y, y != "")
-    if y.dtype.kind not in "biuf" or not (np.isfinite(y) & (y == np.round(y))).all():
-        raise refuse(
-            "whose labels are not all whole numbers or all text. Give each row a class, or "
-            "set task: regression."
-        )
-    return FeatureFile(x, y.astype(np.int64), np.ones(rows, bool))
+        classes = y.argmax(1).astype(np.int64)
+        return classes if y.any(1).all() else np.where(y.any(1), classes.astype(str), "")
+    if not are_numbers or not (np.isfinite(y) & (y == np.round(y))).all():
+        problem = "whose labels are not all whole numbers or all text."
+        raise refuse(f"{problem} Give each row a class, or set task: regression.")
+    return y[:, 0].astype(np.int64)

@@ -1,6 +1,7 @@
 """Puts rows of features together as float32, without a large matrix ever lying whole in memory."""
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -28,7 +29,7 @@ def float32_rows(parts: Sequence[Any], width: int, columns: Array | None = None)
     is_whole = len(parts) == 1 and columns is None and isinstance(first, np.ndarray)
     is_ready = is_whole and first.dtype == np.float32 and first.flags.c_contiguous
     if is_ready and (first.flags.writeable or first.size > MAPPED_VALUES):
-        return np.asarray(first)
+        return np.asarray(first if first.ndim == 2 else first.reshape(rows, width))
     blocks = (block for part in parts for block in blocks_of(part))
     with np.errstate(over="ignore"):
         converted = (
@@ -41,12 +42,15 @@ def float32_rows(parts: Sequence[Any], width: int, columns: Array | None = None)
 
 
 def blocks_of(matrix: Any) -> Iterator[Array]:
-    """Yield some rows at a time of an array, a sparse matrix or an HDF5 data set."""
+    """Yield some rows at a time of an array, a sparse matrix or an HDF5 data set.
+
+    A row of several dimensions, such as (channels, time), is flattened.
+    """
     matrix = matrix.tocsr() if (is_sparse := hasattr(matrix, "tocsr")) else matrix
-    step = max(1, _BLOCK_VALUES // matrix.shape[1])
+    step = max(1, _BLOCK_VALUES // prod(matrix.shape[1:]))
     for start in range(0, matrix.shape[0], step):
         block = matrix[start : start + step]
-        yield block.toarray() if is_sparse else block
+        yield block.toarray() if is_sparse else block.reshape(len(block), -1)
 
 
 def _spilled(blocks: Iterator[Array], shape: tuple[int, int]) -> Array:

@@ -1,57 +1,46 @@
 """Reads the cells of CSV, Parquet, Excel and ARFF files, and of data frames."""
 
-import io
+import json
+import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from study.core.errors import SettingError, suggest
 from study.core.tasks import announce
 from study.core.words import listed
 from study.datasets.readers import formats, sheets
-from study.datasets.readers.archives import inflated_size, open_inflated, reporting_damage
-from study.datasets.readers.delimited import Row, read_delimited, sheet_from_rows
-from study.datasets.readers.sheets import Sheet, column_name
+from study.datasets.readers.archives import inflated_size, open_text, reporting_damage
+from study.datasets.readers.cells import cells_of
+from study.datasets.readers.delimited import read_delimited
+from study.datasets.readers.grid import Grid
+from study.datasets.readers.sheets import Cells, Layout, Sheet, column_names
 
-
-@dataclass(frozen=True)
-class Layout:
-    """What the study file says about its tables. What is None is detected.
-
-    Attributes:
-        known_columns: The names of columns that it mentions, which help to find the header.
-    """
-
-    known_columns: Collection[str]
-    format: str | None
-    header: bool | None
-    delimiter: str | None
-    decimal: str | None
-    encoding: str
-    sheet: str | None
+_ATTRIBUTE = re.compile(
+    r"""(\s*@attribute\s+(?:"[^"]*"|'[^']*'|\S+)\s+)(integer|real|numeric|date)\b.*""", re.I | re.S
+)
 
 
 def read_sheets(paths: Mapping[str, Path], layout: Layout) -> list[Sheet]:
     """Read table files, given by their names for messages, within the limits on all together."""
     kinds = {name: _format(path, layout) for name, path in paths.items()}
     remedies = {name: f"Save it again as {kind}, or set format." for name, kind in kinds.items()}
-    size = 0
+    size = cells = 0
     for name, path in paths.items():
         with reporting_damage(path, remedies[name]):
             size += inflated_size(path, sheets.MAX_BYTES - size, is_zip=kinds[name] == "xlsx")
         sheets.check_bytes(size)
+    readers = {"csv": read_delimited, "parquet": _parquet, "xlsx": _worksheet, "arff": _arff}
     tables: list[Sheet] = []
     for name, path in paths.items():
         announce("reading tables", len(tables), len(paths))
         with reporting_damage(path, remedies[name]):
-            tables.append(table := _read_sheet(name, path, kinds[name], layout))
-        sheets.check_cells(sum(len(sheet.lines) * len(sheet.cells) for sheet in tables))
+            tables.append(table := readers[kinds[name]](name, path, layout))
+        sheets.check_cells(cells := cells + len(table.lines) * len(table.cells))
         is_empty = not (len(table.lines) and table.cells)
         if is_empty or table.has_header != tables[0].has_header:
             problem = "no rows" if is_empty else f"a header unlike {tables[0].name}"
@@ -62,13 +51,46 @@ def read_sheets(paths: Mapping[str, Path], layout: Layout) -> list[Sheet]:
 
 def from_frame(name: str, frame: Any) -> Sheet:
     """Convert a pandas data frame with a numeric index to a sheet, with rows numbered from 1."""
-    names = sheets.unique_names(name, [column_name(column) for column in frame])
-    frame = frame.set_axis(names, axis=1)
-    numbers = frame.select_dtypes("number")
-    cells = dict(zip(numbers, numbers.astype(float).to_numpy().T, strict=True))
-    for column in frame.select_dtypes(exclude="number"):
-        cells[column] = _text(frame[column].astype("string").fillna("").tolist())
-    return Sheet(name, (frame.index + 1).tolist(), {column: cells[column] for column in names})
+    names = column_names(name, [str(column) for column in frame])
+    cells = {}
+    for column, (_, values) in zip(names, frame.items(), strict=True):
+        is_long = values.dtype.kind in "iu" and (values.abs() >= 2**49).any()
+        if values.dtype.kind in "fiu" and not is_long:
+            cells[column] = Cells(values.to_numpy(float, na_value=float("nan")))
+        else:
+            text = values.astype("string").fillna("").tolist()
+            cells[column] = Cells(text=pa.array(text, pa.string()))
+    return Sheet(name, (frame.index + 1).tolist(), cells)
+
+
+def read_image_parquet(path: Path, unpack: Callable[[bytes], str]) -> Sheet:
+    """Read a Parquet file that may hold images, which `unpack` turns into paths.
+
+    Codes get the names that Hugging Face stores for them.
+    """
+    from pyarrow.parquet import ParquetFile
+
+    def plain(column: str, cell: Any) -> Any:
+        cell = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
+        if isinstance(cell, bytes):
+            return unpack(cell)
+        return names[column].get(cell, cell) if column in names and type(cell) is int else cell
+
+    with reporting_damage(path, "Save it again as parquet."), ParquetFile(path) as table:
+        sheets.check_cells(table.metadata.num_rows * table.metadata.num_columns)
+        stored = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        names = {
+            column: dict(enumerate(feature["names"])) | {-1: None}
+            for column, feature in stored.get("info", {}).get("features", {}).items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+        columns: dict[str, list[Any]] = {column: [] for column in table.schema_arrow.names}
+        for batch in table.iter_batches(256):
+            for column, cells in batch.to_pydict().items():
+                columns[column] += [plain(column, cell) for cell in cells]
+        lines = range(1, table.metadata.num_rows + 1)
+    header = column_names(path.name, list(columns))
+    return Sheet(path.name, lines, dict(zip(header, map(cells_of, columns.values()), strict=True)))
 
 
 def _format(path: Path, layout: Layout) -> str:
@@ -79,59 +101,34 @@ def _format(path: Path, layout: Layout) -> str:
     return "csv"
 
 
-def _read_sheet(name: str, path: Path, kind: str, layout: Layout) -> Sheet:
-    if kind == "parquet":
-        return _read_parquet(name, path)
-    if kind == "xlsx":
-        rows = _worksheet_rows(path, layout)
-        return sheet_from_rows(name, rows, layout.known_columns, layout.header, None)
-    try:
-        with open_inflated(path) as binary, io.TextIOWrapper(binary, layout.encoding) as file:
-            if kind == "arff":
-                return _read_arff(name, file)
-            return read_delimited(name, file, layout.known_columns, layout.header, layout.delimiter)
-    except (UnicodeError, LookupError) as error:
-        raise SettingError(
-            "encoding",
-            f"is {layout.encoding}, and {name} cannot be decoded with it: {error}. Save it as CSV "
-            "UTF-8, or give its encoding, such as cp1252 or utf-16. If it is not text, set format.",
-        ) from error
-
-
-def _read_parquet(name: str, path: Path) -> Sheet:
+def _parquet(name: str, path: Path, layout: Layout) -> Sheet:
     from pyarrow import parquet
 
     size = parquet.read_metadata(path)
     sheets.check_cells(size.num_rows * size.num_columns)
     sheets.check_bytes(sum(size.row_group(i).total_byte_size for i in range(size.num_row_groups)))
     frame = parquet.read_table(path).to_pandas(ignore_metadata=True)
-    return from_frame(
-        name, frame.drop(columns="__index_level_0__", errors="ignore").dropna(how="all")
-    )
+    frame = frame.drop(columns="__index_level_0__", errors="ignore")
+    return from_frame(name, frame.dropna(how="all"))
 
 
-def _worksheet_rows(path: Path, layout: Layout) -> Iterator[Row]:
-    """Yield a worksheet's rows as text, so that titles and totals are found as in a CSV file."""
+def _worksheet(name: str, path: Path, layout: Layout) -> Sheet:
     from openpyxl import load_workbook
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return repr(value).replace(".", layout.decimal or ".")
-        return "" if value is None else str(value)
 
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # They are about styles.
         with closing(load_workbook(file, read_only=True, data_only=True)) as book:
             rows, width = [], 0
-            for values in _worksheet(path, book, layout.sheet).values:
-                rows.append(values)
+            for values in _chosen_sheet(path, book, layout.sheet).values:
+                rows.append(["" if value is None else value for value in values])
                 width = max(width, len(values), 1)
                 sheets.check_cells(width * len(rows))
-    for number, values in enumerate(rows, 1):
-        yield Row.of(number, [*map(text, values), *[""] * (width - len(values))])
+    grid = Grid(name, enumerate((row + [""] * (width - len(row)) for row in rows), 1), layout)
+    columns = list(zip(*grid.rows(), strict=True)) or [()] * width
+    return grid.sheet(list(map(cells_of, columns)), None)
 
 
-def _worksheet(path: Path, book: Any, wanted: str | None) -> Any:
+def _chosen_sheet(path: Path, book: Any, wanted: str | None) -> Any:
     by_name = {worksheet.title: worksheet for worksheet in book.worksheets}
     for worksheet in by_name.values():
         worksheet.reset_dimensions()  # Some programs declare a size that cuts rows off.
@@ -151,26 +148,31 @@ def _worksheet(path: Path, book: Any, wanted: str | None) -> Any:
     return by_name[wanted]
 
 
-def _read_arff(name: str, file: io.TextIOWrapper) -> Sheet:
+def _arff(name: str, path: Path, layout: Layout) -> Sheet:
     import arff
 
-    lines = (line.removeprefix("\ufeff") for line in file)
-    content = arff.load(lines, return_type=arff.DENSE_GEN)
-    names = sheets.unique_names(name, [column_name(column) for column, _ in content["attributes"]])
-    types = dict(zip(names, (kind for _, kind in content["attributes"]), strict=True))
-    rows = []
-    for row in content["data"]:
-        rows.append(row)
-        sheets.check_cells(len(rows) * len(names))
-    cells = {
-        column: np.array(values, float)
-        if types[column] in ("NUMERIC", "REAL", "INTEGER")
-        else _text([value or "" for value in values])
-        for column, values in zip(names, zip(*rows, strict=True), strict=False)
-    }
-    nominal = {column for column in names if isinstance(types[column], list)}
-    return Sheet(name, range(1, len(rows) + 1), cells, label_is_last=True, categorical=nominal)
+    is_date: list[bool] = []
 
+    def plain(line: str) -> str:
+        """liac-arff knows neither ranges nor dates, and would cut an integer's fraction off."""
+        if line.lstrip()[:10].lower() != "@attribute":
+            return line
+        typed = _ATTRIBUTE.fullmatch(line)
+        is_date.append(bool(typed and typed[2].lower() == "date"))
+        return f"{typed[1]}{'string' if is_date[-1] else 'numeric'}" if typed else line
 
-def _text(cells: list[str]) -> pa.ChunkedArray:
-    return pa.chunked_array([cells], pa.string())
+    with open_text(path, layout.encoding) as file:
+        content, rows = arff.load(map(plain, file), return_type=arff.DENSE_GEN), []
+        names = column_names(name, [column for column, _ in content["attributes"]])
+        for row in content["data"]:
+            rows.append(row)
+            sheets.check_cells(len(rows) * len(names))
+    types = [kind for _, kind in content["attributes"]]
+    return Sheet(
+        name,
+        range(1, len(rows) + 1),
+        dict(zip(names, map(cells_of, zip(*rows, strict=True)), strict=False)),
+        label_is_last=True,
+        categorical={names[i] for i, kind in enumerate(types) if isinstance(kind, list)},
+        dates={column for column, date in zip(names, is_date, strict=True) if date},
+    )

@@ -16,11 +16,12 @@ from study.core.errors import SettingError
 from study.datasets.domain import Domain, ReadFiles
 from study.datasets.readers.sheets import check_bytes
 
-FORMAT = 1
+FORMAT = 2
 """Raise this when an entry's layout changes. A change to the readers changes the keys anyway."""
 MIN_BYTES = 250_000
 """Smaller tables are parsed in less time than it takes to start a command."""
 MAX_CACHE_BYTES = 4_000_000_000
+_ARRAYS = ("x", "y", "splits", "z", "groups")
 
 
 def cached(paths: Sequence[Path], settings: Any, parse: Callable[[], ReadFiles]) -> ReadFiles:
@@ -64,7 +65,7 @@ def _stamps(paths: Sequence[Path]) -> list[tuple[int, int, int]]:
 
 def _key(paths: Sequence[Path], settings: Any) -> str:
     package = Path(__file__).parents[1]
-    code = sorted([*package.glob("readers/*.py"), *package.glob("tables/*.py")])
+    code = sorted(package.rglob("*.py"))
     key = hashlib.sha256(json.dumps(settings).encode())
     for path in (*code, *paths):
         with path.open("rb") as file:
@@ -75,28 +76,26 @@ def _key(paths: Sequence[Path], settings: Any) -> str:
 def _load(entry: Path) -> ReadFiles:
     with entry.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         about, files = json.loads(arrays["about"].tobytes()), ReadFiles()
-        for i, (name, rows, has_splits) in enumerate(about["domains"]):
-            splits = arrays[f"splits{i}"] if has_splits else None
-            x, y = arrays[f"x{i}"], arrays[f"y{i}"]
-            z = arrays.get(f"z{i}")
-            files[name] = Domain(x, y, rows, columns=about["columns"], splits=splits, z=z)
-    files.cautions += about["cautions"]
+        for i, (name, rows) in enumerate(about["domains"]):
+            own = {key: arrays[f"{key}{i}"] for key in _ARRAYS if f"{key}{i}" in arrays}
+            files[name] = Domain(rows=rows, **about["shared"], **own)
+    files.cautions, files.kept = about["cautions"], about["kept"]
     with suppress(OSError):
         entry.touch()
     return files
 
 
 def _store(entry: Path, files: ReadFiles) -> None:
+    first = next(iter(files.values()))
     about = {
-        "domains": [(name, d.rows, d.splits is not None) for name, d in files.items()],
-        "columns": next(iter(files.values())).columns,
+        "domains": [(name, domain.rows) for name, domain in files.items()],
+        "shared": {"columns": first.columns, "label_keys": first.label_keys},
         "cautions": files.cautions,
+        "kept": files.kept,
     }
     arrays: dict[str, Any] = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
     for i, domain in enumerate(files.values()):
-        arrays |= {f"x{i}": domain.x, f"y{i}": domain.y}
-        arrays |= {} if domain.splits is None else {f"splits{i}": domain.splits}
-        arrays |= {} if domain.z is None else {f"z{i}": domain.z}
+        arrays |= {f"{k}{i}": own for k in _ARRAYS if (own := getattr(domain, k)) is not None}
     unfinished = entry.with_suffix(f".{os.getpid()}.npz")
     try:
         np.savez(unfinished, **arrays)

@@ -2,25 +2,23 @@
 
 from typing import NamedTuple
 
-from study.datasets.readers.splits import Splits
+from study.datasets.find.splits import Splits
+from study.datasets.names import LetterCase
+from study.datasets.readers.sheets import Layout
 
 
 class TableOptions(NamedTuple):
     """The settings of the same names in `Table`. Parsing sees no others, so they key the cache."""
 
-    format: str | None
+    layout: Layout
     domain: str | None
-    label: str | tuple[str, ...] | None
+    label: tuple[str, ...]
     task: str
     latents: tuple[str, ...]
+    group_columns: list[str]
     positive_above: float | None
     categorical: tuple[str, ...]
     ignore: tuple[str, ...]
     keep: tuple[str, ...]
-    missing: tuple[str, ...]
-    header: bool | None
-    delimiter: str | None
-    decimal: str | None
-    encoding: str
-    sheet: str | None
+    letter_case: LetterCase
     splits: Splits

@@ -3,28 +3,21 @@
 The code that parses is imported where it is used, since pyarrow is slow to import.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
-from study.core.data import Array
-from study.core.errors import SettingError
 from study.core.settings import Mark
 from study.datasets.domain import Domain, Files, ReadFiles
-from study.datasets.protocol import Protocol
-from study.datasets.readers.domain_files import FoundFiles
-from study.datasets.readers.file_names import DomainFile
+from study.datasets.find.index import Index
 from study.datasets.readers.formats import TABLE_ENDINGS, TableFormat, format_of_new
+from study.datasets.readers.sheets import Layout
 from study.datasets.scaling import Scale
 from study.datasets.tables.cache import cached
-from study.datasets.tables.folder_kind import FolderKind
+from study.datasets.tables.folder_kind import FolderKind, Names
 from study.datasets.tables.options import TableOptions
-
-Names = Annotated[tuple[str, ...], Mark.LOCATION]
 
 
 class Table(FolderKind):
@@ -46,18 +39,16 @@ class Table(FolderKind):
             them.
         positive_above: If it is set, a label above this number becomes 1, and any other becomes 0.
         categorical: Numeric columns to one-hot encode as categories.
-        ignore: Columns to leave out.
-        keep: Columns to use as features although their names say that they are not data, such as
-            `index` or `class_name`.
-        missing: More texts that mean a missing value, in addition to an empty cell, `?`, `-`, `.`,
-            `NA`, `N/A`, `#N/A`, `NaN` and `null`.
+        missing: More texts or numbers that mean a missing value, in addition to an empty cell, `?`,
+            `-`, `.`, `NA`, `N/A`, `#N/A`, `NaN` and `null`.
         header: Whether the table has a row of column names. By default this is detected.
         delimiter: The character between cells. By default it is detected.
         decimal: The decimal mark, "." or ",". By default it is detected.
         encoding: The text encoding, such as `utf-8`, `cp1252` or `utf-16`.
         sheet: The name of the sheet to read, in an Excel file that has several.
-        scale: How features are standardised: `pooled` over all domains (the default here),
-            `per_domain`, by the statistics of the `source` domains, or `none`.
+        scale: How features are standardised: `pooled` over all domains, `per_domain`, by the
+            statistics of the `source` domains, or `none`. The default is `source` for a method
+            that does not use the target, and here `pooled` for the others.
     """
 
     # The settings for reading are marked LOCATION, because run ids hash the parsed content.
@@ -67,8 +58,6 @@ class Table(FolderKind):
     latents: Names = ()
     positive_above: Annotated[float | None, Mark.LOCATION] = None
     categorical: Names = ()
-    ignore: Names = ()
-    keep: Names = ()
     missing: Names = ()
     header: Annotated[bool | None, Mark.LOCATION] = None
     delimiter: Annotated[str | None, Field(min_length=1, max_length=1), Mark.LOCATION] = None
@@ -78,58 +67,36 @@ class Table(FolderKind):
     scale: Scale = "pooled"
     endings = TABLE_ENDINGS
 
-    def find(self, skipped: Collection[Path] = ()) -> FoundFiles:
-        """Find each domain's files. A single file has its domains in a column."""
-        if not self.path.is_file():
-            return super().find(skipped)
-        if self.files:
-            raise SettingError("files", "is for a folder, and path is one file. Remove it.")
-        return FoundFiles([DomainFile(self.path.name, self.path, "")])
-
-    def read_found(self, found: FoundFiles) -> ReadFiles:
+    def read_found(self, index: Index) -> ReadFiles:
         """Parse the tables, unless the cache has the result."""
 
         def parse() -> ReadFiles:
             from study.datasets.tables.parsing import read_domains
 
-            return read_domains(found.files, options)
+            return read_domains(index, self._options())
 
-        options, names = self._options(), [(f.name, f.domain, f.split) for f in found.files]
-        return cached([file.path for file in found.files], [options, names], parse)
+        names = [(index.name(item), item.domain, item.split) for item in index.items]
+        return cached([Path(item.path) for item in index.items], [self._options(), names], parse)
 
-    def raw(self, files: Files, name: str, seed: int) -> Domain:
-        """Return one domain, without the categories that only held-out rows have."""
-        domain = super().raw(files, name, seed)
-        columns = domain.columns or {}
-        if not Protocol.of(self).target_holdout or not any(columns.values()):
-            return domain
-        used = {other: FolderKind.raw(self, files, other, seed) for other in self.in_use(files)}
-        hidden = self._hidden(used, files)
-        occurs = np.any([used[d].x.any(axis=0, where=~hidden[d][:, None]) for d in used], axis=0)
-        kept: list[int] = []
-        seen: dict[str, list[str] | None] = {}
-        start = 0
-        for column, categories in columns.items():
-            width = 1 if categories is None else len(categories)
-            own = [i for i in range(width) if categories is None or occurs[start + i]]
-            seen[column] = None if categories is None else [categories[i] for i in own]
-            kept += [start + i for i in own]
-            start += width
-        return replace(domain, x=domain.x[:, kept], columns=seen)
+    def feature_columns(self, files: Files) -> Mapping[str, list[str] | None]:
+        """Return the table's feature columns."""
+        return next(iter(files.values())).columns or {}
 
-    def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
-        """Read one table for a trained model to predict, with the columns it was trained on."""
+    def read_new(self, path: Path | Any, columns: Mapping[str, list[str] | None] | None) -> Domain:
+        """Read a file or a data frame with the columns of a trained model, to predict."""
         from study.datasets.tables.parsing import read_new_rows
 
         assert columns
-        options = self._options()._replace(format=format_of_new(path, self.endings, self.format))
-        return read_new_rows(path, columns, options)
+        own = format_of_new(path, self.endings, self.format) if isinstance(path, Path) else None
+        return read_new_rows(path, columns, self.model_copy(update={"format": own})._options())
 
-    def encode(self, frame: Any, columns: Mapping[str, list[str] | None]) -> Array:
-        """Encode a data frame that has the training table's columns as (rows, features)."""
-        from study.datasets.tables.parsing import encode_frame
-
-        return encode_frame(frame, columns, self._options())
+    def _categories(self, domain: Domain) -> Mapping[str, list[str] | None]:
+        return domain.columns or {}
 
     def _options(self) -> TableOptions:
-        return TableOptions(*(getattr(self, name) for name in TableOptions._fields))
+        labels = (self.label,) if isinstance(self.label, str) else self.label or ()
+        domain = [self.domain] if self.domain and self.domain != "none" else []
+        named = (*labels, *self.latents, *domain, *self.group_columns, *self.categorical)
+        layout = Layout(named, *(getattr(self, key) for key in Layout._fields[1:]))
+        values = {key: getattr(self, key) for key in TableOptions._fields[1:]}
+        return TableOptions(layout, **values)._replace(label=labels)

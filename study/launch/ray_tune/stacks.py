@@ -190,5 +190,7 @@ class OpenStacks:
         """A reference to the data's files. Ray copies them to each node once."""
         files = data.gathered(self._scheduler.allocation.gpus > 0)
         if id(files) not in self._files:
+            # Large data may have a table for each target. Open stacks keep their own references.
+            self._files = dict(list(self._files.items())[-1:])
             self._files[id(files)] = (files, ray.put(files))
         return self._files[id(files)][1]

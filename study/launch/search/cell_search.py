@@ -61,6 +61,7 @@ class CellSearch:
         self.space, self._cell, self._manifest, self._states = space, cell, manifest, states
         self._settings, self._seeds = manifest.search, manifest.seeds
         self.record = manifest.searches.get(space.id, Search())
+        self._rule = manifest.rule_for(cell)
         self._was_closed = self.record.closed
         self._observations: list[Observation] = []
 
@@ -129,8 +130,8 @@ class CellSearch:
         for seen in (trial.seen for trial in whole_round):
             seen.status = trial_status(results, seen.trial, self._seeds)
             if seen.status == Status.FINISHED:
-                by_seed = selected_metrics(results, seen.trial, self._seeds, self._manifest.select)
-                seen.objective = trial_objective(by_seed, self._manifest.select)
+                by_seed = selected_metrics(results, seen.trial, self._seeds, self._rule)
+                seen.objective = trial_objective(by_seed, self._rule)
             self._observations.append(seen)
 
     def _train(self, trials: Sequence[_OpenTrial], rung: int | None) -> Iterator[Decisions]:
@@ -167,7 +168,7 @@ class CellSearch:
         if Status.FAILED in statuses or Status.PRUNED not in statuses:
             return Status.FAILED not in statuses
         return Status.MISSING in statuses and all(
-            trial.rungs.get(rung or 0) in self._states.scores(planned.run.id)
+            trial.rungs.get(rung or 0) in self._states.scores(planned.run.id, self._rule)
             for planned in trial.runs
             if status_of(self._states.results, planned.run.id) == Status.PRUNED
         )
@@ -179,7 +180,9 @@ class CellSearch:
 
     def _score(self, trial: _OpenTrial, step: int) -> float | None:
         """The mean objective over the seeds at this step, if all of them have reached it."""
-        scores = [self._states.scores(planned.run.id).get(step) for planned in trial.runs]
+        scores = [
+            self._states.scores(planned.run.id, self._rule).get(step) for planned in trial.runs
+        ]
         known = [score for score in scores if score is not None]
         return statistics.fmean(known) if len(known) == len(scores) else None
 

@@ -1,5 +1,6 @@
 """Parses a study file's YAML, and remembers the line of each key for error messages."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
@@ -18,6 +20,9 @@ Key = tuple[str, ...]
 
 MAX_BYTES = 1_000_000
 _MAX_VALUES = 1_000_000
+_NAMING = {"target", "sources", "splits", "class_map", "label", "domain", "group", "sheet"}
+"""The keys of `data` whose values are names, even where they look like numbers."""
+_RESPELLED = re.compile(r"0\w+(\.\d*)?|\d+\.\d+0|\d+[_eE]\w+")
 
 
 class Document:
@@ -107,7 +112,12 @@ class Document:
     def _parse(self, text: bytes | str, key: Key, override: str | None) -> Any:
         location = override or self._shown_as
         try:
-            return self._to_plain(YAML().load(text), key, override is None)
+            yaml = YAML()
+            if (node := yaml.compose(text)) is None:
+                return None
+            _keep_spellings(node, key, set())
+            content = yaml.constructor.construct_document(node)
+            return self._to_plain(content, key, override is None)
         except RecursionError as error:
             raise InputError(f"{location}: the values are nested too deeply.") from error
         except ReaderError as error:
@@ -149,6 +159,25 @@ class Document:
         if node is None or isinstance(node, date):
             return node and str(node)
         raise self.error(key, "has a YAML tag. Write a plain value.")
+
+
+def _keep_spellings(node: Any, key: Key, seen: set[int], is_key: bool = False) -> None:
+    """Makes text of a name such as `010` or `1.10`, which as a number would be another name."""
+    if isinstance(node, ScalarNode):
+        is_name = is_key or (key[:1] == ("data",) and not _NAMING.isdisjoint(key[1:2]))
+        if (
+            is_name
+            and str(node.tag).endswith((":int", ":float"))
+            and _RESPELLED.fullmatch(node.value)
+        ):
+            node.tag = "tag:yaml.org,2002:str"
+    elif id(node) not in seen:
+        seen.add(id(node))
+        for item in node.value:
+            name, value = item if isinstance(node, MappingNode) else (None, item)
+            if name is not None and key[:1] in (("data",), ("names",), ("published",)):
+                _keep_spellings(name, key, seen, is_key=True)
+            _keep_spellings(value, key if name is None else (*key, str(name.value)), seen)
 
 
 def _explain_yaml_error(error: Exception) -> str:

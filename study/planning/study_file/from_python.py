@@ -21,7 +21,7 @@ _ARRAYS = ("x", "y", "z")
 def document_of(study: Mapping[str, Any], overrides: Sequence[str], root: Path) -> Document:
     """Returns the study's document. Data that is in memory is written under `root`/NAME/data."""
     data = study.get("data")
-    if _is_in_memory(data):
+    if _is_in_memory(data) and not (isinstance(data, Mapping) and list(data) == ["path"]):
         data = {"path": data}
     if not isinstance(data, Mapping) or not _is_in_memory(data.get("path")):
         return _document(study, overrides)
@@ -95,16 +95,17 @@ def _parquet(name: str, frame: Any) -> bytes:
 
 def _npz(name: str, rows: Any) -> bytes:
     parts = rows if isinstance(rows, tuple | list) else (rows,)
+    named = rows if isinstance(rows, Mapping) else dict(zip(_ARRAYS, parts, strict=False))
     if len(parts) > len(_ARRAYS):
         raise SettingError(
             "path", f"has {len(parts)} arrays for {name}. Give x, (x, y) or (x, y, z)."
         )
     arrays: dict[str, Any] = {}
-    for key, part in zip(_ARRAYS, parts, strict=False):
+    for key, part in named.items():
         if part is not None:
             values = part.detach().cpu() if hasattr(part, "detach") else part
             values = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-            arrays[key] = _without_objects(values) if values.dtype == object else values
+            arrays[str(key)] = _without_objects(values) if values.dtype == object else values
     content = io.BytesIO()
     np.savez(content, **arrays)
     return content.getvalue()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from study.core.data import Array, DataShape, Rows, RowsOfTable
+from study.core.seeds import generator
 from study.methods.base import CPU, Method, Stack
 from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
@@ -26,6 +27,9 @@ class StackedRows:
 
     `front` is an optional module, such as a fine-tuned backbone, that turns the stored rows into
     the method's inputs. If the split `beside` has the same tables, they go to the device once.
+
+    Attributes:
+        order: If the chunks are `shuffled` within each domain, the position of each of their rows.
     """
 
     def __init__(
@@ -34,11 +38,16 @@ class StackedRows:
         stack: Stack,
         front: nn.Module | None = None,
         beside: "StackedRows | None" = None,
+        shuffled: bool = False,
     ) -> None:
         self.first = rows[0]
         self._front = front or (lambda x, domains: x)
         self._stack = stack
         self._sizes = np.array(rows[0].sizes)
+        self.order = None
+        if shuffled:
+            draws = generator(0, "order of rows").random(self._sizes.sum())
+            self.order = torch.from_numpy(np.lexsort((draws, rows[0].domain))).to(stack.device)
         distinct = list({id(split): split for split in rows}.values())
         position = {id(split): i for i, split in enumerate(distinct)}
         self._data_index = torch.tensor(
@@ -62,16 +71,17 @@ class StackedRows:
         self._y = self._tensor(labels) if labels else None
 
     def chunks(self, domains: int) -> Iterator[tuple[Tensor, Domains]]:
-        """Yields the rows of the first `domains` domains in order, as (runs, rows, features)."""
+        """Yields the rows of the first `domains` domains, as (runs, rows, features)."""
         edges = np.concatenate([[0], self._sizes.cumsum()])
         for start in range(0, edges[domains], _CHUNK):
             stop = min(start + _CHUNK, edges[domains])
             sizes = np.diff(edges.clip(start, stop)).tolist()
             part = Domains(sizes, self._stack.device, self._stack.dtype)
+            chosen = slice(start, stop) if self.order is None else self.order[start:stop]
             if self._positions is None:
-                x = self._x[:, start:stop].index_select(0, self._table_index)
+                x = self._x[:, chosen].index_select(0, self._table_index)
             else:
-                positions = self._positions[:, start:stop].index_select(0, self._data_index)
+                positions = self._positions[:, chosen].index_select(0, self._data_index)
                 x = self._take(self._x, self._table_index, positions)
             yield self._front(x, part), part
 

@@ -68,7 +68,9 @@ class Evaluator:
         self._train = train
         held_out = [dataset.validation for dataset in data]
         self._validation = StackedRows(held_out, stack, model.front, beside=train)
-        self._test = StackedRows([dataset.test for dataset in data], stack, model.front)
+        # Files are often sorted by class, which a model that mixes its rows would gain or lose by.
+        scored = partial(StackedRows, stack=stack, front=model.front, shuffled=model.may_mix_rows)
+        self._test = scored([dataset.test for dataset in data])
         self._for_selection: dict[str, StackedRows] = {}
         for name, is_used in (
             ("seen_target", stack.shape.held_out and not stack.shape.hides_target),
@@ -76,7 +78,7 @@ class Evaluator:
         ):
             if is_used:
                 rows = [getattr(dataset, name) for dataset in data]
-                self._for_selection[name] = StackedRows(rows, stack, model.front, beside=train)
+                self._for_selection[name] = scored(rows, beside=train)
         # The restarts of a run get the same noise, so that noise does not decide which one is best.
         self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
         layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}

@@ -66,7 +66,10 @@ def apply_to_all_rows(
         for function, results in zip(functions, parts, strict=True):
             if (part := function(*chunk)) is not None:
                 results.append(part)
-    return [_concatenate_rows(results) if results else None for results in parts]
+    outputs = [_concatenate_rows(results) if results else None for results in parts]
+    if (order := rows.order) is None:
+        return outputs
+    return [None if out is None else out[:, order[: out.shape[1]].argsort()] for out in outputs]
 
 
 def _concatenate_rows(parts: Sequence[Tensor]) -> Tensor:

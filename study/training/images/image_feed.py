@@ -82,8 +82,8 @@ class ImageFeed:
         self._decoding_by_step = {}
 
     def _request(self, positions: Sequence[int], size: int) -> _Decoding:
-        paths, digests = self._images.paths, self._images.digests
-        return [self._cache.request(paths[i], digests[i], size) for i in positions]
+        paths, digests, values = self._images.paths, self._images.digests, self._images.pixel_range
+        return [self._cache.request(paths[i], digests[i], size, values) for i in positions]
 
     def _on_host(self, decoding: _Decoding, size: int) -> Tensor:
         # Always a new tensor: PyTorch reuses pinned memory only after its copy has finished.

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from study.core.data import Array
+from study.core.data import Array, PixelRange
 from study.core.errors import InputError
 from study.datasets.readers import pictures
 
@@ -23,19 +23,21 @@ class PixelCache:
 
     def __init__(self) -> None:
         self._max_bytes = _cache_limit_in_bytes()
-        self._cached: dict[tuple[str, int], Future[Array]] = {}
+        self._cached: dict[tuple[str, int, PixelRange | None], Future[Array]] = {}
         self._cached_bytes = 0
         self._threads: ThreadPoolExecutor | None = None
 
-    def request(self, path: str, digest: str, size: int) -> Future[Array]:
+    def request(
+        self, path: str, digest: str, size: int, pixel_range: PixelRange | None = None
+    ) -> Future[Array]:
         """Returns a future of the uint8 pixels (size, size, 3), and decodes them if needed."""
-        key = digest, size
+        key = digest, size, pixel_range
         pixels = self._cached.get(key)
         if pixels is not None and not (pixels.done() and pixels.exception()):
             return pixels
         if self._threads is None:
             self._threads = ThreadPoolExecutor(torch.get_num_threads(), "decode")
-        pixels = self._threads.submit(_decode, path, digest, size)
+        pixels = self._threads.submit(_decode, path, digest, size, pixel_range)
         cached_bytes = self._cached_bytes + (0 if key in self._cached else 3 * size * size)
         if cached_bytes <= self._max_bytes:
             self._cached[key], self._cached_bytes = pixels, cached_bytes
@@ -48,8 +50,8 @@ class PixelCache:
         self._threads, self._cached, self._cached_bytes = None, {}, 0
 
 
-def _decode(path: str, digest: str, size: int) -> Array:
-    return pictures.pixels(pictures.read_unchanged(path, digest), size)
+def _decode(path: str, digest: str, size: int, pixel_range: PixelRange | None) -> Array:
+    return pictures.pixels(pictures.read_unchanged(path, digest), size, pixel_range)
 
 
 def _cache_limit_in_bytes() -> float:

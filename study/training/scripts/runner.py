@@ -112,7 +112,7 @@ class _Call(Thread):
                 self._note_work()
                 return reporter.report(model, step, encode, values)
 
-            given = {"data": ScriptData.of(job.data), "report": report}
+            given = {"data": ScriptData.of(job.data, job.seed), "report": report}
             given |= {k: v for k, v in (("seed", job.seed), ("device", device)) if k in takes}
             # The file's top level may have set a seed of its own.
             _seed_everything(job.seed)

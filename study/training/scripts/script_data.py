@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from study.core.data import Array, Dataset
+from study.core.seeds import generator
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class ScriptData:
         y: Their classes (rows,), or their standardised values (rows, outputs), or None.
         domain: The number of each row's source, (rows,).
         x_validation: The sources' held-out rows. `y_validation` has their labels.
-        x_target: The target's rows that training may see. There may be none.
+        x_target: The target's rows that training may see, in random order. There may be none.
         features: The number of features in a row.
         outputs: The number of classes, or of tasks.
         classes: The names of the classes.
@@ -34,7 +35,7 @@ class ScriptData:
     classes: list[str]
 
     @classmethod
-    def of(cls, data: Dataset) -> "ScriptData":
+    def of(cls, data: Dataset, seed: int) -> "ScriptData":
         """Copies the rows, so that the function may change them."""
         train, labelled = data.train, sum(data.train.sizes[: data.shape.sources])
         return cls(
@@ -43,7 +44,7 @@ class ScriptData:
             domain=_tensor(train.domain[:labelled]),
             x_validation=_tensor(data.validation.x),
             y_validation=None if data.validation.y is None else _tensor(data.validation.y),
-            x_target=_tensor(train.x[labelled:]),
+            x_target=_tensor(generator(seed, "order of rows").permutation(train.x[labelled:])),
             features=train.features,
             outputs=data.outputs,
             classes=list(data.classes),

@@ -17,7 +17,10 @@ def are_values(files: Files) -> bool:
 
 
 def converted(files: Files, task: str) -> dict[str, Domain]:
-    """Return the domains with labels as numbers (rows, tasks) or, for the task `none`, without."""
+    """Return the domains with labels as numbers (rows, tasks) or, for the task `none`, without.
+
+    A domain in which every label is -1 has no labels.
+    """
     if task == "none":
         return {name: replace(d, y=np.full(len(d.y), "")) for name, d in files.items()}
     numbers = {name: _numbers(name, domain) for name, domain in files.items()}
@@ -39,7 +42,7 @@ def _numbers(name: str, domain: Domain) -> Array:
         y = np.array([_number(name, str(text)) for text in texts])[positions].reshape(y.shape)
     if np.isinf(y).any():
         raise SettingError("path", f"holds {name}, which has an infinite label. Correct it.")
-    return y.astype(np.float64)
+    return np.full(y.shape, np.nan) if (y[y == y] == -1).all() else y.astype(np.float64)
 
 
 def _number(name: str, text: str) -> float:

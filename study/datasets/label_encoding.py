@@ -1,5 +1,6 @@
 """Turns the labels of real data into what a model is trained on. It is fitted on sources alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,12 +29,24 @@ class LabelEncoding:
     scaling: LabelScaling | None = None
 
     @classmethod
-    def fit(cls, task: Task, sources: Array, scored: Array) -> "LabelEncoding":
-        """Fit it to the sources' labels. `scored` only gives the names of unseen classes."""
-        if task == "classes":
-            classes = _distinct_classes(sources)
-            unseen = sorted(set(scored.tolist()) - {*classes, ""})
-            return cls(task, len(classes), tuple(classes), tuple(unseen))
+    def of_classes(
+        cls, known: set[Any], scored: set[Any], keys: Mapping[str, str]
+    ) -> "LabelEncoding":
+        """Number the sources' classes, and then the other scored ones, in the order of `keys`."""
+        if not 2 <= len(known) <= _MAX_CLASSES:
+            problem = f"have {len(known):,} distinct labels. Use 2 to {_MAX_CLASSES:,} classes."
+            raise SettingError("sources", problem)
+        classes, unseen = (
+            sorted(labels, key=lambda label: keys.get(label, label))
+            for labels in (known, scored - known - {""})
+        )
+        if all(str(keys.get(label, label)).removeprefix("-").isdecimal() for label in classes):
+            classes.sort(key=lambda label: int(keys.get(label, label)))
+        return cls("classes", len(classes), tuple(classes), tuple(unseen))
+
+    @classmethod
+    def of_values(cls, task: Task, sources: Array) -> "LabelEncoding":
+        """Fit it to the sources' labels (rows, tasks), for any other task."""
         if task == "none":
             return cls(task)
         if task == "binary":
@@ -52,13 +65,3 @@ class LabelEncoding:
         if self.scaling:
             return np.asarray((y - self.scaling.shift) / self.scaling.spread)
         return None if self.task == "none" else y
-
-
-def _distinct_classes(labels: Array) -> list[Any]:
-    """Return the sorted distinct labels. Whole numbers written as text sort by value."""
-    classes = np.unique(labels).tolist()
-    if not 2 <= len(classes) <= _MAX_CLASSES:
-        problem = f"have {len(classes):,} distinct labels. Use 2 to {_MAX_CLASSES:,} classes."
-        raise SettingError("sources", problem)
-    are_numbers = all(str(label).removeprefix("-").isdecimal() for label in classes)
-    return sorted(classes, key=int) if are_numbers else classes

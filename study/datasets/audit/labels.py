@@ -1,22 +1,23 @@
 """Renames labels, finds the mark for "no label", and checks that domains share their classes."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from itertools import permutations
 
 import numpy as np
 
 from study.core.errors import SettingError, suggest
 from study.core.words import counted, listed
 from study.datasets.base import find_domain
-from study.datasets.domain import Domain, Files
+from study.datasets.domain import Domain, ReadFiles
+from study.datasets.names import folded, named
 
 Renaming = dict[str, str | None]
 ClassMap = dict[str, str | Renaming | None]
 """Maps a label to a new one, or to None for no label. It maps a domain to a map for it alone."""
+
+Classes = Mapping[str, frozenset[str]]
+"""The labels of each domain."""
 
 _NO_LABEL = "-1"
 _MANY_NUMBERS = 15
@@ -25,35 +26,34 @@ _WORDS_FOR_NO_LABEL = frozenset({"unlabeled", "unlabelled", "unlabel", "no_label
 
 def class_counts(domain: Domain) -> dict[str, int]:
     """Return the number of rows of each class, in the order of `in_class_order`."""
-    if domain.y.ndim == 2:
-        return {}
-    counts = Counter(map(str, domain.y[domain.known].tolist()))
+    counts = {str(label): count for label, count in domain.counts.items()}
     return {label: counts[label] for label in in_class_order(counts)}
 
 
 def in_class_order(labels: Iterable[str]) -> list[str]:
     """Sort labels: by value if they are all whole numbers, and otherwise as text."""
-    labels = sorted(labels)
+    labels = sorted(sorted(labels), key=str.casefold)
     return sorted(labels, key=int) if all(map(_is_whole, labels)) else labels
 
 
-def relabelled(files: Files, class_map: ClassMap) -> dict[str, Domain]:
+def relabelled(files: ReadFiles, class_map: ClassMap) -> dict[str, Domain]:
     """Return the domains whose labels change, by `class_map` or because they mark "no label"."""
-    labels = {name: set(class_counts(domain)) for name, domain in files.items()}
+    labels = {name: domain.classes for name, domain in files.items()}
     renamings = _renamings(class_map, labels)
-    renamed = {
-        name: {renamings[name].get(label, label) for label in labels[name]} for name in files
-    }
+    every = {renamings[name].get(label, label) for name in files for label in labels[name]}
     for name in files:
-        others = set().union(*(renamed[other] for other in files if other != name))
-        renamings[name] = _marks_for_no_label(name, labels[name], renamings[name], others)
+        if (mark := files.no_label.get(name)) in labels[name] and mark not in renamings[name]:
+            renamings[name][str(mark)] = None
+            files.notes.append(
+                f"The label {mark} beside +1 and -1 means no label in {name}, as in SVMlight. If "
+                f"it is a class, set class_map: {{{mark}: {mark}}}."
+            )
+        renamings[name] = _marks_for_no_label(name, labels[name], renamings[name], every)
     if not any(renamings.values()):
         return {}
     changed = {name: _renamed(files[name], renamings[name]) for name in files if renamings[name]}
     # Labels that are still numbers must compare equal to those of the domains that are unchanged.
-    kinds = {
-        domain.y.dtype.kind for domain in (dict(files) | changed).values() if domain.known.any()
-    }
+    kinds = {domain.y.dtype.kind for domain in (dict(files) | changed).values() if domain.labelled}
     if len(kinds) > 1:
         return {
             name: replace(domain, y=domain.y.astype(str))
@@ -62,12 +62,12 @@ def relabelled(files: Files, class_map: ClassMap) -> dict[str, Domain]:
     return changed
 
 
-def shared_classes(domains: Iterable[Domain]) -> set[str]:
+def shared_classes(domains: Iterable[Domain]) -> frozenset[str]:
     """Return the classes that all of the domains with labels have."""
-    return _shared(set(class_counts(domain)) for domain in domains)
+    return _shared(domain.classes for domain in domains)
 
 
-def refuse_few_shared_classes(labels: Mapping[str, set[str]]) -> None:
+def refuse_few_shared_classes(labels: Classes) -> None:
     """Raise an error if `shared_classes` would leave fewer than two classes."""
     if len(shared := _shared(labels.values())) < 2:
         own = [
@@ -80,23 +80,24 @@ def refuse_few_shared_classes(labels: Mapping[str, set[str]]) -> None:
         )
 
 
-def are_shifted(labels: Mapping[str, set[str]], accept: bool) -> bool:
+def are_shifted(labels: Classes, accept: bool) -> bool:
     """Whether one domain counts its classes from 0 and another from 1. Raise unless `accept`."""
-    for (low, first), (high, second) in permutations(labels.items(), 2):
-        from_0, from_1 = ({str(i + start) for i in range(len(first))} for start in (0, 1))
-        if len(first) > 1 and (first, second) == (from_0, from_1):
+    first_with = {own: name for name, own in reversed(list(labels.items())) if len(own) > 1}
+    for own, low in first_with.items():
+        from_0, from_1 = (frozenset(str(i + start) for i in range(len(own))) for start in (0, 1))
+        if own == from_0 and from_1 in first_with:
             if accept:
                 return True
             raise SettingError(
                 "path",
-                f"holds {low}, whose labels count from 0, and {high}, whose labels count from "
-                "1. Number them alike, in the files or with class_map. If each really lacks a "
-                "class of the other, set shifted_labels: true.",
+                f"holds {low}, whose labels count from 0, and {first_with[from_1]}, whose labels "
+                "count from 1. Number them alike, in the files or with class_map. If each really "
+                "lacks a class of the other, set shifted_labels: true.",
             )
     return False
 
 
-def refuse_unseen_classes(labels: Mapping[str, set[str]]) -> None:
+def refuse_unseen_classes(labels: Classes) -> None:
     """Raise an error if the target, which is the last domain, has a class that no source has."""
     *sources, target = labels
     known = set().union(*(labels[source] for source in sources))
@@ -120,10 +121,12 @@ def refuse_unseen_classes(labels: Mapping[str, set[str]]) -> None:
 
 def label_cautions(domains: Mapping[str, Domain]) -> list[str]:
     """Warn of missing labels, likely typos, and classes that only some of the domains have."""
-    counts = {name: class_counts(domain) for name, domain in domains.items()}
-    total: Counter[str] = sum(map(Counter, counts.values()), Counter())
+    total: Counter[str] = Counter()
+    for domain in domains.values():
+        for label, count in domain.counts.items():
+            total[str(label)] += count
     cautions = []
-    if rare := [repr(label) for label, count in total.items() if count == 1]:
+    if rare := [repr(label) for label in in_class_order(total) if total[label] == 1]:
         cautions.append(f"data: just one row has the label {', '.join(rare[:5])}. Is it mistyped?")
     others = total.keys() - {_NO_LABEL}
     are_counted = len(others) > 2 and all(map(str.isdecimal, others))
@@ -138,12 +141,21 @@ def label_cautions(domains: Mapping[str, Domain]) -> list[str]:
             "class. If they are measurements, such as ages, set task: regression."
         )
     cautions += missing_label_cautions(domains)
-    for name in domains:
-        if counts[name] and (absent := in_class_order(total.keys() - counts[name].keys())):
+    every = frozenset(total)
+    for name, domain in domains.items():
+        if 0 < len(domain.classes) < len(every):
             cautions.append(
-                f"data: {name} has no row with the label {listed(absent)}, which other domains "
-                "have. See class_map and shared_classes."
+                f"data: {name} has no row with the label "
+                f"{listed(in_class_order(every - domain.classes))}, which other domains have. See "
+                "class_map and shared_classes."
             )
+        if domain.splits is not None and _NO_LABEL in domain.classes:
+            others = set(domain.splits[domain.y.astype(str) != _NO_LABEL].tolist())
+            cautions += [
+                f"data: every row in the split {split} of {name} has the label -1, which is read "
+                "as a class. If it means no label, set class_map: {-1: null}."
+                for split in sorted(domain.split_names - others)
+            ]
     return cautions
 
 
@@ -153,7 +165,7 @@ def missing_label_cautions(domains: Mapping[str, Domain]) -> list[str]:
         f"data: {missing:,} rows of {name} have no label. They are left out where it is a "
         "source, and not scored where it is the target."
         for name, domain in domains.items()
-        if 0 < (missing := (~domain.known).sum()) < len(domain.y)
+        if 0 < (missing := len(domain.y) - domain.labelled) < len(domain.y)
     ]
 
 
@@ -164,14 +176,13 @@ def _look_like_measurements(labels: Collection[str]) -> bool:
     return not 0 <= min(map(int, labels)) <= max(map(int, labels)) <= len(labels)
 
 
-def _shared(classes: Iterable[set[str]]) -> set[str]:
-    return set.intersection(*filter(None, classes))
+def _shared(classes: Iterable[frozenset[str]]) -> frozenset[str]:
+    return frozenset.intersection(*filter(None, classes))
 
 
-def _renamings(class_map: ClassMap, labels: Mapping[str, set[str]]) -> dict[str, Renaming]:
+def _renamings(class_map: ClassMap, labels: Classes) -> dict[str, Renaming]:
     """Resolve `class_map` to the labels of each domain, however their case and spaces are typed."""
     every = set().union(*labels.values())
-    spellings = {_folded(label): label for label in sorted(every)}
     renamings: dict[str, Renaming] = {name: {} for name in labels}
     for_all = {old: new for old, new in class_map.items() if not isinstance(new, dict)}
     scopes: list[tuple[list[str], Renaming]] = [(list(labels), for_all)]
@@ -181,30 +192,29 @@ def _renamings(class_map: ClassMap, labels: Mapping[str, set[str]]) -> dict[str,
     for names, renaming in scopes:
         present = set().union(*(labels[name] for name in names))
         for old, new in renaming.items():
-            matches = {old} & present or {x for x in present if _folded(x) == _folded(old)}
-            if not matches:
+            if not (matches := set(named(old, present))):
                 hint = suggest(old, in_class_order(present)[:50])
                 raise SettingError("class_map", f"renames {old}, which is not a label. {hint}")
-            spelled = new if new is None or new in every else spellings.get(_folded(new), new)
+            spelled = new and max(named(new, every), default=new)
             for name in names:
                 renamings[name] |= dict.fromkeys(matches & labels[name], spelled)
     return renamings
 
 
 def _marks_for_no_label(
-    name: str, labels: set[str], renaming: Renaming, others: set[str | None]
+    name: str, labels: frozenset[str], renaming: Renaming, every: set[str | None]
 ) -> Renaming:
     """Add the labels that mean "no label" to a domain's renaming, unless it renames them itself."""
-    marks = {label for label in labels if _folded(label) in _WORDS_FOR_NO_LABEL}
-    if set(map(_folded, labels)) == {_NO_LABEL} and not renaming:
-        if {label and _folded(label) for label in others} == {_NO_LABEL, "1"}:
+    marks = {label for label in labels if folded(label) in _WORDS_FOR_NO_LABEL}
+    if set(map(folded, labels)) == {_NO_LABEL} and not renaming:
+        if {label and folded(label) for label in every} == {_NO_LABEL, "1"}:
             raise SettingError(
                 "class_map",
                 f"is needed, since every row of {name} has the label -1, which is also a class of "
                 f"the other domains. If it means no label there, write {{{name}: {{-1: null}}}}, "
                 f"and otherwise {{{name}: {{-1: -1}}}}.",
             )
-        marks = labels
+        marks = set(labels)
     return dict.fromkeys(marks) | renaming
 
 
@@ -217,13 +227,6 @@ def _renamed(domain: Domain, renaming: Renaming) -> Domain:
 
 def _is_whole(label: str) -> bool:
     return label.removeprefix("-").isdecimal()
-
-
-def _folded(label: str) -> str:
-    text = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
-    folded = "_".join(text.split())
-    number = re.fullmatch(r"(?:\+|(-))?(\d+)(?:\.0+)?", folded)
-    return "".join(number.groups("")) if number else folded
 
 
 def _letters(label: str) -> str:

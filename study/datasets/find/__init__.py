@@ -1,0 +1,1 @@
+"""Step 1 of reading data: every layout of files becomes one `Index`."""
