@@ -49,7 +49,7 @@ class DataKind(Settings):
 
     def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
         """Read unscaled rows for a trained model to predict, by default from a feature file."""
-        return read_one(path, ArrayLayout(), ())
+        return read_one(path, ArrayLayout(), {})
 
     def protocol(self) -> str:
         """Return the text that a table's caption must include about how the inputs were made."""

@@ -57,7 +57,8 @@ class Divider:
         hidden: For the domains that have any, a mask of the rows that `target_holdout` hides.
         overlap: Likewise the rows that are equal to scored ones, or in a group with them. They are
             left out, unless the protocol keeps copies.
-        same_groups: The domains that have no other groups than the scored rows, and so keep them.
+        overlaps_with: For each of those domains, the one whose rows are scored.
+        same_groups: The same for domains that have no other groups, and so keep theirs.
     """
 
     def __init__(self, protocol: Protocol, domains: Mapping[str, Domain], has_target: bool) -> None:
@@ -66,7 +67,8 @@ class Divider:
         self.sources = names if protocol.train_on == "sources" else []
         self.hidden: dict[str, Array] = {}
         self.overlap: dict[str, Array] = {}
-        self.same_groups: list[str] = []
+        self.overlaps_with: dict[str, str] = {}
+        self.same_groups: dict[str, str] = {}
         self._target_ties = ""
         self._last: tuple[int, Division] | None = None
         if self.target is None:
@@ -76,12 +78,12 @@ class Divider:
             self._hide_split(split, self.target)
         elif split:
             self._hide_share(split, self.target)
-        if domains[self.target].is_linked or protocol.leave_one_out:
-            # To leave one out scores each source on the others, so those must not overlap either.
-            scored = [domains[self.target]]
-            for name in (name for name in self.sources if domains[name].is_linked):
-                self._find_overlap(name, [(d.copies, d.groups) for d in scored])
-                scored += [domains[name]] if protocol.leave_one_out else []
+        # To leave one out scores each source on the others, so those must not overlap either.
+        linked = [name for name in self.sources if domains[name].is_linked]
+        for i, name in enumerate(linked):
+            for other in (self.target, *(linked[:i] if protocol.leave_one_out else ())):
+                if domains[other].is_linked:
+                    self._find_overlap(name, other, _ties(domains[other]))
 
     def unseen(self, name: str) -> Array | None:
         """Return a mask of a domain's rows that training never sees, or None if it sees all."""
@@ -139,7 +141,7 @@ class Divider:
             if split in own_rows.split_names:
                 self.hidden[name] = np.asarray(own_rows.splits == split)
         copies, groups = (None if t is None else t[self.hidden[target]] for t in _ties(domain))
-        self._find_overlap(target, [(copies, groups)])
+        self._find_overlap(target, target, (copies, groups))
 
     def _hide_share(self, share: float, target: str) -> None:
         rows = len(self._domains[target].y)
@@ -150,22 +152,22 @@ class Divider:
         else:
             self.hidden[target] = random.permutation(rows) < count
 
-    def _find_overlap(self, name: str, scored: list[tuple[Array | None, Array | None]]) -> None:
+    def _find_overlap(self, name: str, other: str, scored: tuple[Array | None, ...]) -> None:
         domain = self._domains[name]
-        is_seen = ~self.hidden.get(name, np.zeros(len(domain.y), bool))
-        is_copy, is_grouped = np.zeros((2, len(is_seen)), bool)
-        for mask, own, theirs in zip(
-            (is_copy, is_grouped), _ties(domain), zip(*scored, strict=True), strict=True
-        ):
-            if own is not None and (given := [t for t in theirs if t is not None]):
-                mask[:] = is_seen & np.isin(own, np.concatenate(given))
+        nothing = np.zeros(len(domain.y), bool)
+        is_seen = ~self.hidden.get(name, nothing) & ~self.overlap.get(name, nothing)
+        is_copy, is_grouped = (
+            nothing if own is None or theirs is None else is_seen & np.isin(own, theirs)
+            for own, theirs in zip(_ties(domain), scored, strict=True)
+        )
         if domain.groups is not None and is_grouped.any():
             if len(np.unique(domain.groups[is_seen & ~is_grouped])) < 2:
-                self.same_groups.append(name)
+                self.same_groups.setdefault(name, other)
             else:
                 is_copy = is_copy | is_grouped
         if is_copy.any():
-            self.overlap[name] = is_copy
+            self.overlap[name] = is_copy | self.overlap.get(name, nothing)
+            self.overlaps_with.setdefault(name, other)
 
     def _left_out(self, name: str) -> str:
         is_dropped = name in self.overlap and not self._protocol.keeps_copies
@@ -213,8 +215,8 @@ class Divider:
             raise SettingError(
                 "duplicates",
                 f"is needed, since {self.overlap[name].sum():,} of the {len(usable):,} rows of "
-                f"{name} are also in the target, {self.target}, and too few others are left. Leave "
-                f"{name} out of the sources, or set it to keep if a published protocol needs them.",
+                f"{name} are also in {self.overlaps_with[name]}, and too few others are left. "
+                f"Leave {name} out of the sources, or set it to keep for a published protocol.",
             )
         if len(rows) < _MIN_ROWS:
             key = "train_on" if name == self.target else "sources"

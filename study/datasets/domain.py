@@ -30,7 +30,8 @@ class Domain:
         rows: Optional names of the rows, such as file names. By default the rows are numbered.
         content: Text that replaces x in run ids, for when x only holds indices of the real data.
         columns: For a table, each feature column's categories, or None for a numeric column. For a
-            libsvm file, the keys are the indices of the first and the last feature.
+            libsvm file, the keys are the indices of the first and the last feature. Arrays may
+            add the shape of a row.
         splits: The data set's own split of each row, such as `train`, if it has splits.
         z: The true latents, (rows, latents), if they are known. Only scoring reads them.
         groups: The group of each row, such as its patient, as a number that all domains share.

@@ -74,7 +74,7 @@ class FileKind(ObservedKind):
                 if getattr(self, key):
                     raise SettingError(key, "is for one column of classes. Remove it.")
             files.update(values.converted(files, self.task))
-        files.update(with_ties(files, self._has_own_groups(), self._contents(files)))
+        files.update(self._with_ties(files, self._contents(files)) if self._reads_raw() else {})
         if type(read) is dict or read is files or not isinstance(read, dict):
             return files
         read.update(files)  # A user's own class of mapping may carry more than the domains.
@@ -107,6 +107,7 @@ class FileKind(ObservedKind):
     def used(self, files: Files, seed: int) -> dict[str, Domain]:
         """Return the domains in use, without the rows that `shared_classes` drops."""
         domains = super().used(files, seed)
+        domains |= {} if self._reads_raw() else self._with_ties(domains, None)
         if not self.shared_classes:
             return domains
         shared = labels.shared_classes(domains.values())
@@ -125,7 +126,9 @@ class FileKind(ObservedKind):
         divider = self._divider(domains, files)
         masks = {name: divider.unseen(name) for name in self._fitted(domains, divider)}
         fitted = frozenset((n, m is None or m.tobytes()) for n, m in masks.items())
-        key = (frozenset(domains), fitted, self.row_norm, self.scale, self.shared_classes)
+        known = self._known_features(domains, divider)
+        rows = (frozenset(domains), self.shared_classes, fitted)
+        key = (rows, known is None or known.tobytes(), self.row_norm, self.scale)
         if key not in files.gathered:
             tables = [k for k, table in files.gathered.items() if isinstance(table, SharedTable)]
             for old in tables[: 1 - _SHARED_TABLES]:
@@ -188,6 +191,15 @@ class FileKind(ObservedKind):
         if self.task == "classification":
             return "classes" if source.y.ndim == 1 else "binary"
         return "regression" if self.task == "regression" else "none"
+
+    def _with_ties(self, files: Files, contents: Mapping[str, Array] | None) -> Files:
+        columns = self._categories(next(iter(files.values()))).values()
+        widths = [1 if categories is None else len(categories) for categories in columns]
+        return with_ties(files, self._has_own_groups(), contents, widths)
+
+    def _reads_raw(self) -> bool:
+        """Whether the rows stay as they were read. A user's kind may choose among them."""
+        return type(self).raw is FileKind.raw
 
     def _has_own_groups(self) -> bool:
         return False

@@ -11,6 +11,7 @@ from study.core.errors import SettingError
 
 LetterCase = Literal["keep", "ignore"] | None
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?", re.ASCII)
+_TRUTH = {"false": "0", "true": "1"}
 
 
 def tidy(text: str) -> str:
@@ -26,13 +27,19 @@ def lower_name(text: str) -> str:
 def folded(text: str) -> str:
     """Return what the spellings of one name share, such as `Fire engine.` and `fire_engine`.
 
-    The spellings of one number, such as `010` and `10.0`, share it too.
+    The spellings of one number, such as `010` and `10.0` or `1` and `True`, share it too.
     """
-    name = re.sub(r"(?<=[^\d_.])\.$", "", lower_name(normalize("NFKC", text)))
+    name = re.sub(r"(?<=[^\d_.])\.$|_00:00:00$", "", lower_name(normalize("NFKC", text)))
+    name = _TRUTH.get(name, name)
     if not _NUMBER.fullmatch(name):
         return name
     number = f"{Decimal(name.replace(',', '.')):f}"
     return number.rstrip("0").rstrip(".") if "." in number else number
+
+
+def is_number(name: str) -> bool:
+    """Whether a name is a number, of which `letter_case` says nothing."""
+    return bool(_NUMBER.fullmatch(name))
 
 
 def named(written: str, names: Collection[str]) -> list[str]:
@@ -62,8 +69,8 @@ def one_spelling(
     for name, files in spellings.items():
         texts = [text for own in files.values() for text in own]
         together = next((file for file, own in files.items() if len(own) > 1), None)
-        if _NUMBER.fullmatch(name):
-            are_one = together is None
+        if is_number(name):
+            are_one = together is None or any(text.casefold() in _TRUTH for text in texts)
         elif together is None or letter_case:
             are_one = letter_case != "keep"
         else:

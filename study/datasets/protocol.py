@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 from study.core.errors import SettingError
 from study.core.settings import Seed, Settings
 from study.core.words import counted
-from study.datasets.find.splits import split_named
+from study.datasets.find.splits import split_name
 
 UPPER_BOUND_HOLDOUT = 0.3
 """The share of the target that scores `train_on: target`, if the study itself leaves it none."""
@@ -65,7 +65,7 @@ class Protocol(ProtocolSettings):
         if isinstance(holdout, float) and not 0 <= holdout <= 1:
             problem = f"is {holdout:g}, but should be from 0 to 1, or the name of a split."
             raise SettingError("target_holdout", problem)
-        return (split_named(holdout) or holdout) if isinstance(holdout, str) else holdout
+        return split_name(holdout) if isinstance(holdout, str) else holdout
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

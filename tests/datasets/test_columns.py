@@ -19,7 +19,7 @@ def kinds(folder, column, y=Y, **settings):
     frame = pd.DataFrame(NOISE, columns=["u", "v"]).assign(w=column, domain=ROWS // 60, label=y)
     frame.to_csv(folder / "t.csv", index=False)
     yield Table(path=folder / "t.csv", **settings), "w"
-    if np.asarray(column).dtype.kind != "U":
+    if np.asarray(column).dtype.kind != "U" and not np.isnan(column).any():
         for name, own in {"a": slice(60), "b": slice(60, None)}.items():
             np.savez(arrays / name, x=np.c_[NOISE, column][own], y=y[own])
         yield Features(path=arrays, **settings), "3"
@@ -29,6 +29,10 @@ def kinds(folder, column, y=Y, **settings):
     ("column", "problem"),
     [
         (ROWS + 100, "counts rows that are sorted by label"),
+        (ROWS + 20_240_001, "counts rows that are sorted by label"),
+        (60 * ROWS + 1_700_000_000, "counts rows that are sorted by label"),
+        (np.where(ROWS % 5, np.array(["cat", "dog", "ant"])[Y], ""), "alone gives the label"),
+        (np.where(ROWS == 7, np.nan, 900 - 3 * ROWS), "counts rows that are sorted by label"),
         (ROWS % 60, "counts rows that are sorted by label"),
         (np.array(["cat", "dog", "ant"])[Y], "alone gives the label"),
         (np.array([1, 4, 2, 5, 3, 6])[2 * Y + ROWS % 2], "alone gives the label"),
@@ -48,7 +52,10 @@ def test_a_leaking_column_must_be_kept_or_ignored(tmp_path, column, problem):
             assert all(d.x.shape[1] > 2 for d in files.values()) and not files.cautions
 
 
-@pytest.mark.parametrize("leak", [np.exp, np.negative, lambda y: y.argsort().argsort()])
+@pytest.mark.parametrize(
+    "leak",
+    [np.exp, np.negative, lambda y: np.round(3 * y), lambda y: np.where(ROWS % 9, y, np.nan)],
+)
 def test_so_must_one_that_gives_the_label_of_a_regression(tmp_path, leak):
     y = np.random.default_rng(1).normal(size=120)
     for kind, name in kinds(tmp_path, leak(y), y, task="regression"):
@@ -67,3 +74,16 @@ def test_a_count_that_says_nothing_of_the_label_only_draws_a_warning(tmp_path):
 def test_a_useful_column_is_no_leak(tmp_path):
     for kind, _ in kinds(tmp_path, Y + 0.4 * NOISE[:, 0]):
         assert not kind.load().cautions
+
+
+@pytest.mark.parametrize("patients", [40, 3000])
+def test_a_patients_number_gives_the_label_but_copies_and_groups_do_not(tmp_path, patients):
+    random, patient = np.random.default_rng(2), np.repeat(np.arange(patients), 5)
+    frame = pd.DataFrame(random.normal(size=(patients, 2))[patient], columns=["height", "u"])
+    frame = frame.assign(domain=patient % 2, label=random.integers(2, size=patients)[patient])
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    assert not Table(path=path).load().cautions
+    frame.assign(u=random.normal(size=len(frame)), patient=patient).to_csv(path, index=False)
+    with pytest.raises(SettingError, match="columns height, patient alone gives the label"):
+        Table(path=path).load()
+    assert not Table(path=path, group="patient").load().cautions

@@ -1,11 +1,14 @@
 """Equal rows and groups stay on one side of every split, and each seed has as many rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from record_support import planned
 from study.core.errors import InputError
+from study.plugins import Domain, FileKind
 
 RANDOM = np.random.default_rng(0)
 COLUMNS = ["row", "u", "v", "w"]
@@ -66,11 +69,12 @@ def test_a_source_that_is_a_copy_of_the_target_stops_the_study(tmp_path):
         plan(tmp_path, [target.assign(domain="a"), target])
 
 
-@pytest.mark.parametrize("values", [[0, 1], [0.5, 1.5, 2.5]])
+@pytest.mark.parametrize("values", [[0, 1], [0.5, 1.5, 2.5], ["yes", "no"]])
 def test_equal_rows_of_a_few_discrete_columns_are_natural(tmp_path, values):
     frames = [patients(name, range(200)) for name in "at"]
     for frame in frames:
-        frame[COLUMNS] = RANDOM.choice(values, (200, 4))
+        columns = [*COLUMNS, *"efgh"][: 8 if len(values) == 2 else 4]
+        frame[columns] = RANDOM.choice(values, (200, len(columns)))
     made = plan(tmp_path, frames)
     assert made.cells[0].data.shape.train == (180, 200) and not made.manifest.cells[0].scored_on
     assert made.runs[0].run.id == plan(tmp_path, frames, "duplicates: keep").runs[0].run.id
@@ -137,7 +141,7 @@ def test_domains_with_the_same_groups_stop_if_a_group_gives_the_label(tmp_path):
         plan(tmp_path, frames, "group: patient")
     frames[1]["label"] = RANDOM.integers(2, size=120)
     made = plan(tmp_path, frames, "group: patient")
-    assert "The target shares its groups" in made.manifest.cells[0].scored_on
+    assert "target shares its groups" in made.manifest.cells[0].scored_on
     assert_apart(*(sides(made, 0)[name] for name in ("train", "validation")))
 
 
@@ -198,3 +202,35 @@ def test_a_column_of_patients_is_not_just_to_be_ignored(tmp_path):
     )
     with pytest.raises(InputError, match=r"column patient with 80 different.* set group: patient"):
         planned(tmp_path, "data: {kind: table, path: t.csv}\nmethods: {M: {kind: erm}}")
+
+
+def test_discrete_rows_are_copies_if_far_more_are_shared_than_chance_explains(tmp_path):
+    source = patients("a", range(600))
+    source[COLUMNS] = RANDOM.integers(11, size=(600, 4))
+    made = plan(tmp_path, [source, source[:200].assign(domain="t")])
+    assert (
+        370 < sum(made.cells[0].data.shape.train[:1] + made.cells[0].data.shape.validation) <= 400
+    )
+
+
+def test_copies_are_found_among_the_rows_that_a_users_kind_chooses(tmp_path):
+    x = patients("a", range(60))[COLUMNS].to_numpy()
+
+    class Mine(FileKind):
+        def read(self):
+            return {"a": Domain(x[:50], np.arange(50) % 2), "t": Domain(x[30:], np.arange(30) % 2)}
+
+        def raw(self, files, name, seed):
+            return replace(files[name], x=files[name].x[:9:-1], y=files[name].y[:9:-1])
+
+    data = (kind := Mine(path=tmp_path, target="t", scale="none")).build(kind.load(), 0)
+    sources = np.r_[data.train.x[: len(data.train.y), 0], data.validation.x[:, 0]]
+    assert sorted(sources.astype(int)) == list(range(10, 40))
+
+
+def test_the_caption_says_if_held_out_rows_have_copies_in_training(tmp_path):
+    frames = [patients("a", range(40)), tied("", "t", range(40, 80))]
+    caption = (
+        plan(tmp_path, frames, "target_holdout: 0.3, duplicates: keep").manifest.cells[0].scored_on
+    )
+    assert "shares some of its rows" in caption and "never sees" not in caption

@@ -327,3 +327,37 @@ def test_ignored_columns_are_left_out_of_new_rows_too(tmp_path):
         np.save(tmp_path / "new", new)
         assert kind.read_new(tmp_path / "new.npy", domain.columns).x.tolist() == X.tolist()
     assert domain.x.tolist() == X.tolist()
+
+
+def test_new_rows_must_lie_as_those_of_training(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, x=X.T.reshape(1, 5, 30)[[0, 0]], y=Y)
+    domain = (kind := Features(path=tmp_path, files="?.npz")).read()["a"]
+    np.savez(new := tmp_path / "new.npz", x=X[:2].T.reshape(1, 5, 2)[[0, 0]])
+    assert kind.read_new(new, domain.columns).x.tolist() == np.c_[X, X][:2].tolist()
+    np.savez(new, x=np.zeros((3, 5, 2)))
+    with pytest.raises(SettingError, match=r"shape \(5, 2\), and the model's are \(2, 5\)"):
+        kind.read_new(new, domain.columns)
+
+
+def test_one_file_may_hold_splits_and_loses_no_domain(tmp_path):
+    arrays = {
+        f"{role}_{name}": own
+        for name in ("a", "b_test", "b_train")
+        for role, own in zip("XY", (X, Y), strict=True)
+    }
+    savemat(path := tmp_path / "all.mat", arrays)
+    assert Features(path=path).read()["b"].splits.tolist() == ["train"] * 30 + ["test"] * 30
+    assert len(Features(path=path, splits=["test"]).read()["b"].y) == 30
+    savemat(path, arrays | {"c": X, "c_labels": Y})
+    with pytest.raises(SettingError, match="labels of c, and no features"):
+        Features(path=path).read()
+
+
+def test_groups_are_matched_between_files_however_they_are_stored(tmp_path):
+    np.savez(tmp_path / "a", x=np.c_[Y, X].astype(int), y=Y, who=WORDS)
+    np.savez(tmp_path / "b", x=np.c_[Y, X + 0.5], y=np.r_[np.nan, Y[1:]], who=np.char.upper(WORDS))
+    for group in ("who", 1):
+        first, second = Features(path=tmp_path, group=group).read().values()
+        assert first.groups.tolist() == second.groups.tolist()
+    assert second.y[:2].tolist() == ["", "1"]

@@ -380,7 +380,7 @@ def test_numbers_in_a_table(root):
         ("path,y,domain\n1.png,0,a\n2.png,0,", {}, r"t\.csv:3\. Give every row a domain"),
         ("path,y,domain\n1.png,0.5,a\n2.png,0,b", {}, r"'0\.5'.* task: regression"),
         ("path,y,domain\n1.png,0,a\n2.png,1,a", {}, "only the domain a"),
-        ("path,y,domain", {}, "holds no table"),
+        ("path,y,domain", {}, "gives no domain"),
     ],
 )
 def test_a_bad_table_is_refused(root, text, settings, message):
@@ -425,3 +425,11 @@ def test_the_study_files_of_the_public_data_sets(tmp_path, name):
         assert all(labels(data.files)[domain] == classes for domain in [*sources, target])
         assert not data.cautions
     assert used == sources_by_target
+
+
+def test_a_table_of_images_in_another_encoding(root):
+    write_images(root, "{1,2}.png")
+    (table := root / "t.csv").write_text("path;y;domain\n1.png;Bär;a\n2.png;Bär;b", "cp1252")
+    with pytest.raises(SettingError, match="give its encoding"):
+        read(table)
+    assert labels(read(table, encoding="cp1252"))["b"] == {"Bär": 1}

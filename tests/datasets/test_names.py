@@ -159,3 +159,20 @@ def test_only_columns_of_numbers_decide_the_decimal_mark(tmp_path, role):
     assert Table(path=path, task="regression", **role).read()["a"].y[0, 0] == 60.53
     with pytest.raises(SettingError, match=r"^decimal is needed.* 60\.530 .* and 1,3 "):
         Table(path=path, task="regression").read()
+
+
+def test_true_is_one_between_files_and_false_is_not_a_missing_zero(tmp_path):
+    table(tmp_path, "a.csv", domain=None, ill=[True, False], c=[True, False], label=[True, False])
+    table(tmp_path, "b.csv", domain=None, ill=[True, False], c=[1, 0], label=[1, 0])
+    first, second = Table(path=tmp_path, categorical=["c"]).read().values()
+    assert (second.x.tolist(), second.y[:2].tolist()) == (first.x.tolist(), ["True", "False"])
+    assert Table(path=tmp_path, missing=[0]).read()["a"].x[:2, 1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("letter_case", [None, "keep"])
+def test_new_rows_find_categories_that_are_numbers(tmp_path, letter_case):
+    path = table(tmp_path, dose=["1.0", "1.1", "1.10"])
+    domain = (kind := Table(path=path, categorical=["dose"], letter_case=letter_case)).read()["a"]
+    assert kind.read_new(pd.DataFrame({"u": [0], "dose": [1.0]}), domain.columns).x.tolist() == [
+        [0, 1, 0, 0]
+    ]

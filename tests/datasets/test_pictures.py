@@ -105,8 +105,27 @@ def test_fine_tuning_gets_the_range_too(kind):
     assert tuned.build(tuned.gather(tuned.load(), False), 0).images.pixel_range == (0, 1020)
 
 
-def test_more_channels_than_a_backbone_takes_are_refused(kind):
-    bands = tiff(np.zeros((8, 8, 6), "u2"), photometric="minisblack", planarconfig=1)
-    (kind.path / "a/dark/bands.tif").write_bytes(bands)
-    with pytest.raises(SettingError, match=r"bands.tif: it has 6 channels"):
+@pytest.mark.parametrize(
+    ("shape", "options", "reason"),
+    [((8, 8, 2), {"planarconfig": 1}, "it has 2 channels"), ((5, 8, 8), {}, "it is a stack of 5")],
+)
+def test_no_channel_or_page_is_lost_in_silence(kind, shape, options, reason):
+    content = tiff(np.zeros(shape, "u2"), photometric="minisblack", **options)
+    (kind.path / "a/dark/more.tif").write_bytes(content)
+    with pytest.raises(SettingError, match=rf"more\.tif: {reason}"):
         kind.load()
+
+
+@pytest.mark.parametrize("extra", ["unspecified", "unassalpha"])
+def test_a_fourth_band_does_not_whiten_the_colours(extra):
+    content = tiff(
+        np.dstack([COLOURS, LEVELS + 1]).astype("u2"), photometric="rgb", extrasamples=[extra]
+    )
+    np.testing.assert_array_equal(decode(content, describe(content)[1]), COLOURS)
+
+
+def test_a_domain_that_becomes_black_is_pointed_out(kind):
+    for path in kind.path.glob("a/*/*.tif"):
+        path.write_bytes(tiff(tifffile.imread(path) * 64))
+    (caution,) = kind.load().cautions
+    assert "most images of b keep under 16 levels" in caution

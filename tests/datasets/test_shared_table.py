@@ -10,6 +10,7 @@ from engine_support import job, train
 from study.core.data import RowsOfTable
 from study.datasets import file_kind, scaling
 from study.datasets.tables.features import Features
+from study.datasets.tables.table import Table
 from study.methods.base import Member, Stack
 from study.metrics import target
 from study.training.data.batches import StackedRows
@@ -67,3 +68,16 @@ def test_every_target_and_seed_reads_the_same_memory(folder, monkeypatch):
     assert (rows._x.data_ptr(), len(rows._x)) == (table.ctypes.data, 1)
     x, _ = rows.take(torch.tensor([[0, 200]] * 4), 1)
     np.testing.assert_array_equal(x, [dataset.train.x[[0, 200]] for dataset in data])
+
+
+def test_runs_with_other_categories_do_not_share_a_table(tmp_path, monkeypatch):
+    treat_as_large(monkeypatch)
+    rows = [
+        f"{'ab'[i % 2]},{i / 7},{'pq'[i % 2]},{i // 2 % 2},{('train', 'test')[i > 29]}"
+        for i in range(40)
+    ]
+    (path := tmp_path / "t.csv").write_text("\n".join(["domain,u,ward,label,split", *rows]))
+    settings = {"path": path, "scale": "source", "target_holdout": "test"}
+    kinds = [Table(**settings, target="a", train_on="target"), Table(**settings, target="b")]
+    files = kinds[0].load()
+    assert [kind.build(kind.gather(files, False), 0).shape.features for kind in kinds] == [3, 2]

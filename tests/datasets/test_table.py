@@ -33,6 +33,7 @@ SAVED = {
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "empty rows": "\n" + CLEAN.replace("\nSouth", "\n,,,,\n\nSouth") + ",,,,\n",
     "a title": "Patients, 2026\n\n" + CLEAN,
+    "a title like a column, and a comment": "Outcome\n# by site, age, and so on\n" + CLEAN,
     "a padded title": "sep=;\nPatients;;;;\n" + GERMAN,
     "names in upper case": HEADER.upper() + "\n" + BODY,
     "quotes after spaces": CLEAN.replace(",yes", ', "yes"'),
@@ -90,7 +91,7 @@ def test_parquet_and_a_folder_give_the_same(tmp_path):
         (CLEAN.replace("well", "0.5").replace("ill", "1"), "set positive_above"),
         (CLEAN.replace("North", "Süd").encode("cp1252"), "give its encoding"),
         (CLEAN.encode("utf-16"), "give its encoding"),
-        (HEADER, "holds no table"),
+        (HEADER, "with no rows"),
         ("site,id,outcome\n" + "".join(f"{i % 2},p{i},{i % 3}\n" for i in range(30)), "column id"),
     ],
 )
@@ -288,3 +289,38 @@ def test_a_word_far_down_a_column_of_numbers_is_found(tmp_path):
     with pytest.raises(SettingError, match=r"'oops' in the column age at t\.csv:608"):
         read(tmp_path, text)
     assert np.isnan(read(tmp_path, text, missing=["Oops"])["South"].x[-1, 0])
+
+
+@pytest.mark.parametrize("later", ["ok", '5" scar'])
+def test_a_quote_that_is_not_closed_loses_no_rows(tmp_path, later):
+    notes = ["note", "ok", '"see chart', "ok", "ok", later, "ok"]
+    text = "\n".join(f"{row},{note}" for row, note in zip(CLEAN.split("\n"), notes, strict=False))
+    with pytest.raises(SettingError, match="a quote in line 3 is not closed"):
+        read(tmp_path, text, ignore=["note"])
+    assert_clean(read(tmp_path, text.replace("chart", 'the\nchart"'), ignore=["note"]))
+
+
+def test_a_column_that_one_file_leaves_empty_is_no_padding(tmp_path):
+    (tmp_path / "a.csv").write_text("1.5,2,0,\n2.5,3,1,\n")
+    (tmp_path / "b.csv").write_text(",4,0,\n,5,1,\n")
+    target = (kind := Table(path=tmp_path)).read()["b"]
+    np.testing.assert_array_equal(target.x, [[np.nan, 4], [np.nan, 5]])
+    assert target.y.tolist() == ["0", "1"]
+    (new := tmp_path / "new.txt").write_text(",7")
+    np.testing.assert_array_equal(kind.read_new(new, target.columns).x, [[np.nan, 7]])
+
+
+def test_a_column_without_values_is_pointed_out(tmp_path):
+    FRAME.assign(twice="=B2*2").to_excel(path := tmp_path / "t.xlsx", index=False)
+    assert (
+        "twice has no values. If it holds formulas" in Table(path=path, **NAMED).read().cautions[0]
+    )
+
+
+def test_an_arff_file_may_have_tabs_and_comments_and_its_faults_have_a_line(tmp_path):
+    text = ARFF.replace("@attribute Smoker {no,yes}", "@ATTRIBUTE\tSmoker\t{no,yes} % asked")
+    (path := tmp_path / "t.arff").write_text(text)
+    assert_clean(Table(path=path, **NAMED).read())
+    path.write_text(text.replace("45", "4x"))
+    with pytest.raises(SettingError, match="line 10"):
+        Table(path=path, **NAMED).read()

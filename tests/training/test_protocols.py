@@ -275,3 +275,17 @@ def test_arrays_from_python_need_no_other_key_and_may_name_their_groups(tmp_path
     assert (plain.features, plain.validation) == (6, (4, 0))
     named = {d: {"x": x[i], "y": y, "who": 4 * i + np.arange(40) // 10} for i, d in enumerate("ab")}
     assert shape({"path": named, "group": "who"}).validation == (10, 0)
+
+
+def test_frames_beside_their_labels_are_joined_by_the_names_of_their_columns(tmp_path):
+    x, y = (
+        pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["u", "v"]),
+        np.arange(9) % 2,
+    )
+    data = {"a": (x, y), "b": (x[["v", "u"]] + 1, y)}
+    files = (
+        make_plan({"data": data, "methods": {"m": {"kind": "erm"}}}, root=tmp_path)
+        .cells[0]
+        .data.files
+    )
+    np.testing.assert_allclose(files["b"].x, x + 1, rtol=1e-6)

@@ -1,11 +1,12 @@
 """Finds the rows that belong together: equal ones, and those of one group."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from study.core.data import Array
+from study.datasets.audit.columns import as_columns
 from study.datasets.domain import Domain, Files
 from study.datasets.scaling import row_blocks
 
@@ -15,16 +16,23 @@ _CHANCE = 30
 would make them. Real columns are correlated, which makes them more common too."""
 
 
-def with_ties(files: Files, by_domain: bool, contents: Mapping[str, Array] | None) -> Files:
+def with_ties(
+    files: Files, by_domain: bool, contents: Mapping[str, Array] | None, widths: Sequence[int]
+) -> Files:
     """Return the domains with their `copies`, `groups` and `is_linked`.
 
     Args:
         by_domain: Whether each domain names its groups separately.
         contents: For rows that stand for something else, as images do, a hash of each.
+        widths: For a table, the number of features that each column gives.
     """
     domains = list(files.values())
     owners = np.repeat(np.arange(len(domains)), [len(domain.y) for domain in domains])
-    copies = _numbered([contents[name] for name in files]) if contents else _equal_rows(domains)
+    copies = (
+        _numbered([contents[name] for name in files])
+        if contents
+        else _equal_rows(domains, owners, widths)
+    )
     groups = None
     if len(named := [d.groups.astype(str) for d in domains if d.groups is not None]) == len(files):
         groups = _numbered(named) * len(domains) + (owners if by_domain else 0)
@@ -53,7 +61,7 @@ def _is_shared(numbers: Array, owners: Array) -> Array:
     return np.asarray(np.bincount(positions, owners != owners[first][positions])[positions] > 0)
 
 
-def _equal_rows(domains: list[Domain]) -> Array:
+def _equal_rows(domains: list[Domain], owners: Array, widths: Sequence[int]) -> Array:
     """Number the rows so that equal ones have one number, unless that is natural for the data."""
     tables = [domain.x.reshape(len(domain.x), -1) for domain in domains]
     # Few rows agree even in a few columns, and only those are read whole.
@@ -66,10 +74,24 @@ def _equal_rows(domains: list[Domain]) -> Array:
         hashes[start + own] = _hashes(block[own])
         start += len(block)
     _, first, numbers = np.unique(hashes, return_index=True, return_inverse=True)
-    repeated = 1 - len(first) / len(numbers)
-    if repeated and _CHANCE * _chance_of_a_copy(tables, first) >= repeated:
-        return np.arange(len(numbers))
+    if repeated := 1 - len(first) / len(numbers):
+        chance = _chance_of_a_copy(tables, first, widths)
+        if _CHANCE * chance >= repeated and not _is_copied(numbers, owners, chance / len(first)):
+            return np.arange(len(numbers))
     return numbers
+
+
+def _is_copied(numbers: Array, owners: Array, chance: float) -> bool:
+    """Whether a domain shares far more rows with the others than rows agree within domains.
+
+    Args:
+        chance: The least probability that two rows are equal.
+    """
+    sizes = np.bincount(owners).astype(float)
+    _, alike = np.unique(numbers * len(sizes) + owners, return_counts=True)
+    chance = max(chance, (alike * (alike - 1.0)).sum() / max(1, (sizes * (sizes - 1)).sum()))
+    expected = sizes * (len(owners) - sizes) * chance
+    return bool((np.bincount(owners, _is_shared(numbers, owners)) > 3 * expected + 5).any())
 
 
 def _hashes(x: Array) -> Array:
@@ -81,7 +103,7 @@ def _hashes(x: Array) -> Array:
     return np.asarray((mixed ^ (mixed >> np.uint64(32))) @ factors[1])
 
 
-def _chance_of_a_copy(tables: list[Array], distinct: Array) -> float:
+def _chance_of_a_copy(tables: list[Array], distinct: Array, widths: Sequence[int]) -> float:
     """The number of copies that a row would have by chance, if the columns were independent."""
     sample = np.sort(distinct[: max(50, _SAMPLE_VALUES // tables[0].shape[1])])
     starts = np.cumsum([0, *map(len, tables)])
@@ -89,13 +111,16 @@ def _chance_of_a_copy(tables: list[Array], distinct: Array) -> float:
     x = np.concatenate(
         [t[own - start] for t, own, start in zip(tables, parts, starts, strict=False)]
     )
-    chance, varying = float(len(distinct)), 0
-    for column in x.T:
-        values, counts = np.unique(column, return_counts=True)
-        # Measured values agree only as often as they are seen to. Whole numbers always may.
-        same = 0 if not (values % 1 > 0).any() else len(x)
-        agreeing = (int((counts**2).sum()) - same) / max(1, len(x) ** 2 - same)
-        chance, varying = chance * (agreeing if len(values) > 1 else 1), varying + (len(values) > 1)
-        if varying > 1 and chance < 1e-12:
+    chance, seen = float(len(distinct)), set()
+    for i, column in enumerate((as_columns(x, widths) if widths else x).T):
+        values, firsts, positions, counts = np.unique(column, True, True, True)
+        # A binary column that repeats another, or negates it, adds nothing.
+        division = firsts[positions].tobytes() if len(values) == 2 else i
+        if len(values) > 1 and division not in seen:
+            seen.add(division)
+            # Measured values agree only as often as they are seen to. Whole numbers always may.
+            same = len(x) if (values % 1 > 0).any() else 0
+            chance *= (int((counts**2).sum()) - same) / (len(x) ** 2 - same)
+        if len(seen) > 1 and chance < 1e-12:
             break
-    return 1.0 if varying <= 1 else chance
+    return 1.0 if len(seen) <= 1 else chance

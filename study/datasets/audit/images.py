@@ -88,15 +88,14 @@ def range_of(
         return None
     low, high = given or (min(low for low, _ in ranges), max(high for _, high in ranges))
     high = high if high > low else low + 1
-    levels = median(
-        255 * (min(top, high) - max(bottom, low)) / (high - low) for bottom, top in ranges
-    )
-    if levels < _FEW_LEVELS:
-        usual = [median(ends) for ends in zip(*ranges, strict=True)]
-        index.cautions.append(
-            f"data: with the range {low:g} to {high:g}, most images keep under {_FEW_LEVELS} "
-            f"levels. A usual one has values from {usual[0]:g} to {usual[1]:g}. Set pixel_range."
-        )
+    for name, items in index.by_domain().items():
+        own = [values for item in items if (values := found[item.path].values)]
+        bottom, top = map(median, zip(*own, strict=True)) if own else (low, high)
+        if 255 * (min(top, high) - max(bottom, low)) / (high - low) < _FEW_LEVELS:
+            index.cautions.append(
+                f"data: with the range {low:g} to {high:g}, most images of {name} keep under "
+                f"{_FEW_LEVELS} levels. Theirs is {bottom:g} to {top:g}. Set pixel_range."
+            )
     return low, high
 
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
 from study.core.errors import SettingError
 from study.core.words import counted, listed
 from study.datasets.division import Divider
@@ -34,11 +36,11 @@ def cautions(domains: Mapping[str, Domain], divider: Divider) -> list[str]:
                 else ""
             )
         )
-    for name in divider.same_groups:
-        if _groups_give_label([domains[own] for own in dict.fromkeys((name, target))]):
+    for name, other in divider.same_groups.items():
+        if _groups_give_label([domains[own] for own in dict.fromkeys((name, other))]):
             raise SettingError(
                 "group",
-                f"gives {name} only groups that the scored rows of {target} have too, with the "
+                f"gives {name} only groups that the scored rows of {other} have too, with the "
                 "same labels. A model could know them again. If each domain numbers its own "
                 "groups, write group: [domain, NAME]. If this is meant, set duplicates: keep.",
             )
@@ -54,15 +56,20 @@ def caption(domains: Mapping[str, Domain], divider: Divider, protocol: Protocol)
     """Return a caption's sentences on the rows that are trained on and scored."""
     has_groups = any(domain.groups is not None for domain in domains.values())
     what = "rows or groups" if has_groups else "rows"
-    shared = "its groups" if divider.same_groups else ""
-    shared = f"some of its {what}" if divider.overlap and protocol.keeps_copies else shared
+    overlaps = divider.target in divider.overlaps_with.values()
+    shared = "its groups" if divider.target in divider.same_groups.values() else ""
+    if protocol.keeps_copies and divider.target:
+        copies, hidden = domains[divider.target].copies, divider.hidden.get(divider.target)
+        if copies is not None and hidden is not None:
+            overlaps |= bool(np.isin(copies[hidden], copies[~hidden]).any())
+        shared = f"some of its {what}" if overlaps else shared
     sentences = [protocol.scored_on(shared)]
     if shared:
         if protocol.target_holdout != 1:
-            sentences.append(f"The target shares {shared} with the training data.")
-    elif divider.overlap:
+            sentences.append(f"The scored target shares {shared} with the training data.")
+    elif overlaps:
         sentences.append(f"Duplicates of the target's {what} are left out of training.")
-    elif has_groups:
+    elif has_groups and not divider.same_groups:
         sentences.append("Each group stays on one side of every split.")
 
     def has_test(name: str) -> bool:

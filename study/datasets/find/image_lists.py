@@ -20,6 +20,7 @@ from study.datasets.find.splits import (
     taken_apart,
     without_split,
 )
+from study.datasets.readers.archives import open_text
 from study.datasets.readers.pictures import is_image
 
 Lists = Path | tuple[Path, ...] | dict[str, Path | tuple[Path, ...]]
@@ -30,15 +31,17 @@ _LINE = re.compile(
 )
 
 
-def read_lists(root: Path, lists: Lists, splits: Splits) -> Index:
+def read_lists(root: Path, lists: Lists, splits: Splits, encoding: str) -> Index:
     """Return the images of each domain, as the list files name them."""
     index, files = Index(root), list_files(lists)
     if isinstance(lists, dict):
         for name, own in files.items():
             for file, split in zip(own, _splits_of(own, splits), strict=True):
-                index.items += (replace(i, domain=name, split=split) for i in _lines(root, file))
+                index.items += (
+                    replace(i, domain=name, split=split) for i in _lines(root, file, encoding)
+                )
     else:
-        lines = {name: list(_lines(root, file)) for name, (file,) in files.items()}
+        lines = {name: list(_lines(root, file, encoding)) for name, (file,) in files.items()}
         if _hold_all_domains(index, lines, splits):
             _add_by_line(index, lines, splits)
         else:
@@ -75,11 +78,11 @@ def list_files(lists: Lists) -> dict[str, tuple[Path, ...]]:
     return dict(sorted(files.items(), key=lambda pair: pair[0].casefold()))
 
 
-def is_table(file: Path) -> bool:
+def is_table(file: Path, encoding: str) -> bool:
     """Whether a file is Parquet, or CSV or TSV whose first line is not that of a list."""
     if file.suffix.lower() not in (".csv", ".tsv") or not file.is_file():
         return file.suffix.lower() == ".parquet" and file.is_file()
-    with file.open(encoding="utf-8-sig", errors="replace") as text:
+    with open_text(file, encoding) as text:
         first = next((line for line in map(str.strip, text) if line[:1] not in ("", "#")), "")
     return not ((parsed := _LINE.fullmatch(first[:10_000])) and is_image(parsed["path"]))
 
@@ -104,14 +107,15 @@ class Locator:
         return self._folder.joinpath(*PureWindowsPath(written).parts[self._dropped :])
 
 
-def _lines(root: Path, file: Path) -> Iterator[Item]:
+def _lines(root: Path, file: Path, encoding: str) -> Iterator[Item]:
     """Yield the image of each line. Its domain is the word after its label, if there is one."""
     try:
         if file.stat().st_size > MAX_BYTES:
             raise _lists_error(f"{file} is over {MAX_BYTES:,} bytes, which is the limit.")
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise _lists_error(f"{file} cannot be read as UTF-8 text: {error}.") from error
+        with open_text(file, encoding) as text:
+            lines = text.read().split("\n")
+    except OSError as error:
+        raise _lists_error(f"{file} cannot be read: {error.strerror}.") from error
     name, locator = file.relative_to(root) if file.is_relative_to(root) else file.name, None
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):

@@ -14,7 +14,7 @@ from study.core.errors import SettingError, StoreError
 from study.core.words import counted, listed
 from study.datasets.find.image_lists import Locator
 from study.datasets.find.index import Index, Item, check_count
-from study.datasets.find.splits import NO_SPLIT, Splits, split_named
+from study.datasets.find.splits import NO_SPLIT, Splits, split_name, split_named
 from study.datasets.names import LetterCase
 from study.datasets.readers.archives import reporting_damage
 from study.datasets.readers.columns import Columns
@@ -36,13 +36,14 @@ _FIELD = re.compile(r"\{([^{}]+)\}")
 
 
 class ImageColumns(NamedTuple):
-    """The settings that name a table's columns. None stands for the usual name."""
+    """The settings that say how to read a table. None stands for a column's usual name."""
 
     image: str | None
     label: str | None
     domain: str | None
     split: str | None
     group: Sequence[str]
+    encoding: str
 
 
 def read_tables(
@@ -57,7 +58,9 @@ def read_tables(
     # A template alternates between fixed text and the names of columns.
     template = _FIELD.split(named.image or "")
     layout = Layout(
-        (*template[1::2], named.domain or "domain", *_USUAL_NAMES["image"]), header=True
+        (*template[1::2], named.domain or "domain", *_USUAL_NAMES["image"]),
+        header=True,
+        encoding=named.encoding,
     )
     tables = []
     for file in files:
@@ -84,7 +87,7 @@ def read_tables(
     rows = zip(
         _paths(columns, template, root, files),
         columns.required("domain", domain),
-        (split_named(name) or name or NO_SPLIT for name in own_splits),
+        (split_name(name) or NO_SPLIT for name in own_splits),
         _labels(columns, label, task),
         columns.groups([columns.find("group", name) for name in named.group]),
         columns.places,

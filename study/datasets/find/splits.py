@@ -33,6 +33,11 @@ def split_named(name: str) -> str | None:
     return _SPLITS.get(name.strip().casefold())
 
 
+def split_name(written: str) -> str:
+    """Return the name of any split, such as `train` for `Training` and `fold1` for `Fold1`."""
+    return split_named(written) or written.lower()
+
+
 def without_split(name: str, inside: bool = False) -> tuple[str, str]:
     """Take a name such as `clipart_train` apart. With `inside`, also `clipart_train_vgg`."""
     if split := split_named(name):
@@ -87,7 +92,7 @@ def splits_to_read(found: Mapping[str, Collection[str]], wanted: Splits) -> dict
     whole = {domain: {NO_SPLIT} for domain in found}
     if not (isinstance(wanted, tuple) and with_splits):
         return whole | {domain: own & {FULL} or own for domain, own in with_splits.items()}
-    names, known = {split_named(n) or n for n in wanted}, set().union(*with_splits.values())
+    names, known = set(map(split_name, wanted)), set().union(*with_splits.values())
     if unknown := sorted(names - known):
         hint = suggest(unknown[0], sorted(known))
         raise SettingError("splits", f"names {unknown[0]}, which is not a split. {hint}")

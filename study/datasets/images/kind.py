@@ -65,6 +65,7 @@ class Images(IndexedKind):
             or `y`.
         domain: A table's column of domains. The default is the one named `domain`.
         split: A table's column of splits. The default is the one named `split`, if there is one.
+        encoding: The text encoding of the lists or the table, such as `utf-8` or `cp1252`.
         skip_damaged: Whether to leave out images that cannot be read, instead of stopping.
         pixel_range: For images of more than 8 bits, the values that become black and white, such as
             `[0, 4095]`. The default is the lowest and the highest value in the data set.
@@ -90,6 +91,7 @@ class Images(IndexedKind):
     label: Annotated[str | None, Mark.LOCATION] = None
     domain: Annotated[str | None, Mark.LOCATION] = None
     split: Annotated[str | None, Mark.LOCATION] = None
+    encoding: Annotated[str, Mark.LOCATION] = "utf-8"
     skip_damaged: Annotated[bool, Mark.LOCATION] = False
     pixel_range: Annotated[PixelRange | None, Mark.LOCATION] = None
     backbone: str = "timm/resnet18.a1_in1k"
@@ -163,7 +165,7 @@ class Images(IndexedKind):
         """Find the images in a table, in lists, or in folders."""
         root, key, tables = self.path, "lists", []
         if not self.path.is_dir():
-            if self.lists or not is_table(self.path):
+            if self.lists or not is_table(self.path, self.encoding):
                 raise SettingError(
                     "path",
                     f"is {self.path}, which is not a folder. Give the images' root or, without "
@@ -172,12 +174,12 @@ class Images(IndexedKind):
             root, key, tables = self.path.parent, "path", [self.path]
         elif self.lists and not isinstance(self.lists, dict):
             files = [file for (file,) in list_files(self.lists).values()]
-            tables = files if all(map(is_table, files)) else []
+            tables = files if all(is_table(file, self.encoding) for file in files) else []
         if tables:
             from study.datasets.find.image_tables import ImageColumns, read_tables
 
             columns = ImageColumns(
-                self.image, self.label, self.domain, self.split, self.group_columns
+                self.image, self.label, self.domain, self.split, self.group_columns, self.encoding
             )
             index = read_tables(root, tables, columns, self.splits, self.task, self.letter_case)
         elif given := [
@@ -192,7 +194,7 @@ class Images(IndexedKind):
             problem = "holds class numbers. For regression, give a CSV table with a header."
             raise SettingError("lists", problem)
         else:
-            index = read_lists(root, self.lists, self.splits)
+            index = read_lists(root, self.lists, self.splits, self.encoding)
         audit.count_once(index, key, keep_conflicts=self.duplicates == "keep")
         if not tables:
             audit.name_classes(index, self.shifted_labels, self.letter_case)

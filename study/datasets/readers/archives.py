@@ -1,6 +1,7 @@
 """Opens files that may be compressed, and finds their size without holding their content."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -35,7 +36,11 @@ def open_inflated(path: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Open a text file that may be compressed. UTF-8 may start with a byte-order mark."""
-    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    try:
+        codec = codecs.lookup(encoding).name
+    except LookupError:
+        raise SettingError("encoding", f"is {encoding}, which is unknown. Try cp1252.") from None
+    codec = "utf-8-sig" if codec == "utf-8" else codec
     try:
         with open_inflated(path) as binary, io.TextIOWrapper(binary, codec) as file:
             yield file

@@ -45,18 +45,20 @@ class Column:
     not_missing: str = ""
 
     def numbers(self) -> tuple[Array, Array | None]:
-        """Return each cell's number or NaN, and a mask of the words if there are any."""
-        numbers, text, is_word = self.cells.numbers, self.cells.text, None
+        """Return each cell's number or NaN, and a mask of any words. `true` is the number 1."""
+        (numbers, text), is_word, truth = self.cells, None, None
         if text is not None:
             is_plain = self.decimal == "." and not self.not_missing
             if not is_plain or (parsed := plain_numbers(text, self.missing)) is None:
                 lower = self._lower(text)
                 parsed = _parsed(lower, self.decimal)
-                is_word = np.isnan(parsed) & np.asarray(pc.not_equal(lower, ""))
+                truth = pc.index_in(lower, _strings(["false", "true"])).to_numpy(False)
+                is_word = np.isnan(np.fmax(parsed, truth)) & np.asarray(pc.not_equal(lower, ""))
             numbers = parsed if numbers is None else np.where(np.isnan(numbers), parsed, numbers)
         assert numbers is not None
         if self.missing:
             numbers = np.where(np.isin(numbers, _missing_numbers(self.missing)), np.nan, numbers)
+        numbers = numbers if truth is None else np.fmax(numbers, truth)
         return numbers, is_word if is_word is not None and is_word.any() else None
 
     def names(self) -> tuple[Array, dict[str, str]]:
@@ -199,10 +201,9 @@ def _lower(cells: pa.Array, blanks: pa.Array) -> pa.Array:
 
 
 def _parsed(text: pa.Array, decimal: str) -> Array:
-    """Return the number in each cell of lower-case text, or NaN. `true` is 1, and `false` is 0."""
+    """Return the number in each cell of lower-case text, or NaN."""
     plain = pc.if_else(pc.match_substring_regex(text, _NUMBER[decimal]), text, None)
     for thousands in ("," if decimal == "." else ".", " ", "'", "+"):
         plain = pc.replace_substring(plain, thousands, "")
     numbers = pc.replace_substring(plain, ",", ".").cast(pa.float64())
-    truth = pc.index_in(text, _strings(["false", "true"])).cast(pa.float64())
-    return np.asarray(pc.coalesce(numbers, truth).to_numpy(zero_copy_only=False))
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,23 +65,35 @@ def rows_of(file: IO[str], delimiter: str | None) -> tuple[str, Iterator[Row]]:
     return delimiter, _split(chain(head, file), delimiter)
 
 
-def _split(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
-    number = 1
+def _split(lines: Iterator[str], delimiter: str, strict: bool = True) -> Iterator[Row]:
+    number, read = 1, partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
     for line in lines:
-        if '"' in line or delimiter not in _DELIMITERS:  # Quotes may enclose more lines.
-            reader = csv.reader(chain([line], lines), delimiter=delimiter, skipinitialspace=True)
-            yield number, next(reader)
-            number += reader.line_num
-        else:
+        if '"' not in line and delimiter in _DELIMITERS:
             yield number, _Plain(line.removesuffix("\n"), delimiter)
             number += 1
+            continue
+        taken = [line]
+        try:
+            cells = next(read(chain([line], _noted(lines, taken))))
+            if strict and taken[1:]:  # A stray quote would take the next rows for one cell.
+                next(read(taken, strict=True))
+        except csv.Error as error:
+            raise csv.Error(f"a quote in line {number} is not closed ({error})") from error
+        yield number, cells
+        number += len(taken)
+
+
+def _noted(lines: Iterator[str], taken: list[str]) -> Iterator[str]:
+    for line in lines:
+        taken.append(line)
+        yield line
 
 
 def _splits_evenly(lines: list[str], delimiter: str) -> bool:
     """Return whether most of the first rows split into the same number of cells, above one."""
     if not any(delimiter in line for line in lines):
         return False
-    rows = filter(is_data, (cells for _, cells in _split(iter(lines), delimiter)))
+    rows = filter(is_data, (cells for _, cells in _split(iter(lines), delimiter, strict=False)))
     try:
         widths = Counter(map(len, islice(rows, 20 if delimiter == " " else HEAD)))
     except csv.Error:  # With the wrong delimiter, a wide row is one cell that is too long.

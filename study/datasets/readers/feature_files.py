@@ -1,7 +1,7 @@
 """Gives the arrays of a feature file their roles, and reads them as rows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -15,13 +15,15 @@ from study.datasets.domain import Domain, check_size
 from study.datasets.names import tidy
 from study.datasets.readers import formats
 from study.datasets.readers.archives import reporting_damage
-from study.datasets.readers.array_files import Arrays, open_arrays, read_libsvm
+from study.datasets.readers.array_files import Arrays, StoredArray, open_arrays, read_libsvm
 from study.datasets.readers.matrices import blocks_of, float32_rows
 from study.datasets.readers.roles import FEATURES, LABELS, USUAL_ROLES, Roles, without_role
 
 REMEDY = "Save it again as plain arrays of numbers or text, or set format."
+ROW_SHAPE, ROWS_LAST = "shape", "rows last"
+"""The keys of `Domain.columns` that say how the rows lie, if they are not those of a matrix."""
 _KEYS = {FEATURES: "features_key", LABELS: "labels_key"}
-_IN_FILES: Roles = {**USUAL_ROLES, "target": LABELS, "domain": "domain", "domains": "domain"}
+_IN_FILES: Roles = {**USUAL_ROLES, "target": LABELS, "domain": "domain"}
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ class ArrayLayout:
     @property
     def keys(self) -> dict[str, str]:
         """The name that the study file gives to the array of each role."""
+        domain = None if self.domain == "none" else self.domain
         group = None if self.group and self.group.isdecimal() else self.group
-        names = (self.features_key, self.labels_key, self.latents, group, self.domain)
+        names = (self.features_key, self.labels_key, self.latents, group, domain)
         pairs = zip((FEATURES, LABELS, "latents", "group", "domain"), names, strict=True)
         return {role: name.removeprefix("/") for role, name in pairs if name}
 
@@ -90,7 +93,9 @@ def by_role(file: str, arrays: Arrays, layout: ArrayLayout) -> Arrays:
         candidates = names[LABELS] or [name for name in others if name.lower() == "classes"]
         names[LABELS] = [name for name in candidates if sizes & set(arrays[name].shape)]
     for role, found in names.items():
-        if len(found) > 1 or not (found or role in (LABELS, "domain")):
+        if len(found) > 1 or not (
+            found or role == LABELS or (role == "domain" and role not in keys)
+        ):
             problem = f"must name one of the arrays in {file}: {', '.join(arrays)}."
             raise SettingError(_KEYS.get(role, role), problem)
     return {role: arrays[found[0]] for role, found in names.items() if found}
@@ -103,7 +108,11 @@ def by_domain(arrays: Arrays, layout: ArrayLayout) -> dict[str, Arrays]:
         domain, role = without_role(name, layout.roles)
         if domain and role and parts[domain].setdefault(role, stored) is not stored:
             raise SettingError(_KEYS[role], f"is needed, since {domain} has two arrays of {role}.")
-    return {domain: own for domain, own in parts.items() if FEATURES in own}
+    whole = {domain: own for domain, own in parts.items() if FEATURES in own}
+    if len(whole) > 1 and (lost := [d for d in parts if d not in whole and LABELS in parts[d]]):
+        problem = f"has labels of {lost[0]}, and no features. Name them as in X_{lost[0]}."
+        raise SettingError("path", problem)
+    return whole
 
 
 def has_rows_last(arrays: Arrays, if_unclear: bool = False) -> bool:
@@ -127,6 +136,8 @@ def read_rows(name: str, arrays: Arrays, layout: ArrayLayout, rows_last: bool) -
     y = columns.get("label_column")
     if y is None and LABELS in arrays and layout.task != "none":
         y = _loaded(arrays, LABELS)
+    if "group" in columns:
+        arrays = arrays | {"group": StoredArray((rows,), columns["group"].copy)}
     if "latents" in layout.keys and "latents" not in arrays:
         raise SettingError(
             "latents", f"names an array that {name} lacks. Add it, or remove the key."
@@ -137,9 +148,7 @@ def read_rows(name: str, arrays: Arrays, layout: ArrayLayout, rows_last: bool) -
         if y is None or layout.task == "none"
         else _labels(name, x, y, layout.task),
         z=_true_latents(name, arrays, rows) if "latents" in arrays else None,
-        groups=columns.get(
-            "group", names_in(name, arrays, "group", rows) if layout.group else None
-        ),
+        groups=names_in(name, arrays, "group", rows),
     )
 
 
@@ -148,24 +157,32 @@ def names_in(file: str, arrays: Arrays, role: str, rows: int) -> Array | None:
     if role not in arrays:
         return None
     values = _loaded(arrays, role)
-    if values.size != rows or (values != values).any():
+    if values.size != rows or (values != values).any() or (values == "").any():
         raise SettingError(role, f"is {values.shape} in {file}. Give each of {rows:,} rows one.")
     if values.dtype.kind == "f" and not (values % 1).any():
         values = values.astype(np.int64)
     return _as_text(values.ravel())
 
 
-def read_one(path: Path, layout: ArrayLayout, feature_range: Sequence[int]) -> Domain:
+def read_one(path: Path, layout: ArrayLayout, columns: Mapping[str, list[str] | None]) -> Domain:
     """Read the features of one file for prediction, with or without the columns that are none.
 
-    `feature_range` is that of the files on which the model was trained.
+    `columns` is the `Domain.columns` of the files on which the model was trained.
     """
     own_format = formats.format_of_new(path, formats.FEATURE_ENDINGS, layout.format)
     file_format = replace(layout, format=own_format).format_of(path)
-    features = max(feature_range, default=0)
+    feature_range = [int(index) for index in columns if index.isdecimal()]
+    features, row_shape = max(feature_range, default=0), columns.get(ROW_SHAPE) or []
 
     def read(arrays: Arrays, width: int) -> Domain:
-        x = _matrix(path.name, arrays, has_rows_last(arrays))
+        shape = list(map(str, arrays[FEATURES].shape))
+        rows_last = ROWS_LAST in columns and shape[:-1] == row_shape
+        x = _matrix(path.name, arrays, rows_last)
+        if x.ndim > 2 and row_shape[1:] and list(map(str, x.shape[1:])) != row_shape:
+            problem = (
+                f"has rows of shape {x.shape[1:]}, and the model's are ({', '.join(row_shape)})."
+            )
+            raise SettingError("path", problem)
         taken, own = layout.taken_columns(path.name, width), prod(x.shape[1:])
         kept = np.delete(np.arange(width), list(taken))
         if own == width - 1 and "label_column" in taken.values():
@@ -250,7 +267,9 @@ def _labels(name: str, x: Any, y: Array, task: str) -> Array:
             )
         classes = y.argmax(1).astype(np.int64)
         return classes if y.any(1).all() else np.where(y.any(1), classes.astype(str), "")
-    if not are_numbers or not (np.isfinite(y) & (y == np.round(y))).all():
+    is_known = y[:, 0] == y[:, 0]
+    if not are_numbers or not (np.isfinite(y) & (y == np.round(y)))[is_known].all():
         problem = "whose labels are not all whole numbers or all text."
         raise refuse(f"{problem} Give each row a class, or set task: regression.")
-    return y[:, 0].astype(np.int64)
+    classes = np.where(is_known, y[:, 0], 0).astype(np.int64)
+    return classes if is_known.all() else np.where(is_known, classes.astype(str), "")

@@ -6,6 +6,7 @@ People add titles, comments, padding and totals, which no library's reader leave
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -43,15 +44,15 @@ class Grid:
         self._name, rows = name, (row for row in all_rows if is_data(row[1]))
         head = list(islice(rows, HEAD))
         self.width = Counter(len(cells) for _, cells in head).most_common(1)[0][0] if head else 0
-        if self.width < 2 or len(head) < 2:
-            problem = f"has {name}, which holds no table. It needs rows of cells, and a delimiter."
-            raise SettingError("path", problem)
         known = {lower_name(name) for name in layout.named if not name.isdecimal()}
         tops = [_texts(cells) for _, cells in head[:_MOST_TITLES]]
-        with_names = (i for i, top in enumerate(tops) if known.intersection(map(lower_name, top)))
+        starts = [i for i, top in enumerate(tops) if not _is_title(top, self.width)]
+        with_names = (i for i in starts if known.intersection(map(lower_name, tops[i])))
         found = next(with_names, None) if known and layout.header is not False else None
-        non_titles = (i for i, top in enumerate(tops) if not _is_title(top, self.width))
-        start = next(non_titles, 0) if found is None else found
+        if self.width < 2 and found is None:
+            problem = f"has {name}, which holds no table. It needs rows of cells, and a delimiter."
+            raise SettingError("path", problem)
+        start = min(starts, default=0) if found is None else found
         top, below = tops[start], [cells for _, cells in head[start + 1 :]]
         has_header = layout.header
         if has_header is None:
@@ -76,8 +77,7 @@ class Grid:
     def sheet(self, columns: Sequence[Cells], delimiter: str | None) -> Sheet:
         """Name the columns. One without a name is padding, or the row names of pandas and R."""
         if self.header is None:
-            filled = [i for i, column in enumerate(columns) if not _is_empty(column)]
-            cells = {str(i): c for i, c in enumerate(columns[filled[0] : filled[-1] + 1], 1)}
+            cells = {str(i): column for i, column in enumerate(columns, 1)}
             return Sheet(self._name, self.lines, cells, False, True, delimiter)
         top = self.header
         if len(top) == self.width - 1 and not _is_empty(columns[-1]):
@@ -110,6 +110,23 @@ class Grid:
         return cells[: self.width]
 
 
+def without_padding(tables: Sequence[Sheet], least: int) -> list[Sheet]:
+    """Drop the empty columns around tables without a header, but keep at least `least` columns.
+
+    In tables of one width, a column that only some leave empty is no padding.
+    """
+    filled = [[not _is_empty(column) for column in table.cells.values()] for table in tables]
+    if len(set(map(len, filled))) == 1:
+        filled = [list(map(any, zip(*filled, strict=True)))] * len(tables)
+    trimmed = []
+    for table, own in zip(tables, filled, strict=True):
+        first = max(0, min(own.index(True), len(own) - least))
+        last = max(len(own) - own[::-1].index(True), first + least)
+        columns = list(table.cells.values())[first:last]
+        trimmed.append(replace(table, cells={str(i): c for i, c in enumerate(columns, 1)}))
+    return trimmed
+
+
 def is_data(cells: Sequence[Any]) -> bool:
     """Return whether a row is neither empty nor a comment."""
     first = str(cells[0]).strip() if cells else ""
@@ -128,7 +145,8 @@ def _is_empty(column: Cells) -> bool:
 
 def _is_title(cells: list[str], width: int) -> bool:
     filled = [cell for cell in cells if cell]
-    return len(filled) <= width / 2 and not _NUMBER_LIKE.fullmatch(filled[0])
+    is_comment = filled[0].startswith("# ") and len(cells) != width
+    return is_comment or (len(filled) <= width / 2 and not _NUMBER_LIKE.fullmatch(filled[0]))
 
 
 def _without_totals(rows: Iterator[Row]) -> Iterator[Row]:

@@ -40,7 +40,8 @@ def describe(content: bytes) -> tuple[str, PixelRange | None]:
     if (values := _deep_values(content)) is None:
         return content_digest(np.asarray(decode(content, None)).tobytes()), None
     colours = values[..., :3] if values.ndim == 3 else values
-    finite = colours[np.isfinite(colours)]
+    if not (finite := colours[np.isfinite(colours)]).size:
+        raise ValueError("it has no finite value")
     return content_digest(values.tobytes()), (float(finite.min()), float(finite.max()))
 
 
@@ -55,8 +56,9 @@ def decode(content: bytes, pixel_range: PixelRange | None) -> Image.Image:
         assert pixel_range, "An image of more than 8 bits needs a range."
         low, high = pixel_range
         shares = np.nan_to_num((values.astype(np.float64) - low) / (high - low)).clip(0, 1)
-        if values.ndim == 3 and values.shape[2] == 4 and values.dtype.kind == "u":
-            shares[..., 3] = values[..., 3] / np.iinfo(values.dtype).max
+        if values.ndim == 3 and values.shape[2] == 4:
+            # A fourth channel is often a band of the same range, so only 0 counts as transparent.
+            shares[..., 3] = values[..., 3] > 0
         image = Image.fromarray((255 * shares).round().astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -76,13 +78,20 @@ def _deep_values(content: bytes) -> Array | None:
     """
     values: Any = None
     if content.startswith(_TIFF):
-        from tifffile import PHOTOMETRIC, TiffFile
+        from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
         with TiffFile(BytesIO(content)) as file:
             page = file.pages.first
+            if (pages := file.series[0].size // page.size) > 1:
+                raise ValueError(f"it is a stack of {pages} images. Save each in its own file")
             if page.dtype is not None and (page.bitspersample > 8 or page.dtype.kind == "i"):
                 values = page.asarray()
                 values = np.moveaxis(values, 0, -1) if page.axes == "SYX" else values
+                is_rgb = page.photometric == PHOTOMETRIC.RGB
+                if is_rgb and set(page.extrasamples) != {EXTRASAMPLE.UNASSALPHA}:
+                    values = values[..., :3]
+                elif not is_rgb and values.ndim == 3 and values.shape[2] != 3:
+                    raise ValueError(f"it has {values.shape[2]} channels, and needs one or three")
                 if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
                     values = 2**page.bitspersample - 1 - values
     elif content.startswith(b"\x89PNG") and content[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10":
@@ -97,6 +106,4 @@ def _deep_values(content: bytes) -> Array | None:
             values = np.frombuffer(content, ">u2", int(np.prod(shape)), offset).reshape(shape)
     if values is None or values.ndim == 2 or values.shape[2] in (3, 4):
         return None if values is None else np.asarray(values)
-    if values.shape[2] > 4:
-        raise ValueError(f"it has {values.shape[2]} channels, and a backbone takes three")
     return np.asarray(values[..., 0])

@@ -17,12 +17,14 @@ from study.datasets.readers import formats, sheets
 from study.datasets.readers.archives import inflated_size, open_text, reporting_damage
 from study.datasets.readers.cells import cells_of
 from study.datasets.readers.delimited import read_delimited
-from study.datasets.readers.grid import Grid
+from study.datasets.readers.grid import Grid, without_padding
 from study.datasets.readers.sheets import Cells, Layout, Sheet, column_names
 
 _ATTRIBUTE = re.compile(
-    r"""(\s*@attribute\s+(?:"[^"]*"|'[^']*'|\S+)\s+)(integer|real|numeric|date)\b.*""", re.I | re.S
+    r"""\s*@attribute\s+(?P<name>"[^"]*"|'[^']*'|[^\s{]+)\s*(?P<kind>\{.*\}|[a-z]+).*""",
+    re.IGNORECASE | re.DOTALL,
 )
+_ARFF_TYPES = {"integer": "numeric", "date": "string"}
 
 
 def read_sheets(paths: Mapping[str, Path], layout: Layout) -> list[Sheet]:
@@ -46,7 +48,8 @@ def read_sheets(paths: Mapping[str, Path], layout: Layout) -> list[Sheet]:
             problem = "no rows" if is_empty else f"a header unlike {tables[0].name}"
             raise SettingError("path", f"has {name} with {problem}. Save the files alike.")
     announce("reading tables", len(tables), len(paths))
-    return tables
+    numbers = [int(name) for name in layout.named if name.isdecimal()]
+    return tables if tables[0].has_header else without_padding(tables, max(numbers, default=0))
 
 
 def from_frame(name: str, frame: Any) -> Sheet:
@@ -58,6 +61,8 @@ def from_frame(name: str, frame: Any) -> Sheet:
         if values.dtype.kind in "fiu" and not is_long:
             cells[column] = Cells(values.to_numpy(float, na_value=float("nan")))
         else:
+            if values.dtype == object:
+                values = values.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
             text = values.astype("string").fillna("").tolist()
             cells[column] = Cells(text=pa.array(text, pa.string()))
     return Sheet(name, (frame.index + 1).tolist(), cells)
@@ -152,21 +157,28 @@ def _arff(name: str, path: Path, layout: Layout) -> Sheet:
     import arff
 
     is_date: list[bool] = []
+    lines_read = 0
 
     def plain(line: str) -> str:
-        """liac-arff knows neither ranges nor dates, and would cut an integer's fraction off."""
-        if line.lstrip()[:10].lower() != "@attribute":
+        """liac-arff knows no ranges, dates or comments here, and cuts an integer's fraction off."""
+        nonlocal lines_read
+        lines_read += 1
+        if not (attribute := _ATTRIBUTE.fullmatch(line)):
             return line
-        typed = _ATTRIBUTE.fullmatch(line)
-        is_date.append(bool(typed and typed[2].lower() == "date"))
-        return f"{typed[1]}{'string' if is_date[-1] else 'numeric'}" if typed else line
+        kind = attribute["kind"].lower()
+        is_date.append(kind == "date")
+        return f"@attribute {attribute['name']} {_ARFF_TYPES.get(kind, attribute['kind'])}"
 
     with open_text(path, layout.encoding) as file:
         content, rows = arff.load(map(plain, file), return_type=arff.DENSE_GEN), []
         names = column_names(name, [column for column, _ in content["attributes"]])
-        for row in content["data"]:
-            rows.append(row)
-            sheets.check_cells(len(rows) * len(names))
+        try:
+            for row in content["data"]:
+                rows.append(row)
+                sheets.check_cells(len(rows) * len(names))
+        except arff.ArffException as error:
+            error.line = lines_read
+            raise
     types = [kind for _, kind in content["attributes"]]
     return Sheet(
         name,

@@ -1,5 +1,6 @@
 """Turns a table's columns into features: one for a number, and one for each category."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from study.core.data import Array
 from study.core.errors import SettingError
 from study.datasets.domain import check_size
-from study.datasets.names import LetterCase, folded, named
+from study.datasets.names import LetterCase, folded, is_number, named
 from study.datasets.readers.columns import Columns
 
 Categories = Mapping[str, list[str] | None]
@@ -49,15 +50,16 @@ def encode_new(columns: Columns, categories: Categories, letter_case: LetterCase
     codes = {}
     for name, distinct in own.items():
         if distinct is not None:
-            cells, keys = columns.names(name)
+            cells = columns.written(name)
             exact = {category: i for i, category in enumerate(distinct)}
-            alike = {folded(category): i for category, i in exact.items()}
-            if letter_case == "keep" or len(alike) < len(exact):
-                keys, alike = {}, {}
-            positions = {
-                cell: exact.get(cell, alike.get(folded(keys.get(cell, cell)), -1))
-                for cell in set(cells)
+            spellings = Counter(map(folded, distinct))
+            alike = {
+                folded(category): i
+                for category, i in exact.items()
+                if spellings[folded(category)] == 1
+                and (letter_case != "keep" or is_number(folded(category)) or ":" in category)
             }
+            positions = {cell: exact.get(cell, alike.get(folded(cell), -1)) for cell in set(cells)}
             codes[name] = np.array([positions[cell] for cell in cells])
     return _features(columns, own, codes, np.arange(len(columns.places)))
 

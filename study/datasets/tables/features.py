@@ -12,14 +12,15 @@ from study.core.errors import SettingError
 from study.core.settings import Mark
 from study.core.tasks import announce
 from study.core.words import listed
+from study.datasets.audit.columns import ALL
 from study.datasets.domain import Domain, Files, ReadFiles, check_size
 from study.datasets.find.index import Index, Item
-from study.datasets.find.splits import NO_SPLIT
-from study.datasets.names import one_spelling
+from study.datasets.find.splits import NO_SPLIT, domains_and_splits, split_order
+from study.datasets.names import LetterCase, one_spelling
 from study.datasets.readers import feature_files
 from study.datasets.readers.archives import reporting_damage
 from study.datasets.readers.array_files import Arrays, open_arrays, read_libsvm
-from study.datasets.readers.feature_files import REMEDY, ArrayLayout
+from study.datasets.readers.feature_files import REMEDY, ROW_SHAPE, ROWS_LAST, ArrayLayout
 from study.datasets.readers.formats import FEATURE_ENDINGS, FeatureFormat
 from study.datasets.readers.matrices import float32_rows
 from study.datasets.readers.roles import FEATURES, LABELS, Roles
@@ -64,9 +65,9 @@ class Features(FolderKind):
     latents: Annotated[str | None, Mark.LOCATION] = None
     endings = FEATURE_ENDINGS
 
-    def read_new(self, path: Path, columns: Mapping[str, object] | None) -> Domain:
+    def read_new(self, path: Path, columns: Mapping[str, list[str] | None] | None) -> Domain:
         """Read one feature file for a trained model to predict."""
-        return feature_files.read_one(path, self._layout(), [int(i) for i in columns or ()])
+        return feature_files.read_one(path, self._layout(), columns or {})
 
     def read_found(self, index: Index) -> ReadFiles:
         """Read every file, and check that all have the same features and type of label."""
@@ -82,16 +83,22 @@ class Features(FolderKind):
         width = parts[0].rows.x.shape[1]
         if not numbered and layout.taken_columns("", 2**62):
             numbered = (1, width)
+        columns: dict[str, list[str] | None] = dict.fromkeys(map(str, numbered or ()))
+        if len(row_shape := parts[0].row_shape) > 1 or any(part.rows_last for part in parts):
+            columns[ROW_SHAPE] = list(map(str, row_shape))
+            columns |= {ROWS_LAST: None} if any(part.rows_last for part in parts) else {}
         # Only text can say that a row has no label, and all domains must have one type of label.
         texts = {p.item.name: p.rows.counts for p in parts if p.rows.y.dtype.kind == "U"}
         spellings = one_spelling(texts, self.letter_case, "the labels")
-        by_domain = Index(index.root, [part.item for part in parts]).by_domain()
-        rows = {part.item: part.rows for part in parts}
+        rows = _with_groups_alike({part.item: part.rows for part in parts}, self.letter_case)
+        own = Index(index.root, sorted(rows, key=lambda item: split_order(item.split)))
+        own.keep_splits(self.splits)  # A single file may have splits too.
+        by_domain = own.by_domain()
         has_labels = {name: {rows[i].labelled > 0 for i in by_domain[name]} for name in by_domain}
-        as_text = bool(spellings) or any(len(own) > 1 for own in has_labels.values())
+        as_text = bool(spellings) or any(len(flags) > 1 for flags in has_labels.values())
         for name in sorted(by_domain, key=lambda name: True not in has_labels[name]):
             domain = _joined({i: rows[i] for i in by_domain[name]}, spellings if as_text else None)
-            files[name] = replace(domain, columns=numbered and dict.fromkeys(map(str, numbered)))
+            files[name] = replace(domain, columns=columns or None)
         classes = set().union(*(rows[p.item].classes for p in parts))
         if libsvm and classes == {"-1", "0", "1"}:
             marked = (name for name, domain in files.items() if len(domain.classes) != 2)
@@ -103,7 +110,10 @@ class Features(FolderKind):
         layout, features = self._layout(), next(iter(files.values())).x.shape[1]
         width = features + len(layout.taken_columns("", 2**62))
         taken = layout.taken_columns("each file", width)
-        return {str(i + 1): None for i in range(width) if i not in taken}
+        columns = {str(i + 1): None for i in range(width) if i not in taken}
+        if unknown := sorted(set(self.keep) - {*columns, ALL}):
+            raise SettingError("keep", f"has {unknown[0]}. Give the number of a feature's column.")
+        return columns
 
     def _roles(self) -> Roles:
         return self._layout().roles
@@ -125,15 +135,23 @@ class Features(FolderKind):
         for done, item in enumerate(index.items, 1):
             with reporting_damage(Path(item.path), REMEDY), ExitStack() as opened:
                 names, domains = self._arrays(index.name(item), item, sparse, opened)
+                apart = domains_and_splits(list(domains), self.splits) if len(domains) > 1 else {}
                 for domain, arrays in domains.items():
                     name = index.name(item) + (f" ({domain})" if len(domains) > 1 else "")
                     check_size("path", values := values + arrays[FEATURES].size)
-                    is_last = feature_files.has_rows_last(arrays, rows_last)
+                    is_last = self.label_column is None and feature_files.has_rows_last(
+                        arrays, rows_last
+                    )
                     rows = feature_files.read_rows(name, arrays, layout, is_last)
                     shape = arrays[FEATURES].shape[:-1] if is_last else arrays[FEATURES].shape[1:]
                     for own, part in self._divided(name, domain, arrays, rows).items():
+                        own, split = apart.get(own, (own, item.split))
                         yield _Part(
-                            replace(item, domain=own, name=name), part, names, shape, is_last
+                            replace(item, domain=own, split=split, name=name),
+                            part,
+                            names,
+                            shape,
+                            is_last,
                         )
             announce("reading features", done, len(index.items))
 
@@ -217,6 +235,16 @@ def _check_alike(parts: Sequence[_Part], layout: ArrayLayout, renames: bool) -> 
         for part in parts
         if not part.rows.labelled and layout.task != "none" and len(set(part.arrays) - used) > 1
     ]
+
+
+def _with_groups_alike(parts: Mapping[Item, Domain], letter_case: LetterCase) -> dict[Item, Domain]:
+    """Give each group one spelling in all files."""
+    groups = {item: rows.groups.tolist() for item, rows in parts.items() if rows.groups is not None}
+    names = one_spelling({i.name: own for i, own in groups.items()}, letter_case, "the groups")
+    return dict(parts) | {
+        item: replace(parts[item], groups=np.array([names[group] for group in own]))
+        for item, own in groups.items()
+    }
 
 
 def _joined(parts: Mapping[Item, Domain], spellings: Mapping[str, str] | None) -> Domain:

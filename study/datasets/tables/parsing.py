@@ -13,7 +13,7 @@ from study.core.words import counted, listed
 from study.datasets.audit.columns import ALL
 from study.datasets.domain import Domain, ReadFiles
 from study.datasets.find.index import Index
-from study.datasets.find.splits import NO_SPLIT, split_named, splits_to_read
+from study.datasets.find.splits import NO_SPLIT, split_name, split_named, splits_to_read
 from study.datasets.readers.columns import Columns
 from study.datasets.readers.sheets import USUAL_LABELS, Sheet
 from study.datasets.readers.table_files import from_frame, read_sheets
@@ -74,15 +74,22 @@ def read_domains(index: Index, options: TableOptions) -> ReadFiles:
         unused[split] = "is taken for the splits"
     files.kept = kept + [ALL] * (ALL in options.keep)
     files.cautions += _cautions(files, tables, unused, domain)
+    if empty := [
+        n for n in features if categories[n] is None and np.isnan(columns.numbers(n)[0]).all()
+    ]:
+        files.cautions.append(
+            f"data: the column {listed(empty)} has no values. If it holds formulas, open the file "
+            "in a spreadsheet program and save it. Otherwise list it under ignore."
+        )
     files.cautions += _possible_groups(columns, ignored if not groups else [])
     return files
 
 
 def read_new_rows(data: Path | Any, categories: Categories, options: TableOptions) -> Domain:
     """Read a file or a data frame that has the columns of a trained model."""
-    # One name is enough to find the header, and categories must be read as they are written.
-    names = [name for i, name in enumerate(categories) if not i or categories[name] is not None]
-    layout = options.layout._replace(named=(*options.layout.named, *names))
+    # The last name finds the header or gives the width. Categories are read as they are written.
+    names = [*(name for name in categories if categories[name] is not None), list(categories)[-1]]
+    layout = options.layout._replace(named=tuple(names))
     if isinstance(data, Path):
         (sheet,) = read_sheets({data.name: data}, layout)
     else:
@@ -184,7 +191,7 @@ def _domains_and_splits(
     if split and options.splits != "none":
         cells, positions = np.unique(columns.written(split), return_inverse=True)
         if len(cells) <= _MAX_SPLITS:
-            own = np.array([split_named(cell) or cell.lower() for cell in cells], object)[positions]
+            own = np.array([split_name(cell) for cell in cells], object)[positions]
             splits = np.where(own == "", splits, own)
     found: dict[str, set[str]] = {}
     for name, own_split in set(zip(domains, splits, strict=True)):

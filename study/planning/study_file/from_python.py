@@ -67,6 +67,7 @@ def _write(data: Any, parent: Path) -> dict[str, Any]:
     if len(are_frames) > 1:
         raise SettingError("path", "mixes data frames and arrays. Give every domain in one form.")
     kind, ending = ("table", "parquet") if are_frames.pop() else ("features", "npz")
+    domains = _with_columns_aligned(domains)
     contents = [(_parquet if kind == "table" else _npz)(name, domains[name]) for name in domains]
     content_hash = hashlib.sha256(b"".join(hashlib.sha256(c).digest() for c in contents))
     folder = parent / content_hash.hexdigest()[:16]
@@ -83,6 +84,19 @@ def _write(data: Any, parent: Path) -> dict[str, Any]:
         keys = {"kind": kind, "path": folder / min(files.values())} | alone
     has_latents = any(isinstance(r, tuple | list) and len(r) == 3 for r in domains.values())
     return keys | ({"latents": "z"} if has_latents else {})
+
+
+def _with_columns_aligned(domains: dict[str, Any]) -> dict[str, Any]:
+    """Arrays lose the names of their columns, so each `(frame, y)` gets the first one's order."""
+    pairs = {
+        n: r for n, r in domains.items() if isinstance(r, tuple | list) and hasattr(r[0], "columns")
+    }
+    first = next((list(x.columns) for x, *_ in pairs.values()), [])
+    if other := next((name for name in pairs if set(pairs[name][0].columns) != set(first)), None):
+        raise SettingError(
+            "path", f"has other columns for {other} than for {next(iter(pairs))}. Align them."
+        )
+    return domains | {name: (x[first], *others) for name, (x, *others) in pairs.items()}
 
 
 def _parquet(name: str, frame: Any) -> bytes:
