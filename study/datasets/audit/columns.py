@@ -149,12 +149,17 @@ def _label_columns(domains: list[Domain], spans: Mapping[str, range]) -> list[st
         are_classes = len(y) >= 3 * len(counts) and (labels.ndim == 1 or len(counts) <= 10)
         if len(y) - counts.max() < _MIN_ROWS or not (are_classes or labels.ndim == 2):
             continue
-        # Where there are too many columns to test all, those that pass on a few rows go first.
+        # Where there are too many columns to test all, only those of whole numbers are, and
+        # those that pass on a few rows.
         firsts = [np.flatnonzero(y == label)[:24] for label in np.argsort(-counts)[:4]]
         first = np.sort(np.concatenate(firsts)) if are_classes else np.arange(len(y))[:96]
         tells, few = _tells_class if are_classes else _tells_value, values(first, list(spans))
-        rank = np.lexsort(((few % 1 > 0).any(axis=0), ~tells(few, y[first], unit[first])))
-        names = np.array(list(spans))[np.sort(rank[: _SAMPLE_VALUES // len(y)])]
+        passes, is_whole = tells(few, y[first], unit[first]), ~(few % 1 > 0).any(axis=0)
+        most = _SAMPLE_VALUES // len(y)
+        rank = np.lexsort((~is_whole, ~passes))[:most]
+        rank = rank if len(spans) <= most else rank[(passes | is_whole)[rank]]
+        if not len(names := np.array(list(spans))[np.sort(rank)]):
+            continue
         telling = tells(values(np.arange(len(y)), list(names)), y, unit)
         found |= dict.fromkeys(names[telling].tolist())
     return list(found)

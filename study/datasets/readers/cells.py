@@ -138,7 +138,7 @@ def decimal_mark(sheet: Sheet, columns: Iterable[str], missing: tuple[str, ...])
             may_show = sheet.delimiter and "." not in certain
             if may_show and numbers is not None and (has_point := numbers % 1 > 0).any():
                 row = int(has_point.argmax())
-                certain["."] = f"{numbers[row]:.15g} at {sheet.name}:{sheet.lines[row]}"
+                certain["."] = f"{numbers[row]!s} at {sheet.name}:{sheet.lines[row]}"
             continue
         if "." in certain and plain_numbers(text, missing) is not None:
             continue

@@ -111,7 +111,7 @@ def _numeric(grid: Grid, layout: Layout, delimiter: str) -> list[int]:
     top, columns = grid.header or [], list(zip(*sample, strict=True))
     if top and len(top) != grid.width:
         return []
-    names = {*map(lower_name, layout.named), *USUAL_LABELS, "domain", "split"}
+    names = {*map(lower_name, layout.named), *USUAL_LABELS, "domain", "split", "index"}
     named = {i for i, name in enumerate(top) if lower_name(name) in names}
     # Columns are numbered without row names and padding, so a number may mean a later position.
     empty = {i for i, column in enumerate(columns) if not any(map(str.strip, column))}
@@ -140,13 +140,15 @@ def _columns(grid: Grid, delimiter: str, numeric: list[int], layout: Layout) -> 
     )
     writer = csv.writer(SimpleNamespace(write=str), delimiter=delimiter)
     lines = (row.line + "\n" if isinstance(row, _Plain) else writer.writerow(row) for row in rows)
-    blocks = [pa.schema(types).empty_table()]
+    # Features end in single precision anyway, and so take half the memory until then.
+    narrow = pa.schema(types | {names[i]: pa.float32() for i in numeric})
+    blocks = [narrow.empty_table()]
     while text := "".join(islice(lines, max(1, _CELLS_AT_ONCE // grid.width))).encode():
         whole = arrow_csv.ReadOptions(
             use_threads=False, block_size=len(text) + 1, column_names=names
         )
         try:
-            blocks.append(arrow_csv.read_csv(pa.BufferReader(text), whole, *options))
+            blocks.append(arrow_csv.read_csv(pa.BufferReader(text), whole, *options).cast(narrow))
         except pa.ArrowInvalid:
             if not numeric:
                 raise

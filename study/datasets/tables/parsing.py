@@ -74,9 +74,10 @@ def read_domains(index: Index, options: TableOptions) -> ReadFiles:
         unused[split] = "is taken for the splits"
     files.kept = kept + [ALL] * (ALL in options.keep)
     files.cautions += _cautions(files, tables, unused, domain)
-    if empty := [
-        n for n in features if categories[n] is None and np.isnan(columns.numbers(n)[0]).all()
-    ]:
+    lacking = (
+        [name for name in features if categories[name] is None] if np.isnan(x[0]).any() else []
+    )
+    if empty := [name for name in lacking if np.isnan(columns.numbers(name)[0]).all()]:
         files.cautions.append(
             f"data: the column {listed(empty)} has no values. If it holds formulas, open the file "
             "in a spreadsheet program and save it. Otherwise list it under ignore."
