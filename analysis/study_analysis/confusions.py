@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from study.core.data import UNKNOWN, UNSEEN, Array
+from study.core.migrations import as_written
 from study.core.predictions import PREDICTIONS, Predictions
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
@@ -108,7 +109,7 @@ def _confusion(result: CellResult) -> Confusion | None:
             return None
         # A user's kind of data may have no names, and one label for all unseen classes.
         numbered = map(str, range(max(*stored.labels, *predicted) + 1))
-        names = stored.names + stored.unseen or list(numbered)
+        names = as_written(stored.names + stored.unseen, result.study.manifest) or list(numbered)
         names += ["unseen"] * (UNSEEN in stored.labels)
         known = np.array(stored.labels) != UNKNOWN
         by_seed.append((names, np.array(stored.labels)[known], np.array(predicted)[known]))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from study.core.migrations import as_written
 from study.core.predictions import OUTPUTS, PREDICTIONS, Predictions, TargetOutputs, checkpoint_key
 from study.core.records import Tag, flatten, plain
 from study.core.remaining import required_runs
@@ -187,8 +188,9 @@ def _predicted_rows(result: CellResult, seed: int) -> Iterator[dict[str, Any]]:
     if PREDICTIONS in record.files:
         stored = study.optional_artifact(record, PREDICTIONS, Predictions.unpack)
         if stored and (classes := stored.at(metrics)):
+            names = as_written(stored.names, study.manifest)
             for row, predicted in zip(stored.rows, classes, strict=True):
-                yield {"row": row, "prediction": stored.names[predicted]}
+                yield {"row": row, "prediction": names[predicted]}
     elif outputs := study.optional_artifact(record, OUTPUTS, TargetOutputs.unpack):
         values = outputs.by_checkpoint[checkpoint_key(metrics)]
         values = (values > 0).astype(int) if outputs.task == "binary" else values

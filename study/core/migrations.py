@@ -5,13 +5,15 @@ Stored records are never rewritten. They are upgraded here each time that they a
 
 import json
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 from pydantic_core import from_json
 
-from study.core.records import Tag
+from study.core.records import Manifest, Tag
 from study.core.revisions import ENGINE
 from study.core.settings import digest
 from study.core.user_code.code import Code, names_file
@@ -82,6 +84,20 @@ def columns_key(columns: Mapping[str, Any]) -> str:
     A study keeps its earlier ids for as long as its table has the columns that its models know.
     """
     return digest(list(columns.items()))
+
+
+def as_written(classes: Sequence[str], manifest: Manifest) -> list[str]:
+    """A run's classes as the study's data spells them. Earlier runs stored them in lower case."""
+
+    def lower(name: str) -> str:
+        name = "_".join(normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(".")
+        return {"false": "0", "true": "1"}.get(name, name)
+
+    spellings = defaultdict(set)
+    for name in {name for data in manifest.data for own in data.domains for name in own.classes}:
+        spellings[lower(name)].add(name)
+    names = [min(own) if len(own := spellings[lower(name)]) == 1 else name for name in classes]
+    return names if len(set(names)) == len(names) else list(classes)
 
 
 def with_columns_accepted(data: Mapping[str, Any]) -> dict[str, Any]:

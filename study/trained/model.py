@@ -49,7 +49,7 @@ class TrainedModel:
         self.config, self.weights, self.code = config, weights, code or {}
         self._metadata = json.loads(snapshot_metadata(weights)["study"])
         check_format(self._metadata["format"], "The weights file")
-        self.classes: list[str] = self._metadata["classes"]
+        self.classes: list[str] = config.get("classes") or self._metadata["classes"]
         self.domains: list[str] = self._metadata["domains"]
         shape = self._metadata["shape"]
         sizes = {name: tuple(value) for name, value in shape.items() if isinstance(value, list)}

@@ -10,7 +10,7 @@ import torch
 
 from study.core.errors import InputError, suggest
 from study.core.events import Metrics, Notice, Outcome, Progress
-from study.core.migrations import why_unrepeatable, with_columns_accepted
+from study.core.migrations import as_written, why_unrepeatable, with_columns_accepted
 from study.core.notices import warn_once
 from study.core.past import Past
 from study.core.records import run_id, weights_path
@@ -79,7 +79,10 @@ def load_model(
         raise InputError(f"The run {run_id} has no weights in MLflow.")
     for correction in corrections_since(record.revisions):
         warn_once(f"The run is older than a correction, so its model may differ now. {correction}")
-    return TrainedModel(config, weights, code_of(study, record, trust_code))
+    model = TrainedModel(config, weights, code_of(study, record, trust_code))
+    if (classes := as_written(model.classes, study.manifest)) != model.classes:
+        model.classes, model.config = classes, config | {"classes": classes}
+    return model
 
 
 def repeat_run(

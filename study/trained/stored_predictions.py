@@ -9,6 +9,7 @@ import numpy as np
 from study.core.data import Array, Dataset, Task
 from study.core.errors import InputError
 from study.core.events import Metrics
+from study.core.migrations import as_written
 from study.core.predictions import OUTPUTS, PREDICTIONS, Predictions, TargetOutputs, checkpoint_key
 from study.core.records import weights_path
 from study.planning.data_cells import DataCell
@@ -63,7 +64,7 @@ class StoredPredictions:
         """The sources' classes, and then those that only the target has."""
         stored = self._predictions
         if stored and stored.labels:
-            return stored.names + stored.unseen
+            return as_written(stored.names + stored.unseen, self.study.manifest)
         return [*self._data.classes, *self._data.unseen]
 
     @cached_property

@@ -135,3 +135,16 @@ def test_a_target_without_labels_gets_predictions_and_no_accuracy(
     predicted = api.load(run.run_id, dir=workspace.root).predict(tmp_path / "sites" / "west.csv")
     assert list(reported.row) == list(predicted.row)
     assert list(reported.prediction.str.lstrip("'")) == list(predicted.label)
+
+
+def test_trained_runs_predict_in_the_spelling_that_the_data_has_now(tmp_path, workspace, trained):
+    rows = [f"{'ab'[i // 20]},{i % 7},{['very ill', 'well'][i % 2] * (i != 39)}" for i in range(40)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["domain,u,label", *rows]))
+    first = trained("{kind: table, path: t.csv, target: b}")
+    table.write_text(table.read_text().replace("very ill", "Very ill").replace("well", "Well"))
+    assert trained("{kind: table, path: t.csv, target: b}").mlflow_run_id == first.mlflow_run_id
+    api.export(api.load(first.run_id, dir=workspace.root), tmp_path / "model")
+    predicted = mlflow.pyfunc.load_model(str(tmp_path / "model")).predict(pd.DataFrame({"u": [1]}))
+    assert list(predicted)[2:4] == ["probability.Very ill", "probability.Well"]
+    folder = api.report("s", figures=False, dir=workspace.root).folder
+    assert set(pd.read_csv(folder / "predictions.csv").prediction) <= {"Very ill", "Well"}
