@@ -114,8 +114,9 @@ def test_sigusr1_saves_between_checkpoints_and_stops(pausable, undisturbed):
     pausable.release()
     output = driver.communicate(timeout=90)[0]
     assert driver.returncode == 1, output
-    (step,) = {step_of(path.read_bytes()) for path in folder.glob("s/checkpoints/*")}
-    assert 45 < step < 100
+    # The two runs may be in two stacks, of which each hears the request at its own step.
+    steps = [step_of(path.read_bytes()) for path in folder.glob("s/checkpoints/*")]
+    assert len(steps) == 2 and all(45 < step < 100 for step in steps)
     run_here(make_plan(pausable.folder / "s.yaml"), Workspace.at(folder))
     pausable.assert_complete(client(pausable.folder), undisturbed)
     assert len(pausable.starts()) == 4
