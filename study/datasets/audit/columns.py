@@ -66,10 +66,8 @@ def as_columns(x: Array, widths: Sequence[int]) -> Array:
 
 def _counting_columns(domains: list[Domain], positions: Mapping[str, int]) -> list[str]:
     """Return the columns that number the rows of one domain, or of all domains together."""
-    names, largest = (
-        {i: name for name, i in positions.items()},
-        max((d.x for d in domains), key=len),
-    )
+    names = {i: name for name, i in positions.items()}
+    largest = max((domain.x for domain in domains), key=len)
     whole = np.intersect1d(np.flatnonzero(~(largest[:32] % 1 > 0).any(axis=0)), list(names))
     whole = whole.astype(int)
     head = np.sort(largest[: min(1000, _SAMPLE_VALUES // (len(whole) + 1) + 32), whole], axis=0)

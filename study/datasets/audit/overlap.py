@@ -17,7 +17,7 @@ _ONE_LABEL = 0.9
 
 
 def cautions(domains: Mapping[str, Domain], divider: Divider) -> list[str]:
-    """Say which rows are left out. Raise an error if groups that cannot be give the label away."""
+    """Say which rows are left out. Raise an error if groups that must stay give the label."""
     target, texts = str(divider.target), []
     if divider.overlap:
         name, mask = next(iter(divider.overlap.items()))

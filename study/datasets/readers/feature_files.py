@@ -1,5 +1,6 @@
 """Gives the arrays of a feature file their roles, and reads them as rows."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -53,6 +54,11 @@ class ArrayLayout:
     def roles(self) -> Roles:
         """The words that show an array's role, beside the name of its domain."""
         return {**USUAL_ROLES, **{name.casefold(): role for role, name in self.keys.items()}}
+
+    @property
+    def taken(self) -> int:
+        """The number of columns that are not features."""
+        return len(self.taken_columns("", sys.maxsize))
 
     def taken_columns(self, name: str, width: int) -> dict[int, str]:
         """Return the positions of the columns that are not features, each with its setting."""
@@ -196,7 +202,7 @@ def read_one(path: Path, layout: ArrayLayout, columns: Mapping[str, list[str] | 
     with reporting_damage(path, REMEDY), open_arrays(path, file_format) as arrays:
         key = layout.features_key if file_format != "npy" else None
         arrays = by_role(path.name, arrays, ArrayLayout(None, key, layout.labels_key))
-        return read(arrays, features + len(layout.taken_columns(path.name, 2**62)))
+        return read(arrays, features + layout.taken)
 
 
 def _is_vector(shape: tuple[int, ...]) -> bool:

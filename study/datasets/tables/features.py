@@ -81,7 +81,7 @@ class Features(FolderKind):
             files.notes.append("The arrays have a column for each label, so each column is a row.")
         files.cautions += _check_alike(parts, layout, renames=bool(self.class_map))
         width = parts[0].rows.x.shape[1]
-        if not numbered and layout.taken_columns("", 2**62):
+        if not numbered and layout.taken:
             numbered = (1, width)
         columns: dict[str, list[str] | None] = dict.fromkeys(map(str, numbered or ()))
         if len(row_shape := parts[0].row_shape) > 1 or any(part.rows_last for part in parts):
@@ -108,7 +108,7 @@ class Features(FolderKind):
     def feature_columns(self, files: Files) -> Mapping[str, list[str] | None]:
         """Return the number that each feature has in the files."""
         layout, features = self._layout(), next(iter(files.values())).x.shape[1]
-        width = features + len(layout.taken_columns("", 2**62))
+        width = features + layout.taken
         taken = layout.taken_columns("each file", width)
         columns = {str(i + 1): None for i in range(width) if i not in taken}
         if unknown := sorted(set(self.keep) - {*columns, ALL}):
@@ -146,13 +146,8 @@ class Features(FolderKind):
                     shape = arrays[FEATURES].shape[:-1] if is_last else arrays[FEATURES].shape[1:]
                     for own, part in self._divided(name, domain, arrays, rows).items():
                         own, split = apart.get(own, (own, item.split))
-                        yield _Part(
-                            replace(item, domain=own, split=split, name=name),
-                            part,
-                            names,
-                            shape,
-                            is_last,
-                        )
+                        own_item = replace(item, domain=own, split=split, name=name)
+                        yield _Part(own_item, part, names, shape, is_last)
             announce("reading features", done, len(index.items))
 
     def _arrays(
