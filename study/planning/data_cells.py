@@ -117,7 +117,7 @@ class DataReader:
         self._find_kind = KindFinder(DATA_KINDS, DataKind, past.find_code)
         self._files: dict[tuple[type, str], Files] = {}
         self._cells: dict[str, DataCell] = {}
-        self._summarised: set[int] = set()
+        self._summarised: set[tuple[int, str | None]] = set()
         self.inputs: dict[str, str] = {}
         self.summaries: list[DataSummary] = []
 
@@ -140,9 +140,9 @@ class DataReader:
                 with running(kind.code):
                     cell = self._cells[key] = self._cell(kind, settings, files, values)
                     # Only shared_classes makes the summary depend on the domains in use.
-                    summary = None
-                    if id(files) not in self._summarised or values.get("shared_classes"):
-                        self._summarised.add(id(files))
+                    summary, read = None, (id(files), getattr(settings, "backbone", None))
+                    if read not in self._summarised or values.get("shared_classes"):
+                        self._summarised.add(read)
                         summary = summarise(settings, files, cell.shape.features)
                 if summary and summary not in self.summaries:
                     self.summaries.append(summary)

@@ -100,6 +100,12 @@ def test_new_images_get_the_range_of_training(kind, tmp_path):
     )
 
 
+def test_a_run_without_a_range_refuses_deeper_images(kind):
+    target = kind.gather(kind.load(), False)["b"]
+    with pytest.raises(SettingError, match="more than 8 bits, and the run was trained on 8"):
+        kind.read_new(kind.path / "b/dark/0.tif", target.columns | {"pixel_range": []})
+
+
 def test_fine_tuning_gets_the_range_too(kind):
     tuned = kind.model_copy(update={"finetune": True})
     assert tuned.build(tuned.gather(tuned.load(), False), 0).images.pixel_range == (0, 1020)

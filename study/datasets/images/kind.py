@@ -241,9 +241,10 @@ class Images(IndexedKind):
         ends = [float(end) for end in (columns or {}).get("pixel_range", FORMER_PIXEL_RANGE) or ()]
         known = (ends[0], ends[1]) if ends else self.pixel_range
         if (pixel_range := audit.range_of(found, known, index)) and not known:
-            warn_once(
-                "The run was trained on images of 8 bits, and these have more. Their values from "
-                f"{pixel_range[0]:g} to {pixel_range[1]:g} become black to white."
+            raise SettingError(
+                "path",
+                "has images of more than 8 bits, and the run was trained on 8. Convert them as its "
+                "images were, or train with data.pixel_range.",
             )
         return self.fine_tuning(
             backbone, _ImageIndex(list(found), list(found.values()), pixel_range)
