@@ -46,6 +46,7 @@ nav:
       - sharing.md
       - records.md
   - Measured results:
+      - The sweep: sweep.md
       - Identifiability: identifiability.md
       - Domain adaptation: adaptation.md
       - Benchmark of all methods: benchmark.md

@@ -2,11 +2,12 @@
 
     python benchmarks/error_rates.py [--studies 2000]
 
-A study counts as an error if any of its intervals misses the true difference. Every wrong verdict
-is such an error. Scores have a standard deviation of 1 unless the scenario says otherwise.
+A question has an error if any of its intervals misses the true difference. Every wrong verdict is
+such an error. Scores have a standard deviation of 1 unless the scenario says otherwise.
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Callable
 from itertools import combinations
 from types import SimpleNamespace
@@ -19,7 +20,9 @@ from study.core.data import Array
 from study.core.records import Cell, Manifest, Status, run_id
 from study.core.seed_rounds import added_seeds, looks
 from study.core.statistics.cells import TARGET, CellFamily, ScoredCell
+from study.core.statistics.family import Sample
 from study.core.statistics.intervals import Verdict
+from study.core.statistics.trends import trend, turn
 
 MARGIN = 0.5
 Noise = Callable[[np.random.Generator, tuple[int, int, int]], Array]
@@ -106,8 +109,11 @@ def simulated_family(design: Design, scores: Array) -> CellFamily:
 
 
 def error_rate(design: Design, scenario: str, studies: int, seed: int = 2) -> float:
-    """The share of studies in which an interval misses, when all methods are equally good."""
-    random, errors = np.random.default_rng(seed), 0
+    """The share of studies in which an interval misses, for the question that has most errors.
+
+    All methods are equally good, and the first is the baseline.
+    """
+    random, errors = np.random.default_rng(seed), Counter[str]()
     shape = design.methods, design.targets, design.max_seeds or design.seeds
     for _ in range(studies):
         scores = SCENARIOS[scenario](random, shape)
@@ -115,13 +121,28 @@ def error_rate(design: Design, scenario: str, studies: int, seed: int = 2) -> fl
             scores[0][scores[0] < -1] = np.nan
         family = simulated_family(design, scores)
         pairs = (pair for column in family.columns.values() for pair in combinations(column, 2))
-        intervals = (family.compare(*pair).interval for pair in pairs)
-        errors += any(not low <= 0 <= high for low, high in filter(None, intervals))
+        made = (family.compare(*pair) for pair in pairs)
+        errors.update(
+            {c.among[1] for c in made if c.interval and not c.interval[0] <= 0 <= c.interval[1]}
+        )
+    return max(errors.values(), default=0) / studies
+
+
+def axis_error_rate(values: int, seeds: int, scenario: str, studies: int, seed: int = 2) -> float:
+    """The share of studies with a clear trend or turn, along an axis that changes nothing."""
+    random, errors = np.random.default_rng(seed), 0
+    for _ in range(studies):
+        scores = SCENARIOS[scenario](random, (values, 1, seeds))[:, 0]
+        # A value with a diverged run is not compared.
+        is_lost = scenario == DIVERGING and scores[0].min() < -1
+        line = [Sample(i, "", dict(enumerate(row))) for i, row in enumerate(scores[int(is_lost) :])]
+        low, high = trend(line, 1, 0, np.inf).interval or (0, 0)
+        errors += not low <= 0 <= high or turn(line, 0, np.inf) is not None
     return errors / studies
 
 
 def power(design: Design, gap: float, studies: int, seed: int = 2) -> tuple[float, float, float]:
-    """How often a method that leads all others by `gap` is called better than one on one target.
+    """How often a method that leads all others by `gap` is better than the baseline on one target.
 
     Also returns how often paired t tests with Bonferroni's correction find that with the first
     seeds, and the mean number of seeds in a cell.
@@ -130,13 +151,13 @@ def power(design: Design, gap: float, studies: int, seed: int = 2) -> tuple[floa
     for _ in range(studies):
         shape = design.methods, design.targets, design.max_seeds or design.seeds
         scores = random.normal(size=shape)
-        scores[0] += gap
+        scores[1] += gap
         family = simulated_family(design, scores)
         first, second, *_ = next(iter(family.columns.values()))
-        found += family.compare(first, second).verdict == Verdict.BETTER
-        differences = (scores[0, 0] - scores[1, 0])[: design.seeds]
+        found += (result := family.compare(second, first)).verdict == Verdict.BETTER
+        differences = (scores[1, 0] - scores[0, 0])[: design.seeds]
         statistic = differences.mean() / differences.std(ddof=1) * design.seeds**0.5
-        found_by_t_test += statistic > t.isf(0.025 / family.size, design.seeds - 1)
+        found_by_t_test += statistic > t.isf(0.025 / result.among[0], design.seeds - 1)
         seeds += np.mean([len(s.values) for s in family.cells if s.averaged == 1])
     return found / studies, found_by_t_test / studies, seeds / studies
 
@@ -154,9 +175,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--studies", type=int, default=2000)
     studies = parser.parse_args().studies
-    print("| studies with an error (%) |", " | ".join(DESIGNS), "|")
+    print("| studies with an error (%) |", " | ".join(DESIGNS), "| an axis of 4, 5 seeds |")
     for scenario in SCENARIOS:
-        rates = (error_rate(design, scenario, studies) for design in DESIGNS.values())
+        rates = [error_rate(design, scenario, studies) for design in DESIGNS.values()]
+        rates.append(axis_error_rate(4, 5, scenario, studies))
         print(f"| {scenario} |", " | ".join(f"{100 * rate:.1f}" for rate in rates), "|", flush=True)
     print("\n| found (%), here / by t tests |", " | ".join(DESIGNS), "|")
     for gap in (2, 4, 6, 8):

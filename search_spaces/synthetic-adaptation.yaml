@@ -26,4 +26,5 @@ methods:
     kind: imsda
     <<: *budget
     beta: 0.05
+    alpha_1: 0.1
     alpha_2: {grid: [0, 1]}

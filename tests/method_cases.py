@@ -7,7 +7,7 @@ from study.datasets.synthetic.multitask import Multitask
 from study.datasets.synthetic.rotated_digits import RotatedDigits
 
 SHIFT = DomainShift(domains=3, samples=200)
-LABELLED = DomainShift(domains=3, samples=200, classes=3)
+LABELLED = DomainShift(domains=3, samples=200, classes=3, target="2", test_rows=0)
 TASKS = Multitask(latents=4, tasks=4, samples=200, distribution="uniform")
 DIGITS = RotatedDigits(domains=3)
 SHORT = {"steps": 12, "checkpoints": 2, "batch_size": 16}

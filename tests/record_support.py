@@ -107,3 +107,12 @@ def _train(stack, snapshots, limits):
         for run, configuration in ((each.run, each.configuration) for each in stack.runs)
     ]
     yield from train_stack(stack.runs[0].configuration.method, jobs, limits=limits)
+
+
+EARLIER_TARGET = ["data.target=2", "data.test_rows=0"]
+"""With these, a stored study of `domain_shift` with 3 domains goes on, as CHANGELOG.md says."""
+
+
+def earlier_imsda(label):
+    """The same for the defaults of iMSDA."""
+    return [f"methods.{label}.{key}" for key in ("alpha_1=0.1", "alpha_2=1", "beta=0.005")]

@@ -79,7 +79,9 @@ def events_of(run):
         checkpoints=checkpoints,
     )
     true = np.column_stack([labels % 2, random.normal(size=60)])
-    sample = Sample(true + random.normal(0, 0.1, (60, 2)), labels, labels == 2, true, ("a", "b"))
+    sample = Sample(
+        true + random.normal(0, 0.1, (60, 2)), labels, labels == 2, true, *[("a", "b")] * 2
+    )
     picks = dict(zip(("oracle", "information", "last"), curve, strict=True))
     picks["source_accuracy"] = picks["information"]
     outcome = Outcome(0, Status.FINISHED, picks, predictions=predictions, sample=sample)

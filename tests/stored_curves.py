@@ -34,10 +34,19 @@ _IMAGES = {
 }
 STUDIES = {
     **{
-        name: ({"kind": _KINDS[type(data)], **data.essentials()}, {"kind": kind, **given})
+        name: (
+            {"kind": _KINDS[type(data)], **data.model_dump(exclude_unset=True)},
+            {"kind": kind, **given},
+        )
         for name, (kind, data, given) in CASES.items()
     },
-    "shapes": ({"kind": "shapes", "domains": 2, "samples": 100}, _ERM),
+    "shapes": ({"kind": "shapes", "domains": 2, "samples": 100, "target": 1, "test_rows": 0}, _ERM),
+    "more test rows": ({"kind": "shapes", "domains": 2, "samples": 100, "test_rows": 99}, _ERM),
+    "drawn sources": (_DIGITS | {"domains": 5, "sources": 2, "source_rows": 90}, _ERM),
+    "noise": (
+        {"kind": "domain_shift", "domains": 3, "samples": 100, "classes": 2, "noise": 0.5},
+        _ERM,
+    ),
     "features": ({"kind": "features", "path": "arrays", "target": "b", "row_norm": "l2"}, _SCALED),
     "table": (_TABLE | {"target_holdout": 0.5, "scale": "pooled"}, _ERM),
     "groups": (_TABLE | {"group": ["domain", "w"]}, _ERM),

@@ -25,7 +25,7 @@ class Series:
     x: list[float]
     y: list[Value]
     notes: list[str]
-    shape: Literal["line", "points", "steps"] = "line"
+    shape: Literal["line", "points", "steps", "dashes"] = "line"
     low: list[Value] = field(default_factory=list)
     high: list[Value] = field(default_factory=list)
     hollow: list[int] = field(default_factory=list)
@@ -37,6 +37,7 @@ class Plot:
 
     Attributes:
         x_ticks: The places of the ticks, unless any round numbers will do.
+        x_names: What the ticks stand for, if their places are not their values, as on a log scale.
         y_range: The lowest and the highest value to show, if other panels are to match.
         threshold: The place and the name of a vertical line.
     """
@@ -48,6 +49,7 @@ class Plot:
     x_ticks: list[float] = field(default_factory=list)
     y_range: tuple[float, float] | None = None
     threshold: tuple[float, str] | None = None
+    x_names: list[str] = field(default_factory=list)
     kind: str = "plot"
 
 
@@ -129,7 +131,12 @@ def with_shared_ranges(pages: Sequence[Sequence[Plot]]) -> list[list[Plot]]:
     """Gives the plots of the same quantity one range, so that they can be compared."""
     edges: dict[str, list[float]] = {}
     for plot in (plot for page in pages for plot in page):
-        values = (y for series in plot.series for y in series.low + series.high if y is not None)
+        values = (
+            y
+            for series in plot.series
+            for y in series.low + series.high + series.y
+            if y is not None
+        )
         edges.setdefault(plot.y_label, []).extend(filter(math.isfinite, values))
     ranges = {
         label: (min(values) - room, max(values) + room)

@@ -9,7 +9,7 @@ from study.core.statistics.cells import DATA_SET_AXES
 from study_analysis import names
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import Layout
-from study_analysis.selection import CellResult, axes_of
+from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 
 
@@ -77,7 +77,11 @@ def _table(
     rows = rows or tuple(a for a in axes if a.startswith("method.") and a not in columns)
     # Different methods and studies are never averaged together.
     methods = tuple(axis for axis in part.method_axes() if axis not in (*rows, *columns))
-    return part.table(part.results, Layout(metrics, methods + rows, columns))
+    # A row that stands for a whole method must not average its good and its bad settings.
+    are_methods = not any(axis.startswith("method.") for axis in (*rows, *columns))
+    is_compared = are_methods and len(grouped(part.results, part.method_axes())) > 1
+    chosen = part.chosen_axes(part.results) if is_compared else ()
+    return part.table(part.results, Layout(metrics, methods + rows, columns, chosen=chosen))
 
 
 def _matching(results: list[CellResult], axis: str, name: str, value: object) -> list[CellResult]:

@@ -9,17 +9,20 @@ from itertools import combinations
 import numpy as np
 
 from study.core.data import Array
+from study.core.scores import OF_LATENTS, SEPARATION, SPLIT_AXES
 from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Comparison
+from study.core.statistics.trends import Turn, trend, turn
 from study_analysis import names
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import origin_marks, protocol_of
+from study_analysis.profiles import Profile, profile
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import interval_text
 
-SEED = "seed"
+SEED, NOISE = "seed", "noise"
 HIGHER_INTERACTIONS = "higher interactions"
 SHARED = "shared by several axes"
 _LEAST_SHARE_SHOWN = 0.02
@@ -32,13 +35,16 @@ class Effect:
 
     Attributes:
         cell: One of the method's cells. If any of them uses target labels, this one does.
-        axes: The dotted names of the axes, or `SEED`, `SHARED` or `HIGHER_INTERACTIONS`.
+        axes: The dotted names of the axes, or `SEED`, `NOISE`, `SHARED` or `HIGHER_INTERACTIONS`.
         variance_share: The share of the score's variance over the method's cells and seeds.
-        comparison: For an axis, its highest value's mean score minus its lowest's. For two axes,
-            the most by which one changes the effect of the other.
-        levels: For an axis, its values with the lowest and with the highest score.
-        means: The scores at those two values.
-        at: The one value of another axis at which those two are compared, if they share no other.
+        comparison: For an axis, the change of the score from the first of `values` to the last. For
+            two axes, the most by which one changes the effect of the other.
+        values: All the values of an axis of numbers, in ascending order. For another axis, those
+            with the worst and the best main score, whichever score this is.
+        means: The scores at those values.
+        is_ordered: Whether the values are numbers, so that `comparison` is a trend.
+        turn: A clear peak or dip among such values.
+        at: The one value of another axis at which the values are compared, if they share no other.
         left_out: The number of the method's cells that lack some runs, and so are not used.
     """
 
@@ -47,21 +53,59 @@ class Effect:
     metric: str
     variance_share: float
     comparison: Comparison | None = None
-    levels: tuple[str, str] | None = None
-    means: tuple[float, float] | None = None
+    values: Key = ()
+    means: tuple[float, ...] = ()
+    is_ordered: bool = False
+    turn: Turn | None = None
     at: str = ""
     left_out: int = 0
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the axis moves this score's ceiling or chance level, whatever is learned."""
+        is_split = any(axis in SPLIT_AXES for axis in self.axes)
+        return is_split and self.metric in OF_LATENTS and self.metric != SEPARATION
 
 
 def effects_of(tabulator: Tabulator) -> list[Effect]:
     """The effects for every method and score. The results must all be on one data set."""
-    methods, scores = grouped(tabulator.results, ["study", "label"]).values(), tabulator.scores()
-    return [
-        effect
-        for cells in methods
-        for metric in scores
-        for effect in _Sweep(cells, tabulator.family(metric)).effects()
-    ]
+    effects: list[Effect] = []
+    scores = tabulator.scores()
+    for cells in grouped(tabulator.results, ["study", "label"]).values():
+        profiles = {axis: profile(tabulator, cells, axis) for axis in axes_of(cells)}
+        for metric in scores:
+            family = tabulator.family(metric)
+            for effect in _Sweep(cells, family).effects():
+                along = profiles.get(effect.axes[0]) if len(effect.axes) == 1 else None
+                effects.append(_along(effect, along, family, scores[0]) if along else effect)
+    return effects
+
+
+def _along(effect: Effect, along: Profile, family: Family, main_metric: str) -> Effect:
+    """Adds the change of the score along an axis."""
+    samples = along.samples(effect.metric)
+    if len(samples) < 2:
+        return effect
+    effect = replace(effect, at=along.at, is_ordered=along.is_ordered)
+    limits = family.margin, family.span
+    if along.is_ordered:
+        line = list(samples.values())
+        change, clear_turn = trend(line, family.direction, *limits), turn(line, *limits)
+        means = tuple(sample.mean for sample in line)
+        return replace(effect, comparison=change, turn=clear_turn, values=(*samples,), means=means)
+    main = along.samples(main_metric)
+    main, sign = (
+        (main, names.direction(main_metric))
+        if main.keys() == samples.keys()
+        else (samples, family.direction)
+    )
+    worst, *_, best = sorted(main, key=lambda value: sign * main[value].mean)
+    among = Family(list(samples.values()), family.direction, family.margin, span=family.span)
+    change, means = (
+        among.compare(samples[best], samples[worst]),
+        (samples[worst].mean, samples[best].mean),
+    )
+    return replace(effect, comparison=change, values=(worst, best), means=means)
 
 
 def main_methods(effects: Sequence[Effect]) -> list[Effect]:
@@ -80,7 +124,7 @@ def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | No
         method = tuple(effect.cell.coordinates[axis] for axis in tabulator.method_axes())
         by_row[method, effect.axes][effect.metric] = effect
     rows = [
-        Row((*method, " × ".join(map(names.short, axes))), [_entry(row.get(m)) for m in metrics])
+        Row((*method, _axis_text(*row.values())), [_entry(row.get(m)) for m in metrics])
         for (method, axes), row in by_row.items()
         if (len(axes) == 1 and axes != (HIGHER_INTERACTIONS,))
         or max(effect.variance_share for effect in row.values()) >= _LEAST_SHARE_SHOWN
@@ -89,12 +133,17 @@ def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | No
         return None
     caption = (
         "Each axis's share of the variance over a method's cells and seeds, and its effect: the "
-        "highest mean score among its values minus the lowest, with a 95% interval that allows for "
-        "choosing those two. For two axes, the effect is the most by which one changes the effect "
-        "of the other. effects.csv has every method and interaction."
+        "change of the score from the first value named to the second, with a 95% t interval, "
+        "paired by seed. For numbers this is the linear trend over all values. Other axes go from "
+        "the worst value to the best, with Bonferroni's correction for choosing those two. For two "
+        "axes, it is the most by which one changes the effect of the other. Along an axis of the "
+        "data, a method is at its chosen settings. The share of the seed is what it does to all "
+        "cells alike, as by drawing the problem, and pairing removes it. The rest is noise."
     )
     if any(effect.left_out for effect in shown):
         caption += " Cells with diverged or missing runs are left out."
+    if any(effect.is_built_in for effect in shown):
+        caption += " A score is not comparable along an axis that moves its chance level."
     header = [*map(names.short, tabulator.method_axes()), "axis", *map(names.title, metrics)]
     protocol = protocol_of(tabulator.results)
     caption = f"{caption} {tabulator.selection_text(tabulator.results)} {protocol}".strip()
@@ -108,13 +157,20 @@ def effects_table(tabulator: Tabulator, effects: Sequence[Effect]) -> Table | No
     )
 
 
+def _axis_text(effect: Effect, *_: Effect) -> str:
+    text = " × ".join(map(names.short, effect.axes))
+    return f"{text}, {effect.values[0]} to {effect.values[-1]}" if effect.values else text
+
+
 def _entry(effect: Effect | None) -> Entry:
     if effect is None:
         return Entry("not measured")
+    if effect.is_built_in:
+        return Entry("not comparable")
     size = f", {interval_text(effect.comparison, effect.metric)}" if effect.comparison else ""
     at = f" at {effect.at}" if effect.at else ""
-    mark = origin_marks([effect.cell])
-    return Entry(f"{effect.variance_share:.0%}{size}{at}{mark}")
+    turns = f", turns at {effect.values[effect.turn.position]}" if effect.turn else ""
+    return Entry(f"{effect.variance_share:.0%}{size}{turns}{at}{origin_marks([effect.cell])}")
 
 
 def residual_squares(values: Array, groupings: Sequence[Array]) -> float:
@@ -156,10 +212,7 @@ class _Sweep:
         cell = next((cell for cell in self._cells if cell.cell.target_labels), self._cells[0])
         for axes, share in self._variance_shares().items():
             effect = Effect(cell, axes, self._family.metric, share, left_out=self._left_out)
-            if len(axes) == 2:
-                yield replace(effect, comparison=self._interaction(*axes))
-            else:
-                yield self._with_main_effect(effect) if axes[0] in self._axes else effect
+            yield replace(effect, comparison=self._interaction(*axes)) if len(axes) == 2 else effect
 
     def _variance_shares(self) -> dict[Key, float]:
         """The analysis of variance. An axis gets only what no other axis can explain."""
@@ -182,7 +235,8 @@ class _Sweep:
         if len(self._axes) > 2:
             squares[HIGHER_INTERACTIONS,] = left
         if len(self._seeds) > 1:
-            squares[SEED,] = float(self._scores.var(axis=1).sum())
+            squares[SEED,] = len(cell_means) * float(self._scores.mean(axis=0).var())
+            squares[NOISE,] = float(self._scores.var(axis=1).sum()) - squares[SEED,]
         squares = {axes: max(0.0, part) for axes, part in squares.items()}
         total = sum(squares.values())
         return {axes: part / total if total > 1e-24 else 0.0 for axes, part in squares.items()}
@@ -193,37 +247,6 @@ class _Sweep:
         for number, cells in enumerate(grouped(self._cells, axes).values()):
             numbers[self._positions(cells)] = number
         return numbers
-
-    def _with_main_effect(self, effect: Effect) -> Effect:
-        """Compares the axis's values at the settings of the other axes that they all have."""
-        (axis,), at = effect.axes, ""
-        by_level = self._matched([axis], self._cells)
-        size = math.comb(len(grouped(self._cells, [axis])), 2)
-        if not by_level:
-            # The axis's values depend on another axis, so they are compared at one value of that.
-            options = {
-                (other, value): matched
-                for other in self._axes
-                for (value,), part in grouped(self._cells, [other]).items()
-                if other != axis and len(matched := self._matched([axis], part)) > 1
-            }
-            if not options:
-                return effect
-            other, value = max(
-                options, key=lambda o: np.ptp([self._mean(c).mean() for c in options[o].values()])
-            )
-            by_level, at = options[other, value], f"{names.short(other)} {value}"
-        # Comparisons that the tables make too are taken from their family, so that both agree.
-        family: Family = self._family
-        samples = {k: s for k, cells in by_level.items() if (s := self._family.sample_of(cells))}
-        if len(samples) < len(by_level) or len({s.column for s in samples.values()}) > 1:
-            samples = {level: self._sample(level, self._mean(c)) for level, c in by_level.items()}
-            family = Family(list(samples.values()), 1, family.margin, size=size)
-        lowest, *_, highest = sorted(samples, key=lambda level: samples[level].mean)
-        high, low = samples[highest], samples[lowest]
-        levels, means = (lowest[0], highest[0]), (low.mean, high.mean)
-        comparison = family.compare(high, low)
-        return replace(effect, comparison=comparison, levels=levels, means=means, at=at)
 
     def _interaction(self, first: str, second: str) -> Comparison | None:
         """The largest difference of differences, if the two axes are fully crossed."""
@@ -239,7 +262,8 @@ class _Sweep:
         widest = max(differences, key=lambda difference: np.ptp(difference.mean(axis=1)))
         samples = sorted((self._sample(*row) for row in enumerate(widest)), key=lambda s: s.mean)
         size = math.comb(len(levels[fewer]), 2) * math.comb(len(levels[more]), 2)
-        return Family(samples, 1, self._family.margin, size=size).compare(samples[-1], samples[0])
+        family = Family(samples, 1, self._family.margin, size, self._family.span)
+        return family.compare(samples[-1], samples[0])
 
     def _matched(self, axes: list[str], cells: list[CellResult]) -> dict[Key, list[CellResult]]:
         """Groups cells by `axes`, keeping the settings of the other axes that every group has."""

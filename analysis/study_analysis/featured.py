@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from study.core.trials import trial_objective
+from study_analysis.choices import chosen
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import origin_marks, protocol_of
@@ -63,7 +63,7 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
     leaders = list(dict.fromkeys(leaders)) if len(cells) > 1 and family.direction else []
     # The rows of `ablate: terms` have their own table, and would crowd out the methods here.
     methods = grouped((r for r in cells if not r.cell.term), ["study", "label"]).values()
-    picks = [max(method, key=lambda r: _merit(r, tabulator.rule)) for method in methods]
+    picks = [chosen(method, tabulator.rule)[0] for method in methods]
     # The first method is usually the baseline, and a study's own methods usually come last.
     wanted = list(dict.fromkeys([*leaders, *picks[:1], *reversed(picks)]))
     kept = set(wanted[:most])
@@ -82,7 +82,3 @@ def _leading_row(family: ResultFamily) -> Hashable:
     columns = [column for column in columns if column[0].averaged > 1] or columns
     counts = Counter(family.leader(column).row for column in columns)
     return max(counts, key=counts.__getitem__, default=None)
-
-
-def _merit(result: CellResult, rule: str) -> tuple[bool, float]:
-    return not result.unfinished, trial_objective(result.by_seed.values(), result.rule(rule))

@@ -2,20 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import combinations
+from statistics import median_high
 from typing import NamedTuple
 
+from study.core.scores import SEPARATION
 from study.core.statistics.cells import Pair, Purpose, averaged_axes
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
 from study_analysis import names
-from study_analysis.effects import SEED, Effect, main_methods
+from study_analysis.choices import chosen
+from study_analysis.effects import Effect, main_methods
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import mean_and_spread
-from study_analysis.wording import column_name, interval_text, row_name, verdict_counts
+from study_analysis.selection import axes_of, grouped
+from study_analysis.sources import source_gains
+from study_analysis.wording import (
+    MOST_SEEDS,
+    amount_text,
+    column_name,
+    row_name,
+    settings_text,
+    verdict_counts,
+)
 
-_MOST_LEADERS, _MOST_TERMS, _MOST_AXES = 3, 6, 4
-_LARGE_SHARE = 0.2
+_MOST_LEADERS, _MOST_TERMS, _MOST_AXES, _MOST_MEANS = 3, 6, 4, 6
 
 
 class _Finding(NamedTuple):
@@ -30,44 +42,62 @@ class _Finding(NamedTuple):
         return min(ranks, default=(True, 0))
 
 
-def findings(tabulator: Tabulator, effects: Sequence[Effect], baseline: str | None) -> list[str]:
+def findings(tabulator: Tabulator, effects: Sequence[Effect]) -> list[str]:
     """What was found on one data set, over all its columns.
 
-    The methods' differences come first, the largest first: from the baseline, by term and by axis.
-    Then comes what the data's own axes do, and last who leads.
+    Values at which all runs diverge come first. Then come the methods' differences, the largest
+    first: from the baseline, by term and by axis. Then what the data does, and last who leads.
     """
-    if not tabulator.scores():
-        return []
-    family = tabulator.family(tabulator.scores()[0])
-    pairs = [pair for pair in family.pairs(baseline) if not pair.first.is_upper_bound]
-    averaged = averaged_axes(result.cell for result in tabulator.results)
-    by_axis = _axes(effects, family.metric, averaged)[:_MOST_AXES]
-    of_methods = [
-        *_against_baseline(family, pairs),
-        *sorted(_terms(family, pairs), key=_Finding.rank)[:_MOST_TERMS],
-        *(finding for is_of_data, finding in by_axis if not is_of_data),
-    ]
-    sentences = [
-        *_missing_baseline(family, baseline),
-        *(finding.text for finding in sorted(of_methods, key=_Finding.rank)),
-        *(finding.text for is_of_data, finding in by_axis if is_of_data),
-        *_leaders(family),
-    ]
+    sentences = list(_divergences(tabulator))
+    if tabulator.scores():
+        family = tabulator.family(tabulator.scores()[0])
+        pairs = [pair for pair in family.pairs() if not pair.first.is_upper_bound]
+        picks = set(chosen(tabulator.results, tabulator.rule))
+        methods = {sample for sample, cells in family.results.items() if picks.issuperset(cells)}
+        averaged = averaged_axes(result.cell for result in tabulator.results)
+        by_axis = _axes(effects, family.metric, averaged)[:_MOST_AXES]
+        of_methods = [
+            *_against_baseline(family, [pair for pair in pairs if pair.first in methods]),
+            *sorted(_terms(family, pairs), key=_Finding.rank)[:_MOST_TERMS],
+            *(finding for is_of_data, finding in by_axis if not is_of_data),
+        ]
+        sentences += [
+            *_missing_baseline(family),
+            *(finding.text for finding in sorted(of_methods, key=_Finding.rank)),
+            *(finding.text for is_of_data, finding in by_axis if is_of_data),
+            *_sources(tabulator, family.metric),
+            *_leaders(family, methods),
+        ]
     return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
 
 
-def _missing_baseline(family: ResultFamily, baseline: str | None) -> Iterator[str]:
-    if (row := family.baseline_row(baseline)) and not any(
-        s.values for s in family.cells if s.row == row
-    ):
-        name = row_name(family, next(sample for sample in family.cells if sample.row == row))
+def _divergences(tabulator: Tabulator) -> Iterator[str]:
+    """For each method, the values of the fewest axes at which every run has diverged."""
+    for (_, label), cells in grouped(tabulator.results, ["study", "label"]).items():
+        lost = {result for result in cells if len(result.diverged) == result.seeds}
+        places, own = [], [axis for axis in axes_of(cells) if axis in tabulator.axes()]
+        for axes in (axes for count in range(len(own) + 1) for axes in combinations(own, count)):
+            for part in grouped(cells, axes).values() if lost else ():
+                if lost.intersection(part) and all(len(r.diverged) == r.seeds for r in part):
+                    places.append(settings_text(part[0], axes))
+                    lost -= set(part)
+        if places:
+            more = [f"{len(places) - _MOST_MEANS:,} more settings"] * (len(places) > _MOST_MEANS)
+            at = "; at ".join(places[:_MOST_MEANS] + more)
+            yield f"Every run of {label} diverges{f' at {at}' if at else ''}."
+
+
+def _missing_baseline(family: ResultFamily) -> Iterator[str]:
+    samples = [sample for sample in family.cells if sample.row == family.baseline_row]
+    if samples and not any(sample.values for sample in samples):
+        name = row_name(family, samples[0])
         yield f"The baseline {name} has no result, so nothing is compared with it. See --baseline."
 
 
 def _against_baseline(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[_Finding]:
     if compared := [pair for pair in pairs if pair.purpose == Purpose.BASELINE]:
-        subject = f"{names.title(family.metric)} against {row_name(family, compared[0].second)}"
-        text = f"{subject}: {_summary(family, compared, name_rows=True)}"
+        compared = [pair for pair in compared if pair.first.averaged > 1] or compared
+        text = f"Against {row_name(family, compared[0].second)}, {_summary(family, compared)}"
         yield _Finding(text, [pair.result for pair in compared])
 
 
@@ -77,66 +107,52 @@ def _terms(family: ResultFamily, pairs: Sequence[Pair]) -> Iterator[_Finding]:
         if pair.purpose == Purpose.TERM:
             ablated = family.results[pair.second][0].cell
             by_term[ablated.ablation_of, ablated.term].append(pair)
-    for (label, term), compared in by_term.items():
-        subject = f"{label} with the term {names.shown(term)}"
-        text = f"{subject}, against without: {_summary(family, compared)}"
+    for (_, term), compared in by_term.items():
+        text = f"With the term {names.shown(term)}, {_summary(family, compared)}"
         yield _Finding(text, [pair.result for pair in compared])
 
 
-def _summary(family: ResultFamily, pairs: Sequence[Pair], name_rows: bool = False) -> str:
-    """Counts the verdicts, and quotes the largest clear improvement and decline."""
+def _summary(family: ResultFamily, pairs: Sequence[Pair]) -> str:
+    """Quotes the largest clear gain and loss, or else the largest difference, and the verdicts."""
 
-    def quoted(what: str, pair: Pair) -> str:
-        row = f" for {row_name(family, pair.first)}" if name_rows else ""
-        return (
-            f"{what} is {interval_text(pair.result, family.metric)}{row}{_at(family, pair.first)}."
-        )
+    def quoted(candidates: Sequence[Pair]) -> str:
+        pair = max(candidates, key=lambda pair: abs(pair.result.difference or 0))
+        amount = amount_text(pair.result, family.metric, _at(family, pair.first))
+        return f"{row_name(family, pair.first)} {_verb(pair.result, family.metric)} {amount}"
 
-    def largest(candidates: Sequence[Pair]) -> Pair:
-        return max(candidates, key=lambda pair: abs(pair.result.difference or 0))
+    verdicts = (Verdict.BETTER, Verdict.WORSE)
+    clear = filter(None, ([pair for pair in pairs if pair.result.verdict == v] for v in verdicts))
+    text = ", and ".join(map(quoted, clear)) or f"nothing is clear. At most, {quoted(pairs)}"
+    return f"{text}. Verdicts: {verdict_counts(pair.result for pair in pairs)}."
 
-    sentences = [f"{verdict_counts(pair.result for pair in pairs)}."]
-    for verdict, what in ((Verdict.BETTER, "improvement"), (Verdict.WORSE, "decline")):
-        if clear := [pair for pair in pairs if pair.result.verdict == verdict]:
-            sentences.append(quoted(f"The largest clear {what}", largest(clear)))
-    if len(sentences) == 1:
-        sentences.append(quoted("The largest difference", largest(pairs)))
-    return " ".join(sentences)
+
+def _verb(comparison: Comparison, metric: str, loss: str = "loses") -> str:
+    return "gains" if names.direction(metric) * (comparison.difference or 0) >= 0 else loss
 
 
 def _axes(
     effects: Sequence[Effect], main_metric: str, averaged: Sequence[str]
 ) -> list[tuple[bool, _Finding]]:
-    """For each axis, whether it is the data's, and the scores that it moves most."""
-    by_axis, seed_shares = defaultdict(list), {}
+    """For each axis, whether it is the data's, and what it does to the main score and one other."""
+    by_axis = defaultdict(list)
     for effect in main_methods(effects):
-        method = effect.cell.study.manifest.name, effect.cell.cell.label
-        if effect.axes == (SEED,):
-            seed_shares[method, effect.metric] = effect.variance_share
-        elif effect.levels and effect.axes[0] not in averaged:
-            by_axis[method, effect.axes[0]].append(effect)
-    ranked = []
-    for (method, axis), axis_effects in by_axis.items():
-        notable = [
-            effect
-            for effect in axis_effects
-            if not effect.metric.startswith("source_")
-            and (_is_clear(effect.comparison) or effect.variance_share >= _LARGE_SHARE)
-        ]
-        main = [effect for effect in axis_effects if effect.metric == main_metric]
-        # The main metric is always quoted, and beside it the two others that move most.
-        others = sorted(
-            (e for e in notable if e.metric != main_metric),
-            key=lambda effect: -effect.variance_share,
-        )[:2]
-        parts = [_effect_text(e, seed_shares.get((method, e.metric))) for e in [*main, *others]]
-        if parts:
-            text = f"The axis {names.short(axis)} of {method[1]}. {' '.join(parts)}"
-            finding = _Finding(text, [e.comparison for e in main if e.comparison])
-            share = max((effect.variance_share for effect in notable), default=0)
-            ranked.append(
-                ((axis.startswith("data."), not notable, finding.rank(), -share), finding)
+        if effect.values and effect.axes[0] not in averaged and not effect.is_built_in:
+            by_axis[effect.cell.study.manifest.name, effect.cell.cell.label, effect.axes].append(
+                effect
             )
+    ranked = []
+    for (*_, (axis,)), own in by_axis.items():
+        clear = [
+            e for e in own if (e.turn or _is_clear(e.comparison)) and "source_" not in e.metric
+        ]
+        clear.sort(key=lambda effect: (effect.metric != SEPARATION, -effect.variance_share))
+        main = [effect for effect in own if effect.metric == main_metric]
+        main = main or [effect for effect in own if effect.metric == SEPARATION]
+        if quoted := main + [effect for effect in clear if effect not in main][:1]:
+            text = " ".join([_effect_text(quoted[0]), *map(_side_effect_text, quoted[1:])])
+            changes = [e.turn.from_first if e.turn else e.comparison for e in main]
+            finding = _Finding(text, list(filter(None, changes)))
+            ranked.append(((axis.startswith("data."), not clear, finding.rank()), finding))
     return [(rank[0], finding) for rank, finding in sorted(ranked, key=lambda pair: pair[0])]
 
 
@@ -144,53 +160,96 @@ def _is_clear(comparison: Comparison | None) -> bool:
     return bool(comparison and comparison.verdict in (Verdict.BETTER, Verdict.WORSE))
 
 
-def _effect_text(effect: Effect, seed_share: float | None) -> str:
-    assert effect.comparison and effect.levels and effect.means
-    title, size = names.title(effect.metric), interval_text(effect.comparison, effect.metric)
-    at = f" at {effect.at}" if effect.at else ""
-    if effect.comparison.verdict == Verdict.EQUIVALENT:
-        return f"{title} stays within the margin{at}, {size}."
-    low, high = (names.number(mean, effect.metric) for mean in effect.means)
-    axis = names.short(effect.axes[0])
-    change = f"{low} ({axis} {effect.levels[0]}) to {high} ({axis} {effect.levels[1]}){at}"
-    shares = f"It explains {effect.variance_share:.0%} of the variance"
-    shares += "." if seed_share is None else f", and seeds {seed_share:.0%}."
-    if _is_clear(effect.comparison):
-        return f"{title} moves from {change}, {size}. {shares}"
-    if not effect.comparison.is_tested:
-        return f"Its effect on {title} is not tested. The mean goes from {change}, {size}."
-    return f"It has no clear effect on {title}, which goes from {change}, {size}."
+def _effect_text(effect: Effect) -> str:
+    """As in `Raising n_s from 1 to 3 gains iMSDA 5.0 points of accuracy (95% interval ...)`."""
+    comparison, metric, label = effect.comparison, effect.metric, effect.cell.cell.label
+    assert comparison
+    axis, first, last = names.short(effect.axes[0]), effect.values[0], effect.values[-1]
+    at, score = f" at {effect.at}" if effect.at else "", names.in_text(metric)
+    if effect.turn:
+        inner = effect.values[effect.turn.position]
+        side = "above" if (effect.turn.from_first.difference or 0) > 0 else "below"
+        return (
+            f"The {score} of {label}{at} {_turn_verb(effect)} at {axis} {inner}, clearly {side} "
+            f"both {first} and {last}{_means_text(effect)}."
+        )
+    change = f"{'Raising' if effect.is_ordered else 'Changing'} {axis} from {first} to {last}{at}"
+    amount = amount_text(comparison, metric, " by its trend" if len(effect.values) > 3 else "")
+    amount = f"{_verb(comparison, metric, 'costs')} {label} {amount}{_means_text(effect)}."
+    if comparison.verdict == Verdict.EQUIVALENT:
+        return f"{change} has no effect beyond the margin. It {amount}"
+    if comparison.is_tested and not _is_clear(comparison):
+        return f"{change} has no clear effect. On average it {amount}"
+    return f"{change} {amount}"
 
 
-def _leaders(family: ResultFamily) -> Iterator[str]:
-    """Who leads on average over the targets or else, if there are few, in each column."""
-    rivals = ([s for s in column if not s.is_upper_bound] for column in family.columns.values())
+def _side_effect_text(effect: Effect) -> str:
+    """As in `MCC rises from 0.61 to 0.80`. The effect is a clear one."""
+    if effect.turn:
+        at = f"{names.short(effect.axes[0])} {effect.values[effect.turn.position]}"
+        return (
+            f"Its {names.in_text(effect.metric)} {_turn_verb(effect)} at {at}{_means_text(effect)}."
+        )
+    verb = "rises" if effect.comparison and (effect.comparison.difference or 0) > 0 else "falls"
+    return f"Its {names.in_text(effect.metric)} {verb}{_means_text(effect)}."
+
+
+def _turn_verb(effect: Effect) -> str:
+    return "peaks" if effect.turn and (effect.turn.from_first.difference or 0) > 0 else "dips"
+
+
+def _means_text(effect: Effect) -> str:
+    means = [names.number(mean, effect.metric) for mean in effect.means]
+    return f": {' → '.join(means if len(means) <= _MOST_MEANS else [means[0], '…', means[-1]])}"
+
+
+def _sources(tabulator: Tabulator, metric: str) -> Iterator[str]:
+    if clear := [gain for gain in source_gains(tabulator) if _is_clear(gain.comparison)]:
+        gain = max(clear, key=lambda gain: abs(gain.comparison.difference or 0))
+        amount = amount_text(gain.comparison, metric, f" at {gain.column}" if gain.column else "")
+        yield (
+            f"The source {gain.source}, in place of another, "
+            f"{_verb(gain.comparison, metric, 'costs')} {gain.cell.cell.label} {amount}."
+        )
+
+
+def _leaders(family: ResultFamily, methods: set[Sample]) -> Iterator[str]:
+    """Which of these rows leads on average over the targets or else in each column."""
+    rivals = (
+        [sample for sample in column if sample in methods and not sample.is_upper_bound]
+        for column in family.columns.values()
+    )
     columns = [column for column in rivals if len(column) > 1]
     columns = [column for column in columns if column[0].averaged > 1] or columns
-    if len(columns) > _MOST_LEADERS:
-        leaders = [row_name(family, family.leader(column)) for column in columns]
+    leaders = [family.results[family.leader(column)][0].cell.label for column in columns]
+    if len(columns) > _MOST_LEADERS or len(columns) > 1 == len(set(leaders)):
         most = max(leaders, key=leaders.count)
-        yield f"{most} leads with the best mean in {leaders.count(most)} of {len(columns)} columns."
+        text = f"{most} leads in {leaders.count(most)} of {len(columns)} columns."
+        made = [result for column in columns for result in _against_leader(family, column)]
+        yield f"{text} {_lead_text(made, 'the leaders')}"
         return
     for column in columns:
         leader = family.leader(column)
         score = mean_and_spread(list(leader.values.values()), family.metric)
-        yield (
-            f"{row_name(family, leader)} leads with {score}{_at(family, leader)}. "
-            f"{_lead_text(family, leader, column)}"
-        )
+        lead = _lead_text(_against_leader(family, column), "it")
+        yield f"{row_name(family, leader)} leads with {score}{_at(family, leader)}. {lead}"
 
 
-def _lead_text(family: ResultFamily, leader: Sample, column: Sequence[Sample]) -> str:
-    comparisons = [family.compare(sample, leader) for sample in column if sample is not leader]
+def _against_leader(family: ResultFamily, column: Sequence[Sample]) -> list[Comparison]:
+    leader = family.leader(column)
+    return [family.compare(sample, leader) for sample in column if sample is not leader]
+
+
+def _lead_text(comparisons: Sequence[Comparison], leader: str) -> str:
     if not any(comparison.is_tested for comparison in comparisons):
         return f"Its lead is not tested: that needs {LEAST_SEEDS} seeds, whose results vary."
-    text = f"The other rows against it: {verdict_counts(comparisons)}."
-    needed = sorted({c.seeds_needed for c in comparisons if c.seeds_needed})
-    if not needed:
+    text = f"The others against {leader}: {verdict_counts(comparisons)}."
+    needed = [c.seeds_needed for c in comparisons if c.seeds_needed]
+    if not (within := [seeds for seeds in needed if seeds <= MOST_SEEDS]):
         return text
-    seeds = f"{needed[0]:,}" + (f" to {needed[-1]:,}" if len(needed) > 1 else "")
-    return f"{text} About {seeds} seeds would settle what is open."
+    seeds = median_high(within)
+    settled = sum(count <= seeds for count in within)
+    return f"{text} About {seeds} seeds would settle {settled} more."
 
 
 def _at(family: ResultFamily, sample: Sample) -> str:

@@ -45,6 +45,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                     | (reported.get(run.id) or selected(record.selected, rule))
                     | {"study": study.manifest.name, "mlflow_run_id": record.mlflow_run_id}
                     | {"note": record.note, "reported": run.id in reported}
+                    | {"sources_used": ", ".join(record.config.get("drawn", run.cell.sources))}
                     | ({"imported_from": note.source} if (note := record.imported) else {})
                 )
                 values = tuple(row.values())
@@ -53,7 +54,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                     values = tuple(map(_older_if_same, rows[-1][1], values))
                 rows.append((layouts.setdefault(keys := tuple(row), keys), values))
     first = ["run_id", "status", "label", "seed"]
-    last = ["study", "mlflow_run_id", "note", "reported"]
+    last = ["study", "mlflow_run_id", "note", "reported", "sources_used"]
     last += ["imported_from"] if any("imported_from" in keys for keys in layouts) else []
     others = {name for keys in layouts for name in keys} - {*first, *last}
     settings = sorted(name for name in others if name.startswith(("data.", "method.")))
@@ -86,13 +87,13 @@ def results_frame(by_rule: Mapping[str, Sequence[CellResult]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns, dtype=object)
 
 
-def comparisons_frame(tabulator: Tabulator, baseline: str | None) -> pd.DataFrame:
+def comparisons_frame(tabulator: Tabulator) -> pd.DataFrame:
     """A row for each comparison of each score. The axes describe the cell named by `label`."""
     rows = []
     for part in tabulator.by_data_set():
         average = dict.fromkeys(averaged_axes(result.cell for result in part.results), AVERAGE)
         for family in map(part.family, part.scores()):
-            for first, second, purpose, comparison in family.pairs(baseline):
+            for first, second, purpose, comparison in family.pairs():
                 cell, against = (family.results[s][0].coordinates for s in (first, second))
                 rows.append(
                     _scalars(cell | (average if first.averaged > 1 else {}))
@@ -121,9 +122,9 @@ def effects_frame(effects: Sequence[Effect], results: Sequence[CellResult]) -> p
         | {"metric": effect.metric, "variance_share": effect.variance_share}
         | {"effect": effect.comparison and effect.comparison.difference}
         | _interval(effect.comparison)
-        | dict(zip(("from", "to"), effect.levels or (), strict=False))
-        | dict(zip(("from_mean", "to_mean"), effect.means or (), strict=False))
-        | {"at": effect.at}
+        | dict(zip(("from", "to"), effect.values[:1] + effect.values[-1:], strict=False))
+        | dict(zip(("from_mean", "to_mean"), effect.means[:1] + effect.means[-1:], strict=False))
+        | {"at": effect.at, "turns_at": effect.turn and effect.values[effect.turn.position]}
         for effect in effects
     ]
     columns = [
@@ -131,6 +132,7 @@ def effects_frame(effects: Sequence[Effect], results: Sequence[CellResult]) -> p
         *("from", "to", "from_mean", "to_mean", *_study_column(results)),
         *["data_set"] * any(result.data_set for result in results),
         *["at"] * any(effect.at for effect in effects),
+        *["turns_at"] * any(effect.turn for effect in effects),
     ]
     return pd.DataFrame(rows, columns=columns, dtype=object)
 

@@ -12,7 +12,6 @@ from study.core.selection import (
     LAST,
     RULES,
     SEED_AGREEMENT,
-    SOURCE_ACCURACY,
     TARGET_LABELS,
     objective,
 )
@@ -22,13 +21,15 @@ from study.core.words import listed
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study_analysis import names
+from study_analysis.choices import chosen, chosen_axes, chosen_text
 from study_analysis.data_sets import by_data_set, with_data_sets
 from study_analysis.families import Families, ResultFamily
 from study_analysis.marks import with_marks
 from study_analysis.pivot import FOREIGN, Layout, make_table, protocol_of
 from study_analysis.renaming import renamed
-from study_analysis.selection import CellResult, axes_of, cell_results, grouped
+from study_analysis.selection import CellResult, Key, axes_of, cell_results, grouped
 from study_analysis.tables import Entry, Row, Table
+from study_analysis.wording import column_heading
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Tabulator:
     data_set: str = ""
 
     @classmethod
-    def of(cls, studies: Sequence[StoredStudy], select: str | None) -> "Tabulator":
+    def of(
+        cls, studies: Sequence[StoredStudy], select: str | None, baseline: str | None = None
+    ) -> "Tabulator":
         """Selects the studies' results. `select` replaces their own selection rule."""
         own_rules = {study.manifest.select for study in studies}
         if select is None and len(own_rules) > 1:
@@ -56,14 +59,18 @@ class Tabulator:
         if rule not in RULES:
             raise InputError(f"--select {rule} is no selection rule. {suggest(rule, RULES)}")
         results = with_data_sets([cell for study in studies for cell in cell_results(study, rule)])
-        return cls(results, rule, Families(results))
+        return cls(results, rule, Families(results, baseline))
 
     def with_names(self, display: Mapping[str, str]) -> "Tabulator":
         """The same results, with the display names and in their order."""
         if not display:
             return self
         results = renamed(self.results, display)
-        return replace(self, results=results, families=Families(results))
+        # The order may change, but the baseline stays the same.
+        first = self.families.baseline or self.results[0].cell.label
+        labels = {result.cell.label for result in results}
+        baseline = display[first] if display.get(first) in labels else first
+        return replace(self, results=results, families=Families(results, baseline))
 
     def lacks(self, metric: str) -> bool:
         """Whether some finished run has not recorded this metric."""
@@ -82,7 +89,7 @@ class Tabulator:
                 by_seed[seed] = metrics if value is None else metrics | {name: value}
             results.append(replace(result, by_seed=by_seed))
             announce("scoring cells", len(results), len(self.results))
-        return replace(self, results=results, families=Families(results))
+        return replace(self, results=results, families=Families(results, self.families.baseline))
 
     def by_data_set(self) -> list["Tabulator"]:
         """A tabulator for each data set."""
@@ -169,6 +176,32 @@ class Tabulator:
                     tables.append(self.table(part, layout, () if splitting else published, bare))
         return tables
 
+    def methods(self) -> list[Table]:
+        """The main tables with one row for each method, if there are several and one has a grid."""
+        whole = [result for result in self.results if not result.cell.term]
+        by_method = grouped(whole, self.method_axes()).values()
+        if len(by_method) < 2 or not (axes := self.chosen_axes(whole)):
+            return []
+        columns, metrics = self.column_axes(), tuple(self.headline())
+        left = (axis for axis in axes_of(whole) if axis.startswith("method.") and axis not in axes)
+        rows, tables = (*self.method_axes(), *left), []
+        splitting = [axis for axis in self.data_axes() if axis not in columns]
+        if splitting and columns == (TARGET,):
+            # One table of the averages over the targets takes the place of several wide ones.
+            columns = (splitting.pop(),)
+        for own in [(metric,) for metric in metrics] if columns else [metrics] * bool(metrics):
+            for part in grouped(whole, splitting).values():
+                title = f"{names.title(own[0]) if columns else 'Results'} of each method"
+                where = f", {column_heading(tuple(splitting), part[0])}" if splitting else ""
+                if any(result.by_seed for result in part):
+                    tables.append(self.table(part, Layout(own, rows, columns, title + where, axes)))
+        return tables
+
+    def chosen_axes(self, cells: Sequence[CellResult]) -> Key:
+        """The axes on which the selection rule can choose a value for some method."""
+        methods = grouped(cells, self.method_axes()).values()
+        return tuple(dict.fromkeys(a for own in methods for a in chosen_axes(own, self.rule)))
+
     def ablations(self) -> Iterator[Table]:
         """For each method, a table by each axis and each pair of axes, averaged over the rest."""
         columns, metrics = self.column_axes(), tuple(self.headline()[:1])
@@ -207,8 +240,18 @@ class Tabulator:
         bare: bool = False,
     ) -> Table:
         """A table of some of the results, with marks and published figures unless it is `bare`."""
-        table = make_table(cells, layout, self.selection_text(cells), () if bare else published)
+        selection, choice = self.selection_text(cells), ""
+        if layout.chosen:
+            # The tables of one data set must agree, so the choice rests on all its results.
+            labels, picks = {r.cell.label for r in cells}, set(chosen(self.results, self.rule))
+            choice = chosen_text([r for r in self.results if r.cell.label in labels], self.rule)
+            cells = [result for result in cells if result in picks]
+        table = make_table(
+            cells, layout, f"{choice} {selection}".strip(), () if bare else published
+        )
         table = replace(table, title=self.titled(table.title))
+        if choice and not (RULES[self.rule].reads_truth or self.rule == TARGET_LABELS):
+            table = replace(table, gist=table.caption.replace(f" {selection}", ""))
         return table if bare else with_marks(table, self.families)
 
     def titled(self, title: str) -> str:
@@ -220,10 +263,12 @@ class Tabulator:
         known = [result for result in cells if not result.cell.is_foreign]
         if cells and not known:
             return ""
-        apart = dict.fromkeys(r.cell.label for r in known if r.rule(self.rule) != self.rule)
-        are_all = bool(known) and all(result.cell.label in apart for result in known)
-        rule = RULES[SOURCE_ACCURACY if are_all else self.rule]
-        runs = [metrics for result in known for metrics in result.by_seed.values()]
+        by_rule: dict[str, list[CellResult]] = {}
+        for result in known:
+            by_rule.setdefault(result.rule(self.rule), []).append(result)
+        name = self.rule if self.rule in by_rule else next(reversed(by_rule), self.rule)
+        rule = RULES[name]
+        runs = [metrics for result in by_rule.pop(name, ()) for metrics in result.by_seed.values()]
         applies = {rule.metric(metrics) is not None for metrics in runs}
         if True not in applies and not rule.reads_truth:
             rule = RULES[LAST]
@@ -232,8 +277,11 @@ class Tabulator:
         if rule is not RULES[LAST] and False in applies:
             lacking = "seeds on the same rows" if self.rule == SEED_AGREEMENT else "that score"
             text += f" or, without {lacking}, its last"
-        if apart and not are_all:
-            text += f". For {listed(list(apart))} it is that with the best held-out source accuracy"
+        for other, own in by_rule.items():
+            labels = listed(list(dict.fromkeys(result.cell.label for result in own)))
+            text += (
+                f". For {labels} it is {RULES[other].description.replace('the checkpoint', 'that')}"
+            )
         if tuned := next((result for result in cells if result.tuned and result.by_seed), None):
             manifest = tuned.study.manifest
             assert manifest.search

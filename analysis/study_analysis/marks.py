@@ -14,6 +14,11 @@ from study_analysis.tables import Entry, Mark, Table
 from study_analysis.wording import procedure_text
 
 _MARKS: dict[Verdict, Mark] = {Verdict.EQUIVALENT: "tied", Verdict.OPEN: "open"}
+_MARK_WORDS = {
+    "best": "* The best mean.",
+    "tied": "~ Equivalent to it.",
+    "open": "? Open: the seeds cannot tell.",
+}
 _PASSED_OVER = (
     "A better mean is passed over if some of its runs diverged, or if it loses on the shared seeds."
 )
@@ -50,7 +55,11 @@ def with_marks(table: Table, families: Families) -> Table:
         for row in rows:
             row.entries[:] = [e if e.mark == "best" else replace(e, mark="") for e in row.entries]
     legend = _legend(family, comparisons, notes) if family else ""
-    return replace(table, rows=rows, legend=legend)
+    shown = {entry.mark for row in rows for entry in row.entries}
+    words = [text for mark, text in _MARK_WORDS.items() if mark in shown]
+    words += ["Unmarked: clearly worse."] * any(c.verdict == Verdict.WORSE for c in comparisons)
+    gist = " ".join([table.gist, *words]) if table.gist else ""
+    return replace(table, rows=rows, legend=legend, gist=gist)
 
 
 def _data_of(result: CellResult, axes: list[str]) -> Hashable:

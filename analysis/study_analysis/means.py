@@ -8,24 +8,31 @@ from study_analysis.selection import CellResult, Key, axes_of, grouped
 _MOST_LISTED = 6
 
 
-def comparable(results: Sequence[CellResult], shown: Key) -> tuple[list[CellResult], str]:
+def comparable(
+    results: Sequence[CellResult], shown: Key, chosen: Key = ()
+) -> tuple[list[CellResult], str]:
     """Leaves out the settings that lack results in some entry. Returns the rest, and a sentence.
 
     An entry in which no setting has all its results is a gap, and takes nothing from the others.
 
     Args:
         shown: The axes of the rows and columns. The others are averaged.
+        chosen: The axes on which each entry has one value of its own.
     """
     methods = grouped(results, ["study", "label"])
     left_out, sentences = set[CellResult](), []
     for (_, label), cells in methods.items():
         # Methods that are to be compared must keep the same data.
         block = "method." if len(methods) > 1 else ""
-        hidden = [axis for axis in axes_of(cells) if axis not in shown and axis.startswith(block)]
+        hidden = [
+            axis
+            for axis in axes_of(cells)
+            if axis not in (*shown, *chosen) and axis.startswith(block)
+        ]
         if not hidden:
             continue
         entries = [grouped(part, hidden) for part in grouped(cells, shown).values()]
-        whole = [{key for key in entry if all(map(_is_whole, entry[key]))} for entry in entries]
+        whole = [{key for key in entry if all(map(is_whole, entry[key]))} for entry in entries]
         whole = list(filter(None, whole))
         common = set.intersection(*whole) if whole else set()
         if whole and not common:
@@ -40,7 +47,8 @@ def comparable(results: Sequence[CellResult], shown: Key) -> tuple[list[CellResu
     return [result for result in results if result not in left_out], " ".join(sentences)
 
 
-def _is_whole(result: CellResult) -> bool:
+def is_whole(result: CellResult) -> bool:
+    """Whether the cell has runs, and all of them have finished."""
     return bool(result.by_seed) and not result.unfinished
 
 

@@ -36,6 +36,12 @@ def title(metric: str) -> str:
     return SCORES[metric].title if metric in SCORES else metric
 
 
+def in_text(metric: str) -> str:
+    """The metric's name within a sentence, without its unit."""
+    name = title(metric).removesuffix(" (%)")
+    return name[0].lower() + name[1:] if name[1:2].islower() else name
+
+
 def direction(metric: str) -> int:
     """1 if higher is better, -1 if lower is better, and 0 if neither is."""
     by_arrow = (sign for sign, arrow in ARROWS.items() if metric.endswith(arrow))

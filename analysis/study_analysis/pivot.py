@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from study.core.records import Cell, Published, Status
+from study.core.records import Cell, Published, Status, orders_of_drawing
 from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
 from study.core.words import listed
 from study_analysis import names
@@ -16,18 +16,24 @@ from study_analysis.tables import Entry, Row, Table
 from study_analysis.wording import AVERAGE, column_heading
 
 USES_LABELS, FOREIGN = "‡", "§"
-COLLAPSE_NOTE = "† A run's predictions on the target collapsed to a few classes."
+COLLAPSE_NOTE = "† Predictions collapsed to a few classes in a third of the runs or more."
 _MOST_VALUES_LISTED = 12
+_LONGEST_DRAWS = 160
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The axes of a table's rows and columns. Without `columns`, each metric has a column."""
+    """The axes of a table's rows and columns. Without `columns`, each metric has a column.
+
+    Attributes:
+        chosen: The axes that are not shown, and on which each entry has one value of its own.
+    """
 
     metrics: Key
     rows: Key
     columns: Key = ()
     title: str = ""
+    chosen: Key = ()
 
 
 def make_table(
@@ -41,7 +47,7 @@ def make_table(
     Axes that are neither rows nor columns are averaged within each seed, never chosen from.
     """
     shown = (*layout.rows, *layout.columns)
-    results, left_out = comparable(results, shown)
+    results, left_out = comparable(results, shown, layout.chosen)
     stubs = [axis for axis in layout.rows if any(axis in cell.coordinates for cell in results)]
     columns = grouped(results, layout.columns)
     are_pairs = layout.columns == averaged_axes(r.cell for r in results) == (SOURCES, TARGET)
@@ -58,10 +64,10 @@ def make_table(
         groups += [cells if all(groups) else []] * has_average
         groups = groups if layout.columns else [cells] * len(metrics)
         pairs = zip(groups, metrics, strict=True)
-        entries = [_entry(group, metric, shows_seeds) for group, metric in pairs]
+        entries = [entry_of(group, metric, shows_seeds) for group, metric in pairs]
         rows.append(Row(key, entries, cells=tuple(cells)))
 
-    hidden = [axis for axis in (*axes_of(results), "label") if axis not in shown]
+    hidden = [axis for axis in (*axes_of(results), "label") if axis not in (*shown, *layout.chosen)]
     header = header if layout.columns else list(map(names.title, metrics))
     quoted = [row for paper in published if (row := _quoted(paper, header, metrics, len(stubs)))]
     protocol = protocol_of(results)
@@ -95,7 +101,7 @@ def protocol_of(results: Sequence[CellResult]) -> str:
     """A caption's sentences on the backbones, the scaling, the rows and any target labels."""
     protocols = dict.fromkeys(result.cell.protocol for result in results if result.cell.protocol)
     sentences = [f"Backbone: {'; '.join(protocols)}."] * bool(protocols)
-    sentences.append(_scaling_text(results))
+    sentences += [_sources_text(results), _scaling_text(results)]
     sentences += (result.cell.scored_on for result in results)
     sentences += (f"{USES_LABELS} {r.cell.target_labels}" for r in results if r.cell.target_labels)
     sentences += (_imported_text(result.cell) for result in results)
@@ -107,6 +113,32 @@ def origin_marks(results: Sequence[CellResult]) -> str:
     uses_labels = any(result.cell.target_labels for result in results)
     is_foreign = any(result.cell.is_foreign for result in results)
     return (USES_LABELS if uses_labels else "") + (FOREIGN if is_foreign else "")
+
+
+def _sources_text(results: Sequence[CellResult]) -> str:
+    """Names the sources if all cells have the same, or each seed's if they are drawn and few."""
+    cells = [r.cell for r in results if r.cell.sources and r.cell.has_fixed_domains]
+    if not (drawn := [cell for cell in cells if cell.drawn]):
+        lists = {tuple(cell.sources) for cell in cells}
+        return (
+            f"Sources: {listed(list(map(names.shown, *lists)), _MOST_VALUES_LISTED)}."
+            if len(lists) == 1
+            else ""
+        )
+    seeds = sorted({seed for result in results for seed in result.by_seed})
+    draws = "; ".join(
+        f"{', '.join(map(names.shown, order))} (seed {seed})"
+        for seed, order in zip(seeds, orders_of_drawing(drawn, seeds), strict=True)
+    )
+    if draws and len(draws) <= _LONGEST_DRAWS:
+        skipped = ", without the target" if len({tuple(cell.sources) for cell in drawn}) > 1 else ""
+        return f"Sources are added in this order{skipped}: {draws}."
+    offered = dict.fromkeys(names.shown(name) for cell in drawn for name in cell.sources)
+    pool = listed(
+        sorted(offered, key=lambda name: (len(name) if name.isdecimal() else 0, name)),
+        _MOST_VALUES_LISTED,
+    )
+    return f"Each seed draws its sources from {pool}, and runs.csv names them."
 
 
 def _scaling_text(results: Sequence[CellResult]) -> str:
@@ -138,7 +170,7 @@ def unfinished_text(cells: Sequence[CellResult]) -> str:
     return ", ".join(f"{count} {status}" for status, count in unfinished.items())
 
 
-def _entry(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry:
+def entry_of(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Entry:
     """Averages the cells within each seed that they all have, and summarises over those seeds."""
     by_cell = [cell.values(metric) for cell in cells]
     seeds = sorted(set.intersection(*map(set, by_cell))) if by_cell else []

@@ -55,6 +55,7 @@ class Report:
 
     Attributes:
         tables: The main tables.
+        methods: The same with one row for each method, at its chosen settings, if one has a grid.
         runs: The rows of runs.csv. `results`, `comparisons` and `effects` are those of theirs.
         description: The start of the report in Markdown, for the experiment's page in MLflow.
         findings: The sentences at the top of the report.
@@ -63,6 +64,7 @@ class Report:
     folder: Path
     statuses: list[StudyStatus]
     tables: list[Table]
+    methods: list[Table]
     runs: pd.DataFrame
     results: pd.DataFrame
     description: str
@@ -90,23 +92,22 @@ def write_report(
 ) -> tuple[Report, Tabulator]:
     """Writes the report of the studies into the folder. Returns it, and the results in it."""
     _announce("selecting results")
-    selected, oracle = Tabulator.of(studies, select), Tabulator.of(studies, ORACLE)
     display = display_names(studies)
-    labels = list(dict.fromkeys(result.cell.label for result in selected.results))
+    labels = list(dict.fromkeys(cell.label for study in studies for cell in study.manifest.cells))
     baseline = next((label for label in labels if display.get(label, label) == baseline), baseline)
     if baseline is not None and baseline not in labels:
         raise InputError(f"--baseline {baseline} is no method's label. {suggest(baseline, labels)}")
+    selected, oracle = Tabulator.of(studies, select, baseline), Tabulator.of(studies, ORACLE)
     _announce("comparing cells")
     effects = shown_effects = [(part, effects_of(part)) for part in selected.by_data_set()]
     # The CSV files of results keep the study file's own words, which programs rely on.
     with names.displayed_as(display):
-        shown, against = selected.with_names(display), baseline
+        shown = selected.with_names(display)
         if display:
             shown_effects = [(part, effects_of(part)) for part in shown.by_data_set()]
-            against = names.shown(baseline or labels[0])
         _announce("making tables")
         shown_oracle = oracle.with_names(display)
-        sections = report_sections(shown, shown_oracle, shown_effects, against)
+        sections = report_sections(shown, shown_oracle, shown_effects)
         confusions = {part.data_set: confusions_of(part) for part, _ in shown_effects}
         by_class = [class_tables(part, confusions[part.data_set]) for part, _ in shown_effects]
         sections.append(Section("By class", [table for tables in by_class for table in tables]))
@@ -115,8 +116,8 @@ def write_report(
 
             _announce("drawing figures")
             pictures = make_pictures(shown, confusions, importances)
-            sections.insert(3, Section("Figures", pictures=pictures))
-        found = [line for pair in shown_effects for line in findings(*pair, against)]
+            sections.insert(4, Section("Figures", pictures=pictures))
+        found = [line for pair in shown_effects for line in findings(*pair)]
         sections += [data_section(studies), searches_section(shown)]
         what_was_run = overview(shown)
         explorer = explorer_data(studies, shown, shown_oracle, display)
@@ -144,7 +145,7 @@ def write_report(
     sheets = {
         "runs": frames.runs_frame(studies, selected),
         "results": frames.results_frame({selected.rule: results, ORACLE: oracle.results}),
-        "comparisons": frames.comparisons_frame(selected, baseline),
+        "comparisons": frames.comparisons_frame(selected),
         "effects": frames.effects_frame([e for _, part in effects for e in part], results),
     }
     _announce("writing files")
@@ -155,6 +156,7 @@ def write_report(
         folder=folder,
         statuses=statuses,
         tables=sections[0].tables,
+        methods=sections[1].tables,
         description=report_markdown(replace(document, sections=sections[:1])),
         findings=document.findings,
         **{name: frame.infer_objects() for name, frame in sheets.items()},

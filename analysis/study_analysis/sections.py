@@ -8,6 +8,8 @@ from study_analysis.comparisons import from_baseline, oracle_gap, term_gains
 from study_analysis.document import Question, Section
 from study_analysis.effects import Effect, effects_table
 from study_analysis.layouts import Tabulator
+from study_analysis.levels import levels_table
+from study_analysis.sources import sources_table
 from study_analysis.tables import Table
 
 
@@ -15,7 +17,6 @@ def report_sections(
     selected: Tabulator,
     oracle: Tabulator,
     effects: Sequence[tuple[Tabulator, Sequence[Effect]]],
-    baseline: str | None,
 ) -> list[Section]:
     """The sections of tables. The first has the main results; any of them may be empty."""
     parts, families = _parts(selected), selected.families
@@ -25,14 +26,17 @@ def report_sections(
         main += part.main(headline)
         other_scores += part.main(part.other_scores())
     mattered = [*(term_gains(t, families) for t in main), *(effects_table(*e) for e in effects)]
-    differences = [d for table in main if (d := from_baseline(table, baseline, families))]
+    mattered += (sources_table(part) for part, _ in effects)
+    levels = [table for part, _ in effects if (table := levels_table(part))]
+    differences = [d for table in main if (d := from_baseline(table, families.baseline, families))]
     under_oracle = list(_oracle_tables(selected, oracle, main))
     return [
         Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
+        Section("Methods", [table for part in parts for table in part.methods()]),
         Section("What mattered", list(filter(None, mattered))),
         Section("Differences", differences, question=Question.SURE),
         Section("Ablations", [t for part in selected.by_data_set() for t in part.ablations()]),
-        Section("Other scores", other_scores),
+        Section("Other scores", levels + other_scores),
         Section("Oracle, for comparison only", under_oracle, question=Question.SURE),
     ]
 

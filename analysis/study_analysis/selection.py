@@ -59,8 +59,9 @@ class CellResult:
 
     @property
     def has_collapsed(self) -> bool:
-        """Whether some run's predictions on the target collapsed to a few classes."""
-        return min(self.values("variety").values(), default=1) < COLLAPSED
+        """Whether the target's predictions collapsed to a few classes in a third of its runs."""
+        collapsed = sum(variety < COLLAPSED for variety in self.values("variety").values())
+        return 3 * collapsed >= max(1, len(self.by_seed))
 
     @property
     def mlflow_ids(self) -> list[str]:

@@ -58,6 +58,7 @@ class Table:
         header: The headings of the stubs, and then those of the entries.
         protocol: The sentences of the caption on the backbone, the scored rows and target labels.
         legend: What the marks mean. A format fills in {best} and {tied} with its own marks.
+        gist: A shorter caption, without the procedures, for a screen.
     """
 
     metrics: Key
@@ -67,6 +68,7 @@ class Table:
     rows: list[Row]
     protocol: str = ""
     legend: str = ""
+    gist: str = ""
 
     @property
     def stubs(self) -> int:

@@ -4,15 +4,22 @@ import math
 from collections.abc import Iterable
 
 from study.core.records import plain
-from study.core.statistics.cells import SOURCES, TARGET, averaged_axes, single_source
+from study.core.statistics.cells import SOURCES, TARGET, Purpose, averaged_axes, single_source
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
 from study.core.words import counted
 from study_analysis import names
-from study_analysis.families import ResultFamily
+from study_analysis.families import ResultFamily, span
 from study_analysis.selection import CellResult, Key, grouped
 
 AVERAGE = "average"
+MOST_SEEDS = 100
+"""A larger estimate of the seeds that would settle a comparison says only that they are many."""
+_FAMILIES = {
+    Purpose.BASELINE: "with the baseline",
+    Purpose.TERM: "of a term",
+    Purpose.LEADER: "that could involve the leader",
+}
 
 
 def interval_text(comparison: Comparison, metric: str) -> str:
@@ -22,6 +29,8 @@ def interval_text(comparison: Comparison, metric: str) -> str:
     difference = names.number(comparison.difference, metric, "+")
     if comparison.interval is None:
         return difference
+    if comparison.interval == (-span(metric), span(metric)):
+        return f"{difference} [any]"
     low, high = (
         names.number(end, metric) if math.isfinite(end) else "no bound"
         for end in comparison.interval
@@ -36,8 +45,26 @@ def comparison_text(comparison: Comparison, metric: str) -> str:
         return text
     if comparison.reason:
         return f"{text} {comparison.verdict} ({comparison.reason})"
-    needed = f" ({comparison.seeds_needed:,})" if comparison.seeds_needed else ""
+    needed = f" ({seeds_text(comparison.seeds_needed)})" if comparison.seeds_needed else ""
     return f"{text} {comparison.verdict}{needed}"
+
+
+def seeds_text(seeds: int) -> str:
+    """An estimated number of seeds, as in `12` or `over 100`."""
+    return str(seeds) if seeds <= MOST_SEEDS else f"over {MOST_SEEDS}"
+
+
+def amount_text(comparison: Comparison, metric: str, where: str = "") -> str:
+    """A difference without its sign, as in `4.2 points of accuracy (95% interval 1.0 to 7.4)`."""
+    sign = math.copysign(1, comparison.difference or 0)
+    size = names.number(sign * (comparison.difference or 0), metric)
+    unit = "points of" if names.scale(metric) == 100 else "in"
+    text = f"{size} {unit} {names.in_text(metric)}{where}"
+    if comparison.interval is None:
+        return f"{text} (not tested: {comparison.reason})"
+    ends = sorted(sign * end for end in comparison.interval)
+    low, high = (names.number(end, metric) if math.isfinite(end) else "no bound" for end in ends)
+    return f"{text} (95% interval {low} to {high})"
 
 
 def verdict_counts(comparisons: Iterable[Comparison]) -> str:
@@ -64,10 +91,17 @@ def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> s
     elif unpaired:
         pairing += f", except for {unpaired:,} between cells with different seeds"
     rounds = f" and all {family.rounds} rounds of seeds" if family.rounds else ""
+    sizes = {purpose: size for size, purpose in (comparison.among for comparison in tested)}
+    corrected = ", and apart for ".join(
+        f"the {counted(sizes[key], 'comparison')} {words}"
+        for key, words in _FAMILIES.items()
+        if key in sizes
+    )
+    pooled = ", and with variances pooled over rows" if any(c.is_pooled for c in tested) else ""
     text = (
-        f"Comparisons are {pairing}, and hold with 95% confidence jointly for the "
-        f"{counted(family.size, 'pair')} of rows on the same data{rounds}. Equivalent means "
-        f"within ±{names.scale(family.metric) * family.margin:g}."
+        f"Comparisons are 95% t intervals, {pairing}{pooled}. They have Bonferroni's correction "
+        f"for {corrected}{rounds}. Equivalent means within "
+        f"±{names.scale(family.metric) * family.margin:g}."
     )
     if any(math.isinf(end) for comparison in tested for end in comparison.interval or ()):
         text += " A cell with diverged runs is never called better."
@@ -85,6 +119,12 @@ def method_name(result: CellResult) -> str:
     """A cell's label with the values of its method's axes, as in `iMSDA n_s=4`."""
     axes = {axis: value for axis, value in result.cell.axes.items() if axis.startswith("method.")}
     return " ".join([result.cell.label, *(f"{names.short(a)}={plain(axes[a])}" for a in axes)])
+
+
+def settings_text(result: CellResult, axes: Key) -> str:
+    """A cell's values on some axes, as in `alpha_2 0.1, n_s 4`."""
+    own = result.cell.axes
+    return ", ".join(f"{names.short(axis)} {plain(own[axis])}" for axis in axes if axis in own)
 
 
 def column_heading(axes: Key, result: CellResult) -> str:

@@ -143,7 +143,9 @@ def partial_scores(
     z_s, z_hat_s = truth.z[:, -truth.n_s :], z_hat[:, changing]
     matching = match(z_s, z_hat_s, ranks=True)
     r2 = kernel_r2(np.delete(z_hat, changing, axis=1), truth.z)
+    lead = r2.clip(0) - kernel_r2(z_hat_s, truth.z).clip(0)
     return {
+        "separation": float(lead[: -truth.n_s].mean() - lead[-truth.n_s :].mean()) / 2,
         "mcc": matching.mcc,
         "mcc_within": mcc_within(z_s, z_hat_s, domain, matching),
         "r2": float(r2[: -truth.n_s].mean()),

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _MAX_RUNS_LISTED = 3
+_MOST_SEEDS, _MOST_SOURCES = 20, 20
+_MOST_ROWS = 8
+"""If a report's main tables have more rows, the terminal shows one row for each method."""
 
 
 def show_studies(studies: Mapping[str, str]) -> None:
@@ -93,6 +96,13 @@ def show_plan(outline: Outline) -> None:
             axes.append(f"{axis}: {textwrap.shorten(values, 100, placeholder=' ...')}")
         rows.append([label, "\n".join(axes), f"{len(cells):,}", f"{runs:,}"])
     _show_table(["method", "axes", "cells", "runs"], rows, stubs=2)
+    if outline.draws:
+        console.print("\nA count of sources takes the first of its seed's, apart from the target.")
+        draws = [[str(seed), listed(names, _MOST_SOURCES)] for seed, names in outline.draws.items()]
+        _show_table(["seed", "sources"], draws[:_MOST_SEEDS], stubs=2)
+        console.print("...\n" if len(draws) > _MOST_SEEDS else "")
+    elif len(lists := {tuple(cell.sources) for cell in outline.cells if cell.sources}) == 1:
+        console.print(f"Sources: {listed(lists.pop(), _MOST_SOURCES)}.")
     show_outline(outline)
 
 
@@ -141,7 +151,8 @@ def show_versions(versions: Sequence[CodeVersion]) -> None:
 def show_tables(tables: Sequence[ResultTable]) -> None:
     """Prints tables of results. A caption shared by consecutive tables is printed once."""
     captions = [
-        f"{table.caption} {table.legend.format(best='*', tied='~')}".strip() for table in tables
+        table.gist or f"{table.caption} {table.legend.format(best='*', tied='~')}".strip()
+        for table in tables
     ]
     for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
@@ -153,8 +164,9 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
 
 def show_report(report: Report) -> None:
     """Prints a report's tables, the status of its studies and the paths of its files."""
-    if report.tables:
-        show_tables(report.tables)
+    is_long = sum(len(table.rows) for table in report.tables) > _MOST_ROWS
+    if tables := (report.methods if is_long else []) or report.tables:
+        show_tables(tables)
         console.print()
     for finding in report.findings:
         width = min(console.width, 100)

@@ -104,7 +104,7 @@ class Latents:
     """The true latent variables of the test rows, for data whose latents are known.
 
     Attributes:
-        z: The latents, of shape (rows, latents).
+        z: The latents, of shape (rows, latents). They may end before the target's test rows do.
         n_s: The number of latents that change with the domain. They are the last columns.
     """
 

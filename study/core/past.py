@@ -15,10 +15,13 @@ class Past:
         find_code: Finds a user's code, on the disk or among the stored versions.
         former_columns: Returns the `columns_key` of each table that keeps its ids of an earlier
             format.
+        draws_sources: Whether each seed draws a number of sources. A run that recorded no draw had
+            the first ones by name.
     """
 
     find_code: FindCode = field(default_factory=CodeFinder)
     former_columns: Callable[[], Collection[str]] = tuple
+    draws_sources: bool = True
 
 
 PastOf = Callable[[str, Origin], Past]

@@ -1,14 +1,15 @@
 """The names and shapes of what is stored in MLflow. docs/records.md describes the format."""
 
 import json
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from study.core.data_summary import DataSummary
+from study.core.draws import drawn_sources, order_of_drawing
 from study.core.errors import InputError
-from study.core.selection import SOURCE_ACCURACY
 from study.core.settings import Seed, Settings, digest
 from study.core.user_code.code import Code
 
@@ -83,8 +84,10 @@ class Cell(BaseModel, frozen=True):
         scored_on: Sentences on the rows that are trained on and scored, where that is not usual.
         target_labels: A sentence on the target labels that its runs use, if they use any.
         is_upper_bound: Whether it trains on the target. It then never counts as the best row.
-        is_source_only: Whether its method sees nothing of the target, and so is selected on the
-            sources in place of the default rule.
+        select: The rule that selects its results in place of the study's default, if one does.
+        sources: The names of its sources or, if seeds draw them, of those on offer.
+        drawn: The number of sources that each seed draws, or 0 if all have the same.
+        has_fixed_domains: Whether a domain is the same distribution for every seed.
         ranges: If it is tuned, the range of each tuned setting in words, by dotted name.
         data_id: The hash of the data's settings and content.
         imported: For a row that only `study import` has added, where its runs came from.
@@ -104,12 +107,19 @@ class Cell(BaseModel, frozen=True):
     scored_on: str = ""
     target_labels: str = ""
     is_upper_bound: bool = False
-    is_source_only: bool = False
+    select: str = ""
+    sources: list[str] = []
+    drawn: int = 0
+    has_fixed_domains: bool = True
     ranges: dict[str, str] = {}
     data_id: str = ""
     imported: str = ""
     is_foreign: bool = False
     imported_seeds: list[int] = []
+
+    def sources_of(self, seed: int) -> list[str]:
+        """The names of the sources that this seed trains on."""
+        return drawn_sources(self.sources, self.drawn, seed) if self.drawn else self.sources
 
 
 class Imported(BaseModel, frozen=True):
@@ -246,8 +256,7 @@ class Manifest(BaseModel, frozen=True):
 
     def rule_for(self, cell: Cell, rule: str | None = None) -> str:
         """The rule that selects a cell's results under `rule`, or else under the study's."""
-        is_own = rule in (None, self.select)
-        return SOURCE_ACCURACY if is_own and cell.is_source_only else rule or self.select
+        return rule if rule and rule != self.select else cell.select or self.select
 
     def rules_by_label(self) -> dict[str, str]:
         """The rule of each method. All its cells have the same."""
@@ -285,6 +294,14 @@ class Manifest(BaseModel, frozen=True):
             for search_id, search in earlier.searches.items()
         }
         return self.model_copy(update={"searches": searches})
+
+
+def orders_of_drawing(cells: Sequence[Cell], seeds: Sequence[int]) -> list[list[str]]:
+    """For each seed, the sources that it draws for any of these cells, from the first added."""
+    offered = dict.fromkeys(name for cell in cells for name in cell.sources)
+    # With several targets, one of the first may be the target itself.
+    most = max(cell.drawn + len(offered) - len(cell.sources) for cell in cells)
+    return [order_of_drawing(offered, seed)[:most] for seed in seeds]
 
 
 def run_id(config_id: str, seed: int) -> str:

@@ -1,6 +1,7 @@
 """The metrics by which methods can be compared: their titles, and which direction is better."""
 
 from collections.abc import Collection, Mapping
+from math import inf
 from typing import NamedTuple
 
 
@@ -10,11 +11,14 @@ class Score(NamedTuple):
     Attributes:
         direction: 1 if higher is better, and -1 if lower is.
         is_minor: Whether the report looks for its effects only if it is the study's `metric`.
+        lowest, highest: The range of its values, apart from the error of an estimate.
     """
 
     title: str
     direction: int = 1
     is_minor: bool = False
+    lowest: float = 0
+    highest: float = 1
 
     @property
     def in_percent(self) -> bool:
@@ -26,11 +30,11 @@ LABEL_SCORES: Mapping[str, Score] = {
     "balanced_accuracy": Score("balanced accuracy (%)", is_minor=True),
     "macro_f1": Score("macro-F1 (%)", is_minor=True),
     "auroc": Score("AUROC", is_minor=True),
-    "log_loss": Score("log loss", -1, is_minor=True),
+    "log_loss": Score("log loss", -1, is_minor=True, highest=inf),
     "ece": Score("calibration error", -1, is_minor=True),
-    "r2": Score("R²"),
-    "mae": Score("MAE", -1, is_minor=True),
-    "rmse": Score("RMSE", -1, is_minor=True),
+    "r2": Score("R²", lowest=-inf),
+    "mae": Score("MAE", -1, is_minor=True, highest=inf),
+    "rmse": Score("RMSE", -1, is_minor=True, highest=inf),
 }
 """The scores of predicted labels. Each is recorded as `target_NAME` and as `source_NAME`."""
 
@@ -42,13 +46,23 @@ _TARGET, _SOURCE = (
     for rows in ("target", "source")
 )
 
-SCORES: Mapping[str, Score] = {
-    **{name: score for name, score in _TARGET.items() if not score.is_minor},
+SEPARATION = "separation"
+OF_LATENTS: Mapping[str, Score] = {
     "mcc": Score("MCC"),
     "mcc_within": Score("MCC within domains"),
     "r2": Score("R² of z_c"),
+    SEPARATION: Score("Separation", lowest=-1),
     "leak": Score("Leak of z_s", -1),
-    "label_r2": Score("Label R²"),
+}
+"""The scores against the true latents. A run records the `LEVELS` of each beside it."""
+LEVELS = ("ceiling", "chance")
+SPLIT_AXES = ("method.n_s", "method.n_c", "method.latents", "data.n_s", "data.n_c")
+"""These move the chance levels, except that of `separation`, so only it is compared along them."""
+
+SCORES: Mapping[str, Score] = {
+    **{name: score for name, score in _TARGET.items() if not score.is_minor},
+    **OF_LATENTS,
+    "label_r2": Score("Label R²", lowest=-inf),
     "label_accuracy": Score("Label accuracy (%)"),
     **{name: score for name, score in _SOURCE.items() if not score.is_minor},
     "agreement": Score("Agreement of restarts"),
@@ -61,6 +75,7 @@ DIRECTIONS: Mapping[str, int] = {
     **{name: score.direction for name, score in SCORES.items()},
     **dict.fromkeys(("elbo", "information", "nuclear_norm", "smoothness", "seed_agreement"), 1),
     **dict.fromkeys(("left_out_accuracy", "left_out_r2", "revealed_accuracy", "revealed_r2"), 1),
+    "guarded_accuracy": 1,
     "validation_loss": -1,
 }
 """The direction of every metric that has one. This includes the selection rules' scores."""
@@ -68,6 +83,16 @@ DIRECTIONS: Mapping[str, int] = {
 
 ARROWS = {1: "↑", -1: "↓"}
 """The name of a user's metric ends in one of these, if its direction is known."""
+
+
+def level_of(metric: str, level: str) -> str:
+    """The name under which one of the `LEVELS` of a score is recorded, such as `mcc_ceiling`."""
+    return f"{metric}_{level}"
+
+
+def bounds(metric: str) -> tuple[float, float]:
+    """The lowest and the highest value of a metric, as far as they are known."""
+    return (SCORES[metric].lowest, SCORES[metric].highest) if metric in SCORES else (-inf, inf)
 
 
 def is_label_score(metric: str) -> bool:

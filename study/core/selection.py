@@ -1,11 +1,12 @@
 """The rules that pick the checkpoint which a run reports."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 LAST = "last"
 ORACLE = "oracle"
-DEFAULT, SOURCE_ACCURACY = "information", "source_accuracy"
+DEFAULT, SOURCE_ACCURACY, VALIDATION_LOSS = "information", "source_accuracy", "validation_loss"
+SMOOTHNESS, GUARDED = "smoothness", "guarded_accuracy"
 SEED_AGREEMENT = "seed_agreement"
 """The one rule that compares runs, and so is applied by the report and not during training."""
 LEAVE_ONE_OUT, TARGET_LABELS = "leave_one_out", "target_labels"
@@ -43,7 +44,11 @@ RULES: Mapping[str, Rule] = {
     SOURCE_ACCURACY: Rule(
         ("source_accuracy",), "the checkpoint with the best accuracy on held-out source rows"
     ),
-    "validation_loss": Rule(
+    GUARDED: Rule(
+        (GUARDED,),
+        "the checkpoint with the best held-out source accuracy, lowered if the target collapses",
+    ),
+    VALIDATION_LOSS: Rule(
         ("validation_loss",), "the checkpoint with the lowest loss on held-out rows", sign=-1
     ),
     "elbo": Rule(("elbo",), "the checkpoint with the best ELBO on held-out rows"),
@@ -53,7 +58,7 @@ RULES: Mapping[str, Rule] = {
     "nuclear_norm": Rule(
         ("nuclear_norm",), "the checkpoint whose target predictions have the largest nuclear norm"
     ),
-    "smoothness": Rule(
+    SMOOTHNESS: Rule(
         ("smoothness",), "the checkpoint whose predictions agree most between target neighbours"
     ),
     LEAVE_ONE_OUT: Rule(
@@ -78,14 +83,36 @@ RULES: Mapping[str, Rule] = {
 }
 
 
+_TARGET_TERMS = (
+    *("alpha_1", "class_balance", "entropy_threshold", "neighbours", "entropy_ramp"),
+    "target_entropy",
+)
+
+
+def inflating(rule: str, varied: Collection[str], uses_neighbours: bool) -> list[str]:
+    """Those of the `varied` settings whose loss terms directly raise the score of a rule.
+
+    Args:
+        varied: Dotted names, such as `method.alpha_1`.
+        uses_neighbours: Whether the term `neighbours` is on, which `alpha_1` then weighs too.
+    """
+    of_neighbours = ("alpha_1", "neighbours") if uses_neighbours else ("neighbours",)
+    keys = {DEFAULT: _TARGET_TERMS, "nuclear_norm": _TARGET_TERMS, SMOOTHNESS: of_neighbours}
+    return [key for key in keys.get(rule, ()) if f"method.{key}" in varied]
+
+
 def selected(by_rule: Mapping[str, dict[str, float]], rule: str) -> dict[str, float]:
     """A run's metrics under a rule. A run that lacks the rule's score has its last checkpoint."""
-    return by_rule.get(rule) or by_rule.get(LAST, {})
+    metrics = by_rule.get(rule) or by_rule.get(LAST, {})
+    if GUARDED not in metrics and "variety" in metrics and SOURCE_ACCURACY in metrics:
+        # An earlier release did not record it, and its trials may be compared with new ones.
+        return metrics | {GUARDED: metrics[SOURCE_ACCURACY] * min(1, metrics["variety"])}
+    return metrics
 
 
 def objective(rule: str, metrics: Mapping[str, float]) -> Rule:
     """The rule that compares a search's trials: `rule` if it applies, or else a label-free one."""
-    candidates = (RULES[name] for name in (rule, DEFAULT, "validation_loss") if name != LAST)
+    candidates = (RULES[name] for name in (rule, DEFAULT, VALIDATION_LOSS) if name != LAST)
     return next((candidate for candidate in candidates if candidate.metric(metrics)), RULES[LAST])
 
 

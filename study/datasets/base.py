@@ -2,11 +2,11 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, PrivateAttr
 
 from study.core.data import Dataset, DataShape
 from study.core.errors import SettingError, suggest
@@ -76,12 +76,14 @@ class DomainKind(DataKind):
         target: The target domain, given by its name or by a word that only its name contains, in
             any letter case. `each` makes every domain the target in turn. The default is the last
             domain.
-        sources: The source domains: a list of names, or a number to take the first few. `each`
-            takes one source at a time. The default is all domains except the target.
+        sources: The source domains: a list of names, or a number. Each seed then draws that many,
+            and a larger number only adds to them. `each` takes one source at a time. The default
+            is all domains except the target.
     """
 
     target: str | None = None
     sources: PositiveInt | tuple[str, ...] | Literal["each"] | None = None
+    _drawn: tuple[str, ...] = PrivateAttr(default=())
 
     @abstractmethod
     def names(self, files: Files) -> list[str]:
@@ -91,6 +93,27 @@ class DomainKind(DataKind):
     def labelled(self) -> bool:
         """Whether the data has labels. Data without labels has no target."""
         return True
+
+    @property
+    def has_fixed_domains(self) -> bool:
+        """Whether a domain's name stands for the same distribution under every seed."""
+        return True
+
+    @property
+    def drawn(self) -> tuple[str, ...]:
+        """The sources that a seed has drawn, if `sources` is a number."""
+        return self._drawn
+
+    def with_drawn(self, sources: Sequence[str]) -> Self:
+        """Return these settings with one seed's sources. Without them, a number takes the first."""
+        settings = self.model_copy()
+        settings._drawn = tuple(sources)
+        return settings
+
+    def offered(self, files: Files) -> list[str]:
+        """Return `in_use`, with all the sources that a seed could have drawn."""
+        whole = self.with_drawn(()).model_copy(update={"sources": None}) if self.drawn else self
+        return whole.in_use(files)
 
     def has_target(self, files: Files) -> bool:
         """Return whether one of the domains is a target."""
@@ -133,7 +156,7 @@ class DomainKind(DataKind):
                     "sources",
                     f"is {self.sources}, but the data offers {len(candidates)}. Use fewer.",
                 )
-            return candidates[: self.sources] + target
+            return [*(self.drawn or candidates[: self.sources]), *target]
         listed = [find_domain("sources", name, names) for name in self.sources]
         if not listed or len(set(listed)) < len(listed):
             raise SettingError("sources", "must list one or more domains, each once.")

@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from study.core.data import Array
+from study.core.draws import even_shares
 from study.core.errors import SettingError, suggest
 from study.core.seeds import generator
-from study.core.words import counted
+from study.core.words import counted, listed
 from study.datasets.domain import Domain
 from study.datasets.protocol import Protocol
 from study.datasets.ties import draw_sides, exchanged, units_of
@@ -101,7 +102,7 @@ class Divider:
     def _divide(self, seed: int) -> Division:
         protocol, name = self._protocol, self.target
         if name is None:
-            return Division(self._held_out(self.sources, seed, is_scored=True), None, _NO_ROWS)
+            return Division(self._thinned(self._held_out(self.sources, seed, True)), None, _NO_ROWS)
         target, unseen = self._domains[name], self.unseen(name)
         seen = np.arange(len(target.y)) if unseen is None else np.flatnonzero(~unseen)
         scored = (
@@ -114,7 +115,7 @@ class Divider:
             labelled = Part(f"{name} (labelled)", name, own.train, own.validation, ties=own.ties)
             return Division([labelled], Part(name, name, seen, test=scored, ties=ties), _NO_ROWS)
 
-        sources, revealed = self._held_out(self.sources, seed, is_scored=False), _NO_ROWS
+        sources, revealed = self._thinned(self._held_out(self.sources, seed, False)), _NO_ROWS
         if protocol.leave_one_out and len(sources) < 2:
             raise SettingError("leave_one_out", "needs two or more sources.")
         if protocol.target_labels:
@@ -206,6 +207,24 @@ class Divider:
                 key = (name, seed, settings)
                 parts[name] = self._domains[name].once("held out", key, partial(alone, name))
         return [parts[name] for name in names]
+
+    def _thinned(self, parts: list[Part]) -> list[Part]:
+        """Keep `source_rows` of the training and validation rows, which are in random order."""
+        if (total := self._protocol.source_rows) is None:
+            return parts
+        sizes = [len(part.train) + len(part.validation) for part in parts]
+        if not _MIN_ROWS * len(parts) <= total <= sum(sizes):
+            names = listed([part.name for part in parts])
+            limits = f"from {_MIN_ROWS * len(parts):,} to {sum(sizes):,} with the sources {names}"
+            raise SettingError("source_rows", f"is {total:,}, but must be {limits}.")
+        held_out = max(len(parts), round(self._protocol.holdout * total))
+        held_out = max(held_out, total - sum(len(part.train) for part in parts))
+        validation = even_shares(held_out, [len(part.validation) for part in parts])
+        train = even_shares(total - sum(validation), [len(part.train) for part in parts])
+        return [
+            replace(part, train=part.train[:trained], validation=part.validation[:checked])
+            for part, trained, checked in zip(parts, train, validation, strict=True)
+        ]
 
     def _usable(self, name: str, is_scored: bool) -> Array:
         domain, unseen = self._domains[name], self.unseen(name)

@@ -110,7 +110,9 @@ class FileKind(ObservedKind):
         domains |= {} if self._reads_raw() else self._with_ties(domains, None)
         if not self.shared_classes:
             return domains
-        shared = labels.shared_classes(domains.values())
+        # The target must keep the same rows, whichever sources a seed has drawn.
+        offered = (self.raw(files, name, seed) for name in self.offered(files))
+        shared = labels.shared_classes(offered if self.drawn else domains.values())
 
         def only_shared(domain: Domain) -> Domain:
             return domain.only(np.isin(domain.y.astype(str), [*shared, ""]))

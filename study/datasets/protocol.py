@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from study.core.errors import SettingError
 from study.core.settings import Seed, Settings
@@ -19,6 +19,8 @@ class ProtocolSettings(Settings):
     Attributes:
         holdout: The fraction of each source's rows that is held out for validation and model
             selection. Without a target, as many again are held out for the score.
+        source_rows: The total of the sources' labelled rows, held-out ones included, whatever the
+            number of sources. They share it evenly, and each seed draws the rows.
         target_holdout: The fraction of the target that is kept for scoring alone, or the name of
             one of the data's own splits. At 0, the rows that training sees without labels are
             scored. At 1 nothing of the target is seen, which is domain generalisation.
@@ -35,6 +37,7 @@ class ProtocolSettings(Settings):
     """
 
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    source_rows: PositiveInt | None = None
     target_holdout: Annotated[float | str, Field(union_mode="left_to_right")] = 0.0
     split_seed: Seed = 0
     target_labels: NonNegativeInt = 0

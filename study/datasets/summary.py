@@ -36,7 +36,7 @@ def summarise(kind: DataKind, files: Files, features: int) -> DataSummary | None
             )
         )
     if kind.shared_classes:
-        used = [files[name] for name in kind.in_use(files)]
+        used = [files[name] for name in kind.offered(files)]
         every = {label for domain in used for label in domain.classes}
         if dropped := in_class_order(every - shared_classes(used)):
             notes.append(f"shared_classes drops the rows with the label {listed(dropped)}.")

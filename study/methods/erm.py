@@ -68,7 +68,7 @@ class Erm(Method):
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         """Return defaults for the data and task. Target terms bring iMSDA's batch norm too."""
-        defaults = networks.DEFAULTS_BY_FAMILY[shape.family] | {
+        defaults = networks.defaults(shape) | {
             "latents": networks.latents(shape),
             "activate_latents": shape.family == "multitask",
         }

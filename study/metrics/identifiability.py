@@ -1,5 +1,6 @@
 """Identifiability scores, which compare estimated latents with the true ones."""
 
+import zlib
 from collections.abc import Sequence
 from functools import cached_property, partial
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from study.core.data import Array
+from study.core.scores import LEVELS, level_of
+from study.core.seeds import generator
 from study.metrics.components import other_components, take_components
 from study.metrics.correlation import (
     best_matching,
@@ -18,6 +21,8 @@ from study.metrics.correlation import (
 )
 from study.metrics.regression import kernel_r2, standardised
 from study.nn.chunks import in_chunks
+
+_MIXTURES = 4
 
 
 class TrueLatents:
@@ -64,7 +69,8 @@ class TrueLatents:
         Each score has the shape (runs,). `mcc` uses Spearman correlation over all domains, and
         `mcc_within` uses it within each domain, under the same matching. `r2` is how well the other
         components predict z_c. `leak` is how well they predict z_s, and is near zero when the two
-        parts are separated.
+        parts are separated. `separation` is how much better each true block is predicted by its own
+        components than by the others, as the mean of the two differences in R².
         """
         rows, n = z_hat.shape[1:]
         tables = in_chunks(
@@ -76,15 +82,57 @@ class TrueLatents:
         )
         rest = other_components(changing, n)
         # The search for landmarks takes many small steps, so it is efficient only in large chunks.
-        r2 = in_chunks(self._r2, z_hat, data_index, rest, values_per_run=rows * n // 4)
+        from_rest, from_changing = (
+            in_chunks(self._r2, z_hat, data_index, block, values_per_run=rows * n // 4)
+            for block in (rest, changing)
+        )
         mcc, mcc_within = [], []
         for pooled, within in tables.cpu().numpy():
             matching = best_matching(pooled)
             mcc.append(matching.mcc)
             mcc_within.append(within[matching.true, matching.estimated].sum() / self.n_s)
-        r2_parts = torch.stack([r2[:, : -self.n_s].mean(1), r2[:, -self.n_s :].mean(1)])
-        r2_c, r2_s = r2_parts.cpu().numpy()
-        return {"mcc": np.array(mcc), "mcc_within": np.array(mcc_within), "r2": r2_c, "leak": r2_s}
+        z_c, z_s = slice(-self.n_s), slice(-self.n_s, None)
+        lead = from_rest.clamp(min=0) - from_changing.clamp(min=0)
+        separation = (lead[:, z_c].mean(1) - lead[:, z_s].mean(1)) / 2
+        means = [from_rest[:, z_c].mean(1), from_rest[:, z_s].mean(1), separation]
+        r2_c, leak, separated = torch.stack(means).cpu().numpy()
+        return {
+            "mcc": np.array(mcc),
+            "mcc_within": np.array(mcc_within),
+            "r2": r2_c,
+            "leak": leak,
+            "separation": separated,
+        }
+
+    def reference_levels(self, n: int, k: int) -> dict[str, Array]:
+        """Return each score's ceiling and chance level for `n` components, of which `k` are z_s.
+
+        The ceiling is the score of the true latents themselves, as far as each block has room for
+        them. Chance is the mean score of some random orthogonal mixtures of them, which keep
+        everything and separate nothing. Each has the shape (data sets,).
+        """
+        z = self._standardised
+        sets, n_c = len(z), z.shape[2] - self.n_s
+        maps = np.zeros((1 + _MIXTURES, sets, z.shape[2], n))
+        for true, estimated, room in ((0, 0, min(n_c, n - k)), (n_c, n - k, min(self.n_s, k))):
+            maps[0, :, true : true + room, estimated : estimated + room] = np.eye(room)
+        # Each data set has its own mixtures, so that their luck averages out over the seeds.
+        for data, signs in enumerate((z[:, :32, 0] > 0).cpu().numpy()):
+            drawn = generator(zlib.crc32(signs.tobytes()), "chance").normal(size=maps[1:, 0].shape)
+            left, _, right = np.linalg.svd(drawn, full_matrices=False)
+            maps[1:, data] = left @ right
+        index = torch.arange(sets, device=z.device)
+        changing = torch.arange(n - k, n, device=z.device).expand(sets, -1)
+        perfect, *mixed = (
+            self.partial_scores(z_hat, index, changing) if k else {"mcc": self.mcc(z_hat, index)}
+            for z_hat in (z @ matrices for matrices in torch.from_numpy(maps).to(z.device))
+        )
+        chance = {name: np.mean([scores[name] for scores in mixed], axis=0) for name in perfect}
+        return {
+            level_of(name, level): values
+            for level, scores in zip(LEVELS, (perfect, chance), strict=True)
+            for name, values in scores.items()
+        }
 
     @cached_property
     def _pooled_ranks(self) -> Tensor:

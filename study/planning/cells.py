@@ -24,6 +24,8 @@ from study.planning.spaces import Space, dotted_ranges
 from study.planning.study_file.spec import Spec
 from study.planning.study_file.validation import located
 
+_DOMAIN_KEYS = {"data.sources", "data.target", "data.domains", "data.max_angle"}
+
 
 @dataclass(frozen=True)
 class PlannedCell:
@@ -50,14 +52,21 @@ class PlannedCell:
     term: str = ""
     skips_target: bool = False
 
-    def record(self, is_source_only: bool) -> Cell:
-        """Returns the cell as the manifest stores it."""
+    def record(self, select: str) -> Cell:
+        """Returns the cell as the manifest stores it. `select` is its own rule, if it has one."""
         row = Cell(label=self.label, axes=self.axes, ablation_of=self.ablation_of, term=self.term)
-        row = row.model_copy(update={"data_id": self.data.id, "is_source_only": is_source_only})
+        row = row.model_copy(update={"data_id": self.data.id, "select": select})
         if isinstance(self.configuration, Declined):
             return row.model_copy(update={"declined": self.configuration.reason})
         ids = {"search_id": self.space.id} if self.space else {"config_id": self.configuration.id}
         notes: dict[str, Any] = {"protocol": self.data.settings.protocol()}
+        # A search may change the sources, and an upper bound has none.
+        is_tuned = self.space and self.space.ranges.keys() & _DOMAIN_KEYS
+        if not is_tuned and getattr(self.configuration.data.protocol, TRAIN_ON, "") != "target":
+            draw = self.data.draw
+            notes["sources"] = (draw.whole if draw else self.data).sources
+            notes["drawn"] = draw.count if draw else 0
+            notes["has_fixed_domains"] = getattr(self.data.settings, "has_fixed_domains", True)
         if self.space:
             notes["ranges"] = {name: self.space.described(name) for name in self.space.ranges}
         if (own := self.configuration.data.protocol) and self.data.protocol:

@@ -19,6 +19,7 @@ _DATA_CORRECTIONS = {
     "ties": "Equal rows now stay on one side of every split.",
     "fitted": "Missing values and categories now come from the sources alone.",
     "pixel_range": "Images of more than 8 bits now use the range of the data set.",
+    "noise_domains": "The noise no longer depends on the domains in use.",
 }
 
 
@@ -76,6 +77,8 @@ def _reasons(
     content = configuration.data.identity[1]
     if "duplicates" not in config["data"]:  # The run is older than these corrections.
         yield from (text for key, text in _DATA_CORRECTIONS.items() if key in content)
+    if configuration.data.draw and "drawn" not in config:
+        yield "Each seed now draws its sources. List their names for the earlier choice."
     own = configuration.data.values.keys() - ({SCALE} - {*data_keys, *configuration.given})
     blocks = {"data": (data, own), "method": (method, configuration.given)}
     for block, (component, given) in blocks.items():

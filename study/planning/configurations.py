@@ -1,7 +1,8 @@
 """Combines data with a method's settings into a configuration, which gives a run per seed."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from study.core.data import DataShape
@@ -9,7 +10,7 @@ from study.core.errors import SettingError
 from study.core.past import Past
 from study.core.revisions import FUNCTIONS, revisions_of
 from study.core.runs import Component, Run
-from study.core.settings import digest
+from study.core.settings import Settings, digest
 from study.core.user_code.loader import running
 from study.datasets.observed import ObservedKind
 from study.datasets.scaling import SCALES
@@ -42,6 +43,7 @@ class Configuration:
         group: A number that is equal for configurations whose runs can share a stack.
         cost: The estimated time and memory of one run.
         given: The method's keys that the study file gives. The others are at their defaults.
+        place: Returns the `group` and `cost` on data of a shape, which a draw of sources changes.
     """
 
     id: str
@@ -50,7 +52,8 @@ class Configuration:
     data: DataCell
     group: int
     cost: Cost
-    given: frozenset[str] = frozenset()
+    given: frozenset[str]
+    place: Callable[[DataShape], tuple[int, Cost]]
 
     @property
     def method(self) -> type[Method]:
@@ -74,9 +77,16 @@ class Configuration:
     def runs(self, seeds: Iterable[int], label: str, axes: dict[str, Any]) -> list["PlannedRun"]:
         """Returns one run per seed, for the cell with this label and these axis values."""
         return [
-            PlannedRun(Run(self.id, seed, self.data.component, self.component, label, axes), self)
+            PlannedRun(Run(self.id, seed, own.data.component, self.component, label, axes), own)
             for seed in seeds
+            for own in [self._of_seed(seed)]
         ]
+
+    def _of_seed(self, seed: int) -> "Configuration":
+        if (data := self.data.of_seed(seed)) is self.data:
+            return self
+        group, cost = self.place(data.shape)
+        return replace(self, data=data, group=group, cost=cost)
 
 
 @dataclass(frozen=True)
@@ -156,15 +166,20 @@ class ConfigurationBuilder:
             return Declined(component, reason)
         if data.shape.hides_target and kind.cls.batches_hold_target(settings):
             return Declined(component, "it needs target rows, and target_holdout hides them all")
-        if (key := (kind.cls, settings.shared(), data.shape)) not in self._groups:
-            self._groups[key] = (len(self._groups), estimate(kind.cls, settings, data.shape))
         parts = [
             data.identity,
             kind.identity,
             settings.essentials(),
             *_raised_revisions(data.component.built_on + kind.built_on),
         ]
-        return Configuration(digest(parts), kind, component, data, *self._groups[key], given)
+        place = partial(self._place, kind, settings)
+        return Configuration(digest(parts), kind, component, data, *place(data.shape), given, place)
+
+    def _place(self, kind: Kind[Method], settings: Settings, shape: DataShape) -> tuple[int, Cost]:
+        if (key := (kind.cls, settings.shared(), shape)) not in self._groups:
+            with running(kind.code):
+                self._groups[key] = (len(self._groups), estimate(kind.cls, settings, shape))
+        return self._groups[key]
 
     def _choose(self, data: DataCell) -> dict[str, Any]:
         """Returns what `auto` stands for. Seed 0 draws the data, whatever the study's seeds."""

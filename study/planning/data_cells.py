@@ -1,15 +1,16 @@
 """Reads and checks the data for each value of the data axes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from study.core.data import Dataset, DataShape
 from study.core.data_summary import DataSummary
+from study.core.draws import drawn_sources
 from study.core.errors import SettingError
 from study.core.migrations import columns_key
 from study.core.past import Past
@@ -27,6 +28,7 @@ from study.datasets.observed import ObservedKind
 from study.datasets.protocol import UPPER_BOUND_HOLDOUT, Protocol, ProtocolSettings
 from study.datasets.registry import DATA_KINDS
 from study.datasets.summary import summarise
+from study.datasets.synthetic.rotated_digits import RotatedDigits
 from study.planning.kinds import Kind, KindFinder, check_redeclared, found_code
 from study.planning.study_file.grid import Grid
 from study.planning.study_file.spec import Spec
@@ -47,6 +49,20 @@ class DataChoice:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """How each seed gets its sources, when `sources` is a number.
+
+    Attributes:
+        whole: The same data with all the sources on offer.
+        cell: Returns the data with the sources that a seed has drawn.
+    """
+
+    whole: "DataCell"
+    count: int
+    cell: Callable[[tuple[str, ...]], "DataCell"]
+
+
+@dataclass(frozen=True)
 class DataCell:
     """A choice of data that has been built once, and so is known to work.
 
@@ -60,6 +76,8 @@ class DataCell:
         id: A hash of the data and its revision, which is the same in every study.
         cautions: Warnings about this data.
         values: The `data` block that describes it.
+        draw: If seeds draw the sources, how. The settings and the shape are then those of one draw,
+            and the identity is that of all.
     """
 
     component: Component
@@ -71,6 +89,22 @@ class DataCell:
     id: str
     cautions: list[str]
     values: dict[str, Any]
+    draw: Draw | None = None
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The names of the sources in use. There are none if the data has no named domains."""
+        if not isinstance(self.settings, DomainKind):
+            return []
+        with running(self.component.code):
+            names = self.settings.in_use(self.files)
+        return names[:-1] if self.shape.has_target else names
+
+    def of_seed(self, seed: int) -> "DataCell":
+        """Returns the data with the sources of this seed."""
+        if not (draw := self.draw):
+            return self
+        return draw.cell(tuple(drawn_sources(draw.whole.sources, draw.count, seed)))
 
     @property
     def protocol(self) -> Protocol | None:
@@ -90,6 +124,8 @@ class DataCell:
         """A caption's sentences on the rows that are trained on and scored."""
         if not isinstance(self.settings, ObservedKind):
             return ""
+        if self.draw:
+            return self.draw.whole.rows_in_words
         with running(self.component.code):
             return self.settings.rows_in_words(self.files)
 
@@ -100,8 +136,9 @@ class DataCell:
 
     def built(self, seed: int, use_gpu: bool = False) -> Dataset:
         """Returns the data set of one run."""
+        own = self.of_seed(seed)
         with running(self.component.code):
-            return self.settings.build(self.gathered(use_gpu), seed)
+            return own.settings.build(own.gathered(use_gpu), seed)
 
 
 class DataReader:
@@ -138,7 +175,8 @@ class DataReader:
             with located(self._spec.document, ("data",)):
                 kind, settings, files = self._read(values)
                 with running(kind.code):
-                    cell = self._cells[key] = self._cell(kind, settings, files, values)
+                    cell = self._drawn(kind, settings, files, values)
+                    cell = self._cells[key] = cell or self._cell(kind, settings, files, values)
                     # Only shared_classes makes the summary depend on the domains in use.
                     summary, read = None, (id(files), getattr(settings, "backbone", None))
                     if read not in self._summarised or values.get("shared_classes"):
@@ -160,6 +198,37 @@ class DataReader:
     def rescaled(self, data: DataCell, scale: str) -> DataCell:
         """Returns the same data with another scaling."""
         return self.cell(data.values | {"scale": scale})
+
+    def _drawn(
+        self, kind: Kind[DataKind], settings: DataKind, files: Files, values: dict[str, Any]
+    ) -> DataCell | None:
+        """Returns seed 0's data if the seeds draw their sources, after checking each seed's."""
+        if not isinstance(settings, DomainKind) or not isinstance(count := settings.sources, int):
+            return None
+        if not self._past.draws_sources:
+            return None
+        # `source_rows` has to suit each draw, and need not suit all the sources together.
+        rows = getattr(settings, "source_rows", None)
+        whole = self.cell(values | {"sources": None} | ({"source_rows": None} if rows else {}))
+        amounts = [count, rows] if rows else [count]
+        if count >= len(whole.sources):
+            return None
+
+        @cache
+        def cell(sources: tuple[str, ...]) -> DataCell:
+            with located(self._spec.document, ("data",)), running(kind.code):
+                own = self._cell(kind, settings.with_drawn(sources), files, values)
+            return replace(
+                own,
+                identity=[*whole.identity, *amounts],
+                identities=[[*identity, *amounts] for identity in whole.identities],
+                id=digest([whole.id, *amounts]),
+                draw=Draw(whole, count, cell),
+            )
+
+        first = cell(tuple(drawn_sources(whole.sources, count, 0)))
+        cautions = (text for seed in self._spec.all_seeds for text in first.of_seed(seed).cautions)
+        return replace(first, cautions=list(dict.fromkeys(cautions)))
 
     def _cell(
         self, kind: Kind[DataKind], settings: DataKind, files: Files, values: dict[str, Any]
@@ -191,6 +260,12 @@ class DataReader:
         if not isinstance(settings, DomainKind):
             yield DataChoice(values, axes)
             return
+        if isinstance(settings, RotatedDigits) and "data.domains" in axes and not settings.sources:
+            # Each count would have other angles and rows, so all draw from those of the largest.
+            blocks = (block for block in self._spec.data_grid if block["kind"] == values["kind"])
+            most = max(getattr(self._read(block)[1], "domains", 0) for block in blocks)
+            values = values | {"domains": most, "sources": settings.domains - 1}
+            settings = settings.model_copy(update={"domains": most})
         names, has_target = settings.names(files), settings.has_target(files)
         if settings.sources == EACH:
             if not has_target:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from study.core.data_summary import DataSummary
 from study.core.errors import InputError
 from study.core.outdated import StoredResults, usable_results
-from study.core.records import Cell, Manifest
+from study.core.records import Cell, Manifest, orders_of_drawing
 from study.core.remaining import remaining
 from study.core.trials import round_ends
 from study.methods.script import Script
@@ -33,6 +33,7 @@ class Outline:
         estimate: The time, memory and disk that the work left needs. There is none if
             nothing is left, or if it includes a user's function.
         data: What was read from the data's files.
+        draws: If seeds draw the sources, each seed's, in the order in which they are added.
         changes: Why cells that had results are trained again, if the study file does not show it.
     """
 
@@ -50,6 +51,7 @@ class Outline:
     estimate: Estimate | None = None
     data: Sequence[DataSummary] = ()
     changes: Sequence[str] = ()
+    draws: Mapping[int, list[str]] = field(default_factory=dict)
 
 
 def preview(plan: Plan, earlier: Manifest | None, stored: StoredResults, retrain: bool) -> Outline:
@@ -80,6 +82,8 @@ def outline(
     runs = sum(left.counts().values())
     shapes = _stack_shapes(plan, allocation, stacks, left.unsuggested)
     is_known = shapes and not any(issubclass(s.configuration.method, Script) for s in shapes)
+    drawn = [cell for cell in manifest.cells if cell.drawn]
+    orders = orders_of_drawing(drawn, manifest.seeds) if drawn else []
     return Outline(
         name=manifest.name,
         cells=manifest.cells,
@@ -95,6 +99,7 @@ def outline(
         estimate=estimate_stacks(shapes, allocation) if is_known else None,
         data=manifest.data,
         changes=changes(plan, earlier, stored),
+        draws=dict(zip(manifest.seeds, orders, strict=False)),
     )
 
 

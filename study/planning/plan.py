@@ -15,7 +15,7 @@ from study.planning.cells import PlannedCell, distinct_runs, distinct_spaces, pl
 from study.planning.configurations import ConfigurationBuilder, PlannedRun
 from study.planning.data_cells import DataReader
 from study.planning.display_names import check_names
-from study.planning.selection_rule import selection_rule, source_only_labels
+from study.planning.selection_rule import default_metric, own_rules, selection_rule
 from study.planning.spaces import Space
 from study.planning.study_file.bundled import bundled_studies, find_study
 from study.planning.study_file.document import Document
@@ -98,18 +98,18 @@ def plan_document(document: Document, past_of: PastOf | None = None) -> Plan:
     if not runs and not spaces:
         reasons = " ".join(cell_warnings(cells))
         raise document.error(("methods",), f"all decline the data, so nothing can run. {reasons}")
-    source_only = source_only_labels(spec, cells)
+    rules = own_rules(spec, cells)
     manifest = Manifest(
         name=spec.name,
         select=spec.select,
         seeds=list(spec.seeds),
-        cells=[cell.record(cell.label in source_only) for cell in cells],
+        cells=[cell.record(rules.get(cell.label, "")) for cell in cells],
         warnings=plan_warnings(spec, cells) + check_names(spec, cells),
         search=spec.search if spaces else None,
         published=spec.published,
         inputs=reader.inputs,
         max_seeds=spec.max_seeds,
-        metric=spec.metric or "",
+        metric=spec.metric or default_metric(cells),
         margin=spec.margin,
         data=reader.summaries,
         names=spec.names,

@@ -2,24 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from study.core.selection import DEFAULT, LAST, RULES, TARGET_LABELS
+from study.core.selection import DEFAULT, LAST, RULES, TARGET_LABELS, inflating
 from study.core.trials import RANDOM_TRIALS, round_ends
 from study.core.words import counted
 from study.methods.base import Method
 from study.methods.script import Script
-from study.methods.target_terms import ENTROPY_WEIGHT, KEYS
 from study.planning.cells import PlannedCell
 from study.planning.configurations import ABLATE, Declined
 from study.planning.idle_sweeps import idle_sweeps
 from study.planning.study_file.spec import Spec
-
-_CONFIDENCE_KEYS = (*KEYS, ENTROPY_WEIGHT)
-_MEASURED_KEYS = {
-    "information": _CONFIDENCE_KEYS,
-    "nuclear_norm": _CONFIDENCE_KEYS,
-    "smoothness": ("neighbours",),
-}
-"""For a selection rule, the settings of the loss terms that directly raise its score."""
 
 
 def plan_warnings(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
@@ -28,7 +19,9 @@ def plan_warnings(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
     warnings = cell_warnings(written)
     warnings += idle_sweeps(written)
     warnings += _random_searches(spec, written)
-    warnings += dict.fromkeys(text for cell in written for text in _circular_searches(spec, cell))
+    if "select" in spec.document.content:
+        circular = (text for cell in written for text in _circular_searches(spec.select, cell))
+        warnings += dict.fromkeys(circular)
     ablated = {cell.ablation_of for cell in cells}
     warnings += [
         f"{label}: ablate adds no row, because no loss term with a weight is switched on."
@@ -77,23 +70,19 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
         )
 
 
-def _circular_searches(spec: Spec, cell: PlannedCell) -> Iterator[str]:
+def _circular_searches(select: str, cell: PlannedCell) -> Iterator[str]:
     """Warns of a search that tunes a loss term by a score which that very term raises."""
     if not cell.space or not cell.data.shape.has_target or cell.data.shape.hides_target:
         return
     # Trials are compared by the default rule when the study's own has no score for them.
     has_elbo = cell.space.first.method.elbo is not Method.elbo
-    rule = (
-        DEFAULT if spec.select == LAST or (spec.select == "elbo" and not has_elbo) else spec.select
-    )
-    keys = _MEASURED_KEYS.get(rule, ())
-    if rule == "smoothness" and getattr(cell.space.first.component.settings, "neighbours", False):
-        keys = ("alpha_1", *keys)
-    if tuned := [key for key in keys if f"method.{key}" in cell.space.ranges]:
+    rule = DEFAULT if select == LAST or (select == "elbo" and not has_elbo) else select
+    uses_neighbours = bool(getattr(cell.space.first.component.settings, "neighbours", 0))
+    if tuned := inflating(rule, cell.space.ranges, uses_neighbours):
         yield (
             f"{cell.label}: the search tunes {' and '.join(tuned)} by the score {rule}, which that "
             "loss term raises directly. It will favour a strong term whether or not accuracy "
-            "improves. Use a grid, or another rule for select."
+            "improves. Remove select, and the search gets a rule that it cannot inflate."
         )
 
 

@@ -180,7 +180,13 @@ def row_cells(
         }
         config_id = digest([source, cell.label, axes, cell.data_id])
         cells[place] = cell.model_copy(
-            update={"axes": axes, "config_id": config_id, "is_foreign": True}
+            update={
+                "axes": axes,
+                "config_id": config_id,
+                "is_foreign": True,
+                "sources": [],
+                "drawn": 0,
+            }
         )
     return cells
 

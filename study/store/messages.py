@@ -52,6 +52,8 @@ def started(attempt: str, run: Run, device: str, replaces: str, view: RunView | 
         "seed": run.seed,
     }
     params = config_params(config)
+    if drawn := getattr(run.data.settings, "drawn", ()):
+        config["drawn"], params["sources_used"] = drawn, ", ".join(drawn)[:_PARAM_CHARACTERS]
     tags = {
         "mlflow.runName": run_name(run.label, run.axes, run.seed)[:250],
         Tag.FORMAT: str(FORMAT),

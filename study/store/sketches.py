@@ -12,7 +12,7 @@ from html import escape
 
 import numpy as np
 
-from study.core.colours import COLOURS
+from study.core.colours import colour
 from study.core.data import Array
 from study.core.events import Metrics
 from study.core.samples import Sample
@@ -51,12 +51,12 @@ def latents_svg(sample: Sample) -> bytes:
     if sample.true is None:
         panels = [("latents, by domain", "principal components", _project(sample.estimated))]
     else:
-        count = min(len(sample.names), _MAX_LATENT_PANELS)
-        pairs = np.stack([sample.true[:, -count:], sample.estimated[:, -count:]], axis=2)
+        true = dict(zip(sample.names, sample.true.T, strict=True))
         panels = [
-            (f"estimated {name}", "true", pairs[:, i])
-            for i, name in enumerate(sample.names[-count:])
-        ]
+            (f"estimated {name}", "true", np.column_stack([true[name], values]))
+            for name, values in zip(sample.estimated_names, sample.estimated.T, strict=True)
+            if name in true
+        ][-_MAX_LATENT_PANELS:]
     # The rows are ordered by domain, so evenly spaced rows keep the domains' proportions.
     dot_count = min(len(sample.domain), _MAX_DOTS_PER_PANEL, _MAX_DOTS // max(1, len(panels)))
     rows = np.linspace(0, len(sample.domain) - 1, dot_count).round().astype(int)
@@ -90,13 +90,13 @@ def _panel(
     ys, y_ticks = _scaled([point[1] for point in points], _BOTTOM, _TOP)
     by_colour = defaultdict(list)
     for x, y, point in zip(xs, ys, points, strict=True):
-        by_colour[COLOURS[int(point[2]) % len(COLOURS)]].append(f"{x} {y}")
+        by_colour[colour(int(point[2]))].append(f"{x} {y}")
     marks = []
-    for colour, places in by_colour.items():
+    for stroke, places in by_colour.items():
         if is_curve:
-            marks.append(f'<path stroke="{colour}" stroke-width="2" d="M{"L".join(places)}"/>')
+            marks.append(f'<path stroke="{stroke}" stroke-width="2" d="M{"L".join(places)}"/>')
         # A stroke with round ends and no length is a dot.
-        marks.append(f'<path stroke="{colour}" class="dots" d="M{"h0M".join(places)}h0"/>')
+        marks.append(f'<path stroke="{stroke}" class="dots" d="M{"h0M".join(places)}h0"/>')
     return {
         "title": escape(_ILLEGAL_IN_XML.sub(" ", title)),
         "x_label": x_label if points else "no finite values",

@@ -82,7 +82,7 @@ class _Checker:
     """Runs the checks on one configuration. Each returns its problem, or an empty string."""
 
     def __init__(self, configuration: Configuration) -> None:
-        self._method, self._cell = configuration.method, configuration.data
+        self._method, self._cell = configuration.method, replace(configuration.data, draw=None)
         self._stackable = configuration.cost.stackable
         self._settings = configuration.component.settings
         if isinstance(self._settings, TrainingSettings):
@@ -190,7 +190,9 @@ class _Checker:
 def _shuffle_test_labels(data: Dataset) -> Dataset:
     """Returns the data with its test labels and true latents in a random order."""
     order = np.random.default_rng(0).permutation(len(data.test.x))
-    latents = data.latents and Latents(data.latents.z[order], data.latents.n_s)
+    latents = data.latents and Latents(
+        data.latents.z[order[order < len(data.latents.z)]], data.latents.n_s
+    )
     y = None if data.test.y is None else data.test.y[order]
     return replace(data, test=Rows(data.test.x, data.test.sizes, y), latents=latents)
 

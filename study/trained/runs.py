@@ -144,7 +144,7 @@ def planned_again(
     }
     text = json.dumps(content, ensure_ascii=False).encode()
     document = Document(text, Path("repeat"), f"run {record.run_id}", overrides, is_file=False)
-    past = Past(finder_of(config, code))
+    past = Past(finder_of(config, code), draws_sources="drawn" in config)
     planned = plan_document(document, lambda *_: past).runs[0]
     if record.run_id not in (run_id(known, config["seed"]) for known in planned.configuration.ids):
         raise InputError(

@@ -53,9 +53,11 @@ def test_marks_differences_and_findings_follow_the_comparisons(tmp_path, stored)
     quoted = f"{100 * gain.difference:+.1f} [{100 * gain.low:.1f}, {100 * gain.high:.1f}]"
     (differences,) = report.folder.glob("tables/*minus-base.csv")
     assert f"{quoted} better" in differences.read_text()
-    assert f"6 better and 2 worse. The largest clear improvement is {quoted}" in report.findings[0]
-    assert "against it: 2 worse, 1 equivalent and 1 open. About" in report.findings[-1]
-    assert "jointly for the 20 pairs" in table.legend
+    assert f"{gain.label} gains {100 * gain.difference:.1f} points" in report.findings[0]
+    assert f"interval {100 * gain.low:.1f} to {100 * gain.high:.1f})" in report.findings[0]
+    assert "6 better and 2 worse." in report.findings[0]
+    assert "against the leaders: 4 worse, 2 equivalent and 2 open." in report.findings[-1]
+    assert "the 8 comparisons with the baseline, and apart for the 12" in table.legend
 
 
 def test_a_part_of_the_table_keeps_the_marks_of_the_whole(workspace, stored):
@@ -88,7 +90,8 @@ def test_a_lone_surviving_seed_neither_ties_nor_leads(stored):
 
 def test_a_baseline_without_results_is_pointed_out(stored):
     report = stored(STUDY, lambda run: None if run.label == "Base" else accuracy(run))
-    assert report.findings[0].startswith("The baseline Base has no result")
+    assert report.findings[0] == "Every run of Base diverges."
+    assert report.findings[1].startswith("The baseline Base has no result")
 
 
 def test_two_rows_of_the_same_single_run_are_no_test(stored):
@@ -154,7 +157,7 @@ def test_ablate_says_what_each_term_earns(stored):
         "M without alpha_2": "worse",
     }
     assert any(
-        line.startswith("M with the term alpha_2, against without: 3 worse")
+        line.startswith("With the term alpha_2, M loses") and line.endswith("3 worse.")
         for line in report.findings
     )
     (table,) = report.folder.glob("tables/*what-each-loss-term-earns.csv")

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from run_support import read_report
+from study import api
 from study.core.settings import digest
 
 STUDY = """
@@ -37,11 +40,12 @@ def test_effects_are_found_in_every_score(tmp_path, stored):
     of = effects[effects.label == "iMSDA"].set_index(["axis", "metric"]).loc
     assert of["method.alpha_2", "mcc"].variance_share > 0.99
     assert of["method.alpha_2", "mcc"].low < 0.24 < of["method.alpha_2", "mcc"].high
-    assert of["method.n_s", "target_accuracy"].effect == pytest.approx(0.05, abs=0.005)
+    assert of["method.n_s", "target_accuracy"].effect == pytest.approx(0, abs=0.005)
+    assert any("accuracy of iMSDA peaks at n_s 2" in line for line in report.findings)
     interaction = of["data.domains × method.n_s", "target_accuracy"]
     assert 0 < interaction.low < 0.1 < interaction.high
-    (finding,) = (line for line in report.findings if line.startswith("The axis alpha_2 of iMSDA"))
-    assert "MCC moves from 0.60" in finding or "MCC moves from 0.59" in finding
+    (finding,) = (line for line in report.findings if line.startswith("Raising alpha_2"))
+    assert re.search(r"Its MCC rises: 0\.(59|60)\d → 0\.8[34]", finding)
 
 
 def test_shares_and_intervals_are_those_of_an_analysis_of_variance(stored):
@@ -55,9 +59,11 @@ def test_shares_and_intervals_are_those_of_an_analysis_of_variance(stored):
     assert of["data.domains × method.n_s"].variance_share == pytest.approx(
         interaction.var() / y.var()
     )
-    assert of["seed"].variance_share == pytest.approx(y.var(3).mean() / y.var())
-    expected = stats.ttest_rel(*y.mean((1, 2))[::-1]).confidence_interval()
-    assert (of["data.domains"].low, of["data.domains"].high) == pytest.approx(expected)
+    blocks = y.mean((0, 1, 2)).var()
+    assert of["seed"].variance_share == pytest.approx(blocks / y.var())
+    assert of["noise"].variance_share == pytest.approx((y.var(3).mean() - blocks) / y.var())
+    expected = stats.ttest_rel(*y.mean((0, 2))[::-1]).confidence_interval()
+    assert (of["method.alpha_2"].low, of["method.alpha_2"].high) == pytest.approx(expected)
 
 
 def test_an_effect_that_is_a_pair_of_cells_has_their_interval(stored):
@@ -89,7 +95,7 @@ def test_an_effect_within_one_value_of_another_axis_names_that_value(stored):
     at = report.effects.set_index(["label", "axis", "metric"])["at"]
     assert at["iMSDA", "method.n_s", "target_accuracy"] == "alpha_2 0.01"
     assert not at["iMSDA", "data.domains", "target_accuracy"]
-    assert any("(n_s 2) at alpha_2 0.01" in finding for finding in report.findings)
+    assert any("n_s from 1 to 2 at alpha_2 0.01" in finding for finding in report.findings)
     assert "] at alpha_2 0.01 |" in (report.folder / "report.md").read_text()
 
 
@@ -106,12 +112,12 @@ methods:
   Base: {{kind: erm}}
 """
     report = stored(study, lambda run: len(run.axes["data.sources"]) / 4)
-    assert any(finding.startswith("The axis sources") for finding in report.findings)
+    assert any(finding.startswith("Changing sources") for finding in report.findings)
 
 
 def test_an_effect_that_has_too_few_seeds_is_not_called_unclear(stored):
     findings = " ".join(stored(STUDY, scores, "seeds=2").findings)
-    assert "Its effect on MCC is not tested" in findings
+    assert "(not tested: too few seeds)" in findings
     assert "no clear effect" not in findings
 
 
@@ -122,3 +128,72 @@ def test_axes_that_depend_on_each_other_share_their_variance_and_do_not_interact
     )
     shares = report.effects.set_index("axis").variance_share
     assert shares[["method.n_s", "shared by several axes"]].tolist() == pytest.approx([0.5, 0.5])
+
+
+def with_noise(run, **means):
+    random = np.random.default_rng(int(digest(run.id), 16))
+    return {name: mean + 0.005 * random.normal() for name, mean in means.items()}
+
+
+def test_effects_in_one_row_have_one_direction(stored):
+    def opposed(run):
+        high = run.axes["method.alpha_2"] == 1 and run.axes["method.flow"] == "affine"
+        return with_noise(run, target_accuracy=0.5 - 0.2 * high, mcc=0.5 + 0.2 * high)
+
+    flows = "methods.iMSDA.flow={grid: [rational_quadratic, affine]}"
+    changes = ("methods.Base=null", "methods.iMSDA.alpha_2={grid: [1, 0.01]}", flows)
+    report = stored(STUDY, opposed, *changes)
+    of = report.effects.set_index(["axis", "metric"]).loc
+    for axis, start, sign in (("method.alpha_2", "0.01", 1), ("method.flow", "affine", -1)):
+        assert of[axis, "mcc"]["from"] == of[axis, "target_accuracy"]["from"] == start
+        assert of[axis, "mcc"].effect == pytest.approx(0.1 * sign, abs=0.01)
+        assert of[axis, "target_accuracy"].effect == pytest.approx(-0.1 * sign, abs=0.01)
+    assert any(re.match("Raising alpha_2 from 0.01 to 1.0 costs iMSDA", f) for f in report.findings)
+
+
+def test_a_value_at_which_all_runs_diverge_is_the_first_finding(stored):
+    report = stored(STUDY, lambda run: None if run.axes.get("method.n_s") == 3 else scores(run))
+    assert report.findings[0] == "Every run of iMSDA diverges at n_s 3."
+
+
+def test_a_finding_rests_on_the_cells_of_its_table(workspace, stored):
+    def partly(run):
+        is_lost = (*run.axes.values(), run.seed) == (5, 1, 2, 0)
+        return None if is_lost else scores(run)
+
+    report = stored(STUDY, partly)
+    effect = report.effects.query("axis == 'method.alpha_2' and metric == 'target_accuracy'").iloc[
+        0
+    ]
+    table = api.table("s", rows=["alpha_2"], where={"method": "iMSDA"}, dir=workspace.root)
+    means = [np.mean([entry.mean for entry in row.entries]) for row in table.rows]
+    assert "Left out of every mean of iMSDA" in table.caption
+    assert [effect.from_mean, effect.to_mean] == pytest.approx(means)
+
+
+def test_no_finding_along_n_s_is_built_into_the_score(stored):
+    def by_split(run):
+        n_s = run.axes["method.n_s"]
+        means = with_noise(run, mcc=0.3 * n_s, separation=0.5 + 0.3 * (n_s == 2))
+        return means | {"mcc_chance": 0.25 * n_s, "mcc_ceiling": min(1, n_s / 2)}
+
+    report = stored(
+        STUDY, by_split, "methods.Base=null", "data.classes=0", "methods.iMSDA.alpha_2=1"
+    )
+    (finding,) = (line for line in report.findings if "n_s 2" in line)
+    assert finding.startswith("The separation of iMSDA peaks at n_s 2")
+    assert "MCC" not in finding
+    assert report.tables[0].title == "Separation"
+    (levels,) = report.folder.glob("tables/*chance-levels-and-ceilings.csv")
+    assert "(0.250 to 0.500)" in levels.read_text()
+
+
+def test_no_interval_is_wider_than_the_score_and_no_estimate_of_seeds_is_huge(stored):
+    report = stored(STUDY, lambda run: float(np.random.default_rng(int(run.id, 16)).random() > 0.5))
+    assert report.comparisons.seeds_needed.max() > 100
+    for frame in (report.comparisons, report.effects):
+        assert frame.low.min() == -1
+        assert frame.high.max() <= max(1, frame.get("effect", frame.high).max())
+    page = (report.folder / "report.md").read_text()
+    assert "open (over 100)" in page
+    assert not re.search(r"open \(\d[\d,]{3}|\d{4} seeds", page)

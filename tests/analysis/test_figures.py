@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -71,11 +72,16 @@ def test_each_point_is_the_mean_of_its_runs(reported, name):
     lines = [line for panel in panels_of(report, "by-domains") for line in panel["series"]]
     assert [line["name"] for line in lines] == list(runs.label.unique())
     for line in lines:
-        own = runs[(runs.label == line["name"]) & (runs["method.lr"] != 10)]
+        own = runs[runs.label == line["name"]]
+        if own["method.n_s"].nunique() > 1:
+            axes = [axis for axis in own if axis.startswith("method.") and own[axis].nunique() > 1]
+            own = own[
+                (own[axes] == list(own.groupby(axes).information.mean().idxmax())).all(axis=1)
+            ]
         by_seed = own.groupby([DOMAINS, "seed"]).percent.mean().groupby(DOMAINS)
-        assert line["x"] == list(by_seed.mean().index)
+        assert panels_of(report, "by-domains")[0]["x_names"] == list(map(str, by_seed.mean().index))
         np.testing.assert_allclose(numbers(line["y"]), by_seed.mean())
-        np.testing.assert_allclose(numbers(line["high"]), by_seed.mean() + by_seed.std())
+        np.testing.assert_allclose(numbers(line["high"]), by_seed.mean() + by_seed.sem())
         assert line["hollow"] == list(np.flatnonzero(by_seed.count().between(1, 2)))
 
     (heat_map,) = panels_of(report, "heat-map-1")
@@ -173,6 +179,33 @@ def test_target_labels_pick_no_cell_but_the_leader(charts_of):
     assert names == ["A n_s=2 (leader)", "A n_s=30", "B n_s=30"]
 
 
+def test_every_numeric_axis_has_a_curve_on_a_scale_that_suits_it(charts_of):
+    def events(run):
+        *_, outcome = events_of(run)
+        scores = {"separation": 0.4, "separation_chance": 0.0, "separation_ceiling": 0.9}
+        return [replace(outcome, selected={k: m | scores for k, m in outcome.selected.items()})]
+
+    _, charts = charts_of(
+        """
+data: {kind: domain_shift, classes: 3, samples: 100, sources: {grid: [2, 5, 8]}}
+methods:
+  Base: {kind: erm}
+  M: {kind: imsda, alpha_2: {grid: [10, 0, 0.01, 1]}, flow: {grid: [affine, sigmoidal]}}
+""",
+        events,
+    )
+    assert [name for name in charts if name.startswith("by-")] == ["by-sources", "by-alpha_2"]
+    accuracy, separation = charts["by-alpha_2"].panels
+    assert (accuracy.x_names, accuracy.x_ticks) == (["0", "0.01", "1", "10"], [-3.5, -2, 0, 1])
+    assert [line.shape for line in accuracy.series] == ["dashes", "line"]
+    assert {s.name: s.y[0] for s in separation.series[2:]} == {
+        "ceiling for M": 0.9,
+        "chance for M": 0,
+    }
+    counts, _ = charts["by-sources"].panels
+    assert (counts.x_ticks, counts.threshold[0]) == ([2, 5, 8], 4)
+
+
 def test_noise_takes_little_of_a_heat_maps_scale(charts_of):
     grid = "{kind: imsda, n_c: {grid: [8, 9, 10]}, lr: {grid: [0.1, 0.2, 0.3]}}"
     _, charts = charts_of(f"data: {{kind: rotated_digits}}\nmethods: {{M: {grid}}}", events_of)
@@ -184,7 +217,7 @@ def test_noise_takes_little_of_a_heat_maps_scale(charts_of):
 def test_a_binary_latent_is_two_strips_inside_its_square(charts_of):
     def events(run):
         true = (np.arange(100) % 2)[:, None] * 1.0
-        sample = Sample(true, np.zeros(100, int), np.zeros(100, bool), true, ("z",))
+        sample = Sample(true, np.zeros(100, int), np.zeros(100, bool), true, ("z",), ("z",))
         return [Outcome(0, Status.FINISHED, {"last": {"mcc": 1.0, "step": 1}}, sample=sample)]
 
     _, charts = charts_of("seeds: 1\ndata: {kind: multitask}\nmethods: {M: {kind: erm}}", events)

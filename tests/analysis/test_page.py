@@ -107,9 +107,9 @@ def test_everything_can_be_read_at_each_width_and_on_paper(opened, reported, tmp
 
 def test_findings_come_largest_first(reported):
     first, second, third, *_ = reported("small").findings
-    assert first.startswith("The axis alpha_2 of iMSDA")
-    assert second.startswith("Target accuracy (%) against Source only")
-    assert third.startswith("The axis n_s of iMSDA")
+    assert first.startswith("Raising alpha_2 from 0.001 to 0.1 costs iMSDA")
+    assert second.startswith("Against Source only")
+    assert third.startswith("Raising n_s from 2 to 16 costs")
 
 
 def test_tables_and_figures_can_be_taken_out(opened, reported):

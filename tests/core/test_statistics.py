@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from error_rates import DIVERGING, SCENARIOS, Design, error_rate, power
+from error_rates import DIVERGING, SCENARIOS, Design, axis_error_rate, error_rate, power
+from study.core.records import Cell
 from study.core.statistics import intervals, pooling
+from study.core.statistics.cells import CellFamily, ScoredCell
 from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Judge, Verdict
+from study.core.statistics.trends import trend, turn
 
 
 def sample(row, values, first_seed=0, **more):
@@ -122,6 +125,52 @@ def test_the_correction_covers_all_pairs_and_all_rounds():
     assert lows[0] > max(lows[1:])
 
 
+def test_each_question_is_scipys_paired_interval_at_its_own_bonferroni_level():
+    scores = np.random.default_rng(0).normal(size=(6, 3, 10)) + np.arange(6)[:, None, None]
+    scored = [
+        ScoredCell(
+            "s",
+            Cell(label=str(m), axes={"data.domains": d}),
+            None,
+            dict(enumerate(scores[m, d])),
+            frozenset(),
+            (),
+        )
+        for m, d in np.ndindex(6, 3)
+    ]
+    family = CellFamily(scored, 1, 0.01, baseline="1")
+    for first, second, purpose, result in family.pairs():
+        a, b = (list(own.values.values()) for own in (first, second))
+        size = {"baseline": 3 * 5, "leader": 3 * 10}[purpose]
+        assert (purpose == "baseline") == (second.row[1] == "1")
+        assert result.interval == pytest.approx(
+            stats.ttest_rel(a, b).confidence_interval(1 - 0.05 / size)
+        )
+        assert family.compare(second, first).interval == pytest.approx(-np.flip(result.interval))
+
+
+@given(st.integers(0, 1000), st.integers(2, 6))
+def test_a_trend_is_the_t_interval_of_each_seeds_line(seed, values):
+    scores = np.random.default_rng(seed).normal(size=(values, 5))
+    changes = [(values - 1) * stats.linregress(range(values), y).slope for y in scores.T]
+    result = trend([sample(*row) for row in enumerate(scores)], 1, 0.01, math.inf)
+    assert result.interval == pytest.approx(stats.ttest_1samp(changes, 0).confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("means", "position"), [([0, 9, 9.1, 0], 2), ([9, 0, 9], 1), ([0, 9, 9], None)]
+)
+def test_a_turn_is_clear_against_both_ends(means, position):
+    noise = np.random.default_rng(0).normal(scale=0.02, size=(len(means), 5))
+    found = turn([sample(*row) for row in enumerate(noise + np.c_[means])], 0.01, math.inf)
+    assert (found and found.position) == position
+
+
+def test_an_interval_ends_where_the_score_does():
+    pair = sample("a", [0, 1, 0.2]), sample("b", [1, 0, 0.9])
+    assert Family(pair, 1, 0.01, span=1).compare(*pair).interval == (-1, 1)
+
+
 def test_seeds_of_an_unfinished_round_are_not_used():
     first, second = sample("a", [5, 6, 8, 100], looks=[3, 6]), sample("b", [0] * 6)
     assert compare(first, second).seeds == 3
@@ -132,6 +181,7 @@ def test_seeds_of_an_unfinished_round_are_not_used():
 def test_the_error_rate_holds(scenario):
     # The bound is 5% plus two standard errors of 300 studies.
     assert error_rate(Design(5, 2), scenario, studies=300, seed=1) < 0.076
+    assert axis_error_rate(4, 5, scenario, studies=300, seed=1) < 0.076
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ SIGNS = np.array([(-1, -1), (1, -1), (-1, 1), (1, 1)])
 
 
 def test_the_pixels_are_the_rendered_latents():
-    data = Shapes(noise=0, samples=100).build({}, 0)
+    data = Shapes(noise=0, samples=100, test_rows=0).build({}, 0)
     assert data.test.x == pytest.approx(render(data.latents.z, 10).reshape(-1, 300), abs=1e-6)
     assert 0 <= data.test.x.min() < data.test.x.max() <= 1
 

@@ -37,7 +37,7 @@ def test_more_domains_extend_the_same_problem():
 
 
 def test_the_label_is_linear_in_z_c_and_the_standardised_z_s():
-    data = DomainShift(domains=5, classes=3).build({}, 0)
+    data = DomainShift(domains=5, classes=3, test_rows=0).build({}, 0)
     z, y = data.latents.z, data.test.y
     invariant = np.concatenate([scale(domain_z) for domain_z in by_domain(z, data.test)])
 

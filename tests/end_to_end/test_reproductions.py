@@ -27,6 +27,8 @@ def shortened(name, overrides, folder):
         make_images(folder / "PACS", ["art_painting", "cartoon", "sketch"])
         weights = make_weights(folder / "w.safetensors")
         changes += [f"data.backbone={BACKBONE}", f"data.weights={weights}", "data.size=32"]
+    if name == "ablation":
+        changes += ["data.sources={grid: [1, 2]}", "methods.iMSDA.n_s=4"]
     spec = make_plan(name, [*overrides, *changes]).spec
     if spec.data["kind"] in ("domain_shift", "multitask"):
         changes.append("data.samples=200")
@@ -48,7 +50,7 @@ def shortened(name, overrides, folder):
 @pytest.mark.parametrize("arguments", RUNS, ids=lambda c: c[1])
 def test_a_reproduction_runs_and_reports(tmp_path, monkeypatch, workspace, public_data, arguments):
     monkeypatch.chdir(tmp_path)
-    for folder in ("office_caltech10_surf", "heart_disease"):
+    for folder in ("office_caltech10_surf", "heart_disease", "spoken_digits", "watch_exercises"):
         (tmp_path / folder).symlink_to(public_data(folder))
     name, given = arguments[1], app.parse_args(arguments, exit_on_error=False)[1].arguments
     short = shortened(name, given.get("overrides") or (), tmp_path)

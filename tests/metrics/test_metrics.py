@@ -77,7 +77,7 @@ def test_ranks_with_ties_and_r2_agree_with_the_libraries():
 
 def test_perfect_codes_score_one_and_leak_nothing():
     z_hat = SHIFTED @ np.array([[1, 1, 0, 0], [1, -1, 0, 0], [0, 0, 0, 2], [0, 0, -1, 0]])
-    expected = {"mcc": 1, "mcc_within": 1, "r2": 1, "leak": 0}
+    expected = {"mcc": 1, "mcc_within": 1, "r2": 1, "leak": 0, "separation": 1}
     assert partial_scores(z_hat) == pytest.approx(expected, abs=0.03)
 
 
@@ -121,3 +121,30 @@ def test_scores_of_predictions():
     assert score(prediction.mean_loss, logits[:3], y[:3], "classes") == pytest.approx(expected)
     binary = score(prediction.mean_loss, np.diff(logits[:3]), y[:3, None], "binary")
     assert binary == pytest.approx(expected)
+
+
+def test_only_separation_peaks_at_the_true_split_and_has_one_chance_level():
+    z = torch.tensor(np.random.default_rng(0).normal(size=(12, 600, 4)))
+    truth = TrueLatents(z, 2, [300, 300])
+    levels = [truth.reference_levels(4, k) for k in (1, 2, 3)]
+
+    def along(name):
+        return [level[name].mean() for level in levels]
+
+    assert along("mcc_ceiling") == pytest.approx([0.5, 1, 1])
+    assert along("r2_ceiling") == pytest.approx([1, 1, 0.5], abs=0.05)
+    assert np.diff(along("mcc_chance")).min() > 0.08
+    assert along("separation_ceiling") == pytest.approx([0.75, 1, 0.75], abs=0.05)
+    assert along("separation_chance") == pytest.approx([0, 0, 0], abs=0.08)
+    alone = TrueLatents(z[3:4], 2, [300, 300]).reference_levels(4, 2)
+    assert {k: v[0] for k, v in alone.items()} == pytest.approx(
+        {k: v[3] for k, v in levels[1].items()}
+    )
+
+
+def test_the_ceiling_of_r2_is_what_a_perfect_estimate_of_many_latents_gets():
+    z = torch.tensor(np.random.default_rng(0).normal(size=(1, 2000, 62)))
+    truth = TrueLatents(z, 2, [1000, 1000])
+    perfect = truth.partial_scores(z, torch.tensor([0]), torch.tensor([[60, 61]]))["r2"]
+    assert truth.reference_levels(62, 2)["r2_ceiling"] == pytest.approx(perfect)
+    assert perfect < 0.9

@@ -28,3 +28,14 @@ def test_the_kernel_unmixes_as_pytorch_does(n, iterations, sharpness, monkeypatc
         torch.testing.assert_close(fused(x), expected(x), rtol=0, atol=2e-3)
         assert warnings == expected_warnings
     assert (warnings[0] is None) == (iterations == 200)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_shorter_steps_end_the_cycles_of_nearly_gaussian_components(dtype):
+    x, seeds = torch.tensor(np.random.default_rng(0).normal(size=(20, 1000, 4))), range(20)
+    whole, cut = unmixing.fit_ica(x, seeds, 200, dtype=dtype)
+    halved, warnings = unmixing.fit_ica(x, seeds, 1000, dtype=dtype)
+    done = [warning is None for warning in cut]
+    assert 0 < sum(done) < 20
+    assert warnings == [None] * 20
+    torch.testing.assert_close(halved(x)[done], whole(x)[done])

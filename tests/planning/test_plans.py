@@ -50,8 +50,8 @@ def test_epochs_become_steps(plan):
 @pytest.mark.parametrize(
     ("overrides", "warning"),
     [
-        (["data.domains=4"], "true n_s of 2, the theory identifies z_s from 5 domains"),
-        (["methods.M.n_s=3"], "M: with n_s 3, the theory identifies z_s from 7 domains"),
+        (["data.domains=4"], "a true n_s of 2 needs 5 domains"),
+        (["methods.M.n_s=3"], "M: the theory needs 2 n_s + 1 domains"),
         (["methods.M.alpha_2={grid: [1, 2]}"], "alpha_2 can have no effect without labels"),
         (["methods.E={kind: erm}"], "E declines the data: it needs labels"),
         (["select=oracle"], "reads target labels or true latents"),
@@ -105,7 +105,8 @@ def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path, sc
         images = make_images(tmp_path / "i", ["art", "photo", "sketch"])
         overrides = [f"data.path={images}", f"data.backbone={BACKBONE}", f"data.weights={weights}"]
     elif "path" in content["data"]:
-        overrides = [f"data.path={public_data(content['data']['path'])}"]
+        folder = "spoken_digits" if name == "ablation" else content["data"]["path"]
+        overrides = [f"data.path={public_data(folder)}"]
     assert make_plan(name, overrides).manifest.name == name
 
 

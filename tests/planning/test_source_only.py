@@ -59,7 +59,7 @@ def test_only_methods_that_use_the_target_are_scaled_by_it(tmp_path):
     def scales(*overrides):
         plan = planned(tmp_path, STUDY + OTHERS, *overrides)
         own = [cell.configuration.data.settings.scale for cell in plan.cells]
-        return own, [cell.label for cell in plan.manifest.cells if cell.is_source_only]
+        return own, [cell.label for cell in plan.manifest.cells if cell.select == "source_accuracy"]
 
     # The cell with alpha_1 at 0 is scaled as its neighbour, so that the axis changes one thing.
     assert scales() == (["source", "per_domain", "pooled", "pooled", "pooled"], ["Source only"])
@@ -93,7 +93,7 @@ def test_an_offset_costs_source_only_its_score_and_the_report_says_how_each_row_
     assert runs.target_accuracy[0] == 0.5 and runs.target_accuracy[1] > 0.85
     text = (report.folder / "report.md").read_text()
     assert "by the sources alone for Plain; within each domain for By domain" in text
-    assert "For Plain it is that with the best held-out source accuracy" in text
+    assert "For Plain it is that with the best accuracy on held-out source rows" in text
 
     configuration = plan.runs[0].configuration
     job = Job(configuration.component.settings, configuration.data.built(0), 0)

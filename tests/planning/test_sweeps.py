@@ -4,6 +4,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from record_support import earlier_imsda
 from study.core.errors import InputError
 from study.planning.schema import study_schema
 
@@ -39,6 +40,7 @@ def test_a_range_under_a_grid_is_the_plain_range_of_each_cell(plan):
 
 def test_the_id_of_a_search_is_that_of_earlier_releases(plan):
     ranges = method("lr={log_uniform: [1e-3, 0.1]}", "depth={choice: [1, 2]}")
+    ranges += ["data.target=4", "data.test_rows=0", *earlier_imsda("M")]
     assert plan(PLAIN, *ranges).spaces[0].id == "9e9c118da17b5b8f"
 
 

@@ -67,11 +67,11 @@ def test_her_label_for_other_settings_is_another_row(mine, hers):
 
 
 def test_runs_on_other_data_join_only_when_the_file_asks_for_them(tmp_path, mine, hers):
-    she_runs(hers, "data.domains=5")
+    she_runs(hers, "data.domains=4", "data.max_angle=90")
     result = api.import_runs("s", hers.root, **mine)
     assert (result.in_tables, list(table(mine))) == ({}, ["ERM"])
     assert "3 of the runs are in no table" in result.notes[0]
-    assert api.plan(tmp_path / "s.yaml", ["data.domains={grid: [3, 4, 5]}"], **mine).done == 9
+    assert api.plan(tmp_path / "s.yaml", ["data.max_angle={grid: [60, 90]}"], **mine).done == 9
 
 
 def test_a_run_comes_with_its_curves_weights_and_code(tmp_path, workspace, hers, monkeypatch):

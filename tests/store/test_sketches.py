@@ -41,7 +41,9 @@ def sample_of(estimated, with_truth):
     if not with_truth:
         return Sample(estimated, domain, domain == 2)
     true = np.random.default_rng(0).normal(size=estimated.shape)
-    return Sample(estimated, domain, domain == 2, true, tuple(f"z {i}" for i in range(count)))
+    return Sample(
+        estimated, domain, domain == 2, true, *[tuple(f"z {i}" for i in range(count))] * 2
+    )
 
 
 def test_a_curve_shows_its_name_its_range_and_its_checkpoints():
@@ -101,3 +103,10 @@ def test_a_large_sample_gives_a_small_figure_of_the_last_latents_and_every_domai
 def test_degenerate_latents_are_drawn(values, count, with_truth):
     estimated = np.array(values, np.float32)[:, None]
     assert len(dots(latents_svg(sample_of(estimated, with_truth)))) == count
+
+
+def test_no_two_domains_share_a_colour():
+    sample = Sample(
+        np.random.default_rng(0).normal(size=(60, 2)), np.arange(60), np.zeros(60, bool)
+    )
+    assert len({path.get("stroke") for path in dot_paths(latents_svg(sample))}) == 60

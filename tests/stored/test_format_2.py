@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from record_support import run_here
+from record_support import EARLIER_TARGET, earlier_imsda, run_here
 from study import api
 from study.core.workspace import Workspace
 from study.planning.plan import make_plan
@@ -15,7 +15,8 @@ def test_a_moved_study_of_format_2_opens_goes_on_and_repeats(tmp_path):
     """Seed 0 is in MLflow, seed 1 only in the outbox, and seed 2 has a snapshot halfway."""
     shutil.unpack_archive(Path(__file__).parent / "format-2.zip", tmp_path)
     workspace = Workspace.at(tmp_path / "studies")
-    assert run_here(make_plan(tmp_path / "s.yaml"), workspace)[1] == [(1, 4)]
+    plan = make_plan(tmp_path / "s.yaml", [*EARLIER_TARGET, *earlier_imsda("M")])
+    assert run_here(plan, workspace)[1] == [(1, 4)]
     runs = api.runs("s", dir=workspace.root)
     assert list(runs.run_id) == ["ccf897dcd5c42ed1", "9f5cc9c6d9dfe0e3", "257916591e721288"]
     assert list(runs.validation_loss) == pytest.approx([1.12856, 1.79959, 1.16470], abs=1e-3)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from record_support import run_file
+from record_support import EARLIER_TARGET, run_file
 from study import api
 from study.core.workspace import Workspace
 
@@ -14,7 +14,7 @@ def test_a_moved_study_of_format_3_opens_goes_on_and_has_its_code(tmp_path):
     """Seed 0 is in MLflow, seed 1 only in the outbox, and seed 2 has a snapshot halfway."""
     shutil.unpack_archive(Path(__file__).parent / "format-3.zip", tmp_path)
     workspace = Workspace.at(tmp_path / "studies")
-    assert run_file(tmp_path / "s.yaml", workspace)[1] == 1
+    assert run_file(tmp_path / "s.yaml", workspace, *EARLIER_TARGET)[1] == 1
     runs = api.runs("s", dir=workspace.root)
     assert list(runs.label) == ["Mine"] * 3 + ["Theirs"]
     assert list(runs.run_id[:3]) == ["d3a7e858b861724f", "3bd34ad2a633844d", "e4863d100002f5c6"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from record_support import run_file, run_here
+from record_support import EARLIER_TARGET, earlier_imsda, run_file, run_here
 from study import api
 from study.core.tags import packed_tags, unpacked
 from study.core.workspace import Workspace
@@ -91,7 +91,12 @@ def test_a_snapshot_of_format_1_goes_on_with_a_note(tmp_path, workspace):
     shutil.move(tmp_path / "checkpoints", workspace.folder("s") / "checkpoints")
     with pytest.raises(api.InputError, match="Give your own setting another name"):
         make_plan(tmp_path / "s.yaml")
-    _, trained = run_here(make_plan(tmp_path / "s.yaml", ["methods.Noisy=null"]), workspace)
+    _, trained = run_here(
+        make_plan(
+            tmp_path / "s.yaml", ["methods.Noisy=null", *EARLIER_TARGET, *earlier_imsda("iMSDA")]
+        ),
+        workspace,
+    )
     assert sorted(trained) == [(1, 6)] * 2 + [(1, 12)] * 2
     for run in api.runs("s", dir=workspace.root).itertuples():
         repetition = api.repeat(run.run_id, dir=workspace.root)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from record_support import planned, run_here
+from record_support import EARLIER_TARGET, earlier_imsda, planned, run_here
 from study import api
 from study.core.workspace import Workspace
 from study.planning.plan import make_plan
@@ -20,7 +20,9 @@ def test_a_moved_study_of_format_1_opens_and_goes_on(tmp_path):
     """Seed 0 is in MLflow, seed 1 only in the outbox, and seed 2 has a snapshot halfway."""
     shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
     workspace = Workspace.at(tmp_path / "studies")
-    assert run_here(make_plan(tmp_path / "s.yaml"), workspace)[1] == [(1, 4)]
+    assert run_here(
+        make_plan(tmp_path / "s.yaml", [*EARLIER_TARGET, *earlier_imsda("iMSDA")]), workspace
+    )[1] == [(1, 4)]
     runs = api.report("s", dir=workspace.root).runs
     assert list(runs.run_id) == ["4e68a475d56ee2dd", "f374cf62fef3796c", "2ba6939c2dc157e3"]
     assert list(runs.validation_loss) == pytest.approx([0.76267, 0.61498, 0.65714], abs=1e-3)
@@ -31,8 +33,12 @@ def test_a_moved_study_of_format_1_opens_and_goes_on(tmp_path):
 
 @pytest.mark.parametrize(("data", "ids"), json.loads((HERE / "run-ids.json").read_text()).items())
 def test_run_ids_stay_as_they_are(tmp_path, data, ids):
+    """Corrected defaults are set as they were."""
     methods = json.dumps({kind: {"kind": kind} for kind in ids})
-    plan = planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {methods}")
+    earlier = [f"methods.{kind}.ica_iterations=200" for kind in ids if kind.endswith("ica")]
+    if "classes: 2" in data:
+        earlier += ["data.target=8", "data.test_rows=0", *earlier_imsda("imsda")]
+    plan = planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {methods}", *earlier)
     assert {each.run.label: each.run.id for each in plan.runs} == ids
 
 
@@ -40,7 +46,9 @@ def test_a_study_of_format_1_gets_the_scores_that_it_did_not_record(tmp_path):
     shutil.unpack_archive(HERE / "format-1.zip", tmp_path)
     folder, configuration = (
         tmp_path / "studies",
-        make_plan(tmp_path / "s.yaml").runs[0].configuration,
+        make_plan(tmp_path / "s.yaml", [*EARLIER_TARGET, *earlier_imsda("iMSDA")])
+        .runs[0]
+        .configuration,
     )
     data = configuration.data.settings.build({}, 0)
     model = api.load("4e68a475d56ee2dd", dir=folder)

@@ -25,7 +25,7 @@ from study.training.evaluation.evaluator import Evaluator, apply
 from study.training.evaluation.output_cache import reusing_outputs
 from study_analysis.agreement import shared_information
 
-LABELLED = DomainShift(domains=3, samples=300, classes=3)
+LABELLED = DomainShift(domains=3, samples=300, classes=3, test_rows=0)
 
 
 def untrained(kind, datasets, restarts=1, device=CPU):
@@ -64,6 +64,7 @@ def test_the_scores_on_a_target_are_the_plain_ones(device):
             "smoothness": shared_information(*predicted[pairs[:, pairs[0] != pairs[1]]]),
             "target_accuracy": plain_scores.accuracy(logits[y != UNKNOWN], y[y != UNKNOWN]),
         }
+        expected["guarded_accuracy"] = expected["source_accuracy"] * min(1, expected["variety"])
         actual = evaluations[run].held_out | evaluations[run].truth
         assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-6)
         np.testing.assert_array_equal(evaluations[run].predicted, predicted)
@@ -191,3 +192,18 @@ def test_host_weights_are_copies_of_one_members(runs, device):
     expected = {name: values[runs - 1 :].clone() for name, values in model.state_dict().items()}
     next(model.parameters()).data.zero_()
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_the_sample_of_latents_has_the_blocks_of_the_model():
+    data = DomainShift(domains=3, samples=300, classes=3).build({}, 0)
+    stack = Stack([Member(job("imsda", data, n_s=1).settings, 0)], data.shape)
+    model = METHODS["imsda"](stack.members[0].settings, stack)
+    evaluation = Evaluator(model, [data], StackedRows([data.train], stack))([0])[0]
+    sample = evaluation.sample()
+    assert sample.estimated_names == ("z_c 1", "z_c 2", "z_c 3", "z_s 1")
+    assert sample.names == ("z_c 1", "z_c 2", "z_s 1", "z_s 2")
+    np.testing.assert_array_equal(sample.estimated[:, 3], outputs(model, [data.test])[0][0, :90, 3])
+    assert (len(evaluation.predicted), evaluation.levels()["mcc_ceiling"]) == (
+        2500,
+        pytest.approx(0.5),
+    )

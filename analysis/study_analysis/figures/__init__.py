@@ -6,7 +6,7 @@ from dataclasses import replace
 from study_analysis.charts import Chart
 from study_analysis.confusions import Columns
 from study_analysis.document import Importances, Picture
-from study_analysis.figures import ablations, classes, latents, selection
+from study_analysis.figures import along_axes, classes, heat_maps, latents, selection
 from study_analysis.figures.drawing import picture
 from study_analysis.layouts import Tabulator
 
@@ -26,8 +26,8 @@ def make_pictures(
 
 def _charts(tabulator: Tabulator, confusions: Columns, importances: Importances) -> list[Chart]:
     return [
-        *ablations.against_counts(tabulator),
-        *ablations.heat_maps(tabulator),
+        *along_axes.curves(tabulator),
+        *heat_maps.heat_maps(tabulator),
         *selection.curves(tabulator),
         *classes.confusion_matrices(tabulator, confusions),
         *latents.latent_charts(tabulator),

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from study.core.colours import COLOURS
+from study.core.colours import colour
 from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series
 from study_analysis.document import Picture
 
@@ -106,7 +106,7 @@ def _draw(ax: Axes, panel: Panel, width: float) -> None:
         _cloud(ax, panel)
     else:
         names, shares = zip(*panel.shares, strict=True)
-        ax.barh(range(len(shares)), shares, 0.6, color=COLOURS[0], tick_label=_ticks(names))
+        ax.barh(range(len(shares)), shares, 0.6, color=colour(0), tick_label=_ticks(names))
         ax.set(xlim=(0, 1))
         ax.invert_yaxis()
     ax.set_xlabel(_wrapped(_SYMBOLS.get(panel.x_label, panel.x_label), width - 0.3))
@@ -116,7 +116,7 @@ def _draw(ax: Axes, panel: Panel, width: float) -> None:
 
 def _style(series: Series) -> dict[str, Any]:
     marker = _MARKERS[series.style % len(_MARKERS)]
-    return {"color": COLOURS[series.style % len(COLOURS)], "marker": marker}
+    return {"color": colour(series.style), "marker": marker}
 
 
 def _plot(ax: Axes, plot: Plot, width: float) -> None:
@@ -124,6 +124,8 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
         x, y, style = np.array(series.x), np.array(series.y, float), _style(series)
         if series.shape == "steps":
             ax.step(x, y, where="post", color=style["color"], label=f" {series.name}")
+        elif series.shape == "dashes":
+            ax.plot(x, y, "--", color=style["color"], lw=0.8, label=f" {series.name}")
         else:
             dots = {"ls": "", "ms": 2.5, "alpha": 0.7}
             looks = dots if series.shape == "points" else {"markevery": 1 + len(x) // 25}
@@ -136,22 +138,25 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
     if plot.threshold:
         ax.axvline(plot.threshold[0], color="grey", linestyle=":", label=f" {plot.threshold[1]}")
     if plot.x_ticks:
-        ax.set_xticks(_apart(plot.x_ticks, width - 0.7))
+        texts = dict(
+            zip(plot.x_ticks, plot.x_names or map("{:g}".format, plot.x_ticks), strict=True)
+        )
+        places = _apart(plot.x_ticks, width - 0.7, max(map(len, texts.values())))
+        ax.set_xticks(places, [texts[place] for place in places])
     else:
         left, right = ax.get_xlim()
         ax.locator_params(axis="x", nbins=int(1.6 * width))
         if places := [place for place in ax.get_xticks() if left <= place <= right]:
             spanned = (places[-1] - places[0]) / (right - left) or 1
-            places = _apart(places, (width - 0.6) * spanned)
+            places = _apart(places, (width - 0.6) * spanned, max(len(f"{x:g}") for x in places))
             ax.set_xticks(places, [f"{round(place, 12):zg}" for place in places])
     if plot.y_range:
         ax.set_ylim(plot.y_range)
 
 
-def _apart(places: Sequence[float], width: float) -> list[float]:
+def _apart(places: Sequence[float], width: float, letters: int) -> list[float]:
     """As many of the ascending places as can be labelled on an axis of this width."""
-    letters = 1 + max(len(f"{place:g}") for place in places)
-    least = (places[-1] - places[0]) * letters * _LETTER / width
+    least = (places[-1] - places[0]) * (1 + letters) * _LETTER / width
     kept = [places[0]]
     for place in places[1:]:
         if place - kept[-1] >= least:
@@ -184,9 +189,9 @@ def _heat_map(ax: Axes, heat_map: HeatMap) -> None:
     wide, tall = _column_width(heat_map), _map_height(heat_map) / len(heat_map.rows)
     if tall >= _LINE and wide >= _LETTER * max(len(text) for r in heat_map.texts for text in r):
         for (i, j), value in np.ndenumerate(values):
-            colour = "white" if value > low + 0.6 * (high - low) else "black"
+            ink = "white" if value > low + 0.6 * (high - low) else "black"
             if text := heat_map.texts[i][j]:
-                ax.text(j, i, text, ha="center", va="center", color=colour, in_layout=False)
+                ax.text(j, i, text, ha="center", va="center", color=ink, in_layout=False)
     for set_ticks, labels, room, turn in (
         (ax.set_xticks, heat_map.columns, wide, 0 if _fit_across(heat_map) else 90),
         (ax.set_yticks, heat_map.rows, tall, 0),
@@ -211,10 +216,10 @@ def _cloud(ax: Axes, cloud: Cloud) -> None:
     ax.tick_params(length=0)
     ax.set_xticks(np.arange(len(cloud.columns)) + 0.5, _ticks(cloud.columns))
     ax.set_yticks(np.arange(len(cloud.rows)) + 0.5, _ticks(cloud.rows[::-1]))
-    if count := len(cloud.columns):
-        for lines in (ax.hlines, ax.vlines):
-            lines(range(count + 1), 0, count, color="#999999", lw=0.5, clip_on=False)
-        ax.set(xlim=(0, count), ylim=(0, count))
+    if (across := len(cloud.columns)) and (down := len(cloud.rows)):
+        for lines, count, length in ((ax.hlines, down, across), (ax.vlines, across, down)):
+            lines(range(count + 1), 0, length, color="#999999", lw=0.5, clip_on=False)
+        ax.set(xlim=(0, across), ylim=(0, down))
 
 
 def _legend(figure: Figure, axes: Sequence[Axes]) -> None:

@@ -12,7 +12,7 @@ from study_analysis.featured import Featured, featured
 from study_analysis.layouts import Tabulator
 from study_analysis.selection import CellResult
 
-_MOST_METHODS, _MOST_LATENTS = 16, 5
+_MOST_METHODS, _MOST_LATENTS = 16, 6
 _MOST_EMBEDDINGS, _EMBEDDINGS_AT_ONCE, _MOST_EMBEDDED_ROWS = 8, 4, 400
 _MOST_LEVELS = 4
 """A true latent with no more values than this is discrete."""
@@ -48,28 +48,40 @@ def _moment(shown: Featured) -> str:
 
 def _against_truth(file: str, shown: Featured, result: CellResult, sample: Sample) -> Chart:
     assert sample.true is not None
-    count = min(_MOST_LATENTS, sample.true.shape[1], sample.estimated.shape[1])
-    true, estimated = sample.true[:, -count:].T, sample.estimated[:, -count:].T
+    columns, rows = _shown(sample.names), _shown(sample.estimated_names)
+    true, estimated = sample.true[:, columns].T, sample.estimated[:, rows].T
     is_discrete = [len(np.unique(values)) <= _MOST_LEVELS for values in true]
     across = [(_strips if d else _spread)(v) for d, v in zip(is_discrete, true, strict=True)]
-    x = np.array([j + across[j] for _, j in np.ndindex(count, count)])
-    y = np.array([count - 1 - i + _spread(estimated[i]) for i, _ in np.ndindex(count, count)])
+    grid = list(np.ndindex(len(rows), len(columns)))
+    x = np.array([j + across[j] for _, j in grid])
+    y = np.array([len(rows) - 1 - i + _spread(estimated[i]) for i, _ in grid])
     domains = [(int(domain), sample.domain == domain) for domain in np.unique(sample.domain)]
-    series = [_dots("", domain, x[:, rows], y[:, rows]) for domain, rows in domains]
-    labels = list(sample.names[-count:])
+    series = [_dots("", domain, x[:, own], y[:, own]) for domain, own in domains]
+    labels = [sample.names[j] for j in columns], [sample.estimated_names[i] for i in rows]
+    is_cut = len(columns) < len(sample.names) or len(rows) < len(sample.estimated_names)
     name = f"{shown.name(result)}, seed={next(iter(result.records))}"
     sentences = [
         f"True against estimated latents of {name}, {_moment(shown)}.",
         "Each colour is a domain." * (len(series) > 1),
-        f"These are the last {count} of {len(sample.names)}." * (count < len(sample.names)),
-        "The estimates are put in the order that matches the truth best.",
-        "An identified component is a curve on the diagonal." * (not all(is_discrete)),
+        "These are the first few latents of each block." * is_cut,
+        "The rows are the model's own blocks, each in the order that matches the truth best.",
+        "An identified component is a curve where the names are the same." * (not all(is_discrete)),
         "A discrete latent has a strip for each value, in which the dots are spread sideways. "
-        "If it is identified, its strips on the diagonal differ in height." * any(is_discrete),
+        "If it is identified, its strips there differ in height." * any(is_discrete),
         shown.text(),
     ]
-    cloud = Cloud(name, series, "true", "estimated", labels, labels)
+    cloud = Cloud(name, series, "true", "estimated", *labels)
     return Chart(file, " ".join(filter(None, sentences)), [cloud])
+
+
+def _shown(names: tuple[str, ...]) -> list[int]:
+    """The positions of the first few latents of each block."""
+    blocks: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        blocks.setdefault(name.rpartition(" ")[0], []).append(position)
+    return [
+        position for block in blocks.values() for position in block[: _MOST_LATENTS // len(blocks)]
+    ]
 
 
 def _spread(values: Array) -> Array:

@@ -1,6 +1,7 @@
-"""Arranges the cells of one data set as a family, and lists the comparisons that are reported."""
+"""Arranges the cells of one data set in a table, and gives each question its own family."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -41,7 +42,7 @@ class ScoredCell:
 
 
 class Purpose(StrEnum):
-    """Why a comparison is reported."""
+    """The question that a comparison answers. Each is corrected for its own comparisons."""
 
     BASELINE = "baseline"
     TERM = "term"
@@ -62,11 +63,22 @@ class CellFamily(Family):
 
     Columns that differ only in their target, or their pair of domains, also get an average.
 
+    Each pair of rows answers one question, and so has one verdict in all tables. The leader is only
+    known from the scores, so that question's family has all the pairs that the others leave.
+
     Attributes:
         cells: The cells that each sample is made of.
     """
 
-    def __init__(self, scored: Sequence[ScoredCell], direction: int, margin: float) -> None:
+    def __init__(
+        self,
+        scored: Sequence[ScoredCell],
+        direction: int,
+        margin: float,
+        baseline: str | None = None,
+        span: float = math.inf,
+    ) -> None:
+        """The baseline is the first row with that label or, without a label, the first of all."""
         self.cells: dict[Sample, list[ScoredCell]] = {}
         by_average: dict[Hashable, dict[Hashable, list[ScoredCell]]] = defaultdict(dict)
         averaged = averaged_axes(item.cell for item in scored)
@@ -80,32 +92,37 @@ class CellFamily(Family):
             for row in rows.values():
                 if len(row) == len(targets) > 1:
                     self._add(("average", other_axes), row)
-        super().__init__(list(self.cells), direction, margin)
+        super().__init__(list(self.cells), direction, margin, span=span)
+        labelled = (s for s in self.cells if baseline in (None, self.cells[s][0].cell.label))
+        self.baseline_row = next((sample.row for sample in labelled), None)
+        self._planned = {key: self._planned_pairs(column) for key, column in self.columns.items()}
+        self._purposes = {
+            frozenset((a, b)): why for pairs in self._planned.values() for a, b, why in pairs
+        }
+        self._sizes = Counter(self._purposes.values())
+        self._sizes[Purpose.LEADER] = self.size - len(self._purposes)
 
-    def baseline_row(self, label: str | None) -> Hashable:
-        """The first row with this label or, without a label, the first row of all."""
-        labelled = (s for s in self.cells if label in (None, self.cells[s][0].cell.label))
-        return next((sample.row for sample in labelled), None)
-
-    def pairs(self, baseline: str | None = None) -> list[Pair]:
+    def pairs(self) -> list[Pair]:
         """Compares each row with the baseline and the leader, and a method with its ablations."""
-        baseline_row = self.baseline_row(baseline)
         pairs = []
-        for column in self.columns.values():
-            wanted = [
-                *(
-                    (s, b, Purpose.BASELINE)
-                    for b in column
-                    if b.row == baseline_row
-                    for s in column
-                ),
-                *((whole, ablated, Purpose.TERM) for whole, ablated in self.ablations(column)),
-            ]
-            known = {frozenset(pair[:2]) for pair in wanted}
+        for key, column in self.columns.items():
             leader = self.leader(column)
-            wanted += [(s, leader, Purpose.LEADER) for s in column if {s, leader} not in known]
+            others = (s for s in column if frozenset((s, leader)) not in self._purposes)
+            wanted = self._planned[key] + [(s, leader, Purpose.LEADER) for s in others]
             pairs += [Pair(a, b, why, self.compare(a, b)) for a, b, why in wanted if a is not b]
         return pairs
+
+    def _planned_pairs(self, column: Sequence[Sample]) -> list[tuple[Sample, Sample, Purpose]]:
+        """The comparisons that are known before the scores are."""
+        baselines = (sample for sample in column if sample.row == self.baseline_row)
+        return [
+            *((s, base, Purpose.BASELINE) for base in baselines for s in column if s is not base),
+            *((whole, ablated, Purpose.TERM) for whole, ablated in self.ablations(column)),
+        ]
+
+    def _among(self, first: Sample, second: Sample) -> tuple[int, str]:
+        purpose = self._purposes.get(frozenset((first, second)), Purpose.LEADER)
+        return max(1, self._sizes[purpose]), purpose
 
     def ablations(self, column: Sequence[Sample]) -> Iterator[tuple[Sample, Sample]]:
         """Pairs each sample of a method with those in which one of its loss terms is off."""

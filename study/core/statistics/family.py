@@ -72,15 +72,17 @@ class Family:
         direction: int,
         margin: float,
         size: int | None = None,
+        span: float = math.inf,
     ) -> None:
         """Pools the variances of the samples' differences.
 
         Args:
             direction: 1 if a higher score is better, and -1 if a lower one is.
             margin: The largest difference that counts as equivalent.
-            size: The number of comparisons to correct for, if there are more than the pairs.
+            size: The number of comparisons to correct for, if it is not that of the pairs.
+            span: The largest difference that the score can have.
         """
-        self.direction, self.margin = direction, margin
+        self.direction, self.margin, self.span = direction, margin, span
         self.rounds = max((len(sample.looks) for sample in samples), default=0)
         self.columns: dict[Hashable, list[Sample]] = defaultdict(list)
         for sample in samples:
@@ -127,7 +129,7 @@ class Family:
             return replace(
                 result, interval=(0.0, 0.0), verdict=Verdict.EQUIVALENT, reason="the same runs"
             )
-        judge = Judge(self.direction, self.margin, difference.diverged)
+        judge = Judge(self.direction, self.margin, difference.diverged, self.span)
         uncertainty = self._uncertainty(first, second, difference)
         if seeds < LEAST_SEEDS:
             needed = judge.seeds_needed(mean, uncertainty, seeds) if uncertainty.variance else None
@@ -137,7 +139,13 @@ class Family:
         interval = judge.interval(mean, uncertainty.half_width(seeds))
         verdict = judge.verdict(interval)
         needed = judge.seeds_needed(mean, uncertainty, seeds) if verdict == Verdict.OPEN else None
-        return replace(result, interval=interval, verdict=verdict, seeds_needed=needed)
+        result = replace(result, among=self._among(first, second), seeds_needed=needed)
+        is_pooled = uncertainty.is_pooled(seeds)
+        return replace(result, interval=interval, verdict=verdict, is_pooled=is_pooled)
+
+    def _among(self, first: Sample, second: Sample) -> tuple[int, str]:
+        """The number of comparisons that hold together with this one, and what they are."""
+        return max(1, self.size), ""
 
     def _uncertainty(self, first: Sample, second: Sample, difference: _Difference) -> Uncertainty:
         pooled = self._pools[difference.paired].estimate(
@@ -145,7 +153,7 @@ class Family:
         )
         variance = difference.variance if difference.seeds > 1 else pooled.variance
         looks = max(1, len({*first.looks, *second.looks}))
-        return Uncertainty(variance, pooled, max(1, self.size), looks)
+        return Uncertainty(variance, pooled, self._among(first, second)[0], looks)
 
     def _difference(self, first: Sample, second: Sample) -> _Difference:
         """Pairs the samples by seed, unless they were trained on different seeds."""

@@ -19,6 +19,8 @@ _POOLED_SHARE, _OWN_SHARE = 0.4, 0.2
 
 The rest is kept for cells that are noisier than they seem. benchmarks/error_rates.py checks this.
 """
+_LEAST_GAIN = 1.5
+"""Variances are pooled only if the exact critical value is this many times the pooled one."""
 _MOST_SEEDS_NEEDED = 100_000
 
 
@@ -43,6 +45,8 @@ class Comparison:
             One end is infinite if a cell has diverged runs.
         seeds_needed: For an open comparison, about how many seeds in all would settle it.
         reason: Why no test was made.
+        among: The number of comparisons that the interval is corrected for, and what they are.
+        is_pooled: Whether the interval also rests on the variances of other comparisons.
     """
 
     difference: float | None
@@ -52,6 +56,8 @@ class Comparison:
     verdict: Verdict = Verdict.OPEN
     seeds_needed: int | None = None
     reason: str = ""
+    among: tuple[int, str] = (1, "")
+    is_pooled: bool = False
 
     @property
     def is_tested(self) -> bool:
@@ -74,22 +80,32 @@ class Uncertainty:
     comparisons: int
     looks: int
 
+    def is_pooled(self, seeds: int) -> bool:
+        """Whether pooling gains enough, as it does with very few seeds and many comparisons."""
+        alpha = ALPHA / self.looks
+        if not self.pooled.freedom:
+            return False
+        best = max(self._pooled_t(), _t(seeds - 1, alpha))
+        return _t(seeds - 1, alpha / self.comparisons) > _LEAST_GAIN * best
+
     def half_width(self, seeds: int) -> float:
         """Half the width of the interval with this many seeds.
 
-        The comparison's own variance gives an exact t interval, which is very wide with three
-        seeds and many comparisons. The pooled variance gives a narrower one. It is widened for a
-        cell that is noisier than the pool, and then kept between the own interval without
-        Bonferroni's correction and the own interval with it.
+        It is the exact t interval with Bonferroni's correction, unless `is_pooled`. The pooled
+        interval is widened for a cell that is noisier than the pool, and then kept between the own
+        interval without the correction and the own interval with it.
         """
         alpha, pooled = ALPHA / self.looks, self.pooled
         corrected = alpha / self.comparisons
         own_error, own_t = math.sqrt(self.variance / seeds), _t(seeds - 1, alpha)
-        if not pooled.freedom:
+        if not self.is_pooled(seeds):
             return _t(seeds - 1, corrected) * own_error
-        pooled_t = _t(pooled.freedom, _POOLED_SHARE * corrected)
-        width = math.sqrt((pooled_t**2 * pooled.variance + own_t**2 * pooled.excess) / seeds)
-        return min(max(width, own_t * own_error), _t(seeds - 1, _OWN_SHARE * corrected) * own_error)
+        variance = self._pooled_t() ** 2 * pooled.variance + own_t**2 * pooled.excess
+        width = max(math.sqrt(variance / seeds), own_t * own_error)
+        return min(width, _t(seeds - 1, _OWN_SHARE * corrected) * own_error)
+
+    def _pooled_t(self) -> float:
+        return _t(self.pooled.freedom, _POOLED_SHARE * ALPHA / self.looks / self.comparisons)
 
 
 @dataclass(frozen=True)
@@ -101,17 +117,21 @@ class Judge:
         margin: A difference that is surely within this margin of 0 is equivalent.
         diverged: Whether the first cell, and whether the second, has diverged runs. Such a cell
             can be no better than its finished runs, but it may be any amount worse.
+        span: The largest difference that the score can have.
     """
 
     direction: int
     margin: float
     diverged: tuple[bool, bool] = (False, False)
+    span: float = math.inf
 
     def interval(self, difference: float, half_width: float) -> tuple[float, float]:
         may_be_lower, may_be_higher = self.diverged[:: self.direction]
         return (
-            -math.inf if may_be_lower else difference - half_width,
-            math.inf if may_be_higher else difference + half_width,
+            -math.inf
+            if may_be_lower
+            else max(difference - half_width, min(-self.span, difference)),
+            math.inf if may_be_higher else min(difference + half_width, max(self.span, difference)),
         )
 
     def verdict(self, interval: tuple[float, float]) -> Verdict:

@@ -302,7 +302,7 @@ class Images(IndexedKind):
     def gather(self, files: Files, use_gpu: bool) -> Files:
         """Extract the features of the domains in use, or load the backbone for fine-tuning."""
         assert isinstance(files, _ImageIndex)
-        used = frozenset(self.in_use(files))
+        used = frozenset(self.offered(files))
         key = (self.backbone, self.weights, self.size, self.finetune, used)
         if key not in files.gathered:
             files.gathered[key] = self._gather(files, used, use_gpu and cuda.is_available())

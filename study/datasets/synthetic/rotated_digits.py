@@ -21,7 +21,8 @@ class RotatedDigits(ObservedKind):
     is named after its angle.
 
     Attributes:
-        domains: The number of domains.
+        domains: The number of domains. In a grid, the largest number makes the domains, and a
+            smaller one draws its sources from those.
         max_angle: The largest angle, in degrees. The angles are evenly spaced from 0 to this.
         scale: How pixels are standardised: `none` (the default here), `pooled` over all domains,
             `per_domain`, or by the statistics of the `source` domains.

@@ -5,11 +5,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from study.core.data import Array, Dataset, Latents, Rows
+from study.core.data import Array, Dataset
 from study.core.seeds import generator
-from study.core.settings import Seed
-from study.datasets.base import DomainKind
 from study.datasets.domain import MAX_GENERATED_VALUES, Files, check_size
+from study.datasets.synthetic.generated import Drawn, GeneratedKind
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _CLASSES = {"small": (-1, -1), "wide": (1, -1), "tall": (-1, 1), "large": (1, 1)}
@@ -17,7 +16,7 @@ _SEPARATION = 1.2
 _CONTENT, _STYLE = 4, 2
 
 
-class Shapes(DomainKind):
+class Shapes(GeneratedKind):
     """Colour images of one ellipse. Its shape gives the class, and its colours vary by domain.
 
     The content z_c is the ellipse's width, height and position. The style z_s is its hue and the
@@ -31,14 +30,13 @@ class Shapes(DomainKind):
     Attributes:
         domains: The number of domains. They are named 0, 1, 2 and so on.
         samples: The number of training rows in each domain. The validation and test sets each have
-            half as many.
+            half as many, and the target's test set has `test_rows`.
         size: The width and height of an image, in pixels.
         style_signal: ρ, how much the style says about the class. At 1 it gives the class away, to a
             model that has learned the domain's m and s.
         label_shift: How unequal the target's classes are. Each class has 1 − `label_shift` times
             the share of the one before it, in a random order. The sources' classes are equal.
         noise: The standard deviation of Gaussian noise on each pixel, whose range is 0 to 1.
-        seed: A fixed seed for the data. By default each run's seed draws its data too.
     """
 
     domains: Annotated[int, Field(ge=2, le=1000)] = 6
@@ -47,53 +45,48 @@ class Shapes(DomainKind):
     style_signal: Share = 0.0
     label_shift: Share = 0.0
     noise: Share = 0.02
-    seed: Seed | None = None
 
-    def names(self, files: Files) -> list[str]:
-        """Return the domains' numbers as text, starting from "0"."""
-        return [str(domain) for domain in range(self.domains)]
+    @property
+    def held_out(self) -> int:
+        """Half of `samples`."""
+        return self.samples // 2
 
     def build(self, files: Files, seed: int) -> Dataset:
         """Draw and render the latents, and split the rows into train, validation and test."""
-        features, held_out = 3 * self.size**2, self.samples // 2
+        features = 3 * self.size**2
         check_size("samples", 2 * self.samples * self.domains * features, MAX_GENERATED_VALUES)
+        check_size("test_rows", self.more_test_rows * features, MAX_GENERATED_VALUES)
         seed, used = seed if self.seed is None else self.seed, self.in_use(files)
-        drawn = [self._domain(seed, name, is_target=name == used[-1]) for name in used]
-        x, y, z = (np.stack(part) for part in zip(*drawn, strict=True))
-
-        def rows(part: slice, domains: int, labelled: int) -> Rows:
-            sizes = (len(x[0, part]),) * domains + (0,) * (len(used) - domains)
-            return Rows(x[:domains, part].reshape(-1, features), sizes, y[:labelled, part].ravel())
-
-        test, sources = slice(-held_out, None), len(used) - 1
+        domains = [self._domain(seed, name, is_target=name == used[-1]) for name in used]
         return Dataset(
             family="features",
             task="classes",
             outputs=len(_CLASSES),
             has_target=True,
-            train=rows(slice(self.samples), len(used), sources),
-            validation=rows(slice(self.samples, -held_out), sources, sources),
-            test=rows(test, len(used), len(used)),
-            latents=Latents(z[:, test].reshape(-1, _CONTENT + _STYLE), _STYLE),
             classes=list(_CLASSES),
             domains=used,
+            **self._split(domains, _STYLE)._asdict(),
         )
 
-    def _domain(self, seed: int, name: str, is_target: bool) -> tuple[Array, Array, Array]:
+    def _domain(self, seed: int, name: str, is_target: bool) -> Drawn:
         """Draw one domain's pixels, labels and latents."""
-        random, count = generator(seed, "domain", int(name)), self.samples + self.samples // 2 * 2
+        random = generator(seed, "domain", int(name))
         mean, spread = random.uniform(-3, 3, _STYLE), random.uniform(0.3, 1, _STYLE)
         shares = (1 - self.label_shift * is_target) ** random.permutation(len(_CLASSES))
-        y = random.choice(len(_CLASSES), count, p=shares / shares.sum())
-        signs, z = (
-            np.array(list(_CLASSES.values()))[y],
-            random.normal(size=(count, _CONTENT + _STYLE)),
-        )
-        z[:, :2] += _SEPARATION * signs
-        style = self.style_signal * signs + np.sqrt(1 - self.style_signal**2) * z[:, _CONTENT:]
-        z[:, _CONTENT:] = mean + spread * style
-        pixels = render(z, self.size).reshape(count, -1)
-        return (pixels + self.noise * random.normal(size=pixels.shape)).astype(np.float32), y, z
+
+        def draw(count: int) -> tuple[Array, Array, Array]:
+            y = random.choice(len(_CLASSES), count, p=shares / shares.sum())
+            signs = np.array(list(_CLASSES.values()))[y]
+            z = random.normal(size=(count, _CONTENT + _STYLE))
+            z[:, :2] += _SEPARATION * signs
+            style = self.style_signal * signs + np.sqrt(1 - self.style_signal**2) * z[:, _CONTENT:]
+            z[:, _CONTENT:] = mean + spread * style
+            pixels = render(z, self.size).reshape(count, 3 * self.size**2)
+            return (pixels + self.noise * random.normal(size=pixels.shape)).astype(np.float32), y, z
+
+        # The target's further rows are drawn afterwards, so they leave the others unchanged.
+        parts = draw(self.samples + 2 * self.held_out), draw(self.more_test_rows * is_target)
+        return Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def render(z: Array, size: int) -> Array:

@@ -79,7 +79,7 @@ class Adapter(Method):
         shared = {"latents": networks.latents(shape)} | networks.ADAPTATION_DEFAULTS.get(
             shape.family, {}
         )
-        return networks.DEFAULTS_BY_FAMILY[shape.family] | shared | cls.own_defaults
+        return networks.defaults(shape) | shared | cls.own_defaults
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:

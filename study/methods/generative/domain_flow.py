@@ -60,10 +60,7 @@ class FlowSettings(Settings):
         """Warn if there are fewer than the 2 n_s + 1 domains that iMSDA's Theorem 4.1 needs."""
         if shape.domains > 2 * self.n_s:
             return []
-        return [
-            f"with n_s {self.n_s}, the theory identifies z_s from {2 * self.n_s + 1} domains "
-            "(2 n_s + 1), and some cells have fewer."
-        ]
+        return ["the theory needs 2 n_s + 1 domains to identify z_s, and some cells have fewer."]
 
 
 class DomainFlow(nn.Module):

@@ -33,9 +33,9 @@ class ImsdaSettings(FlowSettings, VaeSettings, TargetTermSettings):
         n_c: The number of latents that are the same in every domain. By default n_c + n_s is 64 on
             real data, and the size of x on synthetic data.
         alpha_1: The weight of the entropy of the target's predictions, and of the other target
-            terms. The default is 0.1.
+            terms. The default is 0.1, or 0 on `domain_shift` unless another of them is given.
         alpha_2: The weight of the VAE loss beside the cross-entropy. The default is 5e-5 on real
-            data, and 1 on synthetic data. It has no effect without labels.
+            data, and 3 on `domain_shift` with labels. It has no effect without labels.
         capacity: If it is above 0, the KL term becomes |KL − C|, where C rises from 0 to this
             value, as in the authors' code.
         capacity_steps: The number of steps over which C rises to `capacity`.
@@ -63,8 +63,8 @@ class Imsda(Vae):
     (z_c, z_s) is (runs, rows, n_c + n_s), and the logits are (runs, rows, classes).
 
     The default flow is affine, where the paper uses a spline or a sigmoidal flow. On synthetic data
-    the default beta is 0.005 instead of 0.1. On real data each domain has its own batch norm
-    statistics, as in the authors' code.
+    the default beta is 0.005, or 0.05 with labels, instead of 0.1. On real data each domain has its
+    own batch norm statistics, as in the authors' code.
     """
 
     Settings = ImsdaSettings
@@ -113,6 +113,10 @@ class Imsda(Vae):
         """Return the paper's weights on real data, and tuned ones on synthetic data."""
         defaults: dict[str, Any] = {"flow": "affine", "alpha_1": ALPHA_1, "alpha_2": 1.0}
         defaults["n_s"] = min(2, max(1, shape.features - 1))
+        if shape.family == "domain_shift" and shape.task == "classes":
+            # The target lies far from every source, so the entropy term fixes its first guesses.
+            defaults |= {"alpha_1": ALPHA_1 if given.keys() & KEYS else 0.0}
+            defaults |= {"alpha_2": 3.0, "beta": 0.05}
         if shape.task != "none" and not _has_target_classes(shape):
             defaults["alpha_1"] = 0.0
         if shape.family == "features":

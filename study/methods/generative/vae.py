@@ -19,7 +19,7 @@ class VaeSettings(networks.NetworkSettings):
 
     Attributes:
         beta: The weight of the KL term beside the reconstruction error. The default is 1 on real
-            data, and 0.005 on synthetic data.
+            data, and 0.005 on synthetic data, where `imsda` has 0.05 if there are labels.
     """
 
     beta: Weight
@@ -62,9 +62,7 @@ class Vae(Method):
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
         """Return the shared network defaults, and a beta that suits the data."""
-        return networks.DEFAULTS_BY_FAMILY[shape.family] | {
-            "beta": 1.0 if shape.family == "features" else 5e-3
-        }
+        return networks.defaults(shape) | {"beta": 1.0 if shape.family == "features" else 5e-3}
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:

@@ -3,25 +3,16 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from study.core.data import Array, Rows
-from study.core.settings import Settings
 from study.methods.linear.base import LinearBaseline
-from study.methods.parts.unmixing import fit_ica
+from study.methods.parts.unmixing import IcaSettings, fit_ica
 from study.nn.chunks import run_slices
 
 
-class FastIcaSettings(Settings):
-    """Settings of `fastica`, which is linear ICA on the raw inputs.
-
-    Attributes:
-        ica_iterations: The largest number of FastICA iterations. A run that has not converged by
-            then gets a note.
-    """
-
-    ica_iterations: PositiveInt = 200
+class FastIcaSettings(IcaSettings):
+    """Settings of `fastica`, which is linear ICA on the raw inputs."""
 
 
 class FastIca(LinearBaseline):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,7 +15,7 @@ from study.methods.base import Stack
 from study.methods.erm import Erm, ErmSettings, too_few_tasks
 from study.methods.parts.heads import fit_head
 from study.methods.parts.linear import Affine, FittedMap
-from study.methods.parts.unmixing import fit_ica, fit_pca
+from study.methods.parts.unmixing import IcaSettings, fit_ica, fit_pca
 from study.nn.chunks import run_slices
 from study.nn.domains import Domains
 
@@ -103,17 +103,14 @@ class ErmPca(_UnmixedErm):
         return fit_pca(phi), [None] * len(runs)
 
 
-class ErmIcaSettings(ErmSettings):
+class ErmIcaSettings(IcaSettings, ErmSettings):
     """Settings of `erm_ica`, which trains by ERM and then runs FastICA on the representation.
 
     Attributes:
-        ica_iterations: The largest number of FastICA iterations. A run that has not converged by
-            then gets a note.
         ica_sharpness: The constant a, from 1 to 2, in FastICA's contrast function log cosh(a y). It
             defaults to 2 for regression, and otherwise to 1.
     """
 
-    ica_iterations: PositiveInt = 200
     ica_sharpness: Annotated[float, Field(ge=1, le=2)] = 1.0
 
 

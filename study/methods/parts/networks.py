@@ -88,6 +88,24 @@ DEFAULTS_BY_FAMILY: Mapping[Family, dict[str, Any]] = {
 }
 ADAPTATION_DEFAULTS: Mapping[Family, dict[str, Any]] = {"features": {"batch_norm": "per_domain"}}
 """The defaults that change for every method that adapts to a target."""
+_RIDGE_PENALTY, _MOST_DECAY = 30, 0.2
+
+
+def defaults(shape: DataShape) -> dict[str, Any]:
+    """Return the default network and budget for this data.
+
+    A network fits the noise in a few hundred real-valued labels. So for regression on real data,
+    the learning rate is lower, and the weight decay is a fixed penalty beside the sum of the rows'
+    losses, as in ridge regression.
+    """
+    shared = DEFAULTS_BY_FAMILY[shape.family]
+    if shape.family != "features" or shape.task != "regression" or shape.finetune:
+        return dict(shared)
+    decay = min(_MOST_DECAY, _RIDGE_PENALTY / sum(shape.train[: shape.sources]))
+    return shared | {
+        "lr": 0.002,
+        "weight_decay": max(shared["weight_decay"], float(f"{decay:.2g}")),
+    }
 
 
 def latents(shape: DataShape) -> int:

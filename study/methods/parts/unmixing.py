@@ -2,18 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
+from study.core.settings import Settings
 from study.methods.parts.linear import Affine
-from study.nn.kernels.ica import fused_ica
+from study.nn.kernels.ica import WHOLE_STEPS, fused_ica
 
 _MIN_VARIANCE_RATIO = 1e-12
 """Below this fraction of the largest variance, a direction is constant in single precision."""
 _TOLERANCE = 1e-4
 """FastICA stops when each component's cosine with its previous value is this close to ±1."""
+
+
+class IcaSettings(Settings):
+    """Settings of FastICA.
+
+    Attributes:
+        ica_iterations: The largest number of FastICA iterations. Every 200, the step is halved,
+            which ends a cycle. A run that is still moving at the end gets a note.
+    """
+
+    ica_iterations: PositiveInt = 30_000
+
+    def essentials(self) -> dict[str, Any]:
+        """Add the shorter steps to run ids, if there can be any."""
+        has_shorter = self.ica_iterations > WHOLE_STEPS
+        return super().essentials() | ({"whole_steps": WHOLE_STEPS} if has_shorter else {})
 
 
 @dataclass(frozen=True)
@@ -111,7 +130,7 @@ def _rotate(
     rotation = start
     converged = whitened.new_zeros(runs, 1, 1, dtype=torch.bool)
     half_tanh = torch.empty_like(whitened)
-    for _ in range(iterations):
+    for step in range(iterations):
         # Half of tanh(y) is sigmoid(2 y) − ½, which is several times faster on a CPU.
         torch.bmm(
             (2 * sharpness * rotation).to(whitened.dtype), whitened, out=half_tanh
@@ -119,6 +138,10 @@ def _rotate(
         squares = torch.linalg.vector_norm(half_tanh, dim=2, keepdim=True).square_()
         slopes = squares.mul_(-2 * sharpness).add_(sharpness * rows / 2)
         updated = _orthogonal(torch.addcmul(half_tanh @ whitened.mT, slopes, rotation, value=-1))
+        if step >= WHOLE_STEPS:
+            is_flipped = (updated * rotation).sum(2, keepdim=True) < 0
+            aligned = torch.where(is_flipped, -updated, updated)
+            updated = _orthogonal(rotation.lerp(aligned, 0.5 ** (step // WHOLE_STEPS)))
         cosines = (updated * rotation).sum(2, keepdim=True).abs_()
         rotation = torch.where(converged, rotation, updated)
         converged |= cosines.amin(1, keepdim=True) > 1 - _TOLERANCE

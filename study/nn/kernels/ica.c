@@ -87,10 +87,17 @@ static void fixed_point(Square s, count rows, const real *by_row, const real *by
     }
 }
 
+static double cosine(Square s, count row, const real *a, const real *b) {
+    double sum = 0;
+    for (count j = row * s.width; j < row * s.width + s.n; j++) sum += a[j] * b[j];
+    return sum;
+}
+
 /* Iterates on the first n columns of `white` (rows, stride), and on that corner of the orthogonal
-   `rotation` (stride, stride). Returns 1 if it converged, 0 if it did not, and -1 without memory. */
-int ica_rotate(count rows, count n, count stride, count iterations, double sharpness,
-               double tolerance, const real *white, real *rotation) {
+   `rotation` (stride, stride). Every `whole_steps` the step is halved.
+   Returns 1 if it converged, 0 if it did not, and -1 without memory. */
+int ica_rotate(count rows, count n, count stride, count iterations, count whole_steps,
+               double sharpness, double tolerance, const real *white, real *rotation) {
     Square s = {n, (n + ICA_TILE - 1) / ICA_TILE * ICA_TILE, (n + LANES - 1) / LANES * LANES};
     /* Rows of zeros fill the last block, and add nothing to any sum. */
     count filled = (rows + ICA_BLOCK - 1) / ICA_BLOCK * ICA_BLOCK, size = s.height * s.width;
@@ -112,12 +119,18 @@ int ica_rotate(count rows, count n, count stride, count iterations, double sharp
     for (count step = 0; step < iterations && !converged; step++) {
         fixed_point(s, rows, by_row, by_block, sharpness, w, next, y, squares);
         make_orthogonal(s, next, factor, product);
-        converged = 1;
-        for (count i = 0; i < n && converged; i++) {
-            double cosine = 0;
-            for (count j = i * s.width; j < i * s.width + n; j++) cosine += next[j] * w[j];
-            converged = fabs(cosine) > 1 - tolerance;
+        if (step >= whole_steps) {
+            real kept = 1 - ldexp(1, -(int)(step / whole_steps));
+            for (count i = 0; i < n; i++) {
+                real moved = cosine(s, i, next, w) < 0 ? kept - 1 : 1 - kept;
+                for (count j = i * s.width; j < i * s.width + n; j++)
+                    next[j] = kept * w[j] + moved * next[j];
+            }
+            make_orthogonal(s, next, factor, product);
         }
+        converged = 1;
+        for (count i = 0; i < n && converged; i++)
+            converged = fabs(cosine(s, i, next, w)) > 1 - tolerance;
         memcpy(w, next, size * sizeof(real));
     }
     for (count i = 0; i < n; i++) memcpy(rotation + i * stride, w + i * s.width, n * sizeof(real));

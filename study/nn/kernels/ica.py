@@ -8,6 +8,9 @@ from torch import Tensor
 
 from study.nn.kernels.library import kernels_for
 
+WHOLE_STEPS = 200
+"""FastICA can cycle for ever on nearly Gaussian components. So its step is halved this often."""
+
 
 def fused_ica(
     white: Tensor,
@@ -31,7 +34,7 @@ def fused_ica(
     converged = []
     for x, rotation, rank in zip(white.contiguous(), rotations, ranks, strict=True):
         result = functions.ica_rotate(
-            *map(c_int64, (rows, rank, n, iterations)),
+            *map(c_int64, (rows, rank, n, iterations, WHOLE_STEPS)),
             *map(c_double, (sharpness, tolerance)),
             *map(c_void_p, (x.data_ptr(), rotation.data_ptr())),
         )

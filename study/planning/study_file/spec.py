@@ -199,6 +199,12 @@ class Spec:
     save_seconds: float
     stall_minutes: float
 
+    @property
+    def all_seeds(self) -> list[int]:
+        """The study's seeds, with those that an open comparison or a search's winner may add."""
+        first = max(self.seeds) + 1
+        return [*self.seeds, *range(first, self.max_seeds or first + self.search.final_seeds)]
+
     def is_tuned(self, label: str) -> bool:
         """Tells whether the cells of the method `label` need a search."""
         return bool(self.method_grids[label].tuned or self.data_grid.tuned)

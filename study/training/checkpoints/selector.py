@@ -61,6 +61,7 @@ class CheckpointSelector:
         self._diverged_restarts = 0
         self._note = ""
         self._sample: Callable[[], Sample] | None = None
+        self._levels: Callable[[], Metrics] = dict
         self._outputs: dict[str, Tensor] = {}
         self.curve: list[Metrics] = []
         self.left_out: list[Metrics] = []
@@ -107,7 +108,7 @@ class CheckpointSelector:
                     )
         self._keep_outputs({checkpoint_key(label_free[member]): alive[member] for member in alive})
         self.curve.append(metrics)
-        self._sample = best_evaluation.sample
+        self._sample, self._levels = best_evaluation.sample, best_evaluation.levels
         return metrics
 
     def state(self) -> tuple[dict[str, Any], dict[str, Weights]]:
@@ -147,11 +148,11 @@ class CheckpointSelector:
         ]
         if self._diverged_restarts:
             notes.append(f"{self._diverged_restarts} of {len(self.members)} restarts diverged.")
-        tensors, metadata = input_metadata(self._data)
+        (tensors, metadata), levels = input_metadata(self._data), self._levels()
         return Outcome(
             self.run,
             Status.FINISHED,
-            selected={name: best.metrics for name, best in self._best_by_rule.items()},
+            selected={name: best.metrics | levels for name, best in self._best_by_rule.items()},
             weights={step: save(weights | tensors, metadata) for step, weights in stored.items()},
             note=" ".join(dict.fromkeys(filter(None, [*notes, self._note]))),
             predictions=self._predictions() if self._predicted else None,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from study.core.data import Array, Dataset
 from study.core.events import Metrics
 from study.core.samples import Sample
 from study.core.seeds import derive
+from study.core.selection import GUARDED, SOURCE_ACCURACY
 from study.methods.base import Method
 from study.metrics.components import most_changing, take_components
 from study.nn.chunks import in_chunks
@@ -47,6 +48,7 @@ class Evaluation:
         predicted: The predicted class of each target row.
         sample: Returns a sample of the latents for figures.
         outputs: The logits or predicted values for the scored target rows, on the device.
+        levels: Returns the ceiling and the chance level of each score against the true latents.
     """
 
     held_out: Metrics
@@ -56,6 +58,7 @@ class Evaluation:
     predicted: Array | None = None
     sample: Callable[[], Sample] | None = None
     outputs: Tensor | None = None
+    levels: Callable[[], Metrics] = dict
 
 
 class Evaluator:
@@ -158,7 +161,7 @@ class _GroupScorer:
         distinct = _distinct(data.values())
         self._position = {id(dataset): i for i, dataset in enumerate(distinct)}
         first, device = distinct[0], model.stack.device
-        self._has_latents = first.latents is not None
+        self._known_rows = len(first.latents.z) if first.latents else None
         self._n_s = first.latents.n_s if first.latents else 0
         self._truth = TruthScorer(distinct, device)
         targets = list(map(_target_inputs, distinct)) if _has_neighbours(first) else None
@@ -179,6 +182,7 @@ class _GroupScorer:
         """
         positions = [self._position[id(self.data[member])] for member in members]
         data_index = torch.tensor(positions, device=test.latents.device)
+        test = replace(test, latents=test.latents[:, : self._known_rows])
         declared = self._model.changing if estimated_n_s is None else max(1, estimated_n_s)
         changing = self._changing_components(validation.latents, declared)
         truth = oracle_truth = self._truth.scores(test, data_index, changing)
@@ -192,6 +196,8 @@ class _GroupScorer:
         scores = self._label_free.held_out_scores(validation, data_index)
         if (seen := for_selection.get("seen_target") if shape.held_out else target) is not None:
             scores |= self._label_free.target_scores(seen, data_index)
+        if "variety" in scores and SOURCE_ACCURACY in scores:
+            scores[GUARDED] = scores[SOURCE_ACCURACY] * scores["variety"].clamp(max=1)
         if "revealed" in for_selection:
             scores |= self._label_free.revealed_scores(for_selection["revealed"], data_index)
         if estimated_n_s is not None:
@@ -200,7 +206,8 @@ class _GroupScorer:
         for i, score in self._agreement(members, validation.latents, changing).items():
             held_out[i]["agreement"] = score
 
-        samples = LatentSamples(validation.latents, test.latents, self._has_latents)
+        samples = LatentSamples(validation.latents, test.latents, bool(self._known_rows), changing)
+        sizes = test.latents.shape[2], 0 if changing is None else changing.shape[1]
         return {
             member: Evaluation(
                 held_out=held_out[i],
@@ -210,6 +217,7 @@ class _GroupScorer:
                 predicted=None if predicted is None else predicted[i],
                 sample=partial(samples.sample, i, self.data[member]),
                 outputs=None if target is None else target[i],
+                levels=partial(self._truth.reference_levels, positions[i], *sizes),
             )
             for i, member in enumerate(members)
         }

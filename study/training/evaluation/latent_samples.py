@@ -22,9 +22,13 @@ class LatentSamples:
     Args:
         validation: (runs, rows, n), the latents of the held-out rows.
         test: (runs, rows, n), the latents of the test rows.
+        changing: (runs, k), the components that are scored as z_s, if there are any.
     """
 
-    def __init__(self, validation: Tensor, test: Tensor, has_truth: bool) -> None:
+    def __init__(
+        self, validation: Tensor, test: Tensor, has_truth: bool, changing: Tensor | None
+    ) -> None:
+        self._changing = changing
         splits = [test] if has_truth else [validation, test]
         parts = []
         for latents in splits:
@@ -39,23 +43,39 @@ class LatentSamples:
             splits = (data.validation, data.test)
             domain = np.concatenate([_subsample(rows.domain, _ROWS // 2) for rows in splits])
             return Sample(estimated.astype(np.float32), domain, domain == data.shape.sources)
-        true, domain = _subsample(data.latents.z, _ROWS), _subsample(data.test.domain, _ROWS)
-        matching = match(true, estimated, ranks=True)
-        n_c = true.shape[1] - data.latents.n_s
-        names = [
-            f"z_s {i - n_c + 1}" if i >= n_c else f"z{'_c' * bool(data.latents.n_s)} {i + 1}"
-            for i in matching.true
-        ]
-        order = [*np.setdiff1d(range(estimated.shape[1]), matching.estimated), *matching.estimated]
+        z, n_s = data.latents.z, data.latents.n_s
+        true, domain = _subsample(z, _ROWS), _subsample(data.test.domain[: len(z)], _ROWS)
+        n, n_c = estimated.shape[1], z.shape[1] - n_s
+        blocks = [("z", np.arange(n_c), np.arange(n))]
+        if n_s and self._changing_on_host is not None:
+            changing = self._changing_on_host[run]
+            rest = np.setdiff1d(range(n), changing)
+            blocks = [("z_c", np.arange(n_c), rest), ("z_s", n_c + np.arange(n_s), changing)]
+        columns: dict[str, Array] = {}
+        rows: dict[str, Array] = {}
+        for name, own_true, own in blocks:
+            # Components are matched within their block, as they are for the scores.
+            matching = match(true[:, own_true], estimated[:, own], ranks=True)
+            order = _matched_first(own_true, matching.true), _matched_first(own, matching.estimated)
+            columns |= {f"{name} {i + 1}": true[:, j] for i, j in enumerate(order[0])}
+            rows |= {f"{name} {i + 1}": estimated[:, j] for i, j in enumerate(order[1])}
         estimated, true = (
-            estimated[:, order].astype(np.float32),
-            true[:, matching.true].astype(np.float32),
+            np.stack(list(d.values()), 1).astype(np.float32) for d in (rows, columns)
         )
-        return Sample(estimated, domain, domain == data.shape.sources, true, tuple(names))
+        is_target = domain == data.shape.sources
+        return Sample(estimated, domain, is_target, true, tuple(columns), tuple(rows))
+
+    @cached_property
+    def _changing_on_host(self) -> Array | None:
+        return None if self._changing is None else self._changing.cpu().numpy()
 
     @cached_property
     def _on_host(self) -> Array:
         return self._on_device.cpu().numpy()
+
+
+def _matched_first(components: Array, matched: Array) -> Array:
+    return np.concatenate([components[matched], np.delete(components, matched)])
 
 
 def _evenly_spaced(rows: int, count: int) -> Array:

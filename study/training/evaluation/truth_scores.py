@@ -39,7 +39,10 @@ class TruthScorer:
         self._latents = None
         if latents := [data.latents for data in datasets if data.latents is not None]:
             z = torch.from_numpy(np.stack([truth.z for truth in latents])).to(device)
-            self._latents = TrueLatents(z, latents[0].n_s, list(filter(None, self._shape.test)))
+            *sizes, last = filter(None, self._shape.test)
+            sizes.append(min(last, z.shape[1] - sum(sizes)))
+            self._latents = TrueLatents(z, latents[0].n_s, sizes)
+        self._levels: dict[tuple[int, int], dict[str, Array]] = {}
 
     def scores(self, test: Outputs, data_index: Tensor, changing: Tensor | None) -> list[Metrics]:
         """Returns each run's scores. `changing` (runs, k) lists the components treated as z_s."""
@@ -50,6 +53,14 @@ class TruthScorer:
         if changing is None or not truth.n_s:
             return _merge_scores(scores, {"mcc": truth.mcc(test.latents, data_index)})
         return _merge_scores(scores, truth.partial_scores(test.latents, data_index, changing))
+
+    def reference_levels(self, data: int, n: int, changing: int) -> Metrics:
+        """Returns the ceiling and chance level of each score, for `n` estimated latents."""
+        if self._latents is None:
+            return {}
+        if (key := (n, changing if self._latents.n_s else 0)) not in self._levels:
+            self._levels[key] = self._latents.reference_levels(*key)
+        return {name: float(values[data]) for name, values in self._levels[key].items()}
 
     def with_best_split(
         self, scores: Sequence[Metrics], test: Outputs, data_index: Tensor, changing: Tensor

@@ -34,8 +34,8 @@ function ticks(places, labels, most) {
 }
 
 /** As many of the ascending places as leave room for their labels. */
-function apart(places, width) {
-  const letters = 1 + Math.max(...places.map((place) => String(place).length));
+function apart(places, nameOf, width) {
+  const letters = 1 + Math.max(...places.map((place) => nameOf(place).length));
   const least = ((places.at(-1) - places[0]) * letters * 8) / width;
   return places.reduce((kept, place) => (kept.length && place - kept.at(-1) < least ? kept : [...kept, place]), []);
 }
@@ -52,11 +52,16 @@ function bands(series) {
 }
 
 function plotParts(plot, width) {
+  const nameOf = (x) => plot.x_names?.[plot.x_ticks.indexOf(x)] ?? String(+Number(x).toPrecision(6));
+  const places = plot.x_ticks?.length ? apart(plot.x_ticks, nameOf, width - 90) : [];
   const lines = plot.series.map((series) => ({
     x: series.x,
     y: series.y,
-    mode: { line: "lines+markers", points: "markers", steps: "lines" }[series.shape],
-    line: { color: colourOf(series.style), width: 2, shape: series.shape === "steps" ? "hv" : "linear" },
+    mode: { line: "lines+markers", points: "markers", steps: "lines", dashes: "lines" }[series.shape],
+    line: {
+      color: colourOf(series.style), width: 2, shape: series.shape === "steps" ? "hv" : "linear",
+      dash: series.shape === "dashes" ? "dash" : "solid",
+    },
     marker: {
       color: colourOf(series.style),
       size: series.x.length > 25 ? 5 : 8,
@@ -65,13 +70,13 @@ function plotParts(plot, width) {
     error_y: series.errors && { array: series.errors, color: colourOf(series.style), thickness: 1, width: 0 },
     hoverinfo: "text",
     hovertext: series.notes.map((note, i) => {
-      const place = plot.categories ? "" : `${plot.x_label} ${+Number(series.x[i]).toPrecision(6)}`;
+      const place = plot.categories ? "" : `${plot.x_label} ${nameOf(series.x[i])}`;
       return hoverText(series.name, place, note);
     }),
   }));
   const xaxis = plot.categories
     ? { ...ticks([...plot.categories.keys()], plot.categories, width / 24), range: [-0.5, plot.categories.length - 0.5] }
-    : plot.x_ticks.length ? { tickvals: apart(plot.x_ticks, width - 90) } : {};
+    : places.length ? { tickvals: places, ticktext: places.map(nameOf) } : {};
   const shapes = (plot.threshold ? [plot.threshold[0]] : []).map((x) => (
     { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#888", dash: "dot" } }
   ));
@@ -130,7 +135,7 @@ function drawChart(chart, panels) {
   chart.querySelectorAll(".js-plotly-plot").forEach((plot) => Plotly.purge(plot));
   const entries = new Map(panels.flatMap((panel) => [
     ...(panel.series ?? []).map((series) => (
-      [series.name, [series.shape === "steps" ? "━" : markerOf(series.style)[1], colourOf(series.style)]]
+      [series.name, [{ steps: "━", dashes: "╌" }[series.shape] ?? markerOf(series.style)[1], colourOf(series.style)]]
     )),
     ...(panel.threshold ? [[panel.threshold[1], ["┊", "#888"]]] : []),
   ]));
