@@ -13,8 +13,8 @@ STEP = 7
 
 # With this many samples, no batch here holds a target row twice, so neighbours are never tied.
 UNLABELLED = DomainShift(domains=3, n_c=3, samples=5000)
-CLASSES = DomainShift(domains=4, n_c=3, samples=5000, classes=3)
-ONE_SOURCE = DomainShift(domains=2, n_c=3, samples=5000, classes=3)
+CLASSES = DomainShift(domains=4, n_c=3, samples=5000, classes=3, target="3", test_rows=0)
+ONE_SOURCE = DomainShift(domains=2, n_c=3, samples=5000, classes=3, target="1", test_rows=0)
 REGRESSION = Multitask(latents=4, tasks=3, samples=200, distribution="uniform")
 BINARY = Multitask(latents=4, tasks=3, samples=200, distribution="uniform", task="classification")
 ONE_TASK = Multitask(latents=4, tasks=1, samples=200, distribution="laplace", weights="ones")
