@@ -128,7 +128,9 @@ def check(
 
     with TemporaryDirectory() as scratch:
         workspace = Workspace.at(dir, tracking_uri)
-        return check_plan(_plan(study, overrides, workspace, trust_code, Path(scratch), False))
+        return list(
+            check_plan(_plan(study, overrides, workspace, trust_code, Path(scratch), False))
+        )
 
 
 def plan(

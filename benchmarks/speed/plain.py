@@ -42,6 +42,20 @@ class Erm(nn.Module):
         return self.risk(self.head(self.encoder(x)), y)
 
 
+class OwnEncoder(nn.Module):
+    """A user's encoder, and a linear classifier."""
+
+    def __init__(self, settings: Any, shape: DataShape) -> None:
+        super().__init__()
+        make = settings.own_networks["encoder"].code.get()
+        self.encoder = make(shape.row_shape, settings.latents)
+        self.head = nn.Linear(settings.latents, shape.outputs)
+
+    def forward(self, x: Tensor, domain: Tensor, y: Tensor) -> Tensor:
+        """Returns the cross-entropy of a batch."""
+        return F.cross_entropy(self.head(self.encoder(x)), y)
+
+
 class SyntheticImsda(nn.Module):
     """iMSDA with a spline flow and no classifier, for the synthetic data."""
 
@@ -108,7 +122,7 @@ class FeatureImsda(nn.Module):
 def model_for(settings: Any, shape: DataShape) -> nn.Module:
     """Builds the baseline model for this kind of data."""
     models = {"domain_shift": SyntheticImsda, "multitask": Erm, "features": FeatureImsda}
-    return models[shape.family](settings, shape)
+    return (OwnEncoder if settings.own_networks else models[shape.family])(settings, shape)
 
 
 def losses(
@@ -117,7 +131,8 @@ def losses(
     """Trains the model, and yields the loss after each step."""
     x, domain = (torch.from_numpy(array).to(device) for array in (data.train.x, data.train.domain))
     y = None if data.train.y is None else torch.from_numpy(data.train.y).to(device)
-    sizes = torch.tensor(batch_sizes(data.shape, settings.batch_size, with_target=True))
+    with_target = not isinstance(model, OwnEncoder)
+    sizes = torch.tensor(batch_sizes(data.shape, settings.batch_size, with_target))
     counts = torch.tensor(data.train.sizes)
     first, choices = (
         values.repeat_interleave(sizes).to(device) for values in (counts.cumsum(0) - counts, counts)

@@ -7,6 +7,7 @@ It times the CPU. gpu_check.py times a GPU.
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -15,9 +16,9 @@ import training
 from study.core.quiet import quiet_mlflow
 from study.methods.base import CPU
 from study.planning.stacks import allocate
-from workloads import Workload
+from workloads import HERE, Workload
 
-PARTS = ("synthetic", "tasks", "features", "images", "driver")
+PARTS = ("synthetic", "tasks", "own", "features", "images", "driver")
 SYNTHETIC = Workload("synthetic", sampled=2)
 LONGER = replace(SYNTHETIC, overrides=("methods.iMSDA.steps=25000",))
 
@@ -44,6 +45,33 @@ def study(workload: Workload, whole: bool) -> None:
             steps = variant.plan.runs[0].run.method.settings.steps
             rate = len(plan.runs) * steps / timing.seconds
             print(f"  whole command, {steps:,} steps: {rate:,.0f} ({rate / plain_rate:.1f} times)")
+
+
+def own_networks(whole: bool) -> None:
+    """Prints the speed of 48 runs of each network in nets.py, and of one under a user's loss."""
+    import commands
+
+    for name, kind in (
+        *product(("Mlp", "MlpByLayer", "Conv"), ["erm"]),
+        *product(("Mlp", "Conv"), ["own_loss.py:Erm"]),
+    ):
+        given = {
+            "encoder": f"{HERE}/nets.py:{name}",
+            "kind": kind if kind == "erm" else HERE / kind,
+        }
+        workload = Workload("own", 0, tuple(f"methods.Mine.{k}={v}" for k, v in given.items()))
+        step, plan = training.compare(workload), workload.plan
+        print(
+            f"{name} in {kind}, stack of {step['runs']:.0f}: {step['stacked']:,.0f} µs a step, plain "
+            f"{step['plain']:,.0f} ({step['plain'] / step['stacked']:.1f} times)"
+        )
+        if whole:
+            steps = len(plan.runs) * plan.runs[0].run.method.settings.steps
+            plain = steps * step["plain"] / 1e6 / allocate(plan.spec).slots
+            ours = commands.product(workload).seconds
+            print(
+                f"  study run: {ours:.0f} s, plain training alone {plain:.0f} s ({plain / ours:.1f} times)"
+            )
 
 
 def pictures(pacs: Path) -> None:
@@ -94,6 +122,8 @@ def main() -> None:
             print(f"{part}: left out, since it needs --pacs")
         elif part in workloads:
             study(workloads[part], whole)
+        elif part == "own":
+            own_networks(whole)
         elif part == "images":
             pictures(pacs)
         elif whole:

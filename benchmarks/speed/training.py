@@ -51,6 +51,8 @@ def measure(workload: Workload, device: torch.device, steps: int = _STEPS) -> di
     results = side_by_side(makers, device, _ROUNDS)
     for name in makers:
         results[name] *= 1e6 / steps / (1 if name == "plain" else len(runs))
+    if settings.own_networks:
+        return results | {"runs": len(runs)}
     rows = sum(batch_sizes(data.shape, settings.batch_size, with_target=True))
     limit = 1e6 * plain.operations(model, rows) / _product_rate(model, rows, device)
     return results | {"limit": limit, "runs": len(runs)}

@@ -1,5 +1,6 @@
 """Defines the form in which a run's data reaches the training engine."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -192,6 +193,7 @@ class DataShape:
         scaled_labels: Whether the regression labels have been standardised.
         revealed: The number of target rows whose labels selection may read.
         folds: The number of sources that are each left out once, for selection.
+        row_shape: The shape that a row has in the data's arrays, before it is made flat.
     """
 
     family: Family
@@ -208,6 +210,11 @@ class DataShape:
     scaled_labels: bool = False
     revealed: int = 0
     folds: int = 0
+    row_shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if math.prod(self.row_shape or [0]) != self.features:
+            object.__setattr__(self, "row_shape", (self.features,))
 
     @property
     def domains(self) -> int:
@@ -240,6 +247,7 @@ class Dataset:
         held_out: Whether the target's test rows are kept from training and from selection.
         revealed: Target rows whose labels selection may read. They are not in `test`.
         leave_one_out: Whether to train without each source too, and score on that source.
+        row_shape: The shape that a row had before it was made flat, if it was not flat.
     """
 
     family: Family
@@ -261,6 +269,7 @@ class Dataset:
     held_out: bool = False
     revealed: Rows | None = None
     leave_one_out: bool = False
+    row_shape: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.has_target and self.validation.sizes[-1]:
@@ -289,6 +298,7 @@ class Dataset:
             scaled_labels=self.label_scaling is not None,
             revealed=sum(self.revealed.sizes) if self.revealed else 0,
             folds=(len(self.train.sizes) - self.has_target) * self.leave_one_out,
+            row_shape=self.row_shape,
         )
 
     @cached_property

@@ -10,11 +10,17 @@ ENGINE = "engine"
 """Stands for training and scoring, and for all that `study.plugins` offers."""
 FUNCTIONS = "training functions"
 """Stands for the way in which a user's training function is called and scored."""
+MODULES = "ordinary modules"
+"""Stands for the stacking of a user's method whose ordinary modules draw random numbers."""
 
 CORRECTIONS: dict[str, list[str]] = {
     FUNCTIONS: [
         "A function now gets the target's rows in random order. In the file's order, they could "
         "give the labels away."
+    ],
+    MODULES: [
+        "Dropout and other noise in such a module now come from the run's own stream, so that it "
+        "can train in a stack."
     ],
 }
 """By `kind`, `ENGINE` or `FUNCTIONS`, a sentence on each correction. The first makes revision 2."""

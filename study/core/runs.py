@@ -1,5 +1,6 @@
 """Defines a run, in the form that planning passes to training and to the store."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from study.core.records import run_id
 from study.core.revisions import revisions_of
 from study.core.settings import Settings
-from study.core.user_code.loader import LoadedCode
+from study.core.user_code.loader import LoadedCode, running
+
+NETWORKS = ("encoder", "decoder", "classifier")
+"""The keys of a method that may name a user's module."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class Component:
     code: LoadedCode | None = None
     built_on: tuple[str, ...] = ()
     backbone: LoadedCode | None = None
+
+    @property
+    def networks(self) -> dict[str, LoadedCode]:
+        """For a method, the user's code of each of the `NETWORKS` that is not built in."""
+        return {role: own.code for role, own in getattr(self.settings, "own_networks", {}).items()}
+
+    def running(self) -> AbstractContextManager[None]:
+        """Lets the user's code import its modules and open its files within the block."""
+        return running(self.code or next(iter(self.networks.values()), None))
 
     def described(self) -> dict[str, Any]:
         """Returns the kind and all the settings as JSON values."""
@@ -57,7 +70,7 @@ class Run:
         """The user's code that it needs, by role."""
         by_role = {"method": self.method.code, "data": self.data.code}
         by_role["backbone"] = self.data.backbone
-        return {role: code for role, code in by_role.items() if code}
+        return {role: code for role, code in by_role.items() if code} | self.method.networks
 
     @property
     def revisions(self) -> dict[str, int]:

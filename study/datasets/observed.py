@@ -129,6 +129,7 @@ class ObservedKind(ProtocolSettings, DomainKind):
             held_out=bool(Protocol.of(self).target_holdout),
             revealed=rows(shown, shown) if len(revealed) else None,
             leave_one_out=self.leave_one_out,
+            row_shape=self._row_shape(last),
         )
 
     def identity(self, files: Files) -> dict[str, Any]:
@@ -170,6 +171,10 @@ class ObservedKind(ProtocolSettings, DomainKind):
         """The columns of a table, if some of its features stand for categories."""
         return {}
 
+    def _row_shape(self, domain: Domain) -> tuple[int, ...]:
+        """The shape of a row in the files, if it is not flat there."""
+        return ()
+
     def _divider(self, domains: Mapping[str, Domain], files: Files) -> Divider:
         protocol, has_target = Protocol.of(self), self.has_target(files)
         key = (protocol, has_target, *domains, *map(id, domains.values()))
@@ -198,6 +203,7 @@ class ObservedKind(ProtocolSettings, DomainKind):
             scaled_labels=encoding.scaling is not None,
             revealed=len(division.revealed),
             folds=len(division.sources) * self.leave_one_out,
+            row_shape=self._row_shape(next(iter(domains.values()))),
         )
 
     def _encoding(

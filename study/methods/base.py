@@ -20,9 +20,9 @@ __all__ = ["CPU", "Batch", "Member", "Method", "Stack"]
 class Method(nn.Module):
     """A model and its loss function. The training engine runs the loop.
 
-    A stackable method trains several runs at once, so each of its parameters and buffers has the
-    runs as its first dimension. A method that is not stackable may hold ordinary PyTorch modules.
-    The first dimension of its inputs then has size one.
+    It trains several runs at once, so each of its inputs, parameters and buffers has the runs as
+    its first dimension. An attribute that is an ordinary PyTorch module gets that dimension from
+    the engine: call it on (runs, rows, ...), and each run's copy sees (rows, ...).
 
     Attributes:
         Settings: The method's settings class. If it is a subclass of `TrainingSettings`, the method
@@ -68,9 +68,14 @@ class Method(nn.Module):
         return cls.batches_hold_target(settings)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it has none of the user's code, neither as its class nor as a network."""
+        return is_built_in(type(self), self.settings)
+
+    @property
     def may_mix_rows(self) -> bool:
         """Whether a row's prediction may depend on other rows, as in no built-in method."""
-        return not type(self).__module__.startswith("study.")
+        return not self.is_built_in
 
     @classmethod
     def defaults(cls, shape: DataShape, given: dict[str, Any]) -> dict[str, Any]:
@@ -87,7 +92,11 @@ class Method(nn.Module):
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
-        """Return whether several runs with these settings can train as one model."""
+        """Return whether several runs with these settings can train as one model.
+
+        Planning tries a user's method in a stack, unless the method overrides this to return False.
+        Its ordinary modules are then called just as they are, in a stack of one.
+        """
         return False
 
     @classmethod
@@ -198,6 +207,11 @@ class Method(nn.Module):
         """
         arrays = representations.cpu().double().numpy()
         return [self.finish(*arguments) for arguments in zip(runs, arrays, rows, strict=True)]
+
+
+def is_built_in(method: type[Method], settings: Settings) -> bool:
+    """Return whether none of the user's code trains with this method and these settings."""
+    return method.__module__.startswith("study.") and not getattr(settings, "own_networks", None)
 
 
 def row_losses(model: Method, outputs: Tensor, batch: Batch) -> Tensor:

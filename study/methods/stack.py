@@ -1,11 +1,13 @@
 """The runs that one model trains together, with their settings and random streams."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.core.data import DataShape
 from study.core.seeds import derive, generator
@@ -61,6 +63,7 @@ class Stack:
         self.weights = SequentialStreams(
             [member.seed_for("weights") for member in members], CPU, dtype
         )
+        self._modules_built = 0
         self._per_run: dict[str, Tensor] = {}
         self.noise = CounterStreams([member.key for member in members], device, dtype)
 
@@ -75,13 +78,37 @@ class Stack:
         """Return whether this weight is nonzero in any run, so that its term must be computed."""
         return any(getattr(member.settings, name) for member in self.members)
 
-    @contextmanager
-    def global_seed(self) -> Iterator[None]:
-        """Seed PyTorch's global generator inside the block, for ordinary modules in one run."""
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(self.members[0].seed_for("torch"))
-            yield
+    def global_seed(self) -> AbstractContextManager[None]:
+        """Seed the global generators inside the block, for code that is written for one run."""
+        return seeded(self.members[0].seed_for("torch"), self.device)
+
+    def for_each_run(self, build: Callable[[], nn.Module]) -> list[nn.Module]:
+        """Build an ordinary module for each run, with global generators that its seed decides."""
+        self._modules_built += 1
+        modules = []
+        for member in self.members:
+            with seeded(member.seed_for(f"module {self._modules_built}")):
+                modules.append(build())
+        return modules
 
     def __deepcopy__(self, memo: object) -> "Stack":
         """Return the same stack, so that a copy of a model, such as a teacher, shares it."""
         return self
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device = CPU) -> Iterator[None]:
+    """Seed the generators of Python, NumPy and PyTorch, and restore them after the block."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            if seed is not None:
+                random.seed(seed)
+                np.random.seed(seed % 2**32)
+                torch.default_generator.manual_seed(seed)
+                if device.type == "cuda":
+                    torch.cuda.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -134,9 +134,9 @@ class MLP(nn.Module):
     def _fused(self, x: Tensor, domains: Domains, noise: Sequence[Tensor]) -> Tensor | None:
         """Computes `forward` with the C kernel, or returns None if a user has modified a layer."""
         linears, norms = list(self.layers), list(self.norms)
-        if not (_are_unmodified(linears, Linear) and _are_unmodified(norms, BatchNorm)):
+        if not all(is_unmodified(linear, Linear) for linear in linears):
             return None
-        if any(norm.training != self.training for norm in norms):
+        if not all(is_unmodified(n, BatchNorm) and n.training == self.training for n in norms):
             return None
         layers: list[Any] = [(linear.weight, linear.bias) for linear in linears]
         running: list[Any] = [(norm.running_mean, norm.running_var) for norm in norms]
@@ -147,14 +147,13 @@ class MLP(nn.Module):
         return fused_mlp(x, Network(layers, running, *settings, noise))
 
 
-def _are_unmodified(modules: Sequence[nn.Module], module_class: type) -> bool:
-    """Whether all modules have exactly this class and no hooks, such as spectral norm's."""
-    return not any(
+def is_unmodified(module: nn.Module, module_class: type) -> bool:
+    """Whether a module has exactly this class and no hooks, such as spectral norm's."""
+    return not (
         type(module) is not module_class
         or module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
         or "forward" in vars(module)
-        for module in modules
     )

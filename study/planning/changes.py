@@ -71,7 +71,7 @@ def _reasons(
     configuration: Configuration, data_keys: Collection[str], result: StoredResult
 ) -> Iterator[str]:
     yield from corrections_since(
-        dict.fromkeys(configuration.kind.built_on, 1) | dict(result.revisions)
+        dict.fromkeys(configuration.component.built_on, 1) | dict(result.revisions)
     )
     data, method, config = configuration.data.component, configuration.component, result.config
     content = configuration.data.identity[1]
@@ -92,7 +92,7 @@ def _reasons(
             ):
                 values = f"{plain(now[name])}, and the runs had {plain(then[name])}"
                 yield f"The default of {name} is {values}."
-    code = {"method": method.code, "data": data.code, "backbone": data.backbone}
+    code = {"method": method.code, "data": data.code, "backbone": data.backbone} | method.networks
     for role, loaded in code.items():
         if loaded and not result.code:
             yield f"The runs of {loaded.code.title} are from a release that did not store code."

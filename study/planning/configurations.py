@@ -1,6 +1,7 @@
 """Combines data with a method's settings into a configuration, which gives a run per seed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.past import Past
-from study.core.revisions import FUNCTIONS, revisions_of
+from study.core.revisions import FUNCTIONS, MODULES, revisions_of
 from study.core.runs import Component, Run
-from study.core.settings import Settings, digest
-from study.core.user_code.loader import running
+from study.core.settings import digest
+from study.core.user_code.loader import LoadedCode, running
 from study.datasets.observed import ObservedKind
 from study.datasets.scaling import SCALES
 from study.methods.base import Method
@@ -19,8 +20,10 @@ from study.methods.registry import METHODS
 from study.planning.auto import AUTO, choose_method
 from study.planning.cost import Cost, estimate
 from study.planning.data_cells import DataCell, DataReader
-from study.planning.kinds import Kind, KindFinder
+from study.planning.kinds import Kind, KindFinder, found_code
 from study.planning.method_settings import method_settings
+from study.planning.own_networks import OwnNetworks, network_codes
+from study.planning.stacking import Stacking, small, stacking_of
 from study.planning.study_file.document import Document
 from study.planning.study_file.validation import located, shown
 
@@ -44,6 +47,7 @@ class Configuration:
         cost: The estimated time and memory of one run.
         given: The method's keys that the study file gives. The others are at their defaults.
         place: Returns the `group` and `cost` on data of a shape, which a draw of sources changes.
+        stacking: The class that is trained, and whether its runs stack.
     """
 
     id: str
@@ -54,17 +58,18 @@ class Configuration:
     cost: Cost
     given: frozenset[str]
     place: Callable[[DataShape], tuple[int, Cost]]
+    stacking: Stacking
 
     @property
     def method(self) -> type[Method]:
         """The method's class."""
-        return self.kind.cls
+        return self.stacking.method
 
     @property
     def ids(self) -> set[str]:
         """Every id that a stored run of it may have, also in a study of an earlier format."""
-        essentials = self.component.settings.essentials()
-        built_on = self.data.component.built_on + self.kind.built_on
+        essentials = _essentials(self.component, self.data.shape)
+        built_on = self.data.component.built_on + self.component.built_on
         # Most runs of a function from before it had a revision can still be repeated.
         allowed = {built_on, tuple(part for part in built_on if part != FUNCTIONS)}
         return {
@@ -111,7 +116,10 @@ class ConfigurationBuilder:
     def __init__(self, document: Document, reader: DataReader, past: Past) -> None:
         self._document, self._reader = document, reader
         self._find_kind = KindFinder(METHODS, Method, past.find_code)
-        self._groups: dict[tuple[type[Method], str, DataShape], tuple[int, Cost]] = {}
+        self._find_code = past.find_code
+        self._own_networks: dict[Hashable, OwnNetworks] = {}
+        self._stackings: dict[Hashable, Stacking] = {}
+        self._groups: dict[Hashable, tuple[int, Cost]] = {}
         self._chosen: dict[str, dict[str, Any]] = {}
 
     def build(
@@ -149,36 +157,58 @@ class ConfigurationBuilder:
                 reason = "its scale needs target rows, and target_holdout hides them all"
             elif scale or (source_only and data.scales_by_target and SCALE not in data.values):
                 data = self._reader.rescaled(data, scale or "source")
+            own = self._networks_of(label, kind, written)
             with running(kind.code):
-                return self._configure(kind, data, written, given, reason)
+                settings = method_settings(kind, written, data.shape, own)
+            with (component := kind.component(settings)).running():
+                return self._configure(kind, component, data, given, reason)
+
+    def _networks_of(self, label: str, kind: Kind[Method], written: dict[str, Any]) -> OwnNetworks:
+        def find(role: str, name: str) -> LoadedCode:
+            folder = self._document.folder_of(("methods", label, role))
+            return found_code(self._find_code, role, name, folder)
+
+        codes = network_codes(kind.cls.Settings, written, find)
+        if (key := (kind.cls.Settings, *codes.items())) not in self._own_networks:
+            self._own_networks[key] = OwnNetworks(kind.cls.Settings, codes)
+        return self._own_networks[key]
 
     def _configure(
         self,
         kind: Kind[Method],
+        component: Component,
         data: DataCell,
-        written: dict[str, Any],
         given: frozenset[str],
         reason: str | None,
     ) -> Configuration | Declined:
-        settings = method_settings(kind, written, data.shape)
-        component = kind.component(settings)
+        settings = component.settings
         if reason := reason or kind.cls.declines(settings, data.shape):
             return Declined(component, reason)
         if data.shape.hides_target and kind.cls.batches_hold_target(settings):
             return Declined(component, "it needs target rows, and target_holdout hides them all")
+        key = (kind.cls, type(settings), settings.shared(), small(data.shape))
+        if key not in self._stackings:
+            with kind.code.files.training() if kind.code else nullcontext():
+                self._stackings[key] = stacking_of(kind.cls, settings, small(data.shape))
+        if (stacking := self._stackings[key]).draws:
+            component = replace(component, built_on=(*component.built_on, MODULES))
+        place = partial(self._place, stacking, component)
+        group, cost = place(data.shape)
         parts = [
             data.identity,
             kind.identity,
-            settings.essentials(),
-            *_raised_revisions(data.component.built_on + kind.built_on),
+            _essentials(component, data.shape),
+            *_raised_revisions(data.component.built_on + component.built_on),
         ]
-        place = partial(self._place, kind, settings)
-        return Configuration(digest(parts), kind, component, data, *place(data.shape), given, place)
+        return Configuration(
+            digest(parts), kind, component, data, group, cost, given, place, stacking
+        )
 
-    def _place(self, kind: Kind[Method], settings: Settings, shape: DataShape) -> tuple[int, Cost]:
-        if (key := (kind.cls, settings.shared(), shape)) not in self._groups:
-            with running(kind.code):
-                self._groups[key] = (len(self._groups), estimate(kind.cls, settings, shape))
+    def _place(self, stacking: Stacking, method: Component, shape: DataShape) -> tuple[int, Cost]:
+        settings = method.settings
+        if (key := (stacking.method, type(settings), settings.shared(), shape)) not in self._groups:
+            with method.running():
+                self._groups[key] = (len(self._groups), estimate(stacking, settings, shape))
         return self._groups[key]
 
     def _choose(self, data: DataCell) -> dict[str, Any]:
@@ -186,6 +216,12 @@ class ConfigurationBuilder:
         if (key := digest(data.identity)) not in self._chosen:
             self._chosen[key] = choose_method(data.shape, lambda: data.built(0).train.x)
         return self._chosen[key]
+
+
+def _essentials(method: Component, shape: DataShape) -> dict[str, Any]:
+    """The settings' part of an id. A user's network counts by its code, and not by its file."""
+    own = {role: f"{code.name} version {code.version}" for role, code in method.networks.items()}
+    return method.settings.essentials() | own | ({"row shape": shape.row_shape} if own else {})
 
 
 def _raised_revisions(built_on: tuple[str, ...]) -> list[dict[str, int]]:

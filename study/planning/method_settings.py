@@ -6,18 +6,25 @@ from typing import Any
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import Settings, TrainingSettings, balances_classes
-from study.methods.base import Method, may_stack
+from study.methods.base import Method
 from study.planning.kinds import Kind, check_redeclared
+from study.planning.own_networks import OwnNetworks
 from study.planning.study_file.validation import validate
 
 
-def method_settings(kind: Kind[Method], written: dict[str, Any], shape: DataShape) -> Settings:
+def method_settings(
+    kind: Kind[Method], written: dict[str, Any], shape: DataShape, own: OwnNetworks | None = None
+) -> Settings:
     """Fills in the method's defaults for this data around the `written` values, and checks them.
 
     It also converts `epochs` to `steps`, unless `steps` is written too.
     """
-    method = kind.cls
-    settings = validate(method.Settings, method.defaults(shape, written) | written, kind.name)
+    method, own = kind.cls, own or OwnNetworks(kind.cls.Settings, {})
+    values = method.defaults(shape, written) | own.completed(written)
+    try:
+        settings: Settings = validate(own.settings, values, kind.name)
+    except SettingError as error:
+        raise own.explained(error) from error
     check_redeclared(settings)
     if not isinstance(settings, TrainingSettings) or method.declines(settings, shape):
         return settings
@@ -28,12 +35,6 @@ def method_settings(kind: Kind[Method], written: dict[str, Any], shape: DataShap
             "batch_size",
             f"is {settings.batch_size}, but each of the {shape.sources} sources needs two rows. "
             f"Use {2 * shape.sources} or more.",
-        )
-    if settings.restarts > 1 and not may_stack(method, settings, shape):
-        raise SettingError(
-            "restarts",
-            f"is {settings.restarts}, but restarts train as one stack, and this model cannot be "
-            "stacked. Use 1.",
         )
     if settings.restart_by == "elbo" and method.elbo is Method.elbo:
         raise SettingError(

@@ -46,7 +46,8 @@ class Plan:
     def code(self) -> set[LoadedCode]:
         """All the user's code that its cells use."""
         parts = [part for c in self.cells for part in (c.data.component, c.configuration.component)]
-        return {code for part in parts for code in (part.code, part.backbone) if code}
+        codes = (code for p in parts for code in (p.code, p.backbone, *p.networks.values()))
+        return set(filter(None, codes))
 
 
 def make_plan(

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.core.records import Published, SearchSettings
+from study.core.runs import NETWORKS
 from study.core.scores import DIRECTIONS
 from study.core.selection import RULES
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 from study.datasets.scaling import SCALES
+from study.methods.parts.networks import NetworkSettings
 from study.methods.registry import METHODS
 from study.planning.auto import AUTO
 from study.planning.configurations import SCALE, STUDY_KEYS
@@ -62,7 +64,17 @@ def _block(settings: type[Settings], more_keys: dict[str, Any]) -> dict[str, Any
     """Returns one kind's schema. It requires no setting, since defaults depend on the data."""
     fields = _numbers_as_text(settings.model_json_schema()["properties"])
     properties = {name: {"anyOf": [field, _SWEPT]} for name, field in fields.items()}
-    return {"properties": properties | more_keys | {"kind": {}}, "additionalProperties": False}
+    properties |= more_keys | {"kind": {}}
+    if not issubclass(settings, NetworkSettings):
+        return {"properties": properties, "additionalProperties": False}
+    properties |= {role: {"anyOf": [{"type": "string"}, _SWEPT]} for role in NETWORKS}
+    # A user's module brings settings of its own.
+    has_module = {"anyOf": [{"required": [role]} for role in NETWORKS]}
+    return {
+        "properties": properties,
+        "if": has_module,
+        "else": {"propertyNames": {"enum": [*properties]}},
+    }
 
 
 def _numbers_as_text(schema: Any) -> Any:

@@ -63,11 +63,8 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
         configuration.component.settings, configuration.data.shape
     ):
         yield f"{cell.label}: {caution}"
-    if tensor_name := configuration.cost.unstacked:
-        yield (
-            f"{cell.label}: {tensor_name} has no first dimension for the runs, so they train one "
-            "at a time. A network made by study.plugins.mlp would stack."
-        )
+    if (reason := configuration.stacking.alone) and not configuration.data.shape.finetune:
+        yield f"{cell.label}: its runs train one at a time, because {reason}."
 
 
 def _circular_searches(select: str, cell: PlannedCell) -> Iterator[str]:

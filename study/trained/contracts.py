@@ -1,7 +1,6 @@
 """Checks that a method and a kind of data follow the rules of stacked training."""
 
 import math
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +14,13 @@ from study.core.events import Notice, Outcome, Snapshot
 from study.core.notices import warn_once
 from study.core.records import Status
 from study.core.settings import Mark, TrainingSettings
-from study.core.user_code.loader import running
+from study.core.tracebacks import explained, in_one_line
 from study.methods.base import CPU
 from study.methods.script import Script
 from study.nn.kernels.library import load_kernels
 from study.planning.configurations import Configuration
 from study.planning.plan import Plan
+from study.planning.stacking import FAILS_ALONE, MIXES_RUNS
 from study.training.engine import Job, Limits, train_stack
 from study.training.step.backends import BackendName
 
@@ -67,15 +67,21 @@ def check_plan(plan: Plan) -> Iterator[Check]:
             "the C kernels equal eager PyTorch": checker.kernels_equal_eager,
             "a recorded step equals eager PyTorch": checker.recorded_step_equals_eager,
         }
+        errors: set[str] = set()
         for name, check in checks.items():
             try:
-                with running(configuration.component.code):
+                with configuration.component.running():
                     problem = check()
                 yield Check(label, name, problem)
             except _NotApplicable as reason:
                 yield Check(label, name, skipped=str(reason))
-            except Exception:
-                yield Check(label, name, traceback.format_exc(limit=-3).strip())
+            except Exception as error:
+                # Its text may hold sizes, which differ from check to check.
+                if (place := in_one_line(error, type(error).__name__)) in errors:
+                    yield Check(label, name, skipped="it meets the same error")
+                else:
+                    yield Check(label, name, explained(error))
+                errors.add(place)
 
 
 class _Checker:
@@ -83,7 +89,7 @@ class _Checker:
 
     def __init__(self, configuration: Configuration) -> None:
         self._method, self._cell = configuration.method, replace(configuration.data, draw=None)
-        self._stackable = configuration.cost.stackable
+        self._stackable, self._alone = configuration.cost.stackable, configuration.stacking.alone
         self._settings = configuration.component.settings
         if isinstance(self._settings, TrainingSettings):
             self._settings = self._settings.model_copy(update={"steps": _STEPS, "checkpoints": 2})
@@ -101,6 +107,8 @@ class _Checker:
         return _difference(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
 
     def stacked_equals_alone(self) -> str:
+        if self._alone == MIXES_RUNS:
+            return f"Its runs train one at a time, because {MIXES_RUNS}."
         self._needs_stack()
         settings = self._settings
         for name in sorted(settings.marked(Mark.PER_RUN)):
@@ -177,7 +185,8 @@ class _Checker:
 
     def _needs_stack(self) -> None:
         if not self._stackable:
-            raise _NotApplicable("it trains as a stack of one")
+            is_told = self._alone and not self._alone.startswith(FAILS_ALONE)
+            raise _NotApplicable(self._alone if is_told else "it trains as a stack of one")
 
     def _job(self, seed: int) -> Job:
         return Job(self._settings, self._cell.built(seed), seed)

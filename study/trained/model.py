@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,11 @@ from study.datasets.images.kind import Images
 from study.datasets.registry import DATA_KINDS
 from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
+from study.methods.ordinary import stack_as_stored
 from study.methods.registry import METHODS
 from study.methods.script import Script
 from study.planning.kinds import KindFinder, found_code
+from study.planning.own_networks import OwnNetworks, network_codes
 from study.trained.run_code import RunCode, finder_of
 from study.training.checkpoints.input_metadata import SCALING
 from study.training.data.batches import StackedRows
@@ -74,10 +77,15 @@ class TrainedModel:
                     "The run was trained by a function, which alone can build its model. Its "
                     "weights in MLflow are that model's state_dict, with the features' scaling."
                 )
-            settings = _recorded(kind.cls.Settings, config["method"], kind.code)
+            find = partial(found_code, find_code, folder=Path())
+            codes = network_codes(kind.cls.Settings, config["method"], find)
+            own = OwnNetworks(kind.cls.Settings, codes)
+            settings = _recorded(own.settings, config["method"], kind.code)
+            self._running = kind.component(settings).running
             stack = Stack([Member(settings, config["seed"])], self._shape)
-            with running(kind.code), stack.global_seed():
+            with self._running(), stack.global_seed():
                 self._model: Method = kind.cls(settings, stack)
+            stack_as_stored(self._model, list(state))
             if isinstance(self._data, Images) and self._data.finetune:
                 self._data.check_features(self._metadata["columns"])
                 self._model.front = FineTuned(self._data.fine_tuning(None), self._model)
@@ -124,7 +132,7 @@ class TrainedModel:
         model = self._model
         if images and isinstance(model.front, FineTuned):
             model.front.images = images
-        with running(self.code.get("method")), torch.no_grad():
+        with self._running(), torch.no_grad():
             stacked = StackedRows([rows], model.stack, model.front, shuffled=model.may_mix_rows)
             latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
         if isinstance(model.front, FineTuned):

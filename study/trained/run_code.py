@@ -8,6 +8,7 @@ from study.core.errors import InputError
 from study.core.migrations import former_code_hash, named_code
 from study.core.notices import warn_once
 from study.core.remaining import required_runs
+from study.core.runs import NETWORKS
 from study.core.user_code.code import CODE, Code, Reference
 from study.core.user_code.loader import LoadedCode
 from study.core.user_code.trust import UntrustedCodeError
@@ -66,6 +67,7 @@ def finder_of(config: Mapping[str, Any], code: RunCode) -> FindCode:
     """Returns a `FindCode` for a run's settings, which finds its own code and no other."""
     written = {role: config[role]["kind"] for role in ("data", "method")}
     written["backbone"] = config["data"].get("backbone")
+    written |= {role: config["method"].get(role) for role in NETWORKS}
     by_name = {str(written[role]): code[role] for role in written.keys() & code.keys()}
 
     def find(name: str, folder: Path) -> LoadedCode:

@@ -18,7 +18,6 @@ from study.core.revisions import corrections_since
 from study.core.scores import agree
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
 from study.core.tasks import announce
-from study.core.user_code.loader import running
 from study.core.workspace import Workspace
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
@@ -101,7 +100,7 @@ def trained_again(planned: PlannedRun, record: RunRecord) -> tuple[Outcome, tupl
     use_gpu = trained_on != "cpu" and torch.cuda.is_available()
     run, configuration = planned.run, planned.configuration
     job = Job(run.method.settings, configuration.data.built(run.seed, use_gpu), run.seed)
-    with running(run.method.code):
+    with run.method.running():
         for event in train_stack(
             configuration.method, [job], torch.device("cuda" if use_gpu else "cpu")
         ):

@@ -35,7 +35,7 @@ from study.training.limits import NO_LIMITS, Limits, SaveTimer
 from study.training.loop import Loop
 from study.training.scripts.runner import run_script
 from study.training.shared_settings import shared_settings
-from study.training.step.backends import BackendName, make_backend
+from study.training.step.backends import BackendName, Eager, make_backend
 
 __all__ = ["Job", "Limits", "prepared", "train_stack"]
 
@@ -46,7 +46,7 @@ def train_stack(
     device: torch.device = CPU,
     dtype: torch.dtype = torch.float32,
     limits: Limits = NO_LIMITS,
-    backend: BackendName | None = None,
+    backend: BackendName | Eager | None = None,
 ) -> Iterator[Event]:
     """Trains `jobs` together as one model, and yields events that report the progress.
 
@@ -84,7 +84,7 @@ def _train_together(
     timer: SaveTimer,
     device: torch.device,
     dtype: torch.dtype,
-    backend: BackendName | None,
+    backend: BackendName | Eager | None,
 ) -> Iterator[Event]:
     settings, first_step = jobs[0].settings, jobs[0].start
     restarts = restarts_of(settings)
@@ -175,7 +175,7 @@ def prepared(model: Method, data: Sequence[Dataset]) -> Method:
     if model.stack.size > 1 and (name := without_run_dimension(model)):
         raise ValueError(
             f"{name} has no first dimension for the {model.stack.size} runs of the stack, so the "
-            "method cannot stack. Make it with study.plugins.mlp, or return False from stackable."
+            "method cannot stack. Keep it in a module of its own."
         )
     if images := data[0].images:
         model.front = FineTuned(images, model)

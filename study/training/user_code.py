@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from study.core.events import Event, FilesUsed, Notice
 from study.core.runs import Run
-from study.core.user_code.loader import LoadedCode, running
+from study.core.user_code.loader import LoadedCode
 
 
 def with_files_used(runs: Sequence[Run], events: Iterable[Event]) -> Iterator[Event]:
@@ -27,7 +27,7 @@ def with_files_used(runs: Sequence[Run], events: Iterable[Event]) -> Iterator[Ev
                         "If it affects the results, keep the two apart: an edit trains nothing."
                     )
 
-    with running(runs[0].method.code):
+    with runs[0].method.running():
         try:
             for event in events:
                 yield from news()

@@ -1,6 +1,5 @@
 """Tests, without a GPU, that a step is replayed only if a CUDA graph could capture it."""
 
-import itertools
 import random
 from collections import Counter, defaultdict
 
@@ -140,7 +139,20 @@ def rebind_data(model, batch):
     model.average.data = 0.9 * model.average + 0.1
 
 
+def late_weight():
+    calls = 0
+
+    def weight():
+        nonlocal calls
+        calls += 1
+        return calls > 20
+
+    return weight
+
+
 PYTHON_DEPENDENCIES = {
+    "self.weigh.calls": lambda model, batch: model.weigh(),
+    "it prints": lambda model, batch: print("loss"),
     "batch.step": lambda model, batch: batch.step > 20,
     "batch.ramp": lambda model, batch: batch.ramp(0),
     "_local_scalar_dense": lambda model, batch: bool(batch.counter > 20),
@@ -165,7 +177,8 @@ def test_a_step_that_depends_on_python_stays_eager_and_says_why(reason):
             super().__init__(settings, stack)
             self.register_buffer("average", torch.ones(stack.size))
             self.calls, self.history, self.random = 0, [], np.random.default_rng(0)
-            self.numbers = itertools.count()
+            self.weigh = late_weight()
+            self.numbers = iter(range(99))
 
         def loss(self, batch):
             return {
@@ -179,6 +192,27 @@ def test_a_step_that_depends_on_python_stays_eager_and_says_why(reason):
     (notice,) = runner.notices
     assert notice.startswith("Habitual trains without a CUDA graph")
     assert reason in notice
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_replay_is_compared_with_an_eager_step_and_the_result_is_eagers(in_place, device):
+    class Hidden(builtin("dan")):
+        def __init__(self, settings, stack):
+            super().__init__(settings, stack)
+            box = [torch.zeros(stack.size, dtype=stack.dtype, device=stack.device)]
+            # No search of Python's objects sees behind these.
+            self.get, self.set = box.__getitem__, box.__setitem__
+
+        def loss(self, batch):
+            loss, average = super().loss(batch)["loss"], self.get(0)
+            self.set(0, (average.lerp_ if in_place else average.lerp)(loss.detach(), 0.1))
+            return {"loss": loss * (1 + self.get(0))}
+
+    jobs = jobs_of(Hidden, LABELLED, NARROW)
+    *results, runner = trained(Hidden, jobs, "graph", device)
+    torch.testing.assert_close(results, trained(Hidden, jobs, "eager", device)[:2], rtol=0, atol=0)
+    assert bool(runner.replay) == in_place
+    assert ["a replayed step differs" in text for text in runner.notices] == [True] * (not in_place)
 
 
 def test_on_the_cpu_only_a_built_in_loss_is_replayed():

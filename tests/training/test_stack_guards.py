@@ -16,7 +16,7 @@ class FromSettings(builtin("erm")):
 class Ordinary(builtin("erm")):
     def __init__(self, settings, stack):
         super().__init__(settings, stack)
-        self.extra = torch.nn.Linear(3, settings.width)
+        self.extra = torch.nn.Parameter(torch.zeros(settings.width))
 """
 STUDY = """
 seeds: 2
@@ -43,10 +43,8 @@ def test_a_per_run_weight_that_is_read_from_the_settings(tmp_path, plan, workspa
     assert 'stack.per_run("weight_decay")' in failed.problem
 
 
-@pytest.mark.parametrize("outputs", [1, 2, 5])
-def test_an_ordinary_layer_trains_alone_whatever_its_size(plan, outputs):
-    ordinary_plan = plan("Ordinary", f"methods.M.width={outputs}")
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_a_bare_parameter_trains_alone_whatever_its_size(plan, size):
+    ordinary_plan = plan("Ordinary", f"methods.M.width={size}")
     assert not ordinary_plan.runs[0].configuration.cost.stackable
-    assert (
-        "M: extra.weight has no first dimension for the runs" in ordinary_plan.manifest.warnings[0]
-    )
+    assert "extra has no first dimension for the runs" in ordinary_plan.manifest.warnings[0]

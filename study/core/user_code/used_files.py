@@ -6,7 +6,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -34,7 +35,7 @@ class UsedFiles:
         contents: The content of each file that is stored with a run.
         outputs: The keys of the files that the code has written.
         rewritten: Those of them that it had read before.
-        opened: How many times the code has opened an input file.
+        opened: How many times the code has opened an input file, other than in training.
     """
 
     def __init__(self, code: Code, in_copy: bool, spare: Mapping[str, bytes]) -> None:
@@ -88,6 +89,15 @@ class UsedFiles:
         """Notes that the code starts to run. Files that change from now on are its outputs."""
         self._began, self._process = time.time_ns(), os.getpid()
         self._notes.touch()
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Files that are opened in the block do not count as `opened`."""
+        opened = self.opened
+        try:
+            yield
+        finally:
+            self.opened = opened
 
     def drop(self, key: str) -> None:
         """Notes that a file is an output of the code."""

@@ -105,6 +105,9 @@ class Features(FolderKind):
             files.no_label = dict.fromkeys(marked, "0")
         return files
 
+    def _row_shape(self, domain: Domain) -> tuple[int, ...]:
+        return tuple(map(int, (domain.columns or {}).get(ROW_SHAPE) or ()))
+
     def feature_columns(self, files: Files) -> Mapping[str, list[str] | None]:
         """Return the number that each feature has in the files."""
         layout, features = self._layout(), next(iter(files.values())).x.shape[1]

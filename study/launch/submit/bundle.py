@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from study.core.errors import InputError
+from study.core.runs import NETWORKS
 from study.core.tasks import announce
 from study.core.user_code.code import Reference, names_file
 from study.core.user_code.loader import LoadedCode
@@ -126,7 +127,8 @@ def _inputs(request: Request) -> tuple[set[LoadedCode], list[tuple[Key, Path]]]:
     for label, grid in spec.method_grids.items():
         with located(spec.document, ("methods", label)):
             for values in grid:
-                add_code(("methods", label, "kind"), values["kind"])
+                for key in ("kind", *NETWORKS):
+                    add_code(("methods", label, key), values.get(key))
     find_kind = KindFinder(DATA_KINDS, DataKind, find_code)
     with located(spec.document, ("data",)):
         for values in spec.data_grid:

@@ -100,7 +100,7 @@ class Adapter(Method):
 
     @classmethod
     def stackable(cls, settings: Any) -> bool:
-        """Return True. Override this if a subclass holds ordinary PyTorch modules."""
+        """Return True: all layers have a run dimension."""
         return True
 
 

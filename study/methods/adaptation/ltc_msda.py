@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from study.core.errors import SettingError
 from study.core.settings import Weight
 from study.methods.adaptation.prototypes import PrototypeAdapter, PrototypeSettings
 from study.methods.base import Batch, Stack
@@ -43,6 +44,8 @@ class LtcMsda(PrototypeAdapter):
     own_defaults: ClassVar[dict[str, Any]] = {"alignment": 20.0, "bandwidth": 0.25}
 
     def __init__(self, settings: LtcMsdaSettings, stack: Stack) -> None:
+        if "classifier" in settings.own_networks:
+            raise SettingError("classifier", "cannot be given. This method has a graph network.")
         super().__init__(settings, stack)
         self.compactness = stack.per_run("compactness")
 

@@ -9,6 +9,7 @@ from study.core.settings import Weight
 from study.methods.adaptation.adapter import Adapter, AdapterSettings
 from study.methods.base import Batch, Stack
 from study.methods.parts import networks
+from study.methods.parts.own_networks import OwnNetwork
 from study.nn.domains import Domains
 from study.nn.losses import entropy
 from study.nn.weighted_norm import SoftDomains, WeightedNorm
@@ -50,7 +51,9 @@ class Wbn(Adapter):
     def __init__(self, settings: WbnSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         shape = stack.shape
-        if settings.batch_norm == "per_domain":
+        if settings.batch_norm == "per_domain" and (own := settings.own_networks.get("encoder")):
+            self.encoder = OwnNetwork(own, stack, shape.row_shape, settings.latents, "weighted")
+        elif settings.batch_norm == "per_domain":
             self.encoder.norms = nn.ModuleList(
                 WeightedNorm(stack.size, size, shape.domains) for size in self.encoder.hidden
             )

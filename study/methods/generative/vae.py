@@ -73,6 +73,8 @@ class Vae(Method):
     def idle(cls, settings: Any, shape: DataShape) -> dict[str, str]:
         """Return the settings that the encoder ignores, and that of a classifier."""
         networks_idle: dict[str, str] = settings.idle_network_settings()
+        if "encoder" in settings.own_networks and "decoder" not in settings.own_networks:
+            networks_idle = {k: v for k, v in networks_idle.items() if k not in ("width", "depth")}
         has_classifier = cls.predict is not Method.predict
         return networks_idle | (
             {} if has_classifier else {"classifier_width": "without a classifier"}

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
+from torch import Tensor, nn
 
 from study.core.data import DataShape, Family
+from study.core.errors import SettingError
 from study.core.settings import TrainingSettings
 from study.methods.base import Stack
-from study.nn.layers import MLP, Norm
+from study.methods.parts.own_networks import NetworkCode, OwnNetwork
+from study.nn.domains import Domains
+from study.nn.layers import MLP, Norm, join
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -30,6 +34,9 @@ class NetworkSettings(TrainingSettings):
             `kaiming` for He initialisation.
     """
 
+    own_networks: ClassVar[Mapping[str, NetworkCode]] = {}
+    """The user's modules by role. Planning sets it in a subclass that has their arguments."""
+
     width: Width
     depth: Annotated[int, Field(ge=0, le=64)]
     slope: Annotated[float, Field(ge=0, le=1)]
@@ -39,11 +46,22 @@ class NetworkSettings(TrainingSettings):
     init: Literal["torch", "kaiming"] = "torch"
 
     def idle_network_settings(self, activate_last: bool = False) -> dict[str, str]:
-        """Return the settings that an encoder without a hidden layer ignores, with the reason."""
+        """Return the settings that the encoder and the classifier ignore, with the reason."""
+        own = self.own_networks
+        replaced = {"encoder": ("width", "depth", "dropout"), "classifier": ("classifier_width",)}
+        taken = {name for code in own.values() for pair in code.arguments.items() for name in pair}
+        reasons = {
+            name: f"with your own {role}"
+            for role in own.keys() & replaced.keys()
+            for name in replaced[role]
+            if name not in taken
+        }
+        if self.depth or "encoder" in own:
+            return reasons
         idle = ["width", "dropout"] + ["batch_norm"] * (not activate_last)
         if not (activate_last or self.classifier_width or self.init == "kaiming"):
             idle.append("slope")
-        return {} if self.depth else dict.fromkeys(idle, "while depth is 0")
+        return reasons | dict.fromkeys(set(idle) - taken, "while depth is 0")
 
 
 DEFAULTS_BY_FAMILY: Mapping[Family, dict[str, Any]] = {
@@ -120,28 +138,40 @@ def encoder(
     *,
     context: int = 0,
     activate_last: bool = False,
-) -> MLP:
-    """Build the encoder, an MLP with the batch norm and dropout that the settings ask for.
+) -> Any:
+    """Build the user's encoder, or an MLP with the batch norm and dropout of the settings.
 
     Args:
         outputs: The size of its output.
         context: The number of its inputs in addition to x.
         activate_last: Whether batch norm and the activation also follow the last layer.
     """
+    if own := settings.own_networks.get("encoder"):
+        if activate_last:
+            raise SettingError("activate_latents", "is for the built-in encoder. Remove it.")
+        size = settings.width if context else outputs
+        network = OwnNetwork(own, stack, stack.shape.row_shape, size, settings.batch_norm)
+        if context:
+            return _WithContext(network, mlp([size + context, size, outputs], settings, stack))
+        return network
     sizes = [stack.shape.features + context, *[settings.width] * settings.depth, outputs]
     groups = {"none": 0, "pooled": 1, "per_domain": stack.shape.domains}[settings.batch_norm]
     extras = {"dropout": settings.dropout, "groups": groups, "activate_last": activate_last}
     return mlp(sizes, settings, stack, **extras)
 
 
-def decoder(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
-    """Build an MLP from the latents to x, with the encoder's width and depth."""
+def decoder(settings: NetworkSettings, stack: Stack, latents: int) -> Any:
+    """Build the user's decoder, or an MLP from the latents to x that is like the encoder."""
+    if own := settings.own_networks.get("decoder"):
+        return OwnNetwork(own, stack, (latents,), stack.shape.features)
     sizes = [latents, *[settings.width] * settings.depth, stack.shape.features]
     return mlp(sizes, settings, stack)
 
 
-def classifier(settings: NetworkSettings, stack: Stack, latents: int) -> MLP:
-    """Build the head from the latents to the outputs, with at most one hidden layer."""
+def classifier(settings: NetworkSettings, stack: Stack, latents: int) -> Any:
+    """Build the user's head from the latents to the outputs, or one with up to one hidden layer."""
+    if own := settings.own_networks.get("classifier"):
+        return OwnNetwork(own, stack, (latents,), stack.shape.outputs)
     hidden = [settings.classifier_width] if settings.classifier_width else []
     return mlp([latents, *hidden, stack.shape.outputs], settings, stack)
 
@@ -153,3 +183,15 @@ def mlp(sizes: list[int], settings: NetworkSettings, stack: Stack, **extras: Any
     """
     gain = math.sqrt(2 / (1 + settings.slope**2) if settings.init == "kaiming" else 1 / 3)
     return MLP(sizes, stack.weights, stack.noise, slope=settings.slope, gain=gain, **extras)
+
+
+class _WithContext(nn.Module):
+    """A user's encoder knows only x. An MLP joins its outputs with the inputs that follow x."""
+
+    def __init__(self, network: OwnNetwork, joint: MLP) -> None:
+        super().__init__()
+        self.network, self.joint = network, joint
+
+    def forward(self, x: Tensor, domains: Domains) -> Tensor:
+        x, context = x.tensor_split([self.network.inputs], dim=2)
+        return self.joint(join(self.network(x, domains), context), domains)

@@ -48,16 +48,24 @@ def fused_mlp(x: Tensor, network: Network) -> Tensor | None:
     """
     parameters = [tensor for layer in network.layers for tensor in layer]
     functions = kernels_for(x, *parameters)
-    if functions is None or x.ndim != 3 or not x.numel() or sum(network.sizes) != x.shape[1]:
+    layers = None if functions is None else _layer_fields(x, network)
+    if functions is None or layers is None:
         return None
-    if network.running and (1 in network.sizes if network.training else torch.is_grad_enabled()):
-        return None
-    layers = _layer_fields(x, network)
-    return None if layers is None else _FusedMLP(functions, network, layers)(x, *parameters)[0]
+    return _FusedMLP(functions, network, layers)(x, *parameters)[0]
+
+
+def fits_kernel(x: Tensor, network: Network) -> bool:
+    """Whether `fused_mlp` would give a result."""
+    parameters = (tensor for layer in network.layers for tensor in layer)
+    return kernels_for(x, *parameters) is not None and _layer_fields(x, network) is not None
 
 
 def _layer_fields(x: Tensor, network: Network) -> list[int] | None:
-    """Returns the fields of each `Layer` in mlp.c, or None if a tensor's layout is unsupported."""
+    """Returns the fields of each `Layer` in mlp.c, or None if the kernel does not support one."""
+    if x.ndim != 3 or not x.numel() or sum(network.sizes) != x.shape[1]:
+        return None
+    if network.running and (1 in network.sizes if network.training else torch.is_grad_enabled()):
+        return None
     runs, rows, inputs = x.shape
     fields: list[int] = []
     for i, (weight, bias, *norm) in enumerate(network.layers):

@@ -13,6 +13,7 @@ from study.core.records import FORMAT
 from study.core.snapshots import snapshot_metadata
 from study.methods.base import Method
 from study.methods.phases import MAIN
+from study.nn.stacking.module import INNER
 from study.training.checkpoints.selector import CheckpointSelector, Weights
 from study.training.checkpoints.weights import HostWeights
 from study.training.loop import Loop
@@ -74,17 +75,27 @@ def restore(
             for part, states in parts.items():
                 states.append(groups[f"{part} {restart}"])
 
-    first, *others = parts["model"]
-    stacked = {
-        name: torch.cat([state[name] for state in parts["model"]]) for name in first if others
-    }
-    model.load_state_dict(stacked or first)
+    model.load_state_dict(_joined(parts["model"], model))
     for name, holder in holders.items():
         holder.restore(parts[name])
     torch.set_rng_state(groups["torch"]["cpu"])
     if "cuda" in groups["torch"] and model.stack.device.type == "cuda":
         torch.cuda.set_rng_state(groups["torch"]["cuda"])
     return alive
+
+
+def _joined(states: Sequence[Weights], model: Method) -> Weights:
+    """Joins the members' weights. An earlier release saved ordinary modules without the runs."""
+    if len(states) == 1 and not any(f".{INNER}." in name for name in model.state_dict()):
+        return states[0]
+    joined = {}
+    for name, initial in model.state_dict().items():
+        earlier = name.replace(f".{INNER}.", ".")
+        own = (
+            state.get(name, state.get(earlier, initial[i].cpu())) for i, state in enumerate(states)
+        )
+        joined[name] = torch.stack([values.reshape(initial.shape[1:]) for values in own])
+    return joined
 
 
 def _state_holders(loop: Loop) -> dict[str, Any]:

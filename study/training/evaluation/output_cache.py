@@ -6,16 +6,18 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from study.methods.parts.own_networks import OwnNetwork
 from study.nn.layers import MLP
 
 
 @contextmanager
 def reusing_outputs(model: nn.Module) -> Iterator[None]:
-    """Makes each MLP in evaluation mode reuse its last output when it gets the same input again.
+    """Makes each network in evaluation mode reuse its last output when it gets the same input again.
 
     Inside the block, the weights must not change and no gradient may be needed.
     """
-    networks = [net for net in model.modules() if type(net) is MLP and "forward" not in vars(net)]
+    kinds = (MLP, OwnNetwork)
+    networks = [net for net in model.modules() if type(net) in kinds and "forward" not in vars(net)]
     for network in networks:
         vars(network)["forward"] = _CachedForward(network)
     try:
@@ -26,9 +28,9 @@ def reusing_outputs(model: nn.Module) -> Iterator[None]:
 
 
 class _CachedForward:
-    """Wraps an MLP's `forward`, and caches its last input and output."""
+    """Wraps a network's `forward`, and caches its last input and output."""
 
-    def __init__(self, network: MLP) -> None:
+    def __init__(self, network: nn.Module) -> None:
         self._network = network
         self._forward: Callable[..., Tensor] = network.forward
         self._inputs: tuple[Any, ...] = ()

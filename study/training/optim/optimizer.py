@@ -129,13 +129,13 @@ class Optimizer:
         """Returns one run's moments, each as one vector over all parameters."""
         return {
             name: torch.cat([slot.columns(moments[run]) for slot in self._slots])
-            for name, moments in self._moments().items()
+            for name, moments in self.moments().items()
         }
 
     def restore(self, states: Sequence[Mapping[str, Tensor]]) -> None:
         """Loads the results of `state`, one for each run of the stack."""
         sizes = [slot.size for slot in self._slots]
-        for name, moments in self._moments().items():
+        for name, moments in self.moments().items():
             stored = torch.stack([state[name] for state in states]).split(sizes, dim=1)
             for slot, values in zip(self._slots, stored, strict=True):
                 slot.columns(moments).copy_(values)
@@ -151,7 +151,8 @@ class Optimizer:
             if slot.parameter.untyped_storage()._cdata != memory:
                 slot.parameter.data = slot.view(self._values).copy_(slot.parameter.detach())
 
-    def _moments(self) -> dict[str, Tensor]:
+    def moments(self) -> dict[str, Tensor]:
+        """Returns the moments of all runs and parameters, each (runs, values)."""
         return {"first": self._first_moment} | (
             {} if self._second_moment is None else {"second": self._second_moment}
         )

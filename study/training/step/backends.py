@@ -9,8 +9,10 @@ from contextlib import AbstractContextManager
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from study.nn.kernels.library import Kernels, load_kernels, using_kernels
+from study.training.step.replay_check import replays_alike
 from study.training.step.tape import Tape
 from study.training.step.tracing import StepTrace
 from study.training.step.training_step import Step
@@ -44,8 +46,9 @@ class Replayed(Eager):
     """Records the step once on a `Tape`, and replays the recording for all later steps.
 
     The first step is a warm-up, which does any lazy initialisation. The next two are traced, and a
-    step that depends on anything but tensors is never recorded. Used directly, this class imitates
-    a CUDA graph on a machine without a GPU.
+    step that depends on anything but tensors is never recorded. With a user's code, the first
+    replay is also compared with an eager step. Used directly, this class imitates a CUDA graph on a
+    machine without a GPU.
     """
 
     def __init__(self) -> None:
@@ -54,11 +57,20 @@ class Replayed(Eager):
         self._stays_eager = False
         self._warm_up_steps = 0
         self._operations: list[object] = []
+        self._changed: list[Tensor] = []
+        self._is_trusted = False
 
     def run_step(self, step: Step, done: int) -> None:
         """Replays the step if it is recorded, and otherwise runs it eagerly."""
-        if self.replay:
+        if self.replay and (self._is_trusted or step.model.is_built_in):
             self.replay()
+        elif self.replay:
+            self._is_trusted = replays_alike(step, done, self.replay, self._changed)
+            self._changed = []
+            if not self._is_trusted:
+                self.replay = None
+                reason = "a replayed step differs from an eager one; keep its state in buffers"
+                self._fall_back_to_eager(step, reason)
         elif self._stays_eager:
             step(done)
         else:
@@ -79,6 +91,7 @@ class Replayed(Eager):
             elif self._operations and self._operations != trace.operations:
                 self._fall_back_to_eager(step, "its operations differ from one step to the next")
             self._operations = list(trace.operations)
+            self._changed = [] if step.model.is_built_in else trace.changed
         else:
             self._record(step, done)
 
@@ -94,7 +107,7 @@ class Replayed(Eager):
 class CpuKernels(Replayed):
     """Runs layers through their C kernels, and replays the step of a built-in method.
 
-    A user's loss is called at every step, so that `print` and a debugger work inside it.
+    A user's loss is called at every step. A user's encoder, decoder or classifier is replayed.
     """
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -103,9 +116,9 @@ class CpuKernels(Replayed):
         self.notices += filter(None, [self._kernels.warning])
 
     def _warm_up_or_record(self, step: Step, done: int) -> None:
-        is_built_in = type(step.model).__module__.startswith("study.")
+        has_built_in_loss = type(step.model).__module__.startswith("study.")
         # A tape would keep all of a backbone's activations and gradients, and gain nothing.
-        if is_built_in and step.model.front is None:
+        if has_built_in_loss and step.model.front is None:
             super()._warm_up_or_record(step, done)
         else:
             self._stays_eager = True
@@ -146,11 +159,15 @@ class CudaGraph(Replayed):
             graph.replay()
 
 
-def make_backend(name: BackendName | None, device: torch.device, dtype: torch.dtype) -> Eager:
+def make_backend(
+    name: BackendName | Eager | None, device: torch.device, dtype: torch.dtype
+) -> Eager:
     """Creates the named back end, or by default the fastest one for the device.
 
     `STUDY_GRAPHS=off` (on a GPU) or `STUDY_KERNELS=off` (on the CPU) makes eager the default.
     """
+    if isinstance(name, Eager):
+        return name
     on_cuda = device.type == "cuda"
     if name is None:
         is_off = os.environ.get("STUDY_GRAPHS" if on_cuda else "STUDY_KERNELS") == "off"

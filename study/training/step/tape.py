@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from study.nn.kernels.library import recording_kernels
-from study.training.step.tracing import OperationMode
+from study.training.step.tracing import OperationMode, storage_id
 
 _ALLOCATING = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
@@ -43,9 +43,9 @@ class Tape(OperationMode):
         self._kept_alive.append((saved_args, saved_kwargs, outputs))
         if torch.Tag.inplace_view in operation.tags or operation._opname in _ALLOCATING:
             return result
-        inputs = {_storage_id(tensor) for tensor in tree_leaves((saved_args, saved_kwargs))}
+        inputs = {storage_id(tensor) for tensor in tree_leaves((saved_args, saved_kwargs))}
         newly_allocated = [
-            isinstance(out, Tensor) and _storage_id(out) not in inputs for out in outputs
+            isinstance(out, Tensor) and storage_id(out) not in inputs for out in outputs
         ]
         if any(newly_allocated):
             self._calls.append(
@@ -92,7 +92,3 @@ def _out_variant(operation: Any) -> tuple[Any, str] | None:
         if len(written) == 1 and others == signature:
             return candidate, written[0]
     return None
-
-
-def _storage_id(value: object) -> int | None:
-    return value.untyped_storage()._cdata if isinstance(value, Tensor) else None

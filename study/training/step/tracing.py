@@ -1,26 +1,20 @@
 """Traces a training step to check that a recording of it is valid for all later steps."""
 
-import pickle
-import random
-from collections import deque
-from collections.abc import Iterator, Mapping
-from types import ModuleType
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from study.methods.base import Batch, Method, Stack
-from study.nn.streams import Streams
+from study.methods.base import Batch
+from study.training.step.python_state import python_state
 from study.training.step.training_step import Step
 
 _HOST_READS = ("tolist", "numpy", "__array__")
-_PICKLED = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
-_REGISTRIES = ("_modules", "_buffers", "_parameters")
 _INDEXING = (torch.ops.aten.index, torch.ops.aten.index_put, torch.ops.aten.index_put_)
 
 
@@ -39,6 +33,7 @@ class StepTrace(OperationMode):
     Attributes:
         operations: The name of each operation, with its tensors' shapes and its Python arguments.
         obstacles: The reasons why a replay would be wrong, as phrases for a message to the user.
+        changed: The tensors from before the step that PyTorch's operations changed in place.
     """
 
     def __init__(self, step: Step) -> None:
@@ -46,6 +41,8 @@ class StepTrace(OperationMode):
         self._step = step
         self.operations: list[tuple[Any, ...]] = []
         self.obstacles: list[str] = []
+        self.changed: list[Tensor] = []
+        self._made: set[int | None] = {None}
 
     def run(self, done: int) -> None:
         """Runs the step and traces it. `done` is the number of steps before it."""
@@ -61,14 +58,19 @@ class StepTrace(OperationMode):
                     )
                 return super().__getattribute__(name)
 
-        before = dict(_python_state(step.model))
+        before = python_state(step.model)
         step.sampler.batch_class = TracedBatch
         try:
-            with _HostReads(obstacles), self:
+            with (
+                redirect_stdout(_Printing(sys.stdout, obstacles)),
+                redirect_stderr(_Printing(sys.stderr, obstacles)),
+                _HostReads(obstacles),
+                self,
+            ):
                 step(done)
         finally:
             step.sampler.batch_class = Batch
-        after = dict(_python_state(step.model))
+        after = python_state(step.model)
         for name in sorted(before.keys() | after.keys()):
             if before.get(name) != after.get(name):
                 obstacles.append(f"it changes {name} in Python; change a buffer in place instead")
@@ -85,6 +87,7 @@ class StepTrace(OperationMode):
         )
         self.operations.append((str(operation), *described))
         tensors = [value for value in arguments + tree_leaves(result) if isinstance(value, Tensor)]
+        self._note_changes(operation, args, result)
         if _depends_on_values(operation, args):
             self.obstacles.append(f"it waits for a tensor's values in {operation}")
         elif self._step.model.stack.device.type != "cpu" and any(
@@ -94,6 +97,27 @@ class StepTrace(OperationMode):
         elif operation.overloadpacket == torch.ops.aten.lift_fresh and result.ndim:
             self.obstacles.append("it makes a tensor from Python values; make that in __init__")
         return result
+
+    def _note_changes(self, operation: Any, args: Any, result: Any) -> None:
+        if not any(value.alias_info for value in operation._schema.returns):
+            self._made.update(map(storage_id, tree_leaves(result)))
+        for argument, value in zip(operation._schema.arguments, args, strict=False):
+            if argument.alias_info and argument.alias_info.is_write:
+                self.changed += [x for x in tree_leaves(value) if storage_id(x) not in self._made]
+
+
+class _Printing:
+    """A stream that reports output, which a replay would not repeat."""
+
+    def __init__(self, stream: Any, obstacles: list[str]) -> None:
+        self._stream, self._obstacles = stream, obstacles
+
+    def write(self, text: str) -> Any:
+        self._obstacles.append("it prints")
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class _HostReads(TorchFunctionMode):
@@ -111,6 +135,12 @@ class _HostReads(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def storage_id(value: object) -> int | None:
+    """Returns a number that is equal for tensors that share their memory."""
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+    return value.untyped_storage()._cdata if is_dense else None  # type: ignore[attr-defined]
+
+
 def _depends_on_values(operation: Any, args: Any) -> bool:
     """Whether the host needs a tensor's values, to return them or to find the result's shape."""
     if operation.overloadpacket in _INDEXING:
@@ -118,52 +148,3 @@ def _depends_on_values(operation: Any, args: Any) -> bool:
     return bool(
         {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}
     )
-
-
-def _python_state(model: Method) -> Iterator[tuple[str, Any]]:
-    """Yields the name and value of everything that a step could change in Python."""
-    yield "the state of random", random.getstate()
-    yield "the state of numpy.random", pickle.dumps(np.random.get_state())
-    seen = dict.fromkeys((id(model.front), id(model.settings)))
-    yield from _leaves("self", model, seen)
-    for module_class in dict.fromkeys(type(module) for module in model.modules()):
-        for base in module_class.__mro__:
-            if base.__module__.partition(".")[0] not in ("study", "torch", "builtins", "abc"):
-                yield from _leaves(base.__name__, dict(vars(base)), seen)
-                for function in vars(base).values():
-                    yield from _leaves("global", getattr(function, "__globals__", None), seen)
-
-
-def _leaves(
-    name: str, value: Any, seen: dict[int, Any], depth: int = 4
-) -> Iterator[tuple[str, Any]]:
-    """Yields a name and a comparable value for everything that `value` contains.
-
-    `depth` limits how many nested objects and containers are searched. An `nn.Module` does not
-    count towards it.
-    """
-    if isinstance(value, Tensor):
-        # A storage is equal only to itself.
-        is_dense = value.layout == torch.strided
-        yield name, (value.untyped_storage(), value.storage_offset()) if is_dense else id(value)
-    elif isinstance(value, str | int | float | np.generic | None):
-        yield name, repr(value)
-    elif isinstance(value, _PICKLED):
-        yield name, pickle.dumps(value)
-    elif depth and id(value) not in seen and not isinstance(value, Stack | Streams | type):
-        seen[id(value)] = value
-        is_module = isinstance(value, nn.Module)
-        for key, part in list(_children(value).items()):
-            if is_module and key in _REGISTRIES:
-                yield from _leaves(name, part, seen, depth + 1)
-            elif not str(key).startswith("__"):
-                yield from _leaves(f"{name}.{key}", part, seen, depth - (not is_module))
-
-
-def _children(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple | set | deque):
-        return dict(enumerate(value))
-    is_code = callable(value) and not isinstance(value, nn.Module)
-    return {} if is_code or isinstance(value, ModuleType) else getattr(value, "__dict__", {})

@@ -107,6 +107,14 @@ class Step:
             if finite[member]
         }
 
+    def tensors(self) -> list[Tensor]:
+        """Returns the tensors that the step changes in place."""
+        moments = (
+            own for optimizer in self.optimizers.values() for own in optimizer.moments().values()
+        )
+        model = self.model
+        return [*model.parameters(), *model.buffers(), *moments, *self._sums.values(), self.counter]
+
     def sums(self, member: int) -> Sums:
         """Returns what `take_means` has yet to average for one member."""
         return [(names, sums[:, member].tolist()) for names, sums in self._sums.items()]
