@@ -1,7 +1,7 @@
 """The functions behind the commands.
 
 `dir`, `tracking_uri` and `trust_code` mean what the flags of those names do, and `overrides` holds
-`KEY=VALUE` strings as `--set` does. `plan`, `check` and `run` also take a study as a dict, whose
+`KEY=VALUE` strings as `--set` does. `plan`, `check`, `try_run` and `run` also take a dict, whose
 `data.path` may be data frames or arrays. Bad input raises `InputError`, and a store or cluster that
 cannot be used raises `StoreError`. torch, Ray and MLflow are imported by the calls that need them.
 """
@@ -12,6 +12,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from study.trained.contracts import Check
     from study.trained.model import TrainedModel
     from study.trained.runs import Repetition
+    from study.trained.trying import Attempt, Listener
     from study_analysis.layouts import Tabulator
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
@@ -72,6 +74,7 @@ __all__ = [
     "submit",
     "table",
     "tables",
+    "try_run",
     "ui",
     "verify",
 ]
@@ -119,18 +122,55 @@ def check(
     trust_code: bool = False,
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
-) -> Iterator[Check]:
+    on_check: Callable[[Check], None] | None = None,
+) -> list[Check]:
     """Tests whether a study's methods and data keep the rules of stacked training.
 
-    The store is read only for a `kind` with a `@VERSION`.
+    `on_check` gets each result at once. Without it, those that have a `problem` are logged as
+    warnings. The store is read only for a `kind` with a `@VERSION`.
     """
-    from study.trained.contracts import check_plan
+    from study.trained.contracts import check_plan, warn_of_problem
 
+    workspace, checks = Workspace.at(dir, tracking_uri), []
     with TemporaryDirectory() as scratch:
-        workspace = Workspace.at(dir, tracking_uri)
-        return list(
-            check_plan(_plan(study, overrides, workspace, trust_code, Path(scratch), False))
-        )
+        planned = _plan(study, overrides, workspace, trust_code, Path(scratch), False)
+        for result in check_plan(planned):
+            (on_check or warn_of_problem)(result)
+            checks.append(result)
+    return checks
+
+
+def try_run(
+    study: Study,
+    overrides: Sequence[str] = (),
+    *,
+    label: str | None = None,
+    where: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    edited: bool = False,
+    trust_code: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+    on_event: Listener = lambda event: None,
+) -> Attempt:
+    """Trains one run of a study in this process, and records nothing. It starts no Ray.
+
+    `study` may also be the id of a recorded run. That is replayed with its stored code or, with
+    `edited`, with the files as they are now. An error in training is returned, and not raised.
+    """
+    from study.core.records import is_run_id
+    from study.trained.trying import try_plan
+
+    workspace = Workspace.at(dir, tracking_uri)
+    if isinstance(study, str) and is_run_id(study):
+        from study.trained.runs import replay_run
+
+        if label is not None or where or seed is not None:
+            raise InputError("A run's id names its cell and its seed. Give the id alone.")
+        return replay_run(workspace, study, overrides, edited, trust_code, on_event)
+    with TemporaryDirectory() as scratch:
+        planned = _plan(study, overrides, workspace, trust_code, Path(scratch), False, False)
+        return try_plan(planned, label, where or {}, seed, on_event)
 
 
 def plan(
@@ -254,7 +294,7 @@ def status(name: str, *, dir: Folder = DEFAULT_DIR, tracking_uri: str | None = N
     """Counts a study's runs by state, with the reason for each failure."""
     from study_analysis.status import study_status
 
-    return study_status(*_load_studies(name, dir, tracking_uri))
+    return study_status(_load_studies(name, dir, tracking_uri)[0], with_output=True)
 
 
 def report(
@@ -494,12 +534,15 @@ def _plan(
     trust_code: bool,
     root: Path,
     needs_ids: bool = True,
+    has_stacks: bool = True,
 ) -> Plan:
     from study.planning.plan import make_plan
     from study.store.past import study_past
 
     past_of = partial(study_past, workspace, trust_code=trust_code, needs_ids=needs_ids)
-    return make_plan(study, overrides, root, past_of)
+    return make_plan(
+        study, overrides, root, lambda *given: replace(past_of(*given), has_stacks=has_stacks)
+    )
 
 
 def _write_report(

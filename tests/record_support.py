@@ -1,11 +1,11 @@
 """Fills a real MLflow store without Ray: with made-up outcomes, or by training in this process."""
 
-import traceback
 from functools import partial
 
 from study.core.events import Checkpoint, Failure, Outcome
 from study.core.records import Status
 from study.core.snapshots import Snapshots
+from study.core.tracebacks import explained
 from study.launch.scheduler import Scheduler
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
@@ -75,8 +75,8 @@ def run_here(plan, workspace, slots=1, retrain=False, pause=False):
             try:
                 runs = [planned.run for planned in stack.runs]
                 events += with_files_used(runs, _train(stack, snapshots, limits))
-            except Exception:
-                events.append(Failure(traceback.format_exc()))
+            except Exception as error:
+                events.append(Failure(explained(error)))
             if pause:
                 clock.now = 60 * plan.spec.max_minutes
             steps = [event.step for event in events if isinstance(event, Checkpoint)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from study.core.errors import InputError, suggest
-from study.core.records import plain
+from study.core.records import is_same_value, plain
 from study.core.statistics.cells import DATA_SET_AXES
 from study_analysis import names
 from study_analysis.layouts import Tabulator
@@ -87,14 +87,7 @@ def _table(
 def _matching(results: list[CellResult], axis: str, name: str, value: object) -> list[CellResult]:
     """The cells with this value. A baseline that lacks the axis stays, to be compared with."""
     present = dict.fromkeys(plain(r.coordinates[axis]) for r in results if axis in r.coordinates)
-    wanted = {text for text in present if _same(text, names.shown(plain(value)))}
+    wanted = {text for text in present if is_same_value(text, names.shown(plain(value)))}
     if not wanted:
         raise InputError(f"--where {name}={value} matches no cell. {suggest(value, present)}")
     return [r for r in results if axis not in r.coordinates or plain(r.coordinates[axis]) in wanted]
-
-
-def _same(first: str, second: str) -> bool:
-    try:
-        return float(first) == float(second)
-    except ValueError:
-        return first.casefold() == second.casefold()

@@ -1,19 +1,23 @@
 """How far a study has got."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from study.core.errors import StoreError
 from study.core.outdated import outdated_runs, outdated_warnings
+from study.core.output import OUTPUT, last_lines
 from study.core.records import Status, run_name
 from study.core.remaining import remaining, required_runs
+from study.core.tracebacks import gist
 from study.core.user_code.code import Code
 from study.core.user_code.own_files import edited_files
 from study.core.user_code.versions import SHOWN_DIGITS
 from study.core.words import counted, listed
 from study.store.lock import is_locked
-from study.store.lost_files import REMEDY, lost_at_a_glance
+from study.store.lost_files import REMEDY, lost_at_a_glance, parsed_file
 from study.store.reader import StoredStudy
 from study.store.run_record import start_of
 from study.store.stored_code import holders_by_version
@@ -21,16 +25,23 @@ from study.store.stored_code import holders_by_version
 
 @dataclass(frozen=True)
 class Note:
-    """A text that some runs share: the traceback of a failure, or a warning about a result."""
+    """A text that some runs share: the traceback of a failure, or a warning about a result.
+
+    Attributes:
+        run_id: The id of the first of those runs.
+        output: If that run failed or diverged, the last lines that it printed.
+    """
 
     status: Status
     text: str
     runs: list[str]
+    run_id: str = ""
+    output: Sequence[str] = ()
 
     @property
     def gist(self) -> str:
-        """The last line, which in a traceback is the error."""
-        return self.text.strip().rpartition("\n")[2]
+        """The text in one line."""
+        return gist(self.text)
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,7 @@ class StudyStatus:
         return ", ".join(f"{n:,} {words.get(status, status)}" for status, n in self.counts.items())
 
 
-def study_status(study: StoredStudy) -> StudyStatus:
+def study_status(study: StoredStudy, with_output: bool = False) -> StudyStatus:
     """Counts the runs that a study needs by status, and collects their notes."""
     history, runs = study.history, list(required_runs(study.manifest, study.records))
     left = remaining(study.manifest, study.records, runs)
@@ -133,7 +144,7 @@ def study_status(study: StoredStudy) -> StudyStatus:
     return StudyStatus(
         study.manifest.name,
         left.counts(),
-        [Note(status, text, list(names.values())) for (status, text), names in notes.items()],
+        [_note(study, *key, names, with_output) for key, names in notes.items()],
         len(study.records.keys() - left.statuses.keys()),
         outdated_runs(study.manifest, study.records),
         list((lost_at_a_glance(history, finished) | study.lost_files).values()),
@@ -143,6 +154,16 @@ def study_status(study: StoredStudy) -> StudyStatus:
         _versions(study, left.statuses.keys()),
         dict(Counter(note.source for run in used if (note := run.imported))),
     )
+
+
+def _note(
+    study: StoredStudy, status: Status, text: str, names: dict[str, str], with_output: bool
+) -> Note:
+    record, output = study.records[next(iter(names))], []
+    if with_output and status in (Status.FAILED, Status.DIVERGED) and OUTPUT in record.files:
+        with suppress(StoreError):
+            output = parsed_file(study.history, record, OUTPUT, last_lines)
+    return Note(status, text, list(names.values()), record.run_id, output)
 
 
 def _edited(study: StoredStudy, code: Code) -> list[str]:

@@ -7,7 +7,6 @@ It times the CPU. gpu_check.py times a GPU.
 
 import argparse
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import torch
@@ -51,26 +50,20 @@ def own_networks(whole: bool) -> None:
     """Prints the speed of 48 runs of each network in nets.py, and of one under a user's loss."""
     import commands
 
-    for name, kind in (
-        *product(("Mlp", "MlpByLayer", "Conv"), ["erm"]),
-        *product(("Mlp", "Conv"), ["own_loss.py:Erm"]),
-    ):
-        given = {
-            "encoder": f"{HERE}/nets.py:{name}",
-            "kind": kind if kind == "erm" else HERE / kind,
-        }
-        workload = Workload("own", 0, tuple(f"methods.Mine.{k}={v}" for k, v in given.items()))
+    cases = [(name, "erm") for name in ("Mlp", "MlpByLayer", "Conv")]
+    for name, kind in cases + [(name, f"{HERE}/own_loss.py:Erm") for name in ("Mlp", "Conv")]:
+        overrides = (f"methods.Mine.encoder={HERE}/nets.py:{name}", f"methods.Mine.kind={kind}")
+        workload = Workload("own", 0, overrides)
         step, plan = training.compare(workload), workload.plan
-        print(
-            f"{name} in {kind}, stack of {step['runs']:.0f}: {step['stacked']:,.0f} µs a step, plain "
-            f"{step['plain']:,.0f} ({step['plain'] / step['stacked']:.1f} times)"
-        )
+        ours, plain = step["stacked"], step["plain"]
+        print(f"{name} under {Path(kind).name}, in a stack of {step['runs']:.0f}")
+        print(f"  µs a step: {ours:,.0f}, plain {plain:,.0f} ({plain / ours:.1f} times)")
         if whole:
             steps = len(plan.runs) * plan.runs[0].run.method.settings.steps
-            plain = steps * step["plain"] / 1e6 / allocate(plan.spec).slots
+            plain *= steps / 1e6 / allocate(plan.spec).slots
             ours = commands.product(workload).seconds
             print(
-                f"  study run: {ours:.0f} s, plain training alone {plain:.0f} s ({plain / ours:.1f} times)"
+                f"  study run: {ours:.0f} s, plain steps {plain:.0f} s ({plain / ours:.1f} times)"
             )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from study.cli import cluster_commands, commands, record_commands, run_commands
+from study.cli import cluster_commands, commands, record_commands, run_commands, trying
 from study.core.errors import InputError, StoreError
 
 
@@ -33,7 +33,13 @@ _GROUPS: dict[str, list[Any]] = {
         *(record_commands.import_runs, record_commands.clean),
         *(record_commands.pack, record_commands.verify),
     ],
-    "Writing a study": [commands.list_studies, commands.new, commands.check, commands.schema],
+    "Writing a study": [
+        commands.list_studies,
+        commands.new,
+        trying.try_run,
+        commands.check,
+        commands.schema,
+    ],
 }
 for _group, _commands in _GROUPS.items():
     for _command in _commands:

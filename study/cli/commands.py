@@ -21,6 +21,7 @@ from study.cli.flags import (
     StoreFlags,
     Study,
     TrustCode,
+    parse_conditions,
 )
 from study.cli.progress import ProgressDisplay
 from study.core.errors import InputError, UndeliveredError, UnknownStudyError
@@ -145,7 +146,7 @@ def report(
             rows=_parse_axes(rows),
             columns=_parse_axes(columns),
             metric=metric,
-            where=_parse_conditions(where),
+            where=parse_conditions(where),
             select=select,
             write=True,
             trust_code=trust_code,
@@ -161,16 +162,6 @@ def report(
 
 def _parse_axes(arguments: list[str] | None) -> list[str]:
     return [axis.strip() for argument in arguments or () for axis in argument.split(",")]
-
-
-def _parse_conditions(arguments: list[str] | None) -> dict[str, str]:
-    conditions = {}
-    for argument in arguments or ():
-        axis, equals, value = argument.partition("=")
-        if not equals:
-            raise InputError(f"--where {argument}: write AXIS=VALUE, as in --where n_s=4.")
-        conditions[axis] = value
-    return conditions
 
 
 def ui(
@@ -233,9 +224,12 @@ def check(
 
     Use it after you write a method or a kind of data of your own.
     """
-    failed = False
     with ProgressDisplay():
-        for result in api.check(study, overrides or (), trust_code=trust_code, **vars(store)):
-            display.show_check(result)
-            failed |= bool(result.problem)
-    return int(failed)
+        checks = api.check(
+            study,
+            overrides or (),
+            trust_code=trust_code,
+            on_check=display.show_check,
+            **vars(store),
+        )
+    return int(any(result.problem for result in checks))

@@ -79,7 +79,7 @@ def show_plan(outline: Outline) -> None:
         console.print(f"Read from {summary.source}", style="bold")
         for header, *body in (summary.domain_table(), summary.class_table(whole=False)):
             if body:
-                _show_table(header, body, stubs=1)
+                show_table(header, body, stubs=1)
                 console.print()
         for note in summary.notes:
             console.print(note, end="\n\n" if note is summary.notes[-1] else "\n")
@@ -95,11 +95,11 @@ def show_plan(outline: Outline) -> None:
             values = ", ".join(dict.fromkeys(plain(cell.axes[axis]) for cell in cells))
             axes.append(f"{axis}: {textwrap.shorten(values, 100, placeholder=' ...')}")
         rows.append([label, "\n".join(axes), f"{len(cells):,}", f"{runs:,}"])
-    _show_table(["method", "axes", "cells", "runs"], rows, stubs=2)
+    show_table(["method", "axes", "cells", "runs"], rows, stubs=2)
     if outline.draws:
         console.print("\nA count of sources takes the first of its seed's, apart from the target.")
         draws = [[str(seed), listed(names, _MOST_SOURCES)] for seed, names in outline.draws.items()]
-        _show_table(["seed", "sources"], draws[:_MOST_SEEDS], stubs=2)
+        show_table(["seed", "sources"], draws[:_MOST_SEEDS], stubs=2)
         console.print("...\n" if len(draws) > _MOST_SEEDS else "")
     elif len(lists := {tuple(cell.sources) for cell in outline.cells if cell.sources}) == 1:
         console.print(f"Sources: {listed(lists.pop(), _MOST_SOURCES)}.")
@@ -116,6 +116,13 @@ def show_status(status: StudyStatus, tracebacks: bool, advice: bool = True) -> N
         style = "yellow" if note.status != "failed" else "red"
         console.print(Text.assemble((f"{len(note.runs):,} {note.status}", style), f" ({names})"))
         console.print(textwrap.indent(note.text.strip() if tracebacks else note.gist, "  "))
+        if note.output:
+            console.print("  Its output ends with:")
+            console.print(textwrap.indent("\n".join(note.output), "  | "), style="dim")
+        if note.status in ("failed", "diverged"):
+            console.print(
+                f"  To replay {'the first' if note.runs[1:] else 'it'}: study try {note.run_id}"
+            )
     for warning in status.warnings:
         console.print(Text.assemble(("Warning: ", "yellow"), warning))
     for source, count in status.imported.items():
@@ -145,7 +152,7 @@ def show_versions(versions: Sequence[CodeVersion]) -> None:
             ]
             for v in versions
         ]
-        _show_table(["version", "first run", "in the tables", "files", "runs"], rows, stubs=4)
+        show_table(["version", "first run", "in the tables", "files", "runs"], rows, stubs=4)
 
 
 def show_tables(tables: Sequence[ResultTable]) -> None:
@@ -157,7 +164,7 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
     for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
         rows = [[*row.stubs, *(entry.marked for entry in row.entries)] for row in table.rows]
-        _show_table(table.header, rows, table.stubs)
+        show_table(table.header, rows, table.stubs)
         if caption != next_caption:
             console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")
 
@@ -199,7 +206,7 @@ def show_repetition(repetition: Repetition) -> None:
         [name, f"{value:.6g}", f"{repetition.repeated.get(name, float('nan')):.6g}"]
         for name, value in repetition.recorded.items()
     ]
-    _show_table(["metric", "recorded", "repeated"], rows, stubs=1)
+    show_table(["metric", "recorded", "repeated"], rows, stubs=1)
     for note in repetition.notes:
         console.print(note)
     differ = (
@@ -219,7 +226,7 @@ def show_verification(verification: Verification) -> None:
         )
         verdict = "agrees" if repetition.agrees else "DIFFERS"
         rows.append([run, name, *(f"{value:.6g}" for value in values), verdict])
-    _show_table(["run", "score", "packed", "trained again", ""], rows, stubs=2)
+    show_table(["run", "score", "packed", "trained again", ""], rows, stubs=2)
     notes = (note for repetition in verification.repetitions.values() for note in repetition.notes)
     for note in (*dict.fromkeys(notes), *verification.notes):
         console.print(note)
@@ -230,7 +237,7 @@ def show_verification(verification: Verification) -> None:
     console.print(f"Trained {len(rows):,} of {counted(verification.runs, 'run')} again. {verdict}")
 
 
-def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]], stubs: int) -> None:
+def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], stubs: int) -> None:
     """Prints a table whose first `stubs` columns hold labels, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i, name in enumerate(header):

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from study import api
+from study.core.errors import InputError
 
 Study = Annotated[str, Parameter(help="A study file, or the name of a bundled study.")]
 Name = Annotated[str, Parameter(help="The name of a study that has been run.")]
@@ -51,3 +52,14 @@ class StoreFlags:
 
 
 DEFAULT_STORE = StoreFlags()
+
+
+def parse_conditions(arguments: list[str] | None) -> dict[str, str]:
+    """Reads the values of `--where`."""
+    conditions = {}
+    for argument in arguments or ():
+        axis, equals, value = argument.partition("=")
+        if not equals:
+            raise InputError(f"--where {argument}: write AXIS=VALUE, as in --where n_s=4.")
+        conditions[axis] = value
+    return conditions

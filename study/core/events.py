@@ -100,4 +100,11 @@ class FilesUsed:
     code: Code
 
 
-Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice | FilesUsed
+@dataclass(frozen=True)
+class Printed:
+    """What the stack has printed. It is kept with each of its runs that has not ended."""
+
+    text: str
+
+
+Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice | FilesUsed | Printed

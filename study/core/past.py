@@ -17,11 +17,13 @@ class Past:
             format.
         draws_sources: Whether each seed draws a number of sources. A run that recorded no draw had
             the first ones by name.
+        has_stacks: Whether runs are to share stacks, so that a user's code must be tried in one.
     """
 
     find_code: FindCode = field(default_factory=CodeFinder)
     former_columns: Callable[[], Collection[str]] = tuple
     draws_sources: bool = True
+    has_stacks: bool = True
 
 
 PastOf = Callable[[str, Origin], Past]

@@ -1,6 +1,7 @@
 """The names and shapes of what is stored in MLflow. docs/records.md describes the format."""
 
 import json
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -309,6 +310,11 @@ def run_id(config_id: str, seed: int) -> str:
     return digest([config_id, seed])
 
 
+def is_run_id(text: str) -> bool:
+    """Whether it has the form of a run's own id, or of MLflow's."""
+    return bool(re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", text))
+
+
 def weights_path(step: int) -> str:
     return f"weights/{step}.safetensors"
 
@@ -332,6 +338,14 @@ def flatten(config: dict[str, Any]) -> dict[str, Any]:
 def plain(value: Any) -> str:
     """A setting's value as text: text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def is_same_value(first: str, second: str) -> bool:
+    """Whether two texts are the same number, or the same word in any letter case."""
+    try:
+        return float(first) == float(second)
+    except ValueError:
+        return first.casefold() == second.casefold()
 
 
 def cell_name(label: str, axes: dict[str, Any]) -> str:

@@ -16,7 +16,9 @@ MODULES = "ordinary modules"
 CORRECTIONS: dict[str, list[str]] = {
     FUNCTIONS: [
         "A function now gets the target's rows in random order. In the file's order, they could "
-        "give the labels away."
+        "give the labels away.",
+        "Every module is now in evaluation mode while a model is scored. One that was reported by "
+        "a method, as in report(model.predict), kept its dropout.",
     ],
     MODULES: [
         "Dropout and other noise in such a module now come from the run's own stream, so that it "

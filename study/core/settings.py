@@ -75,6 +75,7 @@ class Settings(BaseModel):
             for name in inspect.get_annotations(base)
             for owner in reversed(built_in)
             if issubclass(owner, Settings) and name in owner.model_fields
+            if not issubclass(owner, base)  # Planning adds a module's arguments in a subclass.
         }
 
     @classmethod

@@ -1,14 +1,18 @@
 """Shows an error in a user's code by the user's own lines, without those of libraries."""
 
 import os
+import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from traceback import FrameSummary
+from types import FrameType, TracebackType
 
 from study.core.user_code.own_files import PACKAGE, is_installed
 
-_MOST_CALLERS = 5
+SKIPPED_BREAKPOINT = "breakpoint() is skipped while a study trains. It works under `study try`."
+_MOST_CALLERS, _MOST_CHARACTERS = 5, 2000
+_LEAD = re.compile(r"(.+:\d+), in \S+\n(?:  .*\n)*(.*)")
 
 
 class ReportedError(Exception):
@@ -24,10 +28,54 @@ def explained(error: BaseException) -> str:
         return str(error)
     if not (frames := _own_frames(error)):
         return "".join(traceback.format_exception(error)).strip()
-    first, *callers = frames
-    lines = [f"{_place(first)}, in {first.name}", f"    {first.line}"]
-    lines += [f"  called from {_place(f)}, in {f.name}: {f.line}" for f in callers[:_MOST_CALLERS]]
-    return "\n".join([*lines, _message(error)])
+    return led_by(frames, _message(error)[:_MOST_CHARACTERS])
+
+
+def led_by(frames: Sequence[FrameSummary], message: str) -> str:
+    """The message after the lines of these frames, which go from the innermost outwards."""
+    lines = []
+    for first in frames[:1]:
+        lines += [f"{_place(first)}, in {first.name}", *[f"    {first.line}"] * bool(first.line)]
+    for caller in frames[1 : 1 + _MOST_CALLERS]:
+        lines.append(
+            f"  called from {_place(caller)}, in {caller.name}: {caller.line}".rstrip(": ")
+        )
+    return "\n".join([*lines, message])
+
+
+def gist(text: str) -> str:
+    """One line of what `explained` gave: the user's line and the error, or else the last line."""
+    found = _LEAD.match(text)
+    return f"{found[1]}: {found[2]}" if found else text.strip().rpartition("\n")[2]
+
+
+def at_frame(frame: FrameType, message: str) -> str:
+    """The message after the user's lines that lead to a frame which is running."""
+    return led_by(_own(traceback.extract_stack(frame)), message)
+
+
+def traceback_at(frame: FrameType) -> TracebackType | None:
+    """The traceback that an error in this frame would have now."""
+    result = None
+    for outer, line in traceback.walk_stack(frame):
+        result = TracebackType(result, outer, outer.f_lasti, line)
+    return result
+
+
+def cause_in_own_code(error: BaseException) -> BaseException | None:
+    """The error, or the first of its causes, whose traceback has a line of the user's."""
+    return next((link for link in _chain(error) if _own(_frames_of(link))), None)
+
+
+def up_to_own_code(error: BaseException) -> TracebackType | None:
+    """The traceback, cut off after the user's innermost line, so that a debugger starts there."""
+    error = cause_in_own_code(error) or error
+    steps = list(traceback.walk_tb(error.__traceback__))
+    own = [i for i, (frame, _) in enumerate(steps) if is_own_file(frame.f_code.co_filename)]
+    result = None
+    for frame, line in reversed(steps[: own[-1] + 1] if _own(_frames_of(error)) and own else steps):
+        result = TracebackType(result, frame, frame.f_lasti, line)
+    return result
 
 
 def in_one_line(error: BaseException, instead: str = "") -> str:
@@ -42,16 +90,22 @@ def is_own_file(path: str) -> bool:
 
 
 def _own_frames(error: BaseException) -> list[FrameSummary]:
+    cause = cause_in_own_code(error)
+    return _own(_frames_of(cause)) if cause else []
+
+
+def _frames_of(error: BaseException) -> list[FrameSummary]:
+    frames = list(traceback.extract_tb(error.__traceback__))
+    if isinstance(error, SyntaxError):
+        frames.append(FrameSummary(str(error.filename), error.lineno, "<module>", line=error.text))
+    return frames
+
+
+def _own(frames: Sequence[FrameSummary]) -> list[FrameSummary]:
     """From the innermost outwards. The program that called this package is left out."""
-    for link in _chain(error):
-        frames = list(traceback.extract_tb(link.__traceback__))
-        ours = [i for i, frame in enumerate(frames) if frame.filename.startswith(PACKAGE)]
-        own = [frame for frame in frames[ours[0] if ours else 0 :] if is_own_file(frame.filename)]
-        if isinstance(link, SyntaxError) and is_own_file(link.filename or ""):
-            own.append(FrameSummary(str(link.filename), link.lineno, "<module>", line=link.text))
-        if own:
-            return list({(f.filename, f.lineno): f for f in reversed(own)}.values())
-    return []
+    first = next((i for i, frame in enumerate(frames) if frame.filename.startswith(PACKAGE)), 0)
+    own = (frame for frame in reversed(frames[first:]) if is_own_file(frame.filename))
+    return list({(frame.filename, frame.lineno): frame for frame in own}.values())
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

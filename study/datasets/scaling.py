@@ -41,22 +41,34 @@ def fit_scaling(domains: Sequence[Fitted], row_norm: RowNorm, scale: Scale) -> S
     A missing value becomes the column's mean: within its domain for `per_domain`, and otherwise
     over all of `domains`. Any scale other than `none` and `per_domain` pools them.
     """
-    from sklearn.preprocessing import StandardScaler
-
     groups = [[x] for x in domains] if scale == "per_domain" else [list(domains)]
     means, stds = [], []
     for group in groups:
-        # A column with no value at all has a mean of 0 / 0.
-        with np.errstate(invalid="ignore", divide="ignore"):
-            scaler = StandardScaler()
-            blocks: Iterable[Array] = (b for rows in group for b in seen_blocks(*rows))
-            if sum(x.size for x, _ in group) <= _BLOCK_VALUES:
-                blocks = [np.concatenate(list(blocks))]
-            for block in filter(len, blocks):
-                scaler.partial_fit(unit_rows(block, row_norm))
-        means += [np.nan_to_num(scaler.mean_)] * len(group)
-        stds += [np.nan_to_num(scaler.scale_, nan=1)] * len(group)
+        blocks = (unit_rows(block, row_norm) for rows in group for block in seen_blocks(*rows))
+        mean, std = _moments(blocks, group[0][0].shape[1])
+        means += [mean] * len(group)
+        stds += [std] * len(group)
     mean, std = np.array(means, np.float32), np.array(stds, np.float32)
     if scale == "none":
         return Scaling(row_norm, mean, np.zeros_like(mean), np.ones_like(std))
     return Scaling(row_norm, mean, mean, std)
+
+
+def _moments(blocks: Iterable[Array], features: int) -> tuple[Array, Array]:
+    """Return what `StandardScaler` would fit, whose import takes longer than most fits do.
+
+    Missing values are left out. A column that is constant, up to rounding, has the spread 1.
+    """
+    count, mean, squares = np.zeros((3, features))
+    for block in blocks:
+        is_known = ~np.isnan(block)
+        own = is_known.sum(0)
+        own_mean = block.sum(0, np.float64, where=is_known) / np.maximum(own, 1)
+        deviations = block - own_mean
+        # The sums of squares of two sets of rows are joined as by Chan, Golub and LeVeque (1983).
+        shift, share = own_mean - mean, own / np.maximum(count + own, 1)
+        squares += np.square(deviations, out=deviations).sum(0, where=is_known)
+        squares += shift**2 * count * share
+        count, mean = count + own, mean + shift * share
+    std = np.sqrt(squares / np.maximum(count, 1))
+    return mean, np.where(std > count * np.abs(mean) * np.finfo(np.float64).eps, std, 1)

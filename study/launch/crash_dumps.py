@@ -1,11 +1,12 @@
 """Reads what Python's `faulthandler` writes: the cause of a crash, and each thread's traceback."""
 
 import re
-from collections.abc import Sequence
+from traceback import FrameSummary
+
+from study.core.tracebacks import is_own_file, led_by
 
 _TRAINING_FRAME = " in run_trial"
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_LIBRARY = re.compile(r"/(site-packages|dist-packages|python3\.\d+)/|^<")
 
 
 def cause_of_crash(dump: str) -> str:
@@ -24,9 +25,13 @@ def training_traceback(dump: str) -> list[str]:
     return []
 
 
-def place_in_code(frames: Sequence[str]) -> str:
-    """Returns a sentence that names the innermost call outside the installed libraries."""
-    calls = [call for frame in frames if (call := _FRAME.match(frame))]
-    own = [call for call in calls if not _LIBRARY.search(call[1])]
-    path, line, function = (own or calls)[-1].groups()
-    return f" It was in {function}, at {path}:{line}."
+def with_place(reason: str, dump: str) -> str:
+    """Returns the reason after the user's lines in the dump, or else after all of its lines."""
+    if not (lines := training_traceback(dump)):
+        return reason
+    calls = (call for line in reversed(lines) if (call := _FRAME.match(line)))
+    frames = [FrameSummary(call[1], int(call[2]), call[3]) for call in calls]
+    if own := [frame for frame in frames if is_own_file(frame.filename)]:
+        return led_by(own, reason)
+    place = f"It was in {frames[0].name}, at {frames[0].filename}:{frames[0].lineno}."
+    return "\n".join(["Traceback (most recent call last):", *lines, f"{reason} {place}"])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from study.core.events import Failure
 from study.core.records import run_name
 from study.core.runs import Run
+from study.core.tracebacks import gist
 from study.core.words import counted, duration
 
 _GRACE_SECONDS = 60.0
@@ -59,5 +60,5 @@ def stall_warning(runs: Sequence[Run], failure: Failure) -> str:
     """Names the runs of a stack that was ended, and says why and where."""
     names = "; ".join(run_name(run.label, run.axes, run.seed) for run in runs[:_MOST_RUNS_NAMED])
     more = "; ..." * (len(runs) > _MOST_RUNS_NAMED)
-    reason = failure.note.splitlines()[-1]
+    reason = gist(failure.note)
     return f"A stack of {counted(len(runs), 'run')} was ended ({names}{more}). {reason}"

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pydantic import ConfigDict, create_model, field_validator
 from torch import Tensor
 
 from study.core.data import DataShape
@@ -12,34 +11,13 @@ from study.core.errors import SettingError
 from study.core.settings import Settings
 from study.core.user_code.loader import LoadedCode
 from study.methods.base import Method
+from study.methods.keywords import is_reserved, keywords_of, with_settings
 from study.nn.domains import Domains
 
 GIVEN = ("data", "report", "seed", "device")
 """The arguments that a function gets from the study. It must take the first two."""
-_PLAIN_TYPES: dict[type, Any] = {
-    bool: bool,
-    int: int | float,
-    float: float,
-    str: str,
-    list: list[Any],
-    tuple: tuple[Any, ...],
-    dict: dict[str, Any],
-    type(None): Any,
-}
-
-
-class ScriptSettings(Settings):
-    """The base class of a training function's settings."""
-
-    model_config = ConfigDict(protected_namespaces=())
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _refuse_booleans_as_numbers(cls, value: Any, info: Any) -> Any:
-        annotation = cls.model_fields[info.field_name].annotation
-        if isinstance(value, bool) and annotation not in (bool, Any):
-            raise ValueError("cannot be true or false")
-        return value
+OnRows = Callable[[Tensor, Domains], Tensor]
+"""A model's outputs or latents (rows, n) for x (rows, features)."""
 
 
 class Script(Method):
@@ -51,7 +29,7 @@ class Script(Method):
     """
 
     code: ClassVar[LoadedCode]
-    reported: tuple[Callable[[Tensor], Tensor] | None, Callable[[Tensor], Tensor]]
+    reported: tuple[OnRows | None, OnRows]
 
     @classmethod
     def sees_target(cls, settings: Any) -> bool:
@@ -68,11 +46,11 @@ class Script(Method):
     def predict(self, x: Tensor, domains: Domains) -> Tensor | None:
         """Return the reported model's outputs for x (1, rows, features)."""
         model, _ = self.reported
-        return None if model is None else model(x[0])[None]
+        return None if model is None else model(x[0], domains)[None]
 
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """Return the reported encoder's latents for x (1, rows, features)."""
-        return self.reported[1](x[0])[None]
+        return self.reported[1](x[0], domains)[None]
 
     @classmethod
     def declines(cls, settings: Any, shape: DataShape) -> str | None:
@@ -82,28 +60,11 @@ class Script(Method):
 
 def script_of(code: LoadedCode) -> type[Script]:
     """Return a method that calls this function."""
-    fields = _fields(code.name, inspect.signature(code.get()))
-    settings = create_model("FunctionSettings", __base__=ScriptSettings, **fields)
-    return type(f"Script of {code.name}", (Script,), {"Settings": settings, "code": code})
-
-
-def _fields(name: str, signature: inspect.Signature) -> dict[str, Any]:
-    """Return the type and the default of each argument that a study file can give."""
+    name, signature = code.name, inspect.signature(code.get())
     if not {"data", "report"} <= signature.parameters.keys():
         problem = f"names {name}{signature}, which must take data and report"
         raise SettingError("kind", f"{problem}, as in def {name}(data, report, lr=0.01).")
-    fields: dict[str, Any] = {}
-    for key, parameter in signature.parameters.items():
-        is_named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        is_required = parameter.default is parameter.empty
-        if key in GIVEN or not is_named or key.startswith("_"):
-            continue
-        if not is_required and type(parameter.default) not in _PLAIN_TYPES:
-            continue
-        if key == "kind" or hasattr(ScriptSettings, key):
-            raise SettingError("kind", f"names {name}, whose argument {key} needs another name.")
-        annotation = Any if is_required else _PLAIN_TYPES[type(parameter.default)]
-        if parameter.default is not None and parameter.annotation in (bool, int, float, str):
-            annotation = parameter.annotation
-        fields[key] = (annotation, ... if is_required else parameter.default)
-    return fields
+    for key in filter(is_reserved, keywords := keywords_of(code.get(), GIVEN)):
+        raise SettingError("kind", f"names {name}, whose argument {key} needs another name.")
+    members = {"Settings": with_settings(Settings, keywords), "code": code}
+    return type(f"Script of {name}", (Script,), members)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from study.core.data import Array
@@ -69,6 +68,8 @@ def best_matching(table: Array) -> Matching:
 
     A true component that has no match counts as a correlation of zero.
     """
+    from scipy.optimize import linear_sum_assignment
+
     true, estimated = linear_sum_assignment(np.where(np.isnan(table), 0, table), maximize=True)
     return Matching(true, estimated, float(table[true, estimated].sum() / len(table)))
 

@@ -1,7 +1,6 @@
 """NumPy computations on one target's rows. Reports can use them without importing PyTorch."""
 
 import numpy as np
-from scipy.special import entr
 
 from study.core.data import Array
 
@@ -56,4 +55,6 @@ def _nearest(queries: Array, x: Array, count: int) -> tuple[Array, Array]:
 
 
 def _entropy(weights: Array) -> Array:
+    from scipy.special import entr
+
     return entr(weights / weights.sum(axis=-1, keepdims=True)).sum(axis=-1)

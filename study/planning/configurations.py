@@ -1,6 +1,6 @@
 """Combines data with a method's settings into a configuration, which gives a run per seed."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -70,8 +70,8 @@ class Configuration:
         """Every id that a stored run of it may have, also in a study of an earlier format."""
         essentials = _essentials(self.component, self.data.shape)
         built_on = self.data.component.built_on + self.component.built_on
-        # Most runs of a function from before it had a revision can still be repeated.
-        allowed = {built_on, tuple(part for part in built_on if part != FUNCTIONS)}
+        # Most runs from before these parts had a revision can still be repeated.
+        allowed = {built_on, tuple(part for part in built_on if part not in (FUNCTIONS, MODULES))}
         return {
             digest([data, method, essentials, *_raised_revisions(parts)])
             for parts in allowed
@@ -116,10 +116,10 @@ class ConfigurationBuilder:
     def __init__(self, document: Document, reader: DataReader, past: Past) -> None:
         self._document, self._reader = document, reader
         self._find_kind = KindFinder(METHODS, Method, past.find_code)
-        self._find_code = past.find_code
-        self._own_networks: dict[Hashable, OwnNetworks] = {}
-        self._stackings: dict[Hashable, Stacking] = {}
-        self._groups: dict[Hashable, tuple[int, Cost]] = {}
+        self._find_code, self._has_stacks = past.find_code, past.has_stacks
+        self._own_networks: dict[tuple[Any, ...], OwnNetworks] = {}
+        self._stackings: dict[tuple[Any, ...], Stacking] = {}
+        self._groups: dict[tuple[Any, ...], tuple[int, Cost]] = {}
         self._chosen: dict[str, dict[str, Any]] = {}
 
     def build(
@@ -189,7 +189,7 @@ class ConfigurationBuilder:
         key = (kind.cls, type(settings), settings.shared(), small(data.shape))
         if key not in self._stackings:
             with kind.code.files.training() if kind.code else nullcontext():
-                self._stackings[key] = stacking_of(kind.cls, settings, small(data.shape))
+                self._stackings[key] = stacking_of(kind.cls, settings, key[-1], self._has_stacks)
         if (stacking := self._stackings[key]).draws:
             component = replace(component, built_on=(*component.built_on, MODULES))
         place = partial(self._place, stacking, component)

@@ -1,22 +1,27 @@
 """Finds what a `kind` names: a bundled class, or a user's class or training function."""
 
 import inspect
+import os
 from collections.abc import Mapping
+from contextlib import chdir
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
+from torch import nn
 
 from study.core.errors import InputError, SettingError, StoreError, suggest
 from study.core.migrations import former_code_hash, former_ids_hold
 from study.core.revisions import FUNCTIONS
 from study.core.runs import Component
 from study.core.settings import Settings
+from study.core.tracebacks import in_one_line
 from study.core.user_code.loader import LoadedCode
 from study.core.user_code.versions import FindCode
 from study.methods.base import Method
+from study.methods.estimator import estimator_of, is_estimator
 from study.methods.script import Script, script_of
 from study.methods.target_terms import ENTROPY_WEIGHT, KEYS, OptionalTargetTerms
 from study.planning.study_file.validation import shown
@@ -90,23 +95,38 @@ class KindFinder(Generic[T]):
 
     def _class(self, name: str, code: LoadedCode) -> type[T]:
         found = code.get()
+        if self._base is Method and is_estimator(found):
+            return cast(type[T], estimator_of(code))
         if self._base is Method and inspect.isfunction(inspect.unwrap(found)):
             return cast(type[T], script_of(code))
         if not (isinstance(found, type) and issubclass(found, self._base)):
-            raise SettingError("kind", f"is {name}, which must subclass {self._base.__name__}.")
+            problem = f"is {name}, which must subclass {self._base.__name__}"
+            if self._base is Method and isinstance(found, type) and issubclass(found, nn.Module):
+                problem += f". For an ordinary module, write kind: erm and encoder: {name}"
+            raise SettingError("kind", f"{problem}.")
         return cast(type[T], found)
 
 
 def found_code(find_code: FindCode, key: str, written: str, folder: Path) -> LoadedCode:
     """Imports the code that the setting `key` names, or says why that fails."""
+    variables = dict(os.environ)
     try:
-        (code := find_code(written, folder)).get()
+        with chdir(os.curdir):  # The code may change the working folder.
+            found = (code := find_code(written, folder)).get()
     except (InputError, StoreError):
         raise
     except Exception as error:  # The user's module can raise anything.
-        reason = str(error) if type(error) in (LookupError, FileNotFoundError) else repr(error)
+        reason = (
+            str(error) if type(error) in (LookupError, FileNotFoundError) else in_one_line(error)
+        )
         problem = f"is {written}, which cannot be loaded: {reason.rstrip('.')}.".replace("?.", "?")
+        if isinstance(error, ModuleNotFoundError) and written.startswith("skada"):
+            problem += " Install it with pip install skada."
         raise SettingError(key, problem) from error
+    if key == "kind" and inspect.isfunction(found) and os.environ != variables:
+        # A training function sets its variables again in its own process.
+        os.environ.clear()
+        os.environ.update(variables)
     return code
 
 

@@ -47,8 +47,9 @@ class OwnNetworks:
                     self._shared[key] = (name, default)
             networks[role] = NetworkCode(role, code, keys)
         new = {name: field for name, field in fields.items() if name not in base.model_fields}
-        self.settings: Any = with_settings(base, new) if codes else base
-        if networks:
+        self.settings: Any = base
+        if codes:
+            self.settings = with_settings(base, new)
             self.settings.own_networks = networks
 
     def completed(self, written: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,11 @@ class Stacking:
     products: int = 0
 
 
+def alone_warning(label: str, reason: str) -> str:
+    """Returns the sentence that tells why a method's runs do not stack."""
+    return f"{label}: its runs train one at a time, because {reason}."
+
+
 def small(shape: DataShape) -> DataShape:
     """Returns the shape on which `stacking_of` tries a method. Many real shapes share it."""
     sizes: Any = {
@@ -69,14 +74,22 @@ def small(shape: DataShape) -> DataShape:
     return replace(shape, finetune=False, **sizes)
 
 
-def stacking_of(method: type[Method], settings: Settings, shape: DataShape) -> Stacking:
-    """Tries a method that has any code of the user's. `shape` must be `small`."""
+def stacking_of(
+    method: type[Method], settings: Settings, shape: DataShape, has_stacks: bool = True
+) -> Stacking:
+    """Tries a method that has any code of the user's. `shape` must be `small`.
+
+    Unless the plan `has_stacks`, it is tried only if that may change how a single run trains.
+    """
     says = _class_that_says(method)
     declines = says is not Method and not method.stackable(settings)
     if is_built_in(method, settings) or declines or not isinstance(settings, TrainingSettings):
         return Stacking(method)
     with _quietly():
-        paths = list(ordinary_modules(*(built(method, settings, shape, runs) for runs in (1, 2))))
+        one, two = (built(method, settings, shape, runs) for runs in (1, 2))
+        paths = list(ordinary_modules(one, two))
+        if not (has_stacks or paths) and method.stackable(settings):
+            return Stacking(method)
         trial = _Trial(method, settings, shape)
         stacked, draws, works_as_written = with_stacked_modules(method, paths), False, True
         if paths:
@@ -175,9 +188,9 @@ def _obstacle_to_wrapping(
     if not (wrapped.error or as_written.error or insists or wrapped.agrees(as_written)):
         raise SettingError(
             "kind",
-            f"has a module ({', '.join(paths)}) that gives other results for x of shape (rows, ...) "
-            "than for (1, rows, ...). If it is written for (rows, ...), let the class method "
-            "stackable return True. Otherwise let it return False.",
+            f"has a module ({', '.join(paths)}) that gives other results for x of shape "
+            "(rows, ...) than for (1, rows, ...). If it is written for (rows, ...), let the class "
+            "method stackable return True. Otherwise let it return False.",
         )
     return ""
 
@@ -237,8 +250,10 @@ def _made_up(shape: DataShape, seed: int) -> Dataset:
         return Rows(x, sizes, labels[shape.task])
 
     train = rows(shape.train, sum(shape.train[: shape.sources]))
-    others = (rows(sizes, sum(sizes)) for sizes in (shape.validation, shape.test))
-    return Dataset(shape.family, shape.task, shape.outputs, shape.has_target, train, *others)
+    validation, test = (rows(sizes, sum(sizes)) for sizes in (shape.validation, shape.test))
+    return Dataset(
+        shape.family, shape.task, shape.outputs, shape.has_target, train, validation, test
+    )
 
 
 @contextmanager

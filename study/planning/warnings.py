@@ -10,6 +10,7 @@ from study.methods.script import Script
 from study.planning.cells import PlannedCell
 from study.planning.configurations import ABLATE, Declined
 from study.planning.idle_sweeps import idle_sweeps
+from study.planning.stacking import alone_warning
 from study.planning.study_file.spec import Spec
 
 
@@ -64,7 +65,7 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
     ):
         yield f"{cell.label}: {caution}"
     if (reason := configuration.stacking.alone) and not configuration.data.shape.finetune:
-        yield f"{cell.label}: its runs train one at a time, because {reason}."
+        yield alone_warning(cell.label, reason)
 
 
 def _circular_searches(select: str, cell: PlannedCell) -> Iterator[str]:

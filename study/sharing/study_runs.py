@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from study.core.errors import InputError, LostFileError
 from study.core.notices import warn_once
-from study.core.records import Cell, Imported, Manifest, Status, Tag
+from study.core.records import Cell, Imported, Manifest, Tag
 from study.core.remaining import required_runs
 from study.core.seed_rounds import reported_trial
 from study.core.tags import packed_tags
@@ -128,9 +128,7 @@ def _copies(
 
 def _files(theirs: History, record: RunRecord) -> Iterator[tuple[str, bytes]]:
     # The names are another store's, and must not lead out of the run's folder.
-    for path in filter(
-        _FILE_NAME.fullmatch, record.files if record.status == Status.FINISHED else ()
-    ):
+    for path in filter(_FILE_NAME.fullmatch, record.files):
         try:
             yield path, parsed_file(theirs, record, path, bytes)
         except LostFileError:

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 from study.core.errors import LostFileError
+from study.core.output import OUTPUT
 from study.core.predictions import PREDICTIONS, Predictions
+from study.core.records import Status
 from study.core.samples import SAMPLE, Sample
 from study.core.snapshots import is_whole
 from study.core.tasks import in_batches
@@ -75,8 +77,11 @@ def done_runs(history: History, retrain: bool) -> dict[str, RunRecord]:
 
 
 def _needed_files(record: RunRecord) -> dict[str, str]:
-    """No command reads the figures on a run's page."""
-    return {path: check for path, check in record.files.items() if not path.startswith("figures/")}
+    """No result needs a run's figures or its output, or any file of a run that did not finish."""
+    files = record.files if record.status == Status.FINISHED else {}
+    return {
+        path: check for path, check in files.items() if not path.startswith(("figures/", OUTPUT))
+    }
 
 
 def _parser(path: str) -> Callable[[bytes], Any]:

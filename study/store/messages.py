@@ -120,6 +120,7 @@ def ended(
         distinct = [pick for i, pick in enumerate(picks) if pick not in picks[:i]]
         rules = {rule: distinct.index(pick) for rule, pick in outcome.selected.items()}
         tags |= packed_tags(Tag.SELECTED, {"checkpoints": distinct, "rules": rules})
+    if outcome.selected or files:
         tags[Tag.FILES] = " ".join(files or ())
         tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
     if view and outcome.status == Status.FINISHED:

@@ -1,6 +1,5 @@
 """Loads studies and runs from the store. Nothing here writes."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -8,7 +7,7 @@ from typing import TypeVar
 from study.core.errors import InputError, LostFileError, StoreError, UnknownStudyError, suggest
 from study.core.identity import Identity
 from study.core.notices import warn_once
-from study.core.records import Manifest, Origin, Status
+from study.core.records import Manifest, Origin, Status, is_run_id
 from study.core.workspace import Workspace
 from study.store.client import Store
 from study.store.errors import store_errors
@@ -81,19 +80,22 @@ def load_history(
     return history.manifest, done_runs(history, retrain)
 
 
-def load_run(workspace: Workspace, run_id: str) -> tuple[StoredStudy, RunRecord]:
-    """Finds a finished run by its own id or by MLflow's. Its study holds no other record."""
-    if re.fullmatch("[0-9a-f]{16}|[0-9a-f]{32}", run_id):
+def load_run(
+    workspace: Workspace, run_id: str, finished: bool = True
+) -> tuple[StoredStudy, RunRecord]:
+    """Finds a run by its own id or by MLflow's. Its study holds no other record."""
+    if is_run_id(run_id):
         with store_errors():
             for history in _histories_with(workspace, run_id):
                 for record in history.records.values():
                     is_asked_for = run_id in (record.run_id, record.mlflow_run_id)
-                    if is_asked_for and record.status == Status.FINISHED and history.manifest:
+                    is_usable = record.status == Status.FINISHED or not finished
+                    if is_asked_for and is_usable and history.manifest:
                         records = {record.run_id: record}
                         return StoredStudy(history.manifest, records, history), record
     raise InputError(
-        f"No finished run has the id {run_id}. Take a run_id from runs.csv, and check --dir and "
-        "--tracking-uri."
+        f"No {'finished ' if finished else ''}run has the id {run_id}. Take a run_id from "
+        "runs.csv, and check --dir and --tracking-uri."
     )
 
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from study.core.errors import StoreError, UndeliveredError
-from study.core.events import Checkpoint, Event, Outcome
+from study.core.events import Checkpoint, Event, Outcome, Printed
 from study.core.identity import Identity
 from study.core.notices import warn_once
+from study.core.output import OUTPUT, shortened
 from study.core.records import Manifest, Origin, Status, Tag
 from study.core.runs import Run
 from study.core.scores import agree
@@ -45,11 +46,12 @@ _CHANGED = (
 
 @dataclass
 class _Attempt:
-    """An open attempt, its last recorded step, and the time of its next delivery."""
+    """An open attempt, its last recorded step, the time of its next delivery, and its output."""
 
     id: str
     step: int = -1
     due: float = 0.0
+    output: str = ""
 
 
 class Recorder:
@@ -145,13 +147,18 @@ class Recorder:
         """Stores the events of the stack that holds `runs`. A step is recorded only once."""
         batch, files = [], []
         for event in events:
-            if isinstance(event, Checkpoint | Outcome):
+            if isinstance(event, Printed):
+                for attempt in filter(None, (self._open.get(run.id) for run in runs)):
+                    attempt.output = shortened(attempt.output + event.text)
+            elif isinstance(event, Checkpoint | Outcome):
                 run = runs[event.run]
                 attempt = self._open[run.id]
                 if isinstance(event, Outcome):
                     artifacts, outcome = messages.artifacts(event), self._noted(run, event)
                     code = messages.code_tags(run)
-                    if code and event.status == Status.FINISHED:
+                    if attempt.output:
+                        artifacts[OUTPUT] = attempt.output.encode()
+                    if code and event.status != Status.PRUNED:
                         artifacts[CODE] = self._code_file(run, code[Tag.CODE])
                     last = messages.ended(
                         attempt.id, run.id, outcome, artifacts, self._view, run.label

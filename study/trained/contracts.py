@@ -1,5 +1,6 @@
 """Checks that a method and a kind of data follow the rules of stacked training."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from study.core.events import Notice, Outcome, Snapshot
 from study.core.notices import warn_once
 from study.core.records import Status
 from study.core.settings import Mark, TrainingSettings
-from study.core.tracebacks import explained, in_one_line
+from study.core.tracebacks import explained, gist
 from study.methods.base import CPU
 from study.methods.script import Script
 from study.nn.kernels.library import load_kernels
@@ -77,11 +78,19 @@ def check_plan(plan: Plan) -> Iterator[Check]:
                 yield Check(label, name, skipped=str(reason))
             except Exception as error:
                 # Its text may hold sizes, which differ from check to check.
-                if (place := in_one_line(error, type(error).__name__)) in errors:
+                if (place := gist(explained(error)).partition(": ")[0]) in errors:
                     yield Check(label, name, skipped="it meets the same error")
                 else:
                     yield Check(label, name, explained(error))
                 errors.add(place)
+
+
+def warn_of_problem(check: Check) -> None:
+    """Logs a check that has failed."""
+    if check.problem:
+        logging.getLogger("study").warning(
+            "FAILED %s: %s\n%s", check.label, check.name, check.problem
+        )
 
 
 class _Checker:

@@ -25,6 +25,7 @@ from study.datasets.images.kind import Images
 from study.datasets.registry import DATA_KINDS
 from study.datasets.tables.table import Table
 from study.methods.base import Member, Method, Stack
+from study.methods.estimator import Estimator
 from study.methods.ordinary import stack_as_stored
 from study.methods.registry import METHODS
 from study.methods.script import Script
@@ -72,6 +73,11 @@ class TrainedModel:
                 found = found_code(find_code, "backbone", backbone, Path())
                 self._data = self._data.with_backbone(found, backbone)
             kind = KindFinder(METHODS, Method, find_code)(config["method"]["kind"], Path())
+            if issubclass(kind.cls, Estimator):
+                raise InputError(
+                    "The run fitted an estimator, which is not stored, since only a pickle could "
+                    "hold it. Its predictions on the target are stored."
+                )
             if issubclass(kind.cls, Script):
                 raise InputError(
                     "The run was trained by a function, which alone can build its model. Its "

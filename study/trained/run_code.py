@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from study.core.errors import InputError
+from study.core.errors import InputError, SettingError
 from study.core.migrations import former_code_hash, named_code
 from study.core.notices import warn_once
 from study.core.remaining import required_runs
@@ -63,12 +63,32 @@ def code_on_disk(config: Mapping[str, Any]) -> RunCode:
     }
 
 
-def finder_of(config: Mapping[str, Any], code: RunCode) -> FindCode:
-    """Returns a `FindCode` for a run's settings, which finds its own code and no other."""
+def as_it_is_now(config: Mapping[str, Any], code: RunCode) -> RunCode:
+    """Imports the files from which a run's `code` was stored."""
+    find, written, present = CodeFinder(), _written(config), {}
+    for role, loaded in code.items():
+        (where, name, _), home = Reference.parse(written[role]), Path(loaded.files.home)
+        if where.endswith(".py"):
+            where = str(Path(loaded.files.folder, Path(where).name))
+        try:
+            present[role] = found_code(find, role, f"{where}:{name}", home)
+        except SettingError as error:
+            raise InputError(f"--edited: the run's {error}") from error
+    return present
+
+
+def _written(config: Mapping[str, Any]) -> dict[str, str]:
+    """By role, the setting that may name a user's code."""
     written = {role: config[role]["kind"] for role in ("data", "method")}
     written["backbone"] = config["data"].get("backbone")
     written |= {role: config["method"].get(role) for role in NETWORKS}
-    by_name = {str(written[role]): code[role] for role in written.keys() & code.keys()}
+    return {role: str(name) for role, name in written.items()}
+
+
+def finder_of(config: Mapping[str, Any], code: RunCode) -> FindCode:
+    """Returns a `FindCode` for a run's settings, which finds its own code and no other."""
+    written = _written(config)
+    by_name = {written[role]: code[role] for role in written.keys() & code.keys()}
 
     def find(name: str, folder: Path) -> LoadedCode:
         if name not in by_name:

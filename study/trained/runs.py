@@ -1,4 +1,4 @@
-"""Finds a finished run by its id, to load it or to train it again."""
+"""Finds a run by its id, to load it or to train it again."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,8 @@ from study.core.revisions import corrections_since
 from study.core.scores import agree
 from study.core.selection import LAST, RULES, SEED_AGREEMENT, selected
 from study.core.tasks import announce
+from study.core.user_code.own_files import edited_files
+from study.core.words import listed
 from study.core.workspace import Workspace
 from study.datasets.registry import DATA_KINDS
 from study.methods.registry import METHODS
@@ -28,7 +30,8 @@ from study.store.lost_files import whole_weights
 from study.store.reader import load_run
 from study.store.run_record import RunRecord
 from study.trained.model import TrainedModel
-from study.trained.run_code import RunCode, code_of, finder_of
+from study.trained.run_code import RunCode, as_it_is_now, code_of, finder_of
+from study.trained.trying import Attempt, Listener, try_run
 from study.training.engine import Job, train_stack
 
 _KINDS: dict[str, Mapping[str, Any]] = {"data": DATA_KINDS, "method": METHODS}
@@ -94,9 +97,45 @@ def repeat_run(
     return Repetition(record.selected[LAST], outcome.selected.get(LAST, {}), notes)
 
 
+def replay_run(
+    workspace: Workspace,
+    run_id: str,
+    overrides: Sequence[str],
+    edited: bool,
+    trust_code: bool,
+    listener: Listener,
+) -> Attempt:
+    """Trains a run of any status again for `study try`, with its own code or the `edited` one."""
+    study, record = load_run(workspace, run_id, finished=False)
+    code, config = code_of(study, record, trust_code), record.whole_config
+    notes = []
+    if edited:
+        code = as_it_is_now(config, code)
+    elif changed := [file for own in code.values() for file in edited_files(own.code)]:
+        files = listed(list(dict.fromkeys(changed)))
+        notes.append(f"This is the run's stored code. To use {files} as it is now, add --edited.")
+    planned = planned_again(record, code, overrides, is_edited=edited)
+    name, rule = (
+        record.tags.get("mlflow.runName", run_id),
+        study.manifest.rule_of_run(record.run_id, config["seed"]),
+    )
+    return try_run(
+        planned,
+        name,
+        rule,
+        _trained_on(record) != "cpu" and torch.cuda.is_available(),
+        notes,
+        listener,
+    )
+
+
+def _trained_on(record: RunRecord) -> str:
+    return str(record.versions["device"].rpartition(" on ")[0] or "cpu")
+
+
 def trained_again(planned: PlannedRun, record: RunRecord) -> tuple[Outcome, tuple[str, ...]]:
     """Trains on the recorded kind of device if possible. Also returns why results may differ."""
-    trained_on = record.versions["device"].rpartition(" on ")[0] or "cpu"
+    trained_on = _trained_on(record)
     use_gpu = trained_on != "cpu" and torch.cuda.is_available()
     run, configuration = planned.run, planned.configuration
     job = Job(run.method.settings, configuration.data.built(run.seed, use_gpu), run.seed)
@@ -122,10 +161,12 @@ def planned_again(
     code: RunCode,
     overrides: Sequence[str] = (),
     moved: Mapping[str, Any] | None = None,
+    is_edited: bool = False,
 ) -> PlannedRun:
     """Plans a recorded run from its settings, and checks that it is still the same run.
 
-    `moved` replaces some of the data's settings, before `overrides` are applied.
+    `moved` replaces some of the data's settings, before `overrides` are applied. If the code
+    `is_edited`, it is not the same run.
     """
     config = record.whole_config
     if corrections := corrections_since(record.revisions):
@@ -145,7 +186,8 @@ def planned_again(
     document = Document(text, Path("repeat"), f"run {record.run_id}", overrides, is_file=False)
     past = Past(finder_of(config, code), draws_sources="drawn" in config)
     planned = plan_document(document, lambda *_: past).runs[0]
-    if record.run_id not in (run_id(known, config["seed"]) for known in planned.configuration.ids):
+    ids = (run_id(known, config["seed"]) for known in planned.configuration.ids)
+    if not is_edited and record.run_id not in ids:
         raise InputError(
             f"This would not be the run {record.run_id}: its data or its backbone has changed, or "
             "--set changed more than where they lie."

@@ -165,7 +165,8 @@ def test_every_method_with_an_encoder_stacks_the_users(plan_of, kind):
 
 def test_all_three_networks_pass_the_checks_and_are_replayed(plan_of, tmp_path):
     plan = plan_of(
-        "kind: imsda, encoder: 'nets.py:Conv', decoder: 'nets.py:dense', classifier: 'nets.py:dense'"
+        "kind: imsda, encoder: 'nets.py:Conv', decoder: 'nets.py:dense', "
+        "classifier: 'nets.py:dense'"
     )
     events = train_stack(plan.runs[0].configuration.method, jobs_of(plan), backend="graph")
     assert not [event for event in events if isinstance(event, Notice)]

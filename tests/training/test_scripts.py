@@ -1,14 +1,20 @@
 """A user's training function, as a method."""
 
+import os
+import signal
 import sys
-import threading
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import torch
 from ray import cloudpickle
 
 from engine_support import train
-from record_support import planned
+from record_support import planned, run_file
 from study import api
 from study.core.events import Checkpoint, Snapshot
 from study.core.snapshots import step_of
@@ -20,7 +26,7 @@ data: {kind: rotated_digits, domains: 2}
 methods:
   Mine: {kind: "train.py:main"}
 """
-HEAD = "import torch\nfrom torch import nn\n"
+HEAD = "import os, subprocess\nimport torch\nfrom torch import nn\n"
 
 
 @pytest.fixture
@@ -96,17 +102,20 @@ def test_a_function_that_must_pause_is_stopped_and_starts_again_later(plan_of):
     code = """
 def main(data, report):
     model = nn.Linear(64, 10)
-    report(model)
+    report(model, helper=subprocess.Popen(["sleep", "600"]).pid, own=os.getpid())
     optimizer = torch.optim.SGD(model.parameters())
     while True:
         optimizer.step()
 """
     method, only = job_of(plan_of(code))
-    threads, events = threading.active_count(), []
+    events = []
     events += train_stack(method, [only], limits=Limits(is_asked_to_pause=lambda: bool(events)))
     assert [type(event) for event in events] == [Checkpoint, Snapshot]
     assert step_of(events[-1].content) == 0
-    assert threading.active_count() == threads
+    for process in (int(events[0].metrics[name]) for name in ("own", "helper")):
+        with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+            psutil.Process(process).wait(0.5)
+        assert not psutil.pid_exists(process) or psutil.Process(process).status() == "zombie"
 
 
 @pytest.mark.parametrize(
@@ -119,6 +128,11 @@ def main(data, report):
         ("report(loss=1)", "needs the model"),
         ("[report(nn.Linear(64, 10), step=1) for _ in 'ab']", "steps must rise"),
         ("raise SystemExit(3)", "called exit"),
+        ("report(nn.Linear(64, 10), loss=torch.ones(3))", r"Tensor of shape \(3,\) as loss"),
+        ("report(nn.Linear(64, 10), name='a')", r"^\S*train.py:5, in main\n.*\n.*a str as name"),
+        ("report(nn.Linear(64, 10), 0.3)", "not a whole number"),
+        ("os._exit(4)", "ended itself with the status 4"),
+        ("os.kill(os.getpid(), 9)", "ended by SIGKILL"),
     ],
 )
 def test_a_mistake_in_training_is_named(plan_of, body, message):
@@ -149,6 +163,140 @@ def main(data, report):
 """)
     problems = [check.problem for check in api.check(tmp_path / "s.yaml") if check.problem]
     assert "seed argument" in problems[0]
+
+
+def test_every_module_is_scored_in_evaluation_mode_and_trains_on(plan_of):
+    code = """
+class Net(nn.Linear):
+    def predict(self, x):
+        return self(nn.functional.dropout(x, 0.9, self.training))
+
+def main(data, report):
+    model, frozen = Net(64, 10), nn.Dropout().eval()
+    model.frozen = frozen
+    for given in (model, model.predict, lambda x: model.predict(x)):
+        report(given)
+        assert model.training and not frozen.training
+"""
+    plain, *others = (point["validation_loss"] for point in outcome_of(plan_of(code)).curve)
+    assert others == [plain, plain]
+
+
+def test_what_a_script_sets_stays_in_its_own_process(plan_of, tmp_path):
+    code = """
+import argparse, signal, threading
+torch.set_default_dtype(torch.float64)
+os.environ["SET_BY_SCRIPT"] = "1"
+os.chdir(os.path.dirname(__file__))
+argparse.ArgumentParser().parse_args()
+
+def main(data, report):
+    argparse.ArgumentParser().parse_args()
+    signal.signal(signal.SIGINT, print)
+    assert threading.current_thread() is threading.main_thread()
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, ()) and os.environ["SET_BY_SCRIPT"]
+    assert not hasattr(torch, "left") and torch.zeros(1).dtype == torch.float64
+    torch.left = True
+    return nn.Linear(64, 10)
+"""
+    folder, plan = Path.cwd(), plan_of(code)
+    assert [outcome_of(plan).status for _ in range(2)] == ["finished"] * 2
+    assert (torch.get_default_dtype(), Path.cwd()) == (torch.float32, folder)
+    assert "SET_BY_SCRIPT" not in os.environ
+
+
+def test_under_a_job_sigterm_reaches_the_function_and_its_run_is_not_counted(plan_of, monkeypatch):
+    code = """
+import signal
+def main(data, report):
+    caught = []
+    signal.signal(signal.SIGTERM, lambda *_: caught.append(1))
+    os.kill(os.getpid(), signal.SIGTERM)
+    report(nn.Linear(64, 10), caught=len(caught))
+"""
+    method, only = job_of(plan_of(code))
+    monkeypatch.setattr("study.training.scripts.fork_server._idle", [])
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    signal.raise_signal(signal.SIGTERM)
+    try:
+        checkpoint, last = train_stack(method, [only])
+    finally:
+        signal.sigwait({signal.SIGTERM})
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+    assert checkpoint.metrics["caught"] == 1
+    assert isinstance(last, Snapshot) and last.paused
+
+
+READS = [
+    "float(open('conf/v.txt').read())",
+    "float(open('beside.txt').read())",
+    "numpy.loadtxt('conf/v.txt')",
+    "numpy.loadtxt('../shared.txt')",
+    "numpy.loadtxt(os.path.abspath('conf/v.txt'))",
+    "float((Path.cwd() / 'conf' / 'v.txt').read_text())",
+    "float(open(glob.glob('conf/*.txt')[0]).read())",
+    "float(next(Path('conf').glob('*.txt')).read_text())",
+    "float(open('conf/' + os.listdir('conf')[0]).read())",
+    "os.path.isdir('conf') * os.path.getsize('conf/v.txt') * float(open('conf/v.txt').read())",
+]
+
+
+@pytest.mark.parametrize("read", READS)
+def test_files_beside_the_study_and_the_script_are_found_and_never_changed(
+    tmp_path, workspace, read
+):
+    home = tmp_path / "home"
+    inputs = [home / "conf" / "v.txt", home / "src" / "beside.txt", tmp_path / "shared.txt"]
+    for file in (*inputs, best := home / "out" / "best.pt"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("1")
+    (home / "src" / "train.py").write_text(f"""{HEAD}
+import glob, numpy
+from pathlib import Path
+def main(data, report):
+    if os.path.exists("out/best.pt"):
+        os.remove("out/best.pt")
+    torch.save(nn.Linear(64, 10).state_dict(), "out/best.pt")
+    (model := nn.Linear(64, 10)).load_state_dict(torch.load("out/best.pt"))
+    report(model, value={read})
+""")
+    (home / "s.yaml").write_text(
+        STUDY.replace("train.py", "src/train.py").replace("s: 2\n", "s: 1\n")
+    )
+    for value in (1, 2):
+        for file in inputs:
+            file.write_text(str(value))
+        assert [run_file(home / "s.yaml", workspace)[1] for _ in range(2)] == [1, 0]
+        runs = api.runs("s", dir=workspace.root)
+        assert list(runs.status) == ["finished"], runs.note[0]
+        assert list(runs.value) == [value]
+    assert best.read_text() == "1"
+
+
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_loaders_workers_have_the_code_and_its_files_under_a_long_tmpdir(
+    tmp_path, monkeypatch, start
+):
+    (long := tmp_path / ("t" * 120)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    (tmp_path / "v.txt").write_text("7")
+    # Python has a module of this name too.
+    (tmp_path / "code.py").write_text(f"""{HEAD}
+class Rows(torch.utils.data.TensorDataset):
+    def __getitem__(self, row):
+        return torch.tensor(int(open("v.txt").read()))
+
+def main(data, report):
+    loader = torch.utils.data.DataLoader(
+        Rows(data.x[:1]), num_workers=1, multiprocessing_context="{start}", timeout=100
+    )
+    report(nn.Linear(64, 10), value=next(iter(loader)))
+""")
+    plan = planned(tmp_path, STUDY.replace("train.py", "code.py"))
+    (tmp_path / "code.py").write_text("raise RuntimeError")
+    assert outcome_of(plan).curve[0]["value"] == 7
+    assert "v.txt" in plan.runs[0].run.method.code.files.contents
 
 
 MIXING = """

@@ -18,6 +18,8 @@ from study.core.user_code.compiled_readers import READERS, CompiledReaders
 from study.core.user_code.own_files import PACKAGE, is_own
 
 _real_open = builtins.open
+_STAND_INS = ("test", "list_files", "status", "names", "entries")
+"""These functions of this package only pass a call on."""
 
 
 class Watcher(Protocol):
@@ -37,6 +39,9 @@ class Watcher(Protocol):
 
     def lists(self, pattern: str) -> None:
         """Notes that it lists the files that match a pattern."""
+
+    def brings(self, path: str, found: str) -> None:
+        """Puts a copy of the file `found` at `path`, if that is in a folder of the run's own."""
 
 
 _watchers: list[Watcher] = []
@@ -110,7 +115,7 @@ def _noted(listing: Callable[..., Any], pattern: Callable[..., Path]) -> Callabl
     def list_files(*arguments: Any, **options: Any) -> Any:
         found = listing(*arguments, **options)
         for watcher in _watchers[-1:]:
-            if watcher.has_module_at(sys._getframe(1).f_code.co_filename):
+            if watcher.has_module_at(_past_stand_ins(sys._getframe(1)).f_code.co_filename):
                 with suppress(TypeError):  # The folder is given as bytes or as a descriptor.
                     watcher.lists(str(pattern(*arguments, **options)))
         return found
@@ -167,17 +172,35 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 return
             path = source_from_cache(path)
         instead = watcher.opens(path, to_write)
-        if Path(path).exists() and Path(instead).resolve() != Path(path).resolve():
+        if not Path(path).exists() and Path(instead).is_file():
+            watcher.brings(path, instead)
+        elif Path(path).exists() and Path(instead).resolve() != Path(path).resolve():
             raise RuntimeError(
                 f"{path} is not as it was for this version of the code. Restore it, or run the "
                 "study again."
             )
 
 
+def is_called_by(watcher: Watcher, frame: FrameType) -> bool:
+    """Whether that code made the call in `frame`, itself or through a library."""
+    return _caller(frame) is watcher
+
+
+def _past_stand_ins(frame: FrameType) -> FrameType:
+    while (
+        frame.f_back
+        and frame.f_code.co_name in _STAND_INS
+        and frame.f_code.co_filename.startswith(PACKAGE)
+    ):
+        frame = frame.f_back
+    return frame
+
+
 def _caller(frame: FrameType | None) -> Watcher | None:
     """The running code, if it made this call itself or through a library."""
     for watcher in _watchers[-1:]:
         while frame:
+            frame = _past_stand_ins(frame)
             file = frame.f_code.co_filename
             # `linecache` reads source files for tracebacks and warnings.
             if frame.f_globals.get("__name__") == "linecache":

@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,6 +14,7 @@ from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from study.core.errors import suggest
 from study.core.user_code.code import ABSENT, Code, Reference
@@ -23,6 +25,7 @@ from study.core.user_code.own_files import (
     own_modules,
     package_digest,
 )
+from study.core.user_code.torch_settings import torch_settings_restored
 from study.core.user_code.used_files import UsedFiles
 
 _UNNAMED = "study_user_file"
@@ -89,6 +92,11 @@ class LoadedCode:
         return self._code.name
 
     @property
+    def file(self) -> str:
+        """The path of the file that defines it."""
+        return self.files.place(self._paths.get(self._code.entry, self._file))
+
+    @property
     def version(self) -> str:
         return self._code.version
 
@@ -103,7 +111,8 @@ class LoadedCode:
             if self._code.installed and not self._is_as_installed:
                 raise ImportError(f"The package of {file} is not the one that the run used")
             try:
-                found = importlib.import_module(module)
+                with patch.object(sys, "argv", [self.file]):
+                    found = importlib.import_module(module)
             except SystemExit as error:
                 raise RuntimeError(
                     f"{file} exits when it is imported. Put the code that reads the command line "
@@ -143,7 +152,7 @@ class LoadedCode:
         sys.modules.update(self._modules)
         self.files.begin()
         try:
-            with watching(self):
+            with watching(self), torch_settings_restored():
                 yield
         finally:
             self._modules = {name: sys.modules.pop(name) for name in self._own_names()}
@@ -174,6 +183,13 @@ class LoadedCode:
                 del files.digests[key]  # Only that node has it.
         self._paths |= {name: key for name, key in other.modules.items() if key in files.contents}
         return sorted(key for key in used if files.digests.get(key, used[key]) != used[key])
+
+    def take_over(self, later: Code, rewritten: set[str]) -> None:
+        """Takes all that a copy of it has learned in another process on this machine."""
+        files = self.files
+        files.digests, files.contents = dict(later.digests), dict(later.contents)
+        files.outputs, files.rewritten = set(later.outputs), files.rewritten | rewritten
+        self._paths, self._imports = dict(later.modules), set(later.imports)
 
     @cached_property
     def spare_modules(self) -> dict[str, bytes]:
@@ -219,19 +235,29 @@ class LoadedCode:
         if self._is_data(path):
             return path
         if not to_write:
-            return self.files.to_read(path)
+            return self.files.to_read(self.files.meant_by(path))
         if self.files.key(path) not in self._paths.values():
-            self.files.note_writing(path)
+            self.files.note_writing(self.files.in_run_folder(path))
         return path
 
     def looks_for(self, path: str) -> str:
         """Notes that the code asks whether a file exists, and returns the path to ask about."""
-        return path if self._is_data(path) else self.files.to_look_for(path)
+        return path if self._is_data(path) else self.files.to_look_for(self.files.meant_by(path))
 
     def lists(self, pattern: str) -> None:
-        """Notes that the code lists files. A relative pattern finds only the run's own."""
-        if Path(pattern).is_absolute() and not self._is_data(pattern):
-            self.files.note_listing(pattern)
+        """Notes that the code lists files. Only a training function's may be relative."""
+        files = self.files
+        if not Path(pattern := files.in_run_folder(pattern)).is_absolute():
+            for place in files.places_of(pattern) if files.is_in_own_folder else ():
+                files.note_listing(place)
+        elif not self._is_data(pattern):
+            files.note_listing(pattern)
+
+    def brings(self, path: str, found: str) -> None:
+        """Copies an input into the run's own folder, for a reader that will look only there."""
+        if self.files.is_in_own_folder and not Path(self.files.in_run_folder(path)).is_absolute():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(found, path)
 
     def _is_data(self, path: str) -> bool:
         return any(Path(path).absolute().is_relative_to(place) for place in self._data)

@@ -136,6 +136,7 @@ def imported_names(source: bytes, package: str) -> Iterator[str]:
 @cache
 def _is_own_place(top: str, place: str) -> bool:
     """`pip install --target` leaves a package's metadata beside it, in a folder of any name."""
+    if not Path(place).is_absolute() or is_installed(place):
+        return False
     root, found, _ = place.rpartition(f"{os.sep}{top}{os.sep}")
-    has_metadata = found and any(Path(root or os.sep).glob(f"{top}-*.dist-info"))
-    return Path(place).is_absolute() and not is_installed(place) and not has_metadata
+    return not (found and any(Path(root or os.sep).glob(f"{top}-*.dist-info")))

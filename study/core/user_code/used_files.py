@@ -36,6 +36,7 @@ class UsedFiles:
         outputs: The keys of the files that the code has written.
         rewritten: Those of them that it had read before.
         opened: How many times the code has opened an input file, other than in training.
+        run_folder: The working folder of a training function, while it runs.
     """
 
     def __init__(self, code: Code, in_copy: bool, spare: Mapping[str, bytes]) -> None:
@@ -45,6 +46,7 @@ class UsedFiles:
         self.outputs = set(code.outputs)
         self.rewritten: set[str] = set()
         self.opened = 0
+        self.run_folder: Path | None = None
         self._written: set[Path] = set()
         self._listings: dict[str, str] = {}
         self._process, self._notes_read = os.getpid(), 0
@@ -70,6 +72,30 @@ class UsedFiles:
         """The key of the file at a path. A relative one starts from the study file's folder."""
         return os.path.relpath(self._original(path), self.folder)
 
+    @property
+    def is_in_own_folder(self) -> bool:
+        """Whether the code is a training function that still works in its `run_folder`."""
+        return self.run_folder is not None and self.run_folder == Path.cwd()
+
+    def in_run_folder(self, path: str) -> str:
+        """Makes a path relative if it leads into the `run_folder`, as `abspath` makes them."""
+        is_inside = self.is_in_own_folder and Path(path).is_relative_to(Path.cwd())
+        return os.path.relpath(path) if is_inside else path
+
+    def places_of(self, path: str) -> list[str]:
+        """Where a relative path leads from the study file's folder, and from the code's."""
+        return list(dict.fromkeys(map(self.place, (self.key(path), os.path.normpath(path)))))
+
+    def meant_by(self, path: str) -> str:
+        """The path, or that of a file beside the code if it finds none beside the study file."""
+        if Path(path := self.in_run_folder(path)).is_absolute() or Path(path).exists():
+            return path
+        usual, *others = self.places_of(path)
+        if others and not Path(usual).exists() and Path(others[0]).is_file():
+            self.add(self.key(path))  # A file that appears there changes what is read.
+            return others[0]
+        return path
+
     def add(self, key: str, is_module: bool = False) -> None:
         """Notes a file as it is now, unless it is known. Modules are stored at any size."""
         if key not in self.contents and (is_module or key not in self.digests):
@@ -89,6 +115,15 @@ class UsedFiles:
         """Notes that the code starts to run. Files that change from now on are its outputs."""
         self._began, self._process = time.time_ns(), os.getpid()
         self._notes.touch()
+
+    @property
+    def link(self) -> tuple[Path, int]:
+        """What `join` needs in a process that the code spawns."""
+        return self._notes, self._began
+
+    def join(self, link: tuple[Path, int]) -> None:
+        """Tells the parent process of the files that are read from now on, as a forked one does."""
+        (self._notes, self._began), self._process = link, 0
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -231,7 +266,7 @@ class UsedFiles:
             else:
                 self._copied(str(start / name), None)
 
-    @property
+    @cached_property
     def _notes(self) -> Path:
         """Where forked processes, such as a data loader's, list the files that they read."""
         return Path(self._copy, "read-by-forks")

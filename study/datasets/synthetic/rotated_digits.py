@@ -1,6 +1,8 @@
 """The `rotated_digits` kind of data: scikit-learn's digits, with one rotation per domain."""
 
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -54,7 +56,8 @@ class RotatedDigits(ObservedKind):
 
 @cache
 def _digits() -> tuple[Array, Array]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return (digits.images / 16).astype(np.float32), digits.target
+    """Reads the file of `load_digits`, since importing scikit-learn takes seconds."""
+    spec = find_spec("sklearn")
+    assert spec and spec.origin
+    table = np.loadtxt(Path(spec.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    return (table[:, :-1].reshape(-1, 8, 8) / 16).astype(np.float32), table[:, -1].astype(int)

@@ -13,7 +13,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from study.core.events import Failure
+from study.core.events import Failure, Printed
 from study.launch.ray_tune.job_server import JobServer
 from study.launch.ray_tune.shipping import pickled
 from study.launch.ray_tune.trial import StackJob
@@ -117,7 +117,9 @@ class OpenStacks:
             return
         if opened.worker and opened.stack.training:
             failure = Failure(opened.worker.cause_of_loss(error), lost=True)
-            self._scheduler.handle_events(opened.stack, [failure])
+            self._scheduler.handle_events(
+                opened.stack, [Printed(opened.worker.last_output()), failure]
+            )
         del self._open[number]
         self._watchdog.forget(number)
         shutil.rmtree(self._folder(number), ignore_errors=True)
@@ -133,7 +135,8 @@ class OpenStacks:
             opened = self._open[number]
             assert opened.worker
             note = opened.worker.end(failure.note)
-            self._scheduler.handle_events(opened.stack, [replace(failure, note=note)])
+            events = Printed(opened.worker.last_output()), replace(failure, note=note)
+            self._scheduler.handle_events(opened.stack, events)
             self.close(number)
         placed = sum(opened.is_placed for opened in self._open.values())
         self._wait_notice.update(self._scheduler.allocation, placed, len(self._open) - placed)

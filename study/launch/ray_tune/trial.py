@@ -4,9 +4,8 @@ import gc
 import os
 import pickle
 import time
-import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,10 @@ from study.core.events import Event, Failure
 from study.core.heartbeat import hearing_beats
 from study.core.runs import Run
 from study.core.tasks import in_batches
+from study.core.tracebacks import explained
 from study.core.user_code.loader import running
 from study.datasets.base import DataKind
+from study.launch.printed import with_output
 from study.launch.ray_tune.driver_link import DriverDiskError, DriverLink
 from study.launch.ray_tune.workers import this_worker
 from study.planning.stacks import Allocation
@@ -68,8 +69,9 @@ def run_trial(config: dict[str, Any], job_server: Any) -> None:
     link = DriverLink(job_server, stack_job.driver_node, stack_job.folder, device)
     link.report()
     try:
-        with threadpool_limits(cpus), hearing_beats(link.beat):
-            for event in _events(stack_job, link):
+        events = with_output(_events(stack_job, link), this_worker().output)
+        with threadpool_limits(cpus), hearing_beats(link.beat), closing(events):
+            for event in events:
                 link.send(event)
     except DriverDiskError as error:
         tune.report({"disk_error": error.args})
@@ -94,7 +96,7 @@ def _events(stack_job: StackJob, link: DriverLink) -> Iterator[Event]:
 
         yield from with_files_used(runs, train())
     except Exception as error:
-        yield Failure(traceback.format_exc(), lost=isinstance(error, RayError))
+        yield Failure(explained(error), lost=isinstance(error, RayError))
 
 
 def _jobs(runs: Sequence[Run], stack_job: StackJob, link: DriverLink) -> list[Job]:

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +16,8 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from study.launch.crash_dumps import cause_of_crash, place_in_code, training_traceback
+from study.launch.crash_dumps import cause_of_crash, with_place
+from study.launch.printed import take_output
 
 _DUMP_SIGNAL = signal.SIGUSR2
 _DUMP_SECONDS = 0.3
@@ -35,9 +37,18 @@ class Worker:
     pid: int
     dump: Path
 
+    @property
+    def output(self) -> Path:
+        """The file on its node that gets what a stack prints."""
+        return self.dump.with_suffix(".output")
+
+    def last_output(self) -> str:
+        """What the stack had printed and not yet reported, when the worker ended."""
+        return self._on_its_node(_read_output) if self._node_is_alive() else ""
+
     def end(self, reason: str) -> str:
-        """Kills the worker. Returns its traceback, and as the last line `reason` and the place."""
-        return _with_place(reason, self._dump(kill=True))
+        """Kills the worker. Returns where it was, and `reason` as the last line."""
+        return with_place(reason, self._dump(kill=True))
 
     def cause_of_loss(self, ray_error: str) -> str:
         """Says why the worker is gone, in the last line, after its traceback if it left one."""
@@ -48,7 +59,7 @@ class Worker:
             return f"The worker was lost with its node, {self.address}."
         dump = self._dump(kill=False)
         if cause := cause_of_crash(dump):
-            return _with_place(f"The worker crashed: {cause}.", dump)
+            return with_place(f"The worker crashed: {cause}.", dump)
         if "running low on memory" in ray_error:
             return f"Ray killed the worker, because the node {self.address} ran out of memory."
         return (
@@ -60,12 +71,15 @@ class Worker:
         return any(node["Alive"] and node["NodeID"] == self.node for node in ray.nodes())
 
     def _dump(self, kill: bool) -> str:
+        return self._on_its_node(_read_dump, kill)
+
+    def _on_its_node(self, read: Callable[..., str], *arguments: Any) -> str:
         if self.node == ray.get_runtime_context().get_node_id():
-            return _read_dump(self, kill)
+            return read(self, *arguments)
         on_its_node = NodeAffinitySchedulingStrategy(self.node, soft=False)
-        task: Any = ray.remote(_read_dump).options(num_cpus=0, scheduling_strategy=on_its_node)
+        task: Any = ray.remote(read).options(num_cpus=0, scheduling_strategy=on_its_node)
         with suppress(RayError):
-            return str(ray.get(task.remote(self, kill), timeout=_PATIENCE_SECONDS))
+            return str(ray.get(task.remote(self, *arguments), timeout=_PATIENCE_SECONDS))
         return ""
 
 
@@ -81,6 +95,14 @@ def this_worker() -> Worker:
     return Worker(context.get_node_id(), ray.util.get_node_ip_address(), os.getpid(), dump)
 
 
+def _read_output(worker: Worker) -> str:
+    """Runs on the worker's node. A training function says where it was once its worker is gone."""
+    time.sleep(_DUMP_SECONDS)
+    with suppress(OSError):
+        return take_output(worker.output)
+    return ""
+
+
 def _read_dump(worker: Worker, kill: bool) -> str:
     """Runs on the worker's node."""
     with suppress(OSError):
@@ -90,11 +112,3 @@ def _read_dump(worker: Worker, kill: bool) -> str:
             os.kill(worker.pid, signal.SIGKILL)
         return worker.dump.read_text(errors="replace")
     return ""
-
-
-def _with_place(reason: str, dump: str) -> str:
-    if not (frames := training_traceback(dump)):
-        return reason
-    return "\n".join(
-        ["Traceback (most recent call last):", *frames, reason + place_in_code(frames)]
-    )

@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 from pydantic import Field
-from scipy.special import softmax
 from torch import Tensor
 
 from study.core.data import Array, DataShape, Rows
@@ -110,6 +109,8 @@ class Neighbourhood(Adapter):
 
     def finish(self, run: int, representation: Array, rows: Rows) -> None:
         """Alternate label propagation and discriminant analysis on one run's target rows."""
+        from scipy.special import softmax
+
         if not self.settings.refits:
             return
         x, network = rows.x[-rows.sizes[-1] :], representation[-rows.sizes[-1] :]

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from pydantic import PositiveInt
-from scipy.linalg import eigh
 
 from study.core.data import Array, DataShape, Rows
 from study.core.settings import Settings
@@ -44,6 +43,8 @@ class Lda(LinearBaseline):
 
     def finish(self, run: int, representation: Array, rows: Rows) -> None:
         """Fit the directions of one run. The most discriminative ones come last."""
+        from scipy.linalg import eigh
+
         groups = np.split(representation, np.cumsum(rows.sizes)[:-1])
         within = np.cov(np.concatenate([x - x.mean(axis=0) for x in groups]), rowvar=False)
         between = np.cov(representation, rowvar=False) - within

@@ -1,8 +1,6 @@
 """Nearest neighbours, label propagation and a Gaussian classifier, for the rows of one run."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from sklearn.utils.extmath import randomized_svd
 
 from study.core.data import Array
 
@@ -14,6 +12,8 @@ _SPREADING, _ROUNDS = 0.6, 20
 
 def principal_axes(x: Array, count: int) -> tuple[Array, Array]:
     """Return up to `count` leading principal axes (features, n) of x, and their singular values."""
+    from sklearn.utils.extmath import randomized_svd
+
     _, values, axes = randomized_svd(x - x.mean(0), min(count, *x.shape), n_iter=4, random_state=0)
     return axes.T, values
 
@@ -40,6 +40,8 @@ def propagate(probabilities: Array, nearest: Array) -> Array:
 
     Zhou et al., "Learning with Local and Global Consistency", NIPS 2003, with a random walk.
     """
+    from scipy.sparse import csr_array
+
     rows, count = nearest.shape
     edges = np.repeat(np.arange(rows), count), nearest.ravel()
     graph = csr_array((np.ones(nearest.size), edges), shape=(rows, rows))

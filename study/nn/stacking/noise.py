@@ -26,7 +26,7 @@ def _dropout(
     inplace: bool = False,
 ) -> Tensor:
     if not training or not 0 < p < 1:
-        return function(input, p, training, inplace)  # type: ignore[no-any-return]
+        return function(input, p, training, inplace)
     spatial = {F.dropout1d: 1, F.dropout2d: 2, F.dropout3d: 3}.get(function, 0)
     kept = max(input.ndim - spatial, min(2, input.ndim)) if spatial > 1 else input.ndim - spatial
     shape = (*input.shape[:kept], *[1] * (input.ndim - kept))
@@ -50,7 +50,7 @@ def _draw(
 ) -> Tensor:
     """Stands for `rand`, `randn`, `rand_like` and `randn_like`."""
     if options.keys() - {"size", "dtype", "device"} or not (size or "size" in options):
-        return function(*size, **options)  # type: ignore[no-any-return]
+        return function(*size, **options)
     first = size[0] if size else options["size"]
     if function in (torch.rand_like, torch.randn_like):
         shape, dtype = first.shape, options.get("dtype") or first.dtype
@@ -75,7 +75,7 @@ def _attention(
     with sdpa_kernel(SDPBackend.MATH):
         attend = partial(function, query, key, attn_mask=attn_mask, is_causal=is_causal, **options)
         if not dropout_p:
-            return attend(value)  # type: ignore[no-any-return]
+            return attend(value)
         # With the identity matrix as the values, the result is the attention weights.
         identity = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device)
         weights = attend(identity.expand(*value.shape[:-1], -1))
@@ -91,7 +91,10 @@ def _with_rules_inside(
 
 
 RULES: Rules = {
-    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d, F.dropout3d), _dropout),
+    F.dropout: _dropout,
+    F.dropout1d: _dropout,
+    F.dropout2d: _dropout,
+    F.dropout3d: _dropout,
     **dict.fromkeys((torch.rand, torch.rand_like), partial(_draw, "uniform")),
     **dict.fromkeys((torch.randn, torch.randn_like), partial(_draw, "normal")),
     F.scaled_dot_product_attention: _attention,

@@ -47,7 +47,7 @@ def fuse_sequences(network: nn.Module) -> None:
 
 def _apply(x: Tensor, modules: Sequence[nn.Module], blocks: Sequence[_Block]) -> Tensor:
     if (y := handle_torch_function(_fused, (x,), x, blocks)) is not None:
-        return y  # type: ignore[no-any-return]
+        return y
     for module in modules:
         x = module(x)
     return x

@@ -12,7 +12,7 @@ from study.nn.layers import MLP
 
 @contextmanager
 def reusing_outputs(model: nn.Module) -> Iterator[None]:
-    """Makes each network in evaluation mode reuse its last output when it gets the same input again.
+    """Makes each network in evaluation mode reuse its last output for the same input.
 
     Inside the block, the weights must not change and no gradient may be needed.
     """

@@ -1,8 +1,9 @@
 """The `report` callback of a user's training function."""
 
+import gc
 import math
-import random
-from collections.abc import Callable, Iterator
+import numbers
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 
 from study.core.events import Checkpoint, Event, Metrics
 from study.core.scores import DIRECTIONS
 from study.methods.base import CPU, Member, Stack
-from study.methods.script import Script
+from study.methods.script import OnRows, Script
+from study.methods.stack import seeded
+from study.nn.domains import Domains
 from study.training.checkpoints.selector import CheckpointSelector
 from study.training.data.batches import StackedRows
 from study.training.evaluation.evaluator import Evaluator
@@ -37,11 +39,9 @@ class Reporter:
         device: Where the inputs go for a model that is not a module with parameters.
     """
 
-    def __init__(
-        self, method: type[Script], job: Job, device: torch.device, send: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, job: Job, device: torch.device, send: Callable[[Event], None]) -> None:
         self._job, self._device, self._send = job, device, send
-        self._script = method(job.settings, Stack([Member(job.settings, job.seed)], job.data.shape))
+        self._script = Script(job.settings, Stack([Member(job.settings, job.seed)], job.data.shape))
         self._evaluators: dict[bool, Evaluator] = {}
         self.selector = CheckpointSelector(0, job.settings, 0, job.data)
         self.selector.left_out = list(job.left_out)
@@ -57,18 +57,28 @@ class Reporter:
             model is None and encode is None
         ):
             raise TypeError("report needs the model, as in report(model, loss=0.3), or an encode.")
-        own = {name: float(torch.as_tensor(value).detach()) for name, value in values.items()}
+        own = {name: _number(name, value) for name, value in values.items()}
         predict = None if model is None else self._predictor(model)
-        latents = (lambda x: x[:, :1]) if encode is None else self._on_cpu(encode)
-        self._script.reported = predict, latents
-        with _evaluating(self._device):
-            evaluations = self._evaluator(encode is not None)([0])
-        if not evaluations:
+        latents = None if encode is None else self._on_cpu(encode)
+        with _evaluating([_module_of(model), _module_of(encode)]), seeded(None, self._device):
+            return self.record(predict, latents, step, own, _module_of(model))
+
+    def record(
+        self,
+        predict: OnRows | None,
+        encode: OnRows | None,
+        step: int = 1,
+        own: Metrics | None = None,
+        module: nn.Module | None = None,
+    ) -> Metrics:
+        """Does what `report` does, for functions that are known to be right."""
+        self._script.reported = predict, encode or (lambda x, domains: x[:, :1])
+        if not (evaluations := self._evaluator(encode is not None)([0])):
             raise Diverged(f"Not finite by step {step}.")
         if encode is None:
             evaluations[0] = replace(evaluations[0], sample=None)
-        finite = {name: value for name, value in own.items() if math.isfinite(value)}
-        metrics = self.selector.record(step, evaluations, {0: finite}, lambda _: _weights(model))
+        finite = {name: value for name, value in (own or {}).items() if math.isfinite(value)}
+        metrics = self.selector.record(step, evaluations, {0: finite}, lambda _: _weights(module))
         assert metrics is not None
         self._send(Checkpoint(0, step, metrics))
         return {k: v for k, v in evaluations[0].held_out.items() if not k.startswith("revealed_")}
@@ -79,6 +89,11 @@ class Reporter:
         if len(curve) == _MOST_REPORTS:
             raise ValueError(
                 f"report can be called {_MOST_REPORTS:,} times. Call it once an epoch."
+            )
+        if step is not None and not _number("step", step).is_integer():
+            raise ValueError(
+                f"report got the step {step}, which is not a whole number. Give a value its name, "
+                "as in report(model, loss=loss)."
             )
         if step is not None and int(step) <= last:
             raise ValueError(f"report got the step {step}, but steps must rise from 0 or more.")
@@ -91,28 +106,40 @@ class Reporter:
             self._evaluators[has_encoder] = Evaluator(self._script, [data], rows)
         return self._evaluators[has_encoder]
 
-    def _on_cpu(self, model: Model) -> Callable[[Tensor], Tensor]:
-        first = next(model.parameters(), None) if isinstance(model, nn.Module) else None
+    def _on_cpu(self, model: Model) -> OnRows:
+        module = _module_of(model)
+        real = (
+            own
+            for own in (module.parameters() if module is not None else ())
+            if own.is_floating_point()
+        )
+        first = next(real, None)
         device, dtype = (self._device, None) if first is None else (first.device, first.dtype)
 
-        def call(x: Tensor) -> Tensor:
+        def call(x: Tensor, domains: Domains) -> Tensor:
             result = model(x.to(device, dtype))
             if not isinstance(result, Tensor | np.ndarray) or result.shape[:1] != x.shape[:1]:
                 raise TypeError(
                     "A reported model must return one tensor, with a row for each input. If it "
                     "returns several, choose one, as in report(lambda x: model(x)[0])."
                 )
-            values = torch.as_tensor(result).to(CPU).reshape(len(x), -1)
+            if isinstance(result, np.ndarray):
+                if result.dtype.kind not in "biuf":
+                    raise TypeError(
+                        f"A reported model must return numbers, and not {result.dtype}."
+                    )
+                result = torch.from_numpy(result.copy())
+            values = result.to(CPU).reshape(len(x), -1)
             return values if values.dtype == torch.float64 else values.float()
 
         return call
 
-    def _predictor(self, model: Model) -> Callable[[Tensor], Tensor]:
+    def _predictor(self, model: Model) -> OnRows:
         """Checks the model's outputs, and turns any probabilities into logits."""
         data, call = self._job.data, self._on_cpu(model)
 
-        def predict(x: Tensor) -> Tensor:
-            outputs = call(x)
+        def predict(x: Tensor, domains: Domains) -> Tensor:
+            outputs = call(x, domains)
             if outputs.shape[1] != data.outputs:
                 raise ValueError(
                     f"The reported model gives {outputs.shape[1]} values a row, and this data "
@@ -125,8 +152,26 @@ class Reporter:
         return predict
 
 
-def _weights(model: Model | None) -> dict[str, Tensor]:
-    state = model.state_dict() if isinstance(model, nn.Module) else {}
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if isinstance(value, list | tuple) and len(value) == 1:
+        return _number(name, value[0])
+    if not isinstance(value, numbers.Real | np.bool_):
+        shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+        received = "None" if value is None else f"a {type(value).__name__}{shape}"
+        raise TypeError(f"report got {received} as {name}, which must be one number.")
+    return float(value)
+
+
+def _module_of(model: Any) -> nn.Module | None:
+    """The model if it is a module, or the module whose method it is."""
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, nn.Module) else None
+
+
+def _weights(module: nn.Module | None) -> dict[str, Tensor]:
+    state = {} if module is None else module.state_dict()
     return {
         name: values.to(CPU, copy=True).contiguous()
         for name, values in state.items()
@@ -135,26 +180,23 @@ def _weights(model: Model | None) -> dict[str, Tensor]:
 
 
 @contextmanager
-def _evaluating(device: torch.device) -> Iterator[None]:
-    """Puts every module that is called into evaluation mode, and restores all random streams.
+def _evaluating(reported: Sequence[nn.Module | None]) -> Iterator[None]:
+    """Puts all of the function's modules into evaluation mode, since any function may call them.
 
-    So scoring changes no batch norm's statistics, and has no effect on later training.
+    So scoring has no dropout, and changes no batch norm's statistics.
     """
-    modes: dict[nn.Module, bool] = {}
-
-    def switch(module: nn.Module, inputs: object) -> None:
-        modes.setdefault(module, module.training)
+    modules = [found for found in gc.get_objects() if issubclass(type(found), nn.Module)]
+    modes = [(module, module.training) for module in modules if hasattr(module, "training")]
+    # A class may do more in `train` than set the mode.
+    training = [module for module in reported if module is not None and module.training]
+    for module in training:
+        module.eval()
+    for module, _ in modes:
         module.training = False
-
-    python, numpy = random.getstate(), np.random.get_state()
     try:
-        with (
-            register_module_forward_pre_hook(switch),
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-        ):
-            yield
+        yield
     finally:
-        for module, training in modes.items():
-            module.training = training
-        random.setstate(python)
-        np.random.set_state(numpy)
+        for module in training:
+            module.train()
+        for module, mode in modes:
+            module.training = mode

@@ -1,136 +1,136 @@
-"""Calls a user's training function in a thread, and yields the events that it causes."""
+"""Calls a user's training function in a process of its own, and yields the events that it causes.
 
-import inspect
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from queue import Empty, SimpleQueue
-from threading import Thread
-from typing import Any
+So the function has the main thread, and nothing that it sets reaches another run.
+"""
 
-import numpy as np
+import faulthandler
+import os
+import signal
+import sys
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
 import torch
+from threadpoolctl import threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from study.core.events import Event, Metrics, Outcome, Snapshot
-from study.core.heartbeat import beat
-from study.core.records import Status
-from study.methods.base import CPU
+from study.core.events import Event, Notice, Outcome, Snapshot
+from study.core.heartbeat import beat, hearing_beats
+from study.core.tracebacks import SKIPPED_BREAKPOINT, ReportedError, explained
+from study.core.user_code.code import Code
+from study.core.user_code.loader import LoadedCode
+from study.methods.estimator import Estimator
 from study.methods.script import Script
 from study.training.checkpoints.snapshots import empty_snapshot
-from study.training.determinism import repeatable
 from study.training.job import Job
 from study.training.limits import SaveTimer
-from study.training.scripts.reporter import Diverged, Model, Reporter
-from study.training.scripts.script_data import ScriptData
+from study.training.scripts.call import Call
+from study.training.scripts.fork_server import OwnProcess
+from study.training.scripts.surroundings import scratch_folder
 
-_POLL_SECONDS, _STOP_SECONDS = 0.5, 10.0
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 2.0
+"""A cluster that ends a job signals its processes one after the other."""
 
 
-class _Stopped(BaseException):
-    """Ends a function that must pause. `except Exception` lets it pass."""
+@dataclass(frozen=True)
+class _Files:
+    """The code after it has used more files, with those that it has read and then written."""
+
+    code: Code
+    rewritten: set[str]
 
 
 def run_script(
     method: type[Script], jobs: Sequence[Job], timer: SaveTimer, device: torch.device
 ) -> Iterator[Event]:
     """Trains one run. The function's state is its own, so a run that pauses starts again later."""
-    (job,) = jobs
-    call = _Call(method, job, device)
-    call.start()
-    try:
-        while True:
-            if call.has_worked:
-                call.has_worked = False
-                beat()
-            with suppress(Empty):
-                if isinstance(event := call.events.get(timeout=_POLL_SECONDS), BaseException):
-                    break
-                yield event
-                if isinstance(event, Outcome):
-                    return
-            if call.events.empty() and timer.must_pause(0, False):
-                yield Snapshot(0, 0, empty_snapshot(), paused=True)
-                return
-        raise event
-    finally:
-        call.must_stop = True
-        call.join(_STOP_SECONDS)
-
-
-class _Call(Thread):
-    """One call of the function. Its last event is an outcome, or the error that ended it.
-
-    Attributes:
-        has_worked: Set by each report and each step of an optimiser, which show it has not hung.
-        must_stop: Set it to end the call at the next of those.
-    """
-
-    def __init__(self, method: type[Script], job: Job, device: torch.device) -> None:
-        super().__init__(daemon=True)
-        self._method, self._job, self._device = method, job, device
-        self.events: SimpleQueue[Event | BaseException] = SimpleQueue()
-        self.has_worked = self.must_stop = False
-
-    def run(self) -> None:
+    (job,), code = jobs, method.code
+    # The first optimiser of a process imports PyTorch's compiler, which takes seconds.
+    preloaded = "torch._dynamo"
+    if issubclass(method, Estimator):
+        preloaded = code.code.entry if code.code.installed else "sklearn.base"
+    with scratch_folder() as scratch:
+        process = OwnProcess(_train, preloaded)
         try:
-            with repeatable(self._device), register_optimizer_step_post_hook(self._note_work):
-                outcome = self._train()
-        except Diverged as error:
-            self.events.put(Outcome(0, Status.DIVERGED, note=str(error)))
-        except SystemExit as error:
-            failure = RuntimeError(f"The function called exit({error.code!r}). Let it return.")
-            self.events.put(failure.with_traceback(error.__traceback__))
-        except BaseException as error:
-            self.events.put(error)
-        else:
-            self.events.put(outcome)
-
-    def _note_work(self, *_: object) -> None:
-        self.has_worked = True
-        if self.must_stop:
-            raise _Stopped
-
-    def _train(self) -> Outcome:
-        job = self._job
-        _seed_everything(job.seed)
-        code = self._method.code
-        code.forget()
-        with code.running():
-            function = code.get()
-            takes = inspect.signature(function).parameters
-            device = self._device if "device" in takes else CPU
-            reporter = Reporter(self._method, job, device, self.events.put)
-
-            def report(
-                model: Model | None = None,
-                step: int | None = None,
-                encode: Model | None = None,
-                **values: Any,
-            ) -> Metrics:
-                self._note_work()
-                return reporter.report(model, step, encode, values)
-
-            given = {"data": ScriptData.of(job.data, job.seed), "report": report}
-            given |= {k: v for k, v in (("seed", job.seed), ("device", device)) if k in takes}
-            # The file's top level may have set a seed of its own.
-            _seed_everything(job.seed)
-            result = function(**given, **job.settings.model_dump())
-            if not reporter.selector.curve:
-                if not callable(result):
-                    raise ValueError("The function must call report(model), or return the model.")
-                report(result)
-        outcome = reporter.selector.outcome()
-        if "seed" in takes or torch.initial_seed() == job.seed:
-            return outcome
-        note = (
-            "The function sets its own seed, so seeds vary only the data. Give it a seed argument."
-        )
-        return replace(outcome, note=note)
+            process.connection.send(
+                (Call.of(method, job, device, scratch), torch.get_num_threads())
+            )
+            last = yield from _events(process, code, timer)
+        finally:
+            status = process.end()
+    if status == -signal.SIGTERM and signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+        time.sleep(_GRACE_SECONDS)
+    # The function may have caught the job's SIGTERM, and returned a model that is half trained.
+    if signal.SIGTERM in signal.sigpending():
+        yield Snapshot(0, 0, empty_snapshot(), paused=True)
+    elif isinstance(last, Outcome | Snapshot):
+        yield last
+    else:
+        raise last or ReportedError(_cause_of_end(status))
 
 
-def _seed_everything(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+def _events(
+    process: OwnProcess, code: LoadedCode, timer: SaveTimer
+) -> Generator[Event, None, Outcome | Snapshot | ReportedError | None]:
+    """Yields all events but the last, which it returns. There is none if the process has died."""
+    connection = process.connection
+    while True:
+        has_ended = process.has_ended()
+        if connection.poll(_POLL_SECONDS):
+            try:
+                message = connection.recv()
+            except (EOFError, OSError):
+                return None
+            beat()
+            if isinstance(message, Outcome | ReportedError):
+                return message
+            if isinstance(message, _Files):
+                code.take_over(message.code, message.rewritten)
+            elif message:
+                yield message
+        elif has_ended:
+            return None
+        if not connection.poll() and timer.must_pause(0, False):
+            return Snapshot(0, 0, empty_snapshot(), paused=True)
+
+
+def _cause_of_end(status: int) -> str:
+    if status >= 0:
+        return f"The function's process ended itself with the status {status}. Let it return."
+    cause = " The usual cause is a lack of memory." if status == -signal.SIGKILL else ""
+    return f"The function's process was ended by {signal.Signals(-status).name}.{cause}"
+
+
+def _train(connection: Connection) -> None:
+    """Runs in the function's process. Its last message is an outcome or an error."""
+    call, threads = connection.recv()
+    code, told, last_beat, process = call.code, call.code.files.state, 0.0, os.getpid()
+
+    def send(message: object) -> None:
+        nonlocal told
+        code.files.catch_up()
+        if told != (told := code.files.state):
+            connection.send(_Files(code.code, code.files.rewritten))
+        connection.send(message)
+
+    def note_work(*_: object) -> None:
+        nonlocal last_beat
+        if time.monotonic() > last_beat + _POLL_SECONDS and os.getpid() == process:
+            last_beat = time.monotonic()
+            connection.send(None)
+
+    faulthandler.enable(all_threads=False)
+    sys.breakpointhook = lambda *_, **__: send(Notice(SKIPPED_BREAKPOINT))
+    torch.set_num_threads(threads)
+    register_optimizer_step_post_hook(note_work)
+    result: Outcome | ReportedError
+    try:
+        with threadpool_limits(threads), hearing_beats(note_work):
+            result = call.run(send)
+    except BaseException as error:
+        result = ReportedError(explained(error))
+    sys.stdout.flush()
+    send(result)

@@ -20,6 +20,7 @@ class ScriptData:
         x_validation: The sources' held-out rows. `y_validation` has their labels.
         x_target: The target's rows that training may see, in random order. There may be none.
         features: The number of features in a row.
+        row_shape: The shape that a row has in the data's arrays. Here every row is flat.
         outputs: The number of classes, or of tasks.
         classes: The names of the classes.
     """
@@ -31,6 +32,7 @@ class ScriptData:
     y_validation: Tensor | None
     x_target: Tensor
     features: int
+    row_shape: tuple[int, ...]
     outputs: int
     classes: list[str]
 
@@ -46,6 +48,7 @@ class ScriptData:
             y_validation=None if data.validation.y is None else _tensor(data.validation.y),
             x_target=_tensor(generator(seed, "order of rows").permutation(train.x[labelled:])),
             features=train.features,
+            row_shape=data.shape.row_shape,
             outputs=data.outputs,
             classes=list(data.classes),
         )

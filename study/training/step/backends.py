@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from study.nn.kernels.library import Kernels, load_kernels, using_kernels
-from study.training.step.replay_check import replays_alike
 from study.training.step.tape import Tape
 from study.training.step.tracing import StepTrace
 from study.training.step.training_step import Step
 
 BackendName = Literal["eager", "kernels", "graph"]
 STEPS_BEFORE_RECORDING = 3
+_TOLERANCE = 1e-6
 
 
 class Eager:
@@ -65,7 +65,7 @@ class Replayed(Eager):
         if self.replay and (self._is_trusted or step.model.is_built_in):
             self.replay()
         elif self.replay:
-            self._is_trusted = replays_alike(step, done, self.replay, self._changed)
+            self._is_trusted = _replays_alike(step, done, self.replay, self._changed)
             self._changed = []
             if not self._is_trusted:
                 self.replay = None
@@ -157,6 +157,26 @@ class CudaGraph(Replayed):
         else:
             self.replay = graph.replay
             graph.replay()
+
+
+def _replays_alike(
+    step: Step, done: int, replay: Callable[[], object], changed: list[Tensor]
+) -> bool:
+    """Takes one eager step, and returns whether a replay from the same state gives the same.
+
+    The eager result is what stays. `changed` has any other tensors that the step changes in place.
+    """
+    to_start = step.saved(changed)
+    step(done)
+    to_end, eager = step.saved(changed), [tensor.detach().clone() for tensor in step.tensors()]
+    to_start()
+    replay()
+    is_alike = all(
+        torch.allclose(*pair, _TOLERANCE, _TOLERANCE**2, equal_nan=True)
+        for pair in zip(step.tensors(), eager, strict=True)
+    )
+    to_end()
+    return is_alike
 
 
 def make_backend(

@@ -21,7 +21,7 @@ _ALLOCATING = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_s
 class Tape(OperationMode):
     """A recording of one step. The constructor runs `step`, and each call replays it."""
 
-    def __init__(self, step: Callable[[], None]) -> None:
+    def __init__(self, step: Callable[[], object]) -> None:
         super().__init__()
         self._calls: list[Callable[[], object]] = []
         self._kept_alive: list[object] = []

@@ -1,7 +1,7 @@
 """Defines the training step, which every method and every back end uses."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -58,8 +58,8 @@ class Step:
         self._ones = torch.ones(stack.size, device=stack.device, dtype=stack.dtype)
         self._sums: dict[tuple[str, ...], Tensor] = {}
 
-    def __call__(self, done: int) -> None:
-        """Runs the step. `done` is `counter` as a Python number, for methods that need one."""
+    def __call__(self, done: int) -> dict[str, Tensor]:
+        """Runs the step, and returns its loss terms. `done` is `counter` as a Python number."""
         model, updates_done = self.model, dict.fromkeys(self.optimizers, 0)
         model.stack.noise.start_step(self.counter)
         batch = self.sampler.draw(self.counter, done)
@@ -81,6 +81,7 @@ class Step:
             model.offered_logits.clear()
             self._accumulate(recorded)
             self.counter += 1
+        return recorded
 
     def take_means(self) -> dict[int, Metrics]:
         """Returns each member's mean loss terms since the last call, and resets the sums.
@@ -114,6 +115,19 @@ class Step:
         )
         model = self.model
         return [*model.parameters(), *model.buffers(), *moments, *self._sums.values(), self.counter]
+
+    def saved(self, others: Sequence[Tensor] = ()) -> Callable[[], None]:
+        """Returns a function that restores `tensors`, `others` and PyTorch's random generator."""
+        generator = torch.cuda if self.counter.is_cuda else torch
+        copies = [(tensor, tensor.detach().clone()) for tensor in (*self.tensors(), *others)]
+        random_state = generator.get_rng_state()
+
+        def restore() -> None:
+            for tensor, copy in copies:
+                tensor.detach().copy_(copy)
+            generator.set_rng_state(random_state)
+
+        return restore
 
     def sums(self, member: int) -> Sums:
         """Returns what `take_means` has yet to average for one member."""
