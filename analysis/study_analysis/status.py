@@ -179,7 +179,7 @@ def _versions(study: StoredStudy, needed: Container[str]) -> list[CodeVersion]:
     for holders in holders_by_version(study.records.values()).values():
         runs = [run for *_, records in holders for run in records if run.status.is_result]
         code = max((code for _, code, _ in holders), key=lambda code: len(code.digests))
-        if runs:
+        if runs and code.digests:  # Nothing is stored of an installed package.
             kind = f"{code.title}@{code.version[:SHOWN_DIGITS]}"
             files = sorted(path for path, digest in code.digests.items() if digest)
             is_used = any(run.run_id in needed for run in runs)

@@ -49,11 +49,6 @@ def gist(text: str) -> str:
     return f"{found[1]}: {found[2]}" if found else text.strip().rpartition("\n")[2]
 
 
-def at_frame(frame: FrameType, message: str) -> str:
-    """The message after the user's lines that lead to a frame which is running."""
-    return led_by(_own(traceback.extract_stack(frame)), message)
-
-
 def traceback_at(frame: FrameType) -> TracebackType | None:
     """The traceback that an error in this frame would have now."""
     result = None

@@ -9,6 +9,8 @@ from study.methods.base import may_stack
 from study.methods.parts.natural_gradient import NaturalGradient
 from study.methods.parts.own_networks import OwnNetwork
 from study.nn.layers import Linear
+from study.nn.stacking.per_domain import PerDomainNorm
+from study.nn.weighted_norm import WeightedNorm
 from study.planning.building import built
 from study.planning.stacking import Stacking
 
@@ -28,6 +30,7 @@ class Cost:
         forward_work: The `work` of evaluating one row.
         batch_rows: The number of rows in a training step.
         stackable: Whether the run can share a stack with others.
+        lacks_norms: Whether its encoder is the user's, and has no batch norm for each domain.
     """
 
     work: float
@@ -37,6 +40,7 @@ class Cost:
     forward_work: float
     batch_rows: int
     stackable: bool
+    lacks_norms: bool = False
 
 
 def estimate(stacking: Stacking, settings: Settings, shape: DataShape) -> Cost:
@@ -80,4 +84,6 @@ def estimate(stacking: Stacking, settings: Settings, shape: DataShape) -> Cost:
         forward_work=restarts * (products + 20 * units) / 3,
         batch_rows=rows,
         stackable=stackable,
+        lacks_norms="encoder" in used
+        and not any(isinstance(part, PerDomainNorm | WeightedNorm) for part in model.modules()),
     )

@@ -20,7 +20,7 @@ def method_settings(
     It also converts `epochs` to `steps`, unless `steps` is written too.
     """
     method, own = kind.cls, own or OwnNetworks(kind.cls.Settings, {})
-    values = method.defaults(shape, written) | own.completed(written)
+    values = own.completed(method.defaults(shape, written), written)
     try:
         settings: Settings = validate(own.settings, values, kind.name)
     except SettingError as error:

@@ -52,15 +52,15 @@ class OwnNetworks:
             self.settings = with_settings(base, new)
             self.settings.own_networks = networks
 
-    def completed(self, written: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the written values with those that follow from them for the modules."""
+    def completed(self, defaults: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the method's values, with those that follow from them for the modules."""
         values = {key: written.get(*shared) for key, shared in self._shared.items()}
         values = {key: value for key, value in values.items() if value is not ...}
         if "encoder" in getattr(self.settings, "own_networks", ()):
-            # The module stays as it is written, whatever the method does with its own encoder.
-            values |= {"batch_norm": "pooled"}
+            # By default the module loses no layer and gains none.
+            values |= {} if defaults.get("batch_norm") == "per_domain" else {"batch_norm": "pooled"}
             values |= dict.fromkeys({"activate_latents"} & self.settings.model_fields.keys(), False)
-        return values | dict(written)
+        return {**defaults, **values, **written}
 
     def explained(self, error: SettingError) -> SettingError:
         """Adds a hint if the value that the method refuses may be meant for a module."""

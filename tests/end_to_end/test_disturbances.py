@@ -132,11 +132,10 @@ def test_a_run_that_hangs_and_one_that_crashes_are_named_and_the_rest_finish(pau
     status = api.status("s", dir=pausable.folder / "studies")
     assert status.counts == {Status.FINISHED: 1, Status.FAILED: 2}
     gists = {run: note.gist for note in status.notes for run in note.runs}
-    place = f"It was in loss, at {pausable.folder / 'crashes.py'}"
-    assert gists["M weight_decay=1.0 seed=0"].startswith("It made no progress for 9 seconds.")
-    assert gists["M weight_decay=1.0 seed=0"].endswith(f"{place}:14.")
-    assert gists["M weight_decay=2.0 seed=0"] == (
-        f"The worker crashed: segmentation fault. {place}:16."
+    place = "crashes.py"
+    assert gists["M weight_decay=1.0 seed=0"].startswith(f"{place}:14: It made no progress for 9 s")
+    assert (
+        gists["M weight_decay=2.0 seed=0"] == f"{place}:16: The worker crashed: segmentation fault."
     )
 
 

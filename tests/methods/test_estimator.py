@@ -71,7 +71,10 @@ def test_regressors_transformers_and_binary_tasks(fit):
     assert scores["label_r2"] == pytest.approx(r2_score(data.test.y, predicted), abs=1e-4)
     assert fit("kind: 'sklearn.svm:SVR'", REGRESSION)[0]["label_r2"] > 0
     assert fit("kind: 'sklearn.decomposition:PCA'", REGRESSION)[0]["mcc"] > 0.2
-    assert fit(LOGISTIC, REGRESSION.replace("}", ", task: classification}"))[0]["label_accuracy"] > 0.55
+    assert (
+        fit(LOGISTIC, REGRESSION.replace("}", ", task: classification}"))[0]["label_accuracy"]
+        > 0.55
+    )
 
 
 def test_the_seed_is_the_random_state_unless_that_is_given(plan_of):

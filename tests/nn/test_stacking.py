@@ -8,8 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from study.nn.counter_streams import CounterStreams
+from study.nn.domain_norms import separate_norms
 from study.nn.kernels.library import load_kernels, using_kernels
 from study.nn.stacking.module import NoRunDimensionError, Stacked
+from study.nn.stacking.per_domain import PerDomainNorm
 
 CPU, RUNS, ROWS = torch.device("cpu"), 3, 10
 
@@ -139,6 +141,23 @@ def test_noise_is_each_runs_own_and_the_same_alone(name):
     assert not torch.allclose(first, second)
 
 
+@pytest.mark.parametrize("name", ["mlp", "other norms", "bare norm", "conv1d", "conv2d"])
+def test_a_norm_for_each_domain_equals_a_plain_copy_for_each(name):
+    (copies, x), sizes = copies_of(EXACT[name]), [4, 0, 6]
+    changed = deepcopy(copies)
+    for copy, plain in zip(changed, copies, strict=True):
+        for norm in separate_norms(plain, 3):
+            norm.sizes = sizes
+        for path, part in list(copy.named_modules()):
+            if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
+                copy.set_submodule(path, norm := PerDomainNorm(part, 3))
+                norm.sizes = sizes
+    together, plain = results(stacked(changed), x), results(copies[1], x[1])
+    trained = 2 + len(list(copies[1].parameters()))
+    own = [values[1] for values in (*together[:trained], together[-1])]
+    torch.testing.assert_close(own, [*plain[:trained], plain[-1]])
+
+
 def test_dropout_has_its_rate_and_keeps_the_mean():
     ones = torch.ones(RUNS, 400, 6, 20).double()
     for layer in (nn.Dropout(0.25), nn.Dropout1d(0.25)):
@@ -162,3 +181,16 @@ def test_layers_methods_and_tensors_inside_have_the_runs_too():
     assert module.linear.weight.shape == (RUNS, 3, 12)
     with pytest.raises(NoRunDimensionError):
         module(x[0])
+
+
+@pytest.mark.parametrize(("runs", "channels"), [(2, 1), (4, 2), (16, 4), (7, 8), (24, 3)])
+def test_nan_stays_in_its_run_in_the_cpus_own_convolutions(runs, channels):
+    """Single precision has other kernels, which may work on several groups of channels at once."""
+    convolutions = ((1, channels, 3), (channels, channels, 3), (channels, 2, 1))
+    copies = [
+        signal(*(nn.Conv1d(*sizes) for sizes in convolutions), channels=1) for _ in range(runs)
+    ]
+    x = torch.randn(runs, 96, 32)
+    x[1] = torch.nan
+    for values in results(stacked(copies, range(runs)), x):
+        assert values.flatten(1).isnan().any(1).nonzero().tolist() == [[1]]

@@ -175,6 +175,23 @@ def test_all_three_networks_pass_the_checks_and_are_replayed(plan_of, tmp_path):
     assert [(check.problem, check.skipped) for check in checks] == [("", "")] * 8
 
 
+def test_batch_norms_follow_the_method_but_none_is_lost_by_default(plan_of):
+    def statistics(keys, *more):
+        plan = plan_of(f"encoder: 'nets.py:Conv', {keys}", *more)
+        (outcome,) = train(plan.runs[0].configuration.method, jobs_of(plan)[:1])
+        weights = last_weights(outcome)
+        means = (weights[name].view(-1, 3) for name in weights if "running_mean" in name)
+        return sum(len(own.unique(dim=0)) for own in means)
+
+    assert statistics("kind: imsda") == 1
+    assert statistics("kind: imsda, batch_norm: none") == 0
+    assert statistics("kind: imsda", "data={kind: rotated_digits, domains: 3}") == 3
+    warnings = plan_of(
+        "kind: erm, encoder: 'nets.py:dense', batch_norm: per_domain"
+    ).manifest.warnings
+    assert warnings == ["M: batch_norm is per_domain, but your encoder has no batch norm."]
+
+
 def test_two_heads_of_one_run_start_apart(plan_of):
     weights, _ = assert_stacks(plan_of("kind: mcd, classifier: 'nets.py:dense'"))
     heads = (weights[f"{name}.each_run.0.weight"] for name in ("classifier", "rival"))
@@ -217,7 +234,7 @@ def test_arguments_are_settings_and_a_shared_name_goes_to_all_that_have_it(plan_
         ("kind: erm, decoder: 'nets.py:dense'", "has no such decoder"),
         ("kind: imsda_exact, encoder: 'nets.py:dense'", "no encoder that can be replaced"),
         ("kind: ltc_msda, classifier: 'nets.py:dense'", "graph network"),
-        ("kind: erm, encoder: 'nets.py:dense', batch_norm: per_domain", "has no batch norm"),
+        ("kind: wbn, encoder: 'nets.py:dense'", "has no batch norm"),
         ("kind: erm, encoder: 'nets.py:recurrent', restarts: 2", "cannot be stacked: .*vmap"),
         ("kind: 'nets.py:Ambiguous'", "let the class method stackable return True"),
     ],

@@ -140,7 +140,9 @@ def test_try_check_and_status_lead_with_the_users_line_once(workspace, caplog, l
     (note,) = api.status("s").notes
     replayed = api.try_run(note.run_id)
     for text in (checked, note.text, api.try_run("s.yaml", overrides).problem, replayed.problem):
-        assert re.match(rf"\S*m.py:{line_of(mark)}, in \w+\n(  .*\n)+RuntimeError: mat1 and mat2", text)
+        assert re.match(
+            rf"\S*m.py:{line_of(mark)}, in \w+\n(  .*\n)+RuntimeError: mat1 and mat2", text
+        )
         assert "torch" not in text
     assert re.match(rf"\S*m.py:{line_of(mark)}: RuntimeError", note.gist)
 

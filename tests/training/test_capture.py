@@ -9,9 +9,12 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd.graph import get_gradient_edge
 
+from doc_support import ROOT
 from engine_support import job, loop_of, method_of
 from method_cases import LABELLED, NARROW, TRAINED, each_of
+from study.planning.plan import make_plan
 from study.plugins import builtin
+from study.training.engine import Job
 from study.training.step.backends import STEPS_BEFORE_RECORDING
 from study.training.step.tracing import StepTrace
 
@@ -115,6 +118,21 @@ def test_on_fake_cuda_it_reads_nothing_back_and_has_no_cpu_tensor(kind, data, gi
     trace = on_fake_cuda(kind, jobs_of(kind, data, given), monkeypatch)
     assert trace.obstacles == []
     assert {"aten.bmm.default", "aten.addcmul_.default"} <= {name for name, *_ in trace.operations}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Mlp", "MlpByLayer", "Conv"])
+def test_a_users_module_is_as_fit_for_a_graph(name, monkeypatch):
+    folder = ROOT / "benchmarks" / "speed"
+    overrides = [f"methods.Mine.encoder={folder}/nets.py:{name}", "methods.Mine.kind=dann"]
+    plan = make_plan(folder / "own.yaml", overrides)
+    configuration = plan.runs[0].configuration
+    method, data = configuration.method, configuration.data.built(0)
+    few, many = ([Job(configuration.component.settings, data, s) for s in range(n)] for n in (3, 9))
+    assert len(traced(loop_of(method, few)[0]).operations) == len(
+        traced(loop_of(method, many)[0]).operations
+    )
+    assert on_fake_cuda(method, few, monkeypatch).obstacles == []
 
 
 @pytest.mark.slow

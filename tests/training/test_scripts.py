@@ -133,6 +133,7 @@ def main(data, report):
         ("report(nn.Linear(64, 10), 0.3)", "not a whole number"),
         ("os._exit(4)", "ended itself with the status 4"),
         ("os.kill(os.getpid(), 9)", "ended by SIGKILL"),
+        ("import ctypes; ctypes.string_at(0)", r"(?s)^\S*train.py:5, in main.*ended by SIGSEGV"),
     ],
 )
 def test_a_mistake_in_training_is_named(plan_of, body, message):

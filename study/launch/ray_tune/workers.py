@@ -16,7 +16,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from study.launch.crash_dumps import cause_of_crash, with_place
+from study.core.crash_dumps import DUMP_VARIABLE, cause_of_crash, with_place
 from study.launch.printed import take_output
 
 _DUMP_SIGNAL = signal.SIGUSR2
@@ -90,16 +90,17 @@ def this_worker() -> Worker:
     logs = Path(context.get_temp_dir(), context.get_session_name(), "logs")
     dump = logs / f"study-worker-{context.get_worker_id()}.dump"
     file = os.open(dump, os.O_WRONLY | os.O_CREAT)
+    os.environ[DUMP_VARIABLE] = str(dump)
     faulthandler.enable(file)
     faulthandler.register(_DUMP_SIGNAL, file)
     return Worker(context.get_node_id(), ray.util.get_node_ip_address(), os.getpid(), dump)
 
 
 def _read_output(worker: Worker) -> str:
-    """Runs on the worker's node. A training function says where it was once its worker is gone."""
-    time.sleep(_DUMP_SECONDS)
+    """Runs on the worker's node."""
     with suppress(OSError):
-        return take_output(worker.output)
+        # After a crash, Ray prints addresses of its own.
+        return take_output(worker.output).partition("*** SIG")[0]
     return ""
 
 
@@ -110,5 +111,6 @@ def _read_dump(worker: Worker, kill: bool) -> str:
             os.kill(worker.pid, _DUMP_SIGNAL)
             time.sleep(_DUMP_SECONDS)
             os.kill(worker.pid, signal.SIGKILL)
+            time.sleep(_DUMP_SECONDS)
         return worker.dump.read_text(errors="replace")
     return ""

@@ -14,9 +14,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from study.core.errors import SettingError
 from study.core.user_code.loader import LoadedCode
 from study.methods.stack import Stack
-from study.nn.domain_norms import DomainNorm, separate_norms
 from study.nn.domains import Domains
 from study.nn.stacking.module import Stacked
+from study.nn.stacking.per_domain import PerDomainNorm
 from study.nn.weighted_norm import SoftDomains, WeightedChannels
 
 ROW_SHAPE = "row_shape"
@@ -101,20 +101,25 @@ def _materialise(module: nn.Module, shape: tuple[int, ...]) -> None:
 
 def _replace_norms(module: nn.Module, norm: str, domains: int, source: NetworkCode) -> None:
     norms = {name: part for name, part in module.named_modules() if isinstance(part, _BatchNorm)}
-    if norm in ("per_domain", "weighted") and not norms:
-        problem = f"is per_domain, but {source.code} has no batch norm. Add one, or write none."
-        raise SettingError("batch_norm", problem)
-    if norm == "per_domain":
-        separate_norms(module, domains)
-    for name, part in norms.items() if norm in ("none", "weighted") else ():
-        new = nn.Identity() if norm == "none" else WeightedChannels(part.num_features, domains)
+    if norm == "weighted" and not norms:
+        problem = f"is {source.code}, which has no batch norm for this method to weight. Add one."
+        raise SettingError(source.role, problem)
+    for name, part in norms.items() if norm != "pooled" else ():
+        new: nn.Module = nn.Identity()
+        if norm == "weighted":
+            new = WeightedChannels(part.num_features, domains)
+        elif norm == "per_domain" and part.momentum is None:
+            problem = f"is per_domain, which needs a momentum in {name}. Give one, or write pooled."
+            raise SettingError("batch_norm", problem)
+        elif norm == "per_domain":
+            new = PerDomainNorm(part, domains)
         module.set_submodule(name, new)
 
 
 @contextmanager
 def _told_of_rows(module: nn.Module, sizes: list[int], weights: Tensor | None) -> Iterator[None]:
     """Tells the norms that depend on the domains whose rows the next batch has."""
-    kinds = (DomainNorm, WeightedChannels)
+    kinds = (PerDomainNorm, WeightedChannels)
     norms: list[Any] = [part for part in module.modules() if isinstance(part, kinds)]
     for norm in norms:
         norm.sizes, norm.shares = sizes, weights

@@ -19,7 +19,7 @@ from study.nn.stacking.operations import Operations, Rules
 _Function = Callable[..., Tensor]
 
 
-def _as_channels(function: _Function, x: Tensor) -> Tensor:
+def as_channels(function: _Function, x: Tensor) -> Tensor:
     """Applies a function of images to x (runs, rows, channels, length), or with two sides."""
     images = x if x.ndim == 5 else x.unsqueeze(3)
     merged = images.permute(1, 3, 4, 0, 2).contiguous().flatten(3).permute(0, 3, 1, 2)
@@ -75,7 +75,7 @@ def _convolution(
 
     def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         settings = (weight.flatten(0, 1), _flat(bias), stride, padding, dilation, len(x) * groups)
-        return _as_channels(lambda images: F.conv2d(images, *settings), x)
+        return as_channels(lambda images: F.conv2d(images, *settings), x)
 
     return operations.on_all_runs(convolve, input, weight, bias)
 
@@ -101,7 +101,7 @@ def _pooling(
     def pool(images: Tensor) -> Tensor:
         return of_images(images, *arguments, **options)
 
-    return operations.on_all_runs(partial(_as_channels, pool), input)
+    return operations.on_all_runs(partial(as_channels, pool), input)
 
 
 def _batch_norm(
@@ -126,7 +126,7 @@ def _batch_norm(
             return function(merged, mean, var, *map(_flat, tensors[2:]), **options)
 
         if x.ndim > 3:
-            return _as_channels(norm, x)
+            return as_channels(norm, x)
         return norm(x.mT.contiguous().flatten(0, 1)[None])[0].unflatten(0, (len(x), -1)).mT
 
     return operations.on_all_runs(normalise, input, *tensors)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from study.nn.domains import Domains
-from study.nn.stacking import layers, noise, sequences
+from study.nn.stacking import layers, noise, per_domain, sequences
 from study.nn.stacking.operations import Operations
 from study.nn.streams import Streams
 
@@ -77,7 +77,11 @@ class Stacked(nn.Module):
             for (holder, name), tensor in before:
                 holder[name] = own[id(tensor)]
             args, kwargs = tree_unflatten([given.get(*x) for x in enumerate(leaves)], structure)
-            rules = {**(noise.RULES if self.noise else {}), **({} if run is None else _FASTER)}
+            rules = {
+                **per_domain.RULES,
+                **(noise.RULES if self.noise else {}),
+                **({} if run is None else _FASTER),
+            }
             with Operations(rules, self.noise, run):
                 result[:] = tree_flatten(function(*args, **kwargs))
             known = {(id(holder), name): own[id(tensor)] for (holder, name), tensor in before}

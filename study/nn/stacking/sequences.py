@@ -10,6 +10,7 @@ from torch.overrides import handle_torch_function
 from study.nn.kernels.mlp import Network, fits_kernel, fused_mlp
 from study.nn.layers import is_unmodified
 from study.nn.stacking.operations import Operations
+from study.nn.stacking.per_domain import PerDomainNorm
 
 
 @dataclass
@@ -17,7 +18,7 @@ class _Block:
     """A linear layer, and those of a batch norm, an activation and dropout that follow it."""
 
     linear: nn.Linear
-    norm: nn.BatchNorm1d | None = None
+    norm: Any = None
     slope: float | None = None
     dropout: float = 0.0
     length: int = 1
@@ -61,18 +62,20 @@ def _fused_rule(operations: Operations, _: Any, x: Tensor, blocks: Sequence[_Blo
     first, norms = blocks[0], [block.norm for block in blocks if block.norm]
     dropped = [block.linear.out_features for block in blocks if block.dropout]
     training = all(norm.training for norm in norms)
+    sizes = getattr(first.norm, "sizes", [len(x)])
     tensors = [tensor for block in blocks for tensor in (block.linear.weight, block.linear.bias)]
     for norm in norms:
-        tensors += (norm.weight, norm.bias, norm.running_mean, norm.running_var)  # type: ignore[arg-type]
+        tensors += (norm.weight, norm.bias, norm.running_mean, norm.running_var)
 
     def mlp(x: Tensor, *own: Tensor) -> Tensor:
         layers = [[own[2 * i], own[2 * i + 1][..., None]] for i in range(len(blocks))]
         running = []
         for layer, i in zip(layers, range(2 * len(blocks), len(own), 4), strict=False):
             layer += own[i : i + 2]
-            running.append((own[i + 2][:, None], own[i + 3][:, None]))
+            mean, var = (values.view(len(x), len(sizes), -1) for values in own[i + 2 : i + 4])
+            running.append((mean, var))
         activated = sum(block.slope is not None for block in blocks)
-        settings = (activated, first.slope or 0.0, first.dropout, [x.shape[1]], training)
+        settings = (activated, first.slope or 0.0, first.dropout, sizes, training)
         network = Network(layers, running, *settings, noise=[])
         if not fits_kernel(x, network):
             raise _DeclinedError
@@ -85,8 +88,9 @@ def _fused_rule(operations: Operations, _: Any, x: Tensor, blocks: Sequence[_Blo
         y = operations.on_all_runs(mlp, x, *tensors)
     except _DeclinedError:
         return None
-    for norm in norms if training else ():
-        norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
+    for norm in norms:
+        if training and isinstance(norm, nn.BatchNorm1d):
+            norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     return y
 
 
@@ -100,7 +104,7 @@ def _leading_mlp(modules: Sequence[nn.Module]) -> list[_Block]:
         if blocks and (
             block.slope not in (None, blocks[-1].slope)
             or block.dropout not in (0, blocks[-1].dropout)
-            or (block.norm and block.norm.training != getattr(blocks[-1].norm, "training", None))
+            or (block.norm and _kind_of(block.norm) != _kind_of(blocks[-1].norm))
         ):
             break
         blocks.append(block)
@@ -116,7 +120,7 @@ def _leading_block(modules: Sequence[nn.Module]) -> _Block | None:
 
     if not (linear := take(nn.Linear)) or linear.bias is None:
         return None
-    norm, activation = take(nn.BatchNorm1d), take(nn.ReLU, nn.LeakyReLU)
+    norm, activation = take(nn.BatchNorm1d, PerDomainNorm), take(nn.ReLU, nn.LeakyReLU)
     slope = getattr(activation, "negative_slope", 0.0)
     if not activation or not 0 <= slope <= 1 or (norm and not _has_default_settings(norm)):
         return _Block(linear)
@@ -126,7 +130,13 @@ def _leading_block(modules: Sequence[nn.Module]) -> _Block | None:
     return block
 
 
-def _has_default_settings(norm: nn.BatchNorm1d) -> bool:
+def _kind_of(norm: nn.Module | None) -> tuple[type, bool]:
+    return type(norm), bool(norm and norm.training)
+
+
+def _has_default_settings(norm: Any) -> bool:
     tensors = (norm.weight, norm.bias, norm.running_mean)
-    is_whole = norm.track_running_stats and all(tensor is not None for tensor in tensors)
+    is_whole = getattr(norm, "track_running_stats", True) and all(
+        tensor is not None for tensor in tensors
+    )
     return is_whole and (norm.eps, norm.momentum) == (1e-5, 0.1)

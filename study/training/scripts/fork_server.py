@@ -4,6 +4,7 @@ A server has done the imports and nothing else, and forks. That of `multiprocess
 caller's main script again in each process, and fails under a long TMPDIR.
 """
 
+import faulthandler
 import gc
 import importlib
 import os
@@ -13,18 +14,20 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from study.core.tracebacks import at_frame
+from study.core.crash_dumps import DUMP_VARIABLE
 from study.core.user_code.own_files import PACKAGE
 
 _FORKS = sys.platform == "linux"
 """On macOS, system libraries do not survive a fork. A server there does one call itself."""
 _START = "import sys; sys.path.insert(0, {!r}); from {} import serve; del sys.path[0]; serve({})"
+_POLL_SECONDS, _DUMP_SECONDS = 0.02, 0.2
 _idle: list[tuple[socket.socket, "subprocess.Popen[bytes]"]] = []
 
 
@@ -108,8 +111,18 @@ def serve(descriptor: int) -> None:
             _exit_after(target, connection)
         connection.close()
         os.close(lifeline)
-        requests.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]))
+        with suppress(OSError):
+            requests.sendall(b"%d" % _exit_status(process, requests))
     os._exit(0)
+
+
+def _exit_status(process: int, requests: socket.socket) -> int:
+    while not (ended := os.waitpid(process, os.WNOHANG))[0]:
+        if wait([requests], _POLL_SECONDS):
+            # The caller has died. A process that is stuck in C code cannot end itself.
+            time.sleep(_DUMP_SECONDS)
+            os.killpg(process, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 def _become_script(variables: dict[str, str], lifeline: int) -> None:
@@ -122,9 +135,8 @@ def _become_script(variables: dict[str, str], lifeline: int) -> None:
 
     def end_with_parent() -> None:
         os.read(lifeline, 1)
-        with suppress(OSError, ValueError):
-            frame = sys._current_frames()[threading.main_thread().ident or 0]
-            print(at_frame(frame, "The function was ended here."), file=sys.stderr, flush=True)
+        with suppress(OSError, KeyError), Path(variables[DUMP_VARIABLE]).open("a") as dump:
+            faulthandler.dump_traceback(dump)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=end_with_parent, daemon=True).start()

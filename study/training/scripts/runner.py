@@ -16,6 +16,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from study.core.crash_dumps import with_place
 from study.core.events import Event, Notice, Outcome, Snapshot
 from study.core.heartbeat import beat, hearing_beats
 from study.core.tracebacks import SKIPPED_BREAKPOINT, ReportedError, explained
@@ -30,6 +31,7 @@ from study.training.scripts.call import Call
 from study.training.scripts.fork_server import OwnProcess
 from study.training.scripts.surroundings import scratch_folder
 
+_DUMP = "dump"
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 2.0
 """A cluster that ends a job signals its processes one after the other."""
@@ -61,6 +63,7 @@ def run_script(
             last = yield from _events(process, code, timer)
         finally:
             status = process.end()
+        dump = file.read_text(errors="replace") if (file := scratch / _DUMP).exists() else ""
     if status == -signal.SIGTERM and signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
         time.sleep(_GRACE_SECONDS)
     # The function may have caught the job's SIGTERM, and returned a model that is half trained.
@@ -69,7 +72,7 @@ def run_script(
     elif isinstance(last, Outcome | Snapshot):
         yield last
     else:
-        raise last or ReportedError(_cause_of_end(status))
+        raise last or ReportedError(with_place(_cause_of_end(status), dump))
 
 
 def _events(
@@ -122,7 +125,7 @@ def _train(connection: Connection) -> None:
             last_beat = time.monotonic()
             connection.send(None)
 
-    faulthandler.enable(all_threads=False)
+    faulthandler.enable(os.open(call.scratch / _DUMP, os.O_WRONLY | os.O_CREAT))
     sys.breakpointhook = lambda *_, **__: send(Notice(SKIPPED_BREAKPOINT))
     torch.set_num_threads(threads)
     register_optimizer_step_post_hook(note_work)

@@ -5,7 +5,9 @@ from traceback import FrameSummary
 
 from study.core.tracebacks import is_own_file, led_by
 
-_TRAINING_FRAME = " in run_trial"
+DUMP_VARIABLE = "STUDY_WORKER_DUMP"
+"""It names a worker's dump. A training function adds its own traceback when that worker dies."""
+_TRAINING_FRAME = (" in run_trial", " in _exit_after")
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
@@ -16,8 +18,8 @@ def cause_of_crash(dump: str) -> str:
 
 
 def training_traceback(dump: str) -> list[str]:
-    """Returns the lines of the thread that trains, from the trial to the innermost call."""
-    for thread in dump.split("\n\n"):
+    """Returns the lines of the last thread that trains, from the trial to the innermost call."""
+    for thread in reversed(re.split(r"\n(?=\S)", dump)):
         frames = [line for line in thread.splitlines() if _FRAME.match(line)]
         for depth, frame in enumerate(frames):
             if frame.endswith(_TRAINING_FRAME):
