@@ -40,11 +40,13 @@ nav:
       - The MLflow UI: mlflow.md
       - GPUs and clusters: clusters.md
       - submitting.md
-      - Your own code: own-code.md
-      - Extending: extending.md
-      - code-versions.md
       - sharing.md
       - records.md
+  - Your own code:
+      - change-imsda.md
+      - Modules and methods: extending.md
+      - Scripts and estimators: own-code.md
+      - code-versions.md
   - Measured results:
       - The sweep: sweep.md
       - Identifiability: identifiability.md

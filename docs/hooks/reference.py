@@ -47,7 +47,8 @@ _METHOD_INTRODUCTION = """\
 These keys go under a method's label, beside `kind`. A kind takes its own keys and the groups of
 shared keys that it links to. [Methods](../methods.md) gives the losses and the defaults that
 depend on the data. Every method also takes `ablate: terms`, which adds a row for each of its loss
-terms switched off, and its own [`scale`](../protocols.md#scaling).
+terms switched off, and its own [`scale`](../protocols.md#scaling). One with network keys takes
+your own [`encoder`, `decoder` and `classifier`](../extending.md#an-encoder-decoder-or-classifier).
 
 The column "stacks" says whether runs that differ in the key can still train in one
 [stack](../concepts.md#stacks). A grid over such a key is the cheapest kind of ablation.

@@ -73,4 +73,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Stopped. Finished runs are kept; the same command trains the rest.", file=sys.stderr)
         status = 1
+    except Exception as error:
+        from study.core.tracebacks import cause_in_own_code, explained
+
+        if not cause_in_own_code(error):
+            raise
+        print(explained(error), file=sys.stderr)
+        status = 2
     sys.exit(status or 0)

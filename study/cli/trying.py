@@ -54,7 +54,7 @@ def try_run(
     """
     from pdb import post_mortem
 
-    from study.core.tracebacks import cause_in_own_code, up_to_own_code
+    from study.core.tracebacks import cause_in_own_code, explained, up_to_own_code
 
     try:
         with ExitStack() as reading:
@@ -70,15 +70,15 @@ def try_run(
                 on_event=_Lines(reading).show,
                 **vars(store),
             )
-    except InputError as error:
-        if not (debug and (cause := cause_in_own_code(error))):
-            raise
-        errors.print(str(error))
-        post_mortem(up_to_own_code(cause))
-        return 2
     except (BdbQuit, KeyboardInterrupt):
         errors.print("Stopped.")
         return 1
+    except Exception as error:
+        if not (debug and (cause := cause_in_own_code(error))):
+            raise
+        errors.print(str(error) if isinstance(error, InputError) else explained(error))
+        post_mortem(up_to_own_code(cause))
+        return 2
     if attempt.scores:
         _show_scores(attempt)
     if attempt.problem:

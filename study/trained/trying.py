@@ -1,7 +1,9 @@
 """Trains one run in this process, so that it can be watched and debugged. Nothing is recorded."""
 
+import gc
 from bdb import BdbQuit
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,7 +124,9 @@ def try_run(
 
     try:
         if issubclass(method, Script):
-            with scratch_folder() as scratch:
+            gc.freeze()
+            with scratch_folder() as scratch, ExitStack() as exits:
+                exits.callback(gc.unfreeze)
                 handle(Call.of(method, job, device, scratch).run(handle))
         else:
             backend = Watched(lambda step, terms: listener(LossTerms(step, terms)))

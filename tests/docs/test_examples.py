@@ -171,6 +171,11 @@ def test_a_plain_script_joins_a_sweep_with_three_changed_lines(run):
         api.load(mine.run_id.iloc[0])
 
 
+def test_estimators_are_shallow_baselines(run):
+    accuracy = run("shallow", "seeds=1").runs.groupby("label").target_accuracy.max()
+    assert len(accuracy) == 3 and accuracy.min() > 0.6
+
+
 def test_a_backbone_of_ones_own(run, public_data):
     for folder in (public_data("pacs") / "PACS").glob("[ps]*/[dg]*"):
         (copy := Path("PACS", *folder.parts[-2:])).mkdir(parents=True)

@@ -16,6 +16,7 @@ from run_support import read_report, study
 from skip_support import needs
 
 pytestmark = pytest.mark.ray
+FENCES = re.compile(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +49,7 @@ def follow(page):
     Yields the study's runs after each `study run`.
     """
     folder = Path.cwd()
-    fences = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', page.read_text(), re.DOTALL)
-    for language, title, text in fences:
+    for language, title, text in FENCES.findall(page.read_text()):
         if title:
             (folder / title).write_text(text)
             continue
@@ -85,6 +85,36 @@ def test_the_tutorial_leads_from_csv_files_to_a_pdf(tmp_path, monkeypatch, works
     assert both_off.target_accuracy.mean() > accuracy["Source only"]
     assert "custom.tex" in (tmp_path / "paper.log").read_text().replace("\n", "")
     assert (tmp_path / "paper.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_change_imsda_leads_from_a_bug_to_a_sweep_of_two_versions(tmp_path, workspace):
+    page, printed, statuses = ROOT / "docs" / "change-imsda.md", "", []
+    for language, title, text in FENCES.findall(page.read_text()):
+        if language == "sh":
+            _, *arguments = shlex.split(text)
+            is_bug = len(statuses) == 1
+            result = study(
+                tmp_path, *arguments, *["--no-figures"] * ("run" in arguments), expect=is_bug
+            )
+            printed = result.stdout + result.stderr
+            statuses.append(result.returncode)
+            assert "one at a time" not in printed
+        elif language == "text":
+            assert text.strip() in printed
+        elif language == "diff":
+            old, new = ("".join(re.findall(rf"^\{sign}(.*\n)", text, re.M)) for sign in "-+")
+            before = (tmp_path / title).read_text()
+            assert old in before
+            (tmp_path / title).write_text(before.replace(old, new) if old else before + new)
+        else:
+            (tmp_path / title).write_text(text)
+    assert statuses == [0, 1, 0, 0, 0, 0]
+    assert re.search(r"To train: 8 runs in [12] stack", printed)
+    runs = read_report(tmp_path, "mine", "runs.csv")
+    assert runs.groupby("label").size().to_dict() == {"iMSDA": 4, "Mine": 8, "Variances": 8}
+    assert runs.source_accuracy.min() > 0.7
+    gaps = runs.groupby(["label", "method.spread"]).gap.mean().unstack()
+    assert (gaps[1] < gaps[0.1]).all()
 
 
 def test_the_guide_and_its_own_method(tutorial):

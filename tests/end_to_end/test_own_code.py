@@ -68,7 +68,8 @@ class Net(nn.Linear):
 def test_what_a_run_prints_is_kept_also_if_it_hangs_or_crashes(tmp_path):
     (tmp_path / "m.py").write_text(PRINTING)
     (tmp_path / "s.yaml").write_text(
-        "seeds: 1\nretries: 0\nstall_minutes: 0.2\ndata: {kind: rotated_digits, domains: 9}\nmethods:\n"
+        "seeds: 1\nretries: 0\nstall_minutes: 0.2\n"
+        "data: {kind: rotated_digits, domains: 9}\nmethods:\n"
         "  Script: {kind: 'm.py:main', hangs: {grid: [true, false]}}\n"
         "  Net: {kind: erm, steps: 6, checkpoints: 1, encoder: 'm.py:Net'}\n"
     )

@@ -10,7 +10,8 @@ import pytest
 
 from record_support import run_file
 from study import api
-from study.trained.trying import LossTerms, Start
+from study.cli import main
+from study.trained.trying import LossTerms
 
 CODE = """
 import torch
@@ -80,7 +81,7 @@ def test_it_gives_the_studys_scores_and_records_nothing(workspace, capsys):
             "s.yaml", label=label, where=where, seed=4, on_event=events.append
         )
     assert {path.parts[0] for path in set(Path().rglob("*")) - before} <= {"cache"}
-    assert [e.name for e in events if isinstance(e, Start)][0] == "Mine lr=0.1 seed=4"
+    assert events[0].name == "Mine lr=0.1 seed=4"
     assert [e.step for e in events if isinstance(e, LossTerms)] == [*range(1, 7)] * 2
     printed = capsys.readouterr().out.splitlines()
     assert (printed.count("rows (128, 3) True"), printed[-1]) == (6, "epoch 1")
@@ -145,6 +146,19 @@ def test_try_check_and_status_lead_with_the_users_line_once(workspace, caplog, l
         )
         assert "torch" not in text
     assert re.match(rf"\S*m.py:{line_of(mark)}: RuntimeError", note.gist)
+
+
+@pytest.mark.parametrize("command", ["try", "check", "plan"])
+@pytest.mark.parametrize(
+    "fault",
+    ["    declines = classmethod(lambda *_: 1 / 0)", "    def __init__(*_): 1 / 0", "    def f(:"],
+)
+def test_an_error_while_planning_names_the_users_line_too(capsys, command, fault):
+    Path("m.py").write_text(CODE.replace("    class Settings(", f"{fault}\n    class Settings("))
+    with pytest.raises(SystemExit, match="2"):
+        main([command, "s.yaml"])
+    printed = capsys.readouterr().err
+    assert printed.count("m.py:15") == 1 and "Traceback" not in printed
 
 
 @pytest.mark.slow

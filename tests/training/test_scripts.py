@@ -6,6 +6,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -226,6 +227,26 @@ def main(data, report):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     assert checkpoint.metrics["caught"] == 1
     assert isinstance(last, Snapshot) and last.paused
+
+
+@pytest.mark.parametrize("platform", ["linux", pytest.param("darwin", marks=pytest.mark.slow)])
+def test_a_script_ends_as_python_ends_it_and_hides_no_module_from_a_library(
+    plan_of, tmp_path, monkeypatch, platform
+):
+    (tmp_path / "colorsys.py").write_text("raise RuntimeError")
+    code = f"""
+import atexit
+log = open("{tmp_path}/log", "a")
+def main(data, report):
+    from PIL import ImageColor
+    atexit.register(log.write, str(ImageColor.getrgb("hsl(0, 0%, 0%)")))
+    return nn.Linear(64, 10)
+"""
+    plan = plan_of(code)
+    monkeypatch.setattr("study.training.scripts.runner.sys", SimpleNamespace(platform=platform))
+    with plan.runs[0].run.method.running():
+        assert [outcome_of(plan).status for _ in range(2)] == ["finished"] * 2
+    assert (tmp_path / "log").read_text() == "(0, 0, 0)" * 2
 
 
 READS = [

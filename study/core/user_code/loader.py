@@ -92,6 +92,11 @@ class LoadedCode:
         return self._code.name
 
     @property
+    def host_path(self) -> list[str]:
+        """`sys.path` as it is outside `running`."""
+        return sys.path if self._set_aside is None else self._host_path
+
+    @property
     def file(self) -> str:
         """The path of the file that defines it."""
         return self.files.place(self._paths.get(self._code.entry, self._file))

@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import handle_torch_function
 
 from study.nn.stacking.layers import as_channels
-from study.nn.stacking.operations import Operations
+from study.nn.stacking.operations import Operations, Rules
 
 
 class PerDomainNorm(nn.Module):
@@ -34,7 +34,11 @@ class PerDomainNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Normalises x (rows, channels, ...)."""
-        return handle_torch_function(PerDomainNorm, (x,), x, self)
+        return handle_torch_function(_by_rule, (x,), x, self)
+
+
+def _by_rule(x: Tensor, norm: PerDomainNorm) -> Tensor:
+    raise RuntimeError("A PerDomainNorm works only within a Stacked.")
 
 
 def _normalise(operations: Operations, _: Any, x: Tensor, norm: PerDomainNorm) -> Tensor:
@@ -47,10 +51,11 @@ def _normalise(operations: Operations, _: Any, x: Tensor, norm: PerDomainNorm) -
         weight, bias = (None if own is None else own.flatten() for own in tensors[2:])
 
         def of_domain(domain: int, rows: Tensor) -> Tensor:
-            mean, var = [own[:, domain].flatten().clone() for own in running] or [None, None]
+            copies = [own[:, domain].flatten().clone() for own in running]
+            mean, var = copies or (None, None)
             y = F.batch_norm(rows, mean, var, weight, bias, *settings)
-            for own, updated in zip(running, (mean, var), strict=False):
-                own[:, domain] = updated.view(len(x), -1)  # type: ignore[union-attr]
+            for own, updated in zip(running, copies, strict=True):
+                own[:, domain] = updated.view(len(x), -1)
             return y
 
         def of_all(merged: Tensor) -> Tensor:
@@ -64,4 +69,4 @@ def _normalise(operations: Operations, _: Any, x: Tensor, norm: PerDomainNorm) -
     return operations.on_all_runs(normalise, x, *tensors)
 
 
-RULES = {PerDomainNorm: _normalise}
+RULES: Rules = {_by_rule: _normalise}

@@ -9,7 +9,7 @@ from torch.overrides import handle_torch_function
 
 from study.nn.kernels.mlp import Network, fits_kernel, fused_mlp
 from study.nn.layers import is_unmodified
-from study.nn.stacking.operations import Operations
+from study.nn.stacking.operations import Operations, Rules
 from study.nn.stacking.per_domain import PerDomainNorm
 
 
@@ -94,7 +94,7 @@ def _fused_rule(operations: Operations, _: Any, x: Tensor, blocks: Sequence[_Blo
     return y
 
 
-RULES = {_fused: _fused_rule}
+RULES: Rules = {_fused: _fused_rule}
 
 
 def _leading_mlp(modules: Sequence[nn.Module]) -> list[_Block]:

@@ -1,6 +1,5 @@
 """Calls a user's training function, or fits an estimator, in the present process."""
 
-import gc
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -50,9 +49,10 @@ class Call:
         return cls(method.code, issubclass(method, Estimator), values, bare, device, scratch)
 
     def run(self, send: Callable[[Event], None]) -> Outcome:
-        """Trains the run, and passes its checkpoints to `send`."""
-        # `report` looks for the function's modules among the objects that are made from here on.
-        gc.freeze()
+        """Trains the run, and passes its checkpoints to `send`.
+
+        Call `gc.freeze` first. Each report searches all other objects for the function's modules.
+        """
         try:
             with (
                 repeatable(self.device),
@@ -65,8 +65,6 @@ class Call:
         except SystemExit as error:
             failure = RuntimeError(f"The function called exit({error.code!r}). Let it return.")
             raise failure.with_traceback(error.__traceback__) from None
-        finally:
-            gc.unfreeze()
 
 
 def _fit(call: Call, send: Callable[[Event], None]) -> Outcome:

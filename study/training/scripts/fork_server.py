@@ -4,9 +4,11 @@ A server has done the imports and nothing else, and forks. That of `multiprocess
 caller's main script again in each process, and fails under a long TMPDIR.
 """
 
+import atexit
 import faulthandler
 import gc
 import importlib
+import io
 import os
 import pickle
 import signal
@@ -15,7 +17,6 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -24,8 +25,6 @@ from pathlib import Path
 from study.core.crash_dumps import DUMP_VARIABLE
 from study.core.user_code.own_files import PACKAGE
 
-_FORKS = sys.platform == "linux"
-"""On macOS, system libraries do not survive a fork. A server there does one call itself."""
 _START = "import sys; sys.path.insert(0, {!r}); from {} import serve; del sys.path[0]; serve({})"
 _POLL_SECONDS, _DUMP_SECONDS = 0.02, 0.2
 _idle: list[tuple[socket.socket, "subprocess.Popen[bytes]"]] = []
@@ -38,12 +37,20 @@ class OwnProcess:
 
     Args:
         preloaded: An installed module that the server imports first, since many calls need it.
+        search_path: The process's `sys.path`.
+        forks: Without it, the server makes the call itself, and the next call needs a new one.
 
     Attributes:
         connection: The other end of the connection that `target` gets.
     """
 
-    def __init__(self, target: Callable[[Connection], None], preloaded: str) -> None:
+    def __init__(
+        self,
+        target: Callable[[Connection], None],
+        preloaded: str,
+        search_path: list[str],
+        forks: bool,
+    ) -> None:
         self._socket, self._server = _idle.pop() if _idle else _new_server()
         if self._server.poll() is not None:
             self._socket, self._server = _new_server()
@@ -52,15 +59,17 @@ class OwnProcess:
             socket.send_fds(self._socket, [b"."], [theirs.fileno(), lifeline, 1, 2])
         os.close(lifeline)
         self.connection = Connection(ours.detach())
-        self.connection.send((preloaded, dict(os.environ), sys.path, pickle.dumps(target)))
+        self.connection.send(
+            (preloaded, dict(os.environ), search_path, forks, pickle.dumps(target))
+        )
         try:
             self._group: int = self.connection.recv()
         except EOFError:
             raise RuntimeError("A process for the function could not be started.") from None
 
-    def has_ended(self) -> bool:
+    def has_ended(self, patience: float = 0) -> bool:
         """Whether it has ended. Processes that it started may still hold the connection open."""
-        return bool(wait([self._socket], 0))
+        return self._server.poll() is not None or bool(wait([self._socket], patience))
 
     def end(self) -> int:
         """Returns its exit status, which is negative if a signal ended it."""
@@ -96,15 +105,15 @@ def serve(descriptor: int) -> None:
         for number, stream in enumerate(streams, 1):
             os.dup2(stream, number)
             os.close(stream)
-        preloaded, variables, sys.path[:], pickled = connection.recv()
+        preloaded, variables, sys.path[:], forks, pickled = connection.recv()
         gc.disable()
         target = pickle.loads(pickled)
         with suppress(Exception):  # The call will report it.
             importlib.import_module(preloaded)
         gc.freeze()
         gc.enable()
-        if not _FORKS or not (process := os.fork()):
-            if _FORKS:
+        if not forks or not (process := os.fork()):
+            if forks:
                 requests.close()
             _become_script(variables, lifeline)
             connection.send(os.getpid())
@@ -143,9 +152,10 @@ def _become_script(variables: dict[str, str], lifeline: int) -> None:
 
 
 def _exit_after(target: Callable[[Connection], None], connection: Connection) -> None:
-    try:
-        target(connection)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
+    target(connection)
+    # Python's own exit would also take all libraries apart, which needs a second.
+    atexit._run_exitfuncs()
+    for file in (found for found in gc.get_objects() if issubclass(type(found), io.IOBase)):
+        with suppress(OSError, ValueError):
+            file.flush()
     os._exit(0)

@@ -32,7 +32,7 @@ from study.training.scripts.fork_server import OwnProcess
 from study.training.scripts.surroundings import scratch_folder
 
 _DUMP = "dump"
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _EXIT_SECONDS = 0.2, 30.0
 _GRACE_SECONDS = 2.0
 """A cluster that ends a job signals its processes one after the other."""
 
@@ -55,12 +55,16 @@ def run_script(
     if issubclass(method, Estimator):
         preloaded = code.code.entry if code.code.installed else "sklearn.base"
     with scratch_folder() as scratch:
-        process = OwnProcess(_train, preloaded)
+        # Neither CUDA nor the system libraries of macOS are sure to survive a fork.
+        forks = device.type == "cpu" and sys.platform == "linux"
+        process = OwnProcess(_train, preloaded, code.host_path, forks)
         try:
             process.connection.send(
                 (Call.of(method, job, device, scratch), torch.get_num_threads())
             )
             last = yield from _events(process, code, timer)
+            if not isinstance(last, Snapshot):
+                process.has_ended(_EXIT_SECONDS)
         finally:
             status = process.end()
         dump = file.read_text(errors="replace") if (file := scratch / _DUMP).exists() else ""
