@@ -1,6 +1,6 @@
 """Finds out whether a user's code can train in a stack, by a few steps on made-up rows.
 
-A run is trained alone, and then beside a run whose rows are NaN. It must give the same results.
+A run is trained alone, and then between two runs whose rows are NaN. It must give the same results.
 """
 
 import pickle
@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,20 +25,18 @@ from study.core.settings import Mark, Settings, TrainingSettings
 from study.core.tracebacks import in_one_line
 from study.methods.base import Member, Method, Stack, is_built_in, without_run_dimension
 from study.methods.ordinary import ordinary_modules, with_stacked_modules
-from study.nn.stacking.module import NoRunDimensionError, Stacked
+from study.nn.stacking.module import INNER, NoRunDimensionError, Stacked
 from study.planning.building import built
 from study.training.data.batches import StackedRows
 from study.training.engine import prepared
-from study.training.step.training_step import Step
+from study.training.evaluation.outputs import apply_to_all_rows
+from study.training.step.tracing import StepTrace
+from study.training.step.training_step import MIXES_RUNS, MixedRunsError, Step
 
 _MOST_ROWS = 64
 _TOLERANCE = 1e-2
 """Adam magnifies rounding. Even the smallest share of another run shows, since that is NaN."""
 FAILS_ALONE = "a trial step on made-up rows fails"
-MIXES_RUNS = (
-    "a run's result changes with the other runs of its stack. Reduce within each run alone, as in "
-    "z.mean((1, 2))"
-)
 
 
 @dataclass(frozen=True)
@@ -79,28 +77,37 @@ def stacking_of(
 ) -> Stacking:
     """Tries a method that has any code of the user's. `shape` must be `small`.
 
-    Unless the plan `has_stacks`, it is tried only if that may change how a single run trains.
+    One that is written for stacks, and has no ordinary module, is only built. Unless the plan
+    `has_stacks`, so is one whose only ordinary modules are its networks.
     """
     says = _class_that_says(method)
     declines = says is not Method and not method.stackable(settings)
     if is_built_in(method, settings) or declines or not isinstance(settings, TrainingSettings):
         return Stacking(method)
+    insists = not says.__module__.startswith("study.")
     with _quietly():
         one, two = (built(method, settings, shape, runs) for runs in (1, 2))
         paths = list(ordinary_modules(one, two))
-        if not (has_stacks or paths) and method.stackable(settings):
-            return Stacking(method)
+        has_modules = has_stacks and any(isinstance(part, Stacked) for part in one.modules())
+        if not (paths or has_modules) and method.stackable(settings):
+            reason = _lacking_runs([one, two])
+            return Stacking(with_stacked_modules(method, (), False) if reason else method, reason)
         trial = _Trial(method, settings, shape)
         stacked, draws, works_as_written = with_stacked_modules(method, paths), False, True
         if paths:
             as_written, wrapped = trial.run(method), trial.run(stacked, own_noise=paths)
-            insists = not says.__module__.startswith("study.")
             if obstacle := _obstacle_to_wrapping(paths, as_written, wrapped, insists):
                 return Stacking(with_stacked_modules(method, (), False), obstacle)
             draws = "PyTorch" in wrapped.generators
             works_as_written = not as_written.error and as_written.agrees(wrapped)
         alone = trial.run(stacked)
         reason = _obstacle_to_stacking(stacked, trial, alone)
+    # Such a method may have been written for one run, in a branch that the trial did not reach.
+    if not (reason or insists) and alone.counters and (paths or says is Method):
+        reason = (
+            f"it follows the steps in Python, by {alone.counters[0]}, so a trial cannot show that "
+            "it keeps the runs apart. If it does, let the class method stackable return True"
+        )
     if reason and works_as_written:  # Its runs then keep their numbers, and so their ids.
         paths, draws = [], False
     if paths or bool(reason) == method.stackable(settings):
@@ -110,15 +117,17 @@ def stacking_of(
 
 @dataclass
 class _Result:
-    """The last run's loss terms and outputs, or the error that ended the trial.
+    """The middle run's loss terms and outputs, or the error that ended the trial.
 
     Attributes:
         generators: The libraries whose global random generator was used.
+        counters: The Python numbers by which the code can tell one step from another.
     """
 
-    values: Sequence[Tensor] = ()
+    values: list[Tensor] = field(default_factory=list)
     error: Exception | None = None
     generators: Sequence[str] = ()
+    counters: Sequence[str] = ()
     units: int = 0
     products: int = 0
 
@@ -142,10 +151,11 @@ class _Trial:
 
     def run(self, method: type[Method], runs: int = 1, own_noise: Sequence[str] = ()) -> _Result:
         """The modules at the paths `own_noise` keep drawing from PyTorch's generator."""
-        seeds = range(2 - runs, 2)
+        seeds = [1] if runs == 1 else [0, 1, 2]
         stack, result = Stack([Member(self.settings, s) for s in seeds], self.shape), _Result()
         data = [_made_up(self.shape, seed) for seed in seeds]
-        rows = [replace(own.train, x=own.train.x * np.nan) for own in data[:-1]] + [data[-1].train]
+        rows = [replace(own.train, x=own.train.x * np.nan) for own in data]
+        rows[runs // 2] = data[runs // 2].train
         try:
             with stack.global_seed():
                 model = prepared(method(self.settings, stack), data)
@@ -153,6 +163,8 @@ class _Trial:
                     model.get_submodule(path).noise = None  # type: ignore[assignment]
                 before = _generators()
                 result.values = self._train(model, StackedRows(rows, stack), result)
+                _fit_afterwards(model, data)
+                result.values += self._outputs(model, StackedRows(rows, stack), result)
                 result.generators = [k for k, now in _generators().items() if now != before[k]]
         except Exception as error:  # The user's code can raise anything.
             result.error = error
@@ -162,8 +174,16 @@ class _Trial:
         step, values = Step(model, rows), []
         for done in (0, 1, self.settings.steps - 1):
             step.counter.fill_(done)
-            step(done)
-            values.append(torch.tensor([*step.take_means().get(model.stack.size - 1, {}).values()]))
+            if done == 1 and model.stack.size == 1:
+                (trace := StepTrace(step)).run(done)
+                result.counters = [name for name in trace.counters if f".{INNER}." not in name]
+            else:
+                step(done)
+            terms = step.take_means().get(model.stack.size // 2, {})
+            values.append(torch.tensor([*terms.values()]))
+        return values
+
+    def _outputs(self, model: Method, rows: StackedRows, result: _Result) -> list[Tensor]:
         x, domains = next(rows.chunks(model.domains_seen))
         with torch.no_grad():
             model.eval()
@@ -174,7 +194,22 @@ class _Trial:
         for output in outputs:
             if output is not None and len(output) != model.stack.size:
                 raise ValueError(f"An output of shape {tuple(output.shape)} lacks the runs.")
-        return values + [output[-1] for output in outputs if output is not None]
+        return [output[len(output) // 2] for output in outputs if output is not None]
+
+
+@torch.no_grad()
+def _fit_afterwards(model: Method, data: Sequence[Dataset]) -> None:
+    """Calls a user's `finish`, which may store one run's fit in the place of all."""
+    if all(own.__module__.startswith("study.") for own in (model.finish, model.finish_stack)):
+        return
+    rows, domains = StackedRows([own.train for own in data], model.stack), model.domains_seen
+    with model.stack.noise.detour([member.seed for member in model.stack.members]):
+        (representations,) = apply_to_all_rows([model.eval().represent], rows, domains)
+    if representations is not None:
+        # The NaN runs get other rows' values, since a fit may refuse NaN.
+        others = representations[len(data) // 2].flip(0) * 3 + 1
+        fitted = torch.where(representations.isnan(), others, representations)
+        model.finish_stack(range(len(data)), fitted, [own.train.first(domains) for own in data])
 
 
 def _obstacle_to_wrapping(
@@ -197,12 +232,11 @@ def _obstacle_to_wrapping(
 
 def _obstacle_to_stacking(method: type[Method], trial: _Trial, alone: _Result) -> str:
     try:
-        # An ordinary tensor's first dimension can equal one size of stack, but not two.
         models = [built(method, trial.settings, trial.shape, runs) for runs in (1, 2)]
     except SettingError as error:
         return f"it cannot be built for two runs. {in_one_line(error.__cause__ or error)}"
-    for name in filter(None, map(without_run_dimension, models)):
-        return f"{name} has no first dimension for the runs. Keep it in a module of its own"
+    if reason := _lacking_runs(models):
+        return reason
     if alone.error:
         return f"{FAILS_ALONE}. {in_one_line(alone.error)}"
     for library in alone.generators:
@@ -210,9 +244,17 @@ def _obstacle_to_stacking(method: type[Method], trial: _Trial, alone: _Result) -
             f"it draws from the global random generator of {library}. Use dropout, torch.rand or "
             "torch.randn inside a module, and stack.noise elsewhere"
         )
-    if (together := trial.run(method, runs=2)).error:
+    together = trial.run(method, runs=3)
+    if together.error and not isinstance(together.error, MixedRunsError):
         return f"it fails in a stack. {_plain_cause(together.error)}"
     return "" if together.agrees(alone) else MIXES_RUNS
+
+
+def _lacking_runs(models: Sequence[Method]) -> str:
+    """An ordinary tensor's first dimension can equal one size of stack, but not two."""
+    for name in filter(None, map(without_run_dimension, models)):
+        return f"{name} has no first dimension for the runs. Keep it in a module of its own"
+    return ""
 
 
 def _plain_cause(error: Exception) -> str:

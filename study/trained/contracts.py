@@ -21,9 +21,10 @@ from study.methods.script import Script
 from study.nn.kernels.library import load_kernels
 from study.planning.configurations import Configuration
 from study.planning.plan import Plan
-from study.planning.stacking import FAILS_ALONE, MIXES_RUNS
+from study.planning.stacking import FAILS_ALONE
 from study.training.engine import Job, Limits, train_stack
 from study.training.step.backends import BackendName
+from study.training.step.training_step import MIXES_RUNS, MixedRunsError
 
 _STEPS = 8
 _BACKEND_TOLERANCE = 1e-4
@@ -76,6 +77,8 @@ def check_plan(plan: Plan) -> Iterator[Check]:
                 yield Check(label, name, problem)
             except _NotApplicable as reason:
                 yield Check(label, name, skipped=str(reason))
+            except MixedRunsError:
+                yield Check(label, name, f"Its runs train one at a time, because {MIXES_RUNS}.")
             except Exception as error:
                 # Its text may hold sizes, which differ from check to check.
                 if (place := gist(explained(error)).partition(": ")[0]) in errors:
@@ -116,8 +119,6 @@ class _Checker:
         return _difference(self._train([self._job(0)])[0], self._train([self._job(0)])[0], remedy)
 
     def stacked_equals_alone(self) -> str:
-        if self._alone == MIXES_RUNS:
-            return f"Its runs train one at a time, because {MIXES_RUNS}."
         self._needs_stack()
         settings = self._settings
         for name in sorted(settings.marked(Mark.PER_RUN)):
@@ -193,6 +194,8 @@ class _Checker:
             raise _NotApplicable("it has no training loop")
 
     def _needs_stack(self) -> None:
+        if self._alone == MIXES_RUNS:
+            raise MixedRunsError
         if not self._stackable:
             is_told = self._alone and not self._alone.startswith(FAILS_ALONE)
             raise _NotApplicable(self._alone if is_told else "it trains as a stack of one")

@@ -8,7 +8,7 @@ from study.methods.base import Method
 from study.training.data.batches import StackedRows
 from study.training.optim.method_optimizers import forbid_other_optimizers
 from study.training.step.backends import Eager
-from study.training.step.training_step import Step
+from study.training.step.training_step import MIXES_RUNS, MixedRunsError, Step
 
 _PROGRESS_SECONDS = 1.0
 
@@ -27,7 +27,12 @@ class Loop:
 
     def advance(self, stop: int) -> Iterator[Notice]:
         """Trains for about a second, or up to step `stop`, and yields the back end's notices."""
-        self.train(stop, time.monotonic() + _PROGRESS_SECONDS)
+        try:
+            self.train(stop, time.monotonic() + _PROGRESS_SECONDS)
+        except MixedRunsError:  # The driver then splits the stack, until each run is alone.
+            name = type(self.step.model).__name__
+            yield Notice(f"The runs of {name} train one at a time, because {MIXES_RUNS}.")
+            raise
         while self._backend.notices:
             yield Notice(self._backend.notices.pop(0))
 

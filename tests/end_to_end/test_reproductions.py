@@ -13,7 +13,8 @@ from study.cli import app
 from study.planning.plan import make_plan
 
 pytestmark = pytest.mark.ray
-PAGES = sorted({*(ROOT / "docs").glob("*.md")} - {*TUTORIAL, ROOT / "docs" / "tutorial.md"})
+FOLLOWED = {*TUTORIAL, *(ROOT / "docs" / f"{name}.md" for name in ("tutorial", "change-imsda"))}
+PAGES = sorted({*(ROOT / "docs").glob("*.md")} - FOLLOWED)
 COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
 RUNS = [command for command in COMMANDS if command[0] == "run"]
 THROUGH_RAY = ("quickstart", "benchmark", "pacs-finetune-small")

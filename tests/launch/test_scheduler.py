@@ -1,3 +1,4 @@
+import logging
 import shutil
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def test_a_method_that_raises_fails_that_configuration_alone(plan, workspace):
     (note,) = status.notes
     assert sorted(note.runs) == [f"M weight_decay=1.0 seed={seed}" for seed in (0, 1)]
     assert "troubles.py" in note.text
-    assert note.gist == "ValueError: too much decay"
+    assert note.gist.endswith("troubles.py:15: ValueError: too much decay")
 
 
 def test_a_stack_that_runs_out_of_memory_is_split(plan, workspace):
@@ -69,6 +70,13 @@ def test_check_finds_each_broken_rule(tmp_path, plan):
         "a NaN neighbour changes nothing",
         "a resumed run ends as it would have",
     }
+
+
+def test_a_loss_that_mixes_its_runs_is_noticed_and_they_train_alone(plan, workspace, caplog):
+    with caplog.at_level(logging.WARNING, "study"):
+        _, trained = run_here(plan("troubles.py:Leaky"), workspace)
+    assert [size for size, steps in trained if steps] == [1] * 6
+    assert "The runs of Leaky train one at a time" in caplog.text
 
 
 def test_a_time_budget_pauses_at_a_checkpoint_and_the_next_start_goes_on(plan, workspace):

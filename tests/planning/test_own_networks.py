@@ -15,7 +15,7 @@ from study.methods.registry import METHODS
 from study.training.engine import Job, Limits, train_stack
 
 NETS = """
-import math, random
+import copy, random
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -82,6 +82,37 @@ class OneRun(Extra):
 class Mixing(Linear):
     def term(self, z):
         return 1e-9 * self.extra(z).mean()
+
+class Counting(Linear):
+    def loss(self, batch):
+        loss = super().loss(batch)["loss"]
+        return {"loss": loss + loss.mean() if batch.step == 4 else loss}
+
+class Prepared(Linear):
+    def prepare(self, run, rows):
+        self.extra.bias.data.fill_(float(rows.x[0, 0]))
+
+class Finished(Linear):
+    offset = 0
+
+    def represent(self, x, domains):
+        return self.phi(x, domains)
+
+    def finish(self, run, representation, rows):
+        self.offset = float(representation.mean())
+
+    def encode(self, x, domains):
+        return self.phi(x, domains) - self.offset
+
+class Replaced(builtin("erm")):
+    def __init__(self, settings, stack):
+        super().__init__(settings, stack)
+        self.encoder = nn.Sequential(*dense((3,), 3), nn.ReLU(inplace=True), nn.BatchNorm1d(3))
+        self.teacher = copy.deepcopy(self.encoder).requires_grad_(False)
+
+    def end_of_step(self, batch):
+        for average, value in zip(self.teacher.parameters(), self.encoder.parameters()):
+            average.lerp_(value, 0.1)
 
 class MixingLate(Linear):
     def loss(self, batch):
@@ -255,6 +286,9 @@ def test_a_mistake_stops_the_plan(plan_of, keys, message):
         ("kind: 'nets.py:OneRun'", "as in x and not x[0]"),
         ("kind: 'nets.py:Mixing'", "changes with the other runs"),
         ("kind: 'nets.py:MixingLate'", "changes with the other runs"),
+        ("kind: 'nets.py:Counting'", "follows the steps in Python, by batch.step"),
+        ("kind: 'nets.py:Prepared'", "changes with the other runs"),
+        ("kind: 'nets.py:Finished'", "changes with the other runs"),
         ("kind: 'nets.py:Bare'", "extra has no first dimension"),
     ],
 )
@@ -277,7 +311,7 @@ def test_a_wrong_output_is_named(plan_of):
         train(plan.runs[0].configuration.method, jobs_of(plan)[:1])
 
 
-@pytest.mark.parametrize("name", ["Extra", "Linear", "Settled", "Scratch"])
+@pytest.mark.parametrize("name", ["Extra", "Linear", "Settled", "Scratch", "Replaced"])
 def test_an_ordinary_module_in_a_method_stacks(plan_of, name):
     plan = plan_of(f"kind: 'nets.py:{name}'")
     assert_stacks(plan)

@@ -45,7 +45,7 @@ def test_it_opens_and_trains_only_the_function_whose_files_are_not_known(tmp_pat
     )
     outline, trained = run_file(tmp_path / "s.yaml", old, POOLED)
     assert trained == 1 and "random order" in outline.changes[0]
-    assert "train.py:main are from a release that did not store code" in outline.changes[1]
+    assert "train.py:main are from a release that did not store code" in outline.changes[-1]
     assert run_file(tmp_path / "s.yaml", old, POOLED)[1] == 0
     assert list(api.runs("s", dir=old.root).run_id[:2]) == [ERM, MINE]
 

@@ -260,9 +260,9 @@ def test_the_docs_critic_and_teacher_pass_every_check():
 @pytest.mark.slow
 def test_check_finds_a_loss_that_differs_when_it_is_replayed(tmp_path):
     (tmp_path / "late.py").write_text(
-        "import itertools\nfrom study.plugins import builtin\n"
+        "from study.plugins import builtin\n"
         "class Late(builtin('dan')):\n"
-        "    def prepare(self, run, rows):\n        self.steps = itertools.count()\n"
+        "    def prepare(self, run, rows):\n        self.steps = iter(range(99))\n"
         "    def loss(self, batch):\n"
         "        return {'loss': super().loss(batch)['loss'] * (1 + (next(self.steps) > 4))}\n"
     )

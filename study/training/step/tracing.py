@@ -34,6 +34,7 @@ class StepTrace(OperationMode):
         operations: The name of each operation, with its tensors' shapes and its Python arguments.
         obstacles: The reasons why a replay would be wrong, as phrases for a message to the user.
         changed: The tensors from before the step that PyTorch's operations changed in place.
+        counters: The Python numbers that the step changed, and `batch.step` if it read that.
     """
 
     def __init__(self, step: Step) -> None:
@@ -42,17 +43,19 @@ class StepTrace(OperationMode):
         self.operations: list[tuple[Any, ...]] = []
         self.obstacles: list[str] = []
         self.changed: list[Tensor] = []
+        self.counters: list[str] = []
         self._made: set[int | None] = {None}
 
     def run(self, done: int) -> None:
         """Runs the step and traces it. `done` is the number of steps before it."""
-        step, obstacles = self._step, self.obstacles
+        step, obstacles, counters = self._step, self.obstacles, self.counters
 
         class TracedBatch(Batch):
             """A batch that reports any read of its step number, which a replay would not update."""
 
             def __getattribute__(self, name: str) -> Any:
                 if name == "step":
+                    counters.append("batch.step")
                     obstacles.append(
                         "it reads batch.step or batch.ramp; use counter, progress or warm_up"
                     )
@@ -74,6 +77,7 @@ class StepTrace(OperationMode):
         for name in sorted(before.keys() | after.keys()):
             if before.get(name) != after.get(name):
                 obstacles.append(f"it changes {name} in Python; change a buffer in place instead")
+                counters += [name] if isinstance(after.get(name), str) else []
 
     def __torch_dispatch__(
         self, operation: Any, types: Any, args: Any = (), kwargs: Any = None

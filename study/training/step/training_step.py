@@ -18,6 +18,15 @@ from study.training.step.target_loss import TargetLoss
 Sums = list[tuple[Sequence[str], list[float]]]
 """The names of some loss terms, and each one's sum followed by the number of steps summed."""
 
+MIXES_RUNS = (
+    "a run's result changes with the other runs of its stack. Reduce within each run alone, as in "
+    "z.mean((1, 2))"
+)
+
+
+class MixedRunsError(ValueError):
+    """A user's loss for one run depends on the weights of another."""
+
 
 class Step:
     """One training step: it draws a batch, runs each phase's updates and sums the loss terms.
@@ -56,6 +65,7 @@ class Step:
         main_updates = (i for i, (_, phase) in enumerate(self._updates) if MAIN in phase.groups)
         self._update_with_target_loss = next(main_updates, 0)
         self._ones = torch.ones(stack.size, device=stack.device, dtype=stack.dtype)
+        self._may_mix_runs = stack.size > 1 and not type(model).__module__.startswith("study.")
         self._sums: dict[tuple[str, ...], Tensor] = {}
 
     def __call__(self, done: int) -> dict[str, Tensor]:
@@ -81,6 +91,7 @@ class Step:
             model.offered_logits.clear()
             self._accumulate(recorded)
             self.counter += 1
+        self._may_mix_runs = False
         return recorded
 
     def take_means(self) -> dict[int, Metrics]:
@@ -158,6 +169,8 @@ class Step:
         """
         if not parameters:
             return
+        if self._may_mix_runs and losses.shape == self._ones.shape:
+            _check_runs_are_apart(losses, parameters)
         computed = torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
         gradients = dict(zip(map(id, parameters), computed, strict=True))
         for parameter in parameters:
@@ -190,3 +203,17 @@ class Step:
         if (names := tuple(terms)) not in self._sums:
             self._sums[names] = torch.zeros_like(stacked_terms, dtype=torch.float64)
         self._sums[names] += stacked_terms
+
+
+def _check_runs_are_apart(losses: Tensor, parameters: Sequence[nn.Parameter]) -> None:
+    """Sends NaN back from the second run's loss. Unlike a gradient, it passes a weight of 0 too."""
+    reached = []
+    for value in (0, torch.nan):
+        (start := torch.zeros_like(losses))[1] = value
+        gradients = torch.autograd.grad(losses, parameters, start, True, allow_unused=True)
+        has_nan = [
+            own.reshape(len(losses), -1).isnan().any(1) for own in gradients if own is not None
+        ]
+        reached.append(sum(has_nan, torch.zeros_like(losses)) > 0)
+    if (reached[1] & ~reached[0]).sum() > (not reached[0][1]):
+        raise MixedRunsError(f"{MIXES_RUNS[0].upper()}{MIXES_RUNS[1:]}.")
