@@ -3,8 +3,12 @@
 import importlib
 import inspect
 import json
+import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator
 
 from study.core.data import DataShape, Task
 from study.core.errors import SettingError
@@ -18,6 +22,17 @@ BASE = "base_estimator"
 _LIBRARIES = ("sklearn", "skada")
 _DEFAULT = "default"
 """Stands for a default that JSON cannot hold, such as infinity or another estimator."""
+
+
+def _unquoted(value: Any) -> Any:
+    """A parameter whose default is a number may also take words, such as `auto`."""
+    with suppress(ValueError):
+        if isinstance(value, str) and math.isfinite(number := float(value)):
+            return int(number) if value.isdecimal() else number
+    return value
+
+
+_Number = Annotated[Any, BeforeValidator(_unquoted)]
 
 
 class Estimator(Script):
@@ -97,7 +112,8 @@ def estimator_of(code: LoadedCode) -> type[Estimator]:
         is_named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if is_named and not is_reserved(name):
             is_required = parameter.default is parameter.empty
-            fields[name] = (Any, ... if is_required else _as_json(parameter.default))
+            annotation = _Number if type(parameter.default) in (int, float) else Any
+            fields[name] = (annotation, ... if is_required else _as_json(parameter.default))
     adapts = _is_skada(make) or "sample_domain" in inspect.signature(make.fit).parameters
     members = {"Settings": with_settings(Settings, fields), "code": code, "adapts": adapts}
     return type(f"Estimator of {code.name}", (Estimator,), members)

@@ -77,6 +77,11 @@ def test_regressors_transformers_and_binary_tasks(fit):
     )
 
 
+def test_a_quoted_number_is_that_number(plan_of):
+    quoted, plain = (plan_of(f"{LOGISTIC}, C: {value}").runs[0].run.id for value in ("'0.1'", 0.1))
+    assert quoted == plain
+
+
 def test_the_seed_is_the_random_state_unless_that_is_given(plan_of):
     def states(keys):
         configuration = plan_of(keys).runs[0].configuration

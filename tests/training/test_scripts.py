@@ -293,6 +293,9 @@ def main(data, report):
         assert list(runs.status) == ["finished"], runs.note[0]
         assert list(runs.value) == [value]
     assert best.read_text() == "1"
+    (home / "conf" / "new.txt").write_text("2")
+    is_listed = "glob" in read or "listdir" in read
+    assert api.plan(home / "s.yaml", dir=workspace.root).done == (not is_listed)
 
 
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
