@@ -141,7 +141,7 @@ def test_a_stray_cpu_tensor_is_noticed(monkeypatch):
         def loss(self, batch):
             return {"loss": super().loss(batch)["loss"] * torch.ones(())}
 
-    trace = on_fake_cuda(Stray, jobs_of(Stray, LABELLED, NARROW), monkeypatch)
+    trace = on_fake_cuda(Stray, jobs_of(Stray, LABELLED, NARROW, runs=1), monkeypatch)
     assert "a tensor on the CPU" in trace.obstacles[0]
 
 

@@ -210,7 +210,9 @@ def _check_runs_are_apart(losses: Tensor, parameters: Sequence[nn.Parameter]) ->
     reached = []
     for value in (0, torch.nan):
         (start := torch.zeros_like(losses))[1] = value
-        gradients = torch.autograd.grad(losses, parameters, start, True, allow_unused=True)
+        gradients = torch.autograd.grad(
+            losses, parameters, grad_outputs=start, retain_graph=True, allow_unused=True
+        )
         has_nan = [
             own.reshape(len(losses), -1).isnan().any(1) for own in gradients if own is not None
         ]
