@@ -1,5 +1,6 @@
 """Runs the examples of the pages on protocols and on own code, on real data, for a few steps."""
 
+import os
 import re
 import runpy
 import shutil
@@ -191,7 +192,9 @@ def test_a_backbone_of_ones_own(run, public_data):
 
 @pytest.mark.ray
 def test_a_notebook_runs_a_script_on_its_arrays_and_then_adds_a_seed(capsys):
+    debugger = os.environ.get("PYTHONBREAKPOINT")
     notebook = runpy.run_path("notebook.py")
+    assert os.environ.get("PYTHONBREAKPOINT") == debugger
     report = notebook["report"]
     assert list(report.runs.status) == ["finished"] * 12
     assert re.search(r"method +lr +dslr +webcam +average", capsys.readouterr().out)

@@ -18,6 +18,7 @@ from study.core.errors import InputError, StoreError
 from study.core.tasks import announce
 from study.launch.ray_tune.environment import (
     environment,
+    keeping_debugger,
     read_token_again,
     shut_down_ray,
     worker_variables,
@@ -37,7 +38,7 @@ def joined(address: str, plan: Plan) -> Iterator[Allocation]:
     try:
         try:
             # Without this switch, Ray refuses a key that the job's runtime_env also has.
-            with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+            with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}), keeping_debugger():
                 ray.init(
                     address,
                     log_to_driver=False,

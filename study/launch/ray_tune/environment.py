@@ -74,6 +74,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def keeping_debugger() -> AbstractContextManager[None]:
+    """Undoes what `ray.init` sets, after which `breakpoint()` would be skipped in this process."""
+    return environment({"PYTHONBREAKPOINT": ""})
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Makes SIGINT and SIGTERM raise `KeyboardInterrupt` for the length of the block.

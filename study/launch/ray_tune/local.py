@@ -18,6 +18,7 @@ from study.launch.ray_tune.environment import (
     REAL_HOME,
     environment,
     interruptible,
+    keeping_debugger,
     read_token_again,
     shut_down_ray,
     worker_variables,
@@ -68,6 +69,7 @@ def ray_head(
             try:
                 with (
                     interruptible(),
+                    keeping_debugger(),
                     environment(home | variables),
                     environment(NO_SPARE_WORKERS),
                     _without_unused_services(),
