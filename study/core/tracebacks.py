@@ -3,7 +3,7 @@
 import os
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from traceback import FrameSummary
 from types import FrameType, TracebackType
@@ -51,10 +51,7 @@ def gist(text: str) -> str:
 
 def traceback_at(frame: FrameType) -> TracebackType | None:
     """The traceback that an error in this frame would have now."""
-    result = None
-    for outer, line in traceback.walk_stack(frame):
-        result = TracebackType(result, outer, outer.f_lasti, line)
-    return result
+    return _linked(traceback.walk_stack(frame))
 
 
 def cause_in_own_code(error: BaseException) -> BaseException | None:
@@ -67,10 +64,7 @@ def up_to_own_code(error: BaseException) -> TracebackType | None:
     error = cause_in_own_code(error) or error
     steps = list(traceback.walk_tb(error.__traceback__))
     own = [i for i, (frame, _) in enumerate(steps) if is_own_file(frame.f_code.co_filename)]
-    result = None
-    for frame, line in reversed(steps[: own[-1] + 1] if _own(_frames_of(error)) and own else steps):
-        result = TracebackType(result, frame, frame.f_lasti, line)
-    return result
+    return _linked(reversed(steps[: own[-1] + 1] if _own(_frames_of(error)) and own else steps))
 
 
 def in_one_line(error: BaseException, instead: str = "") -> str:
@@ -82,6 +76,14 @@ def in_one_line(error: BaseException, instead: str = "") -> str:
 def is_own_file(path: str) -> bool:
     """Whether code at this path is the user's, and not that of Python or of a library."""
     return Path(path).is_absolute() and not is_installed(path)
+
+
+def _linked(steps: Iterable[tuple[FrameType, int]]) -> TracebackType | None:
+    """The traceback of these frames and lines, which go from the innermost outwards."""
+    result = None
+    for frame, line in steps:
+        result = TracebackType(result, frame, frame.f_lasti, line)
+    return result
 
 
 def _own_frames(error: BaseException) -> list[FrameSummary]:

@@ -78,7 +78,7 @@ class Estimator(Script):
         """Return the estimator, not yet fitted. Any `random_state` that is not given is `seed`."""
         make, fields = cls.code.get(), type(settings).model_fields
         given = {
-            name: _parameter(name, value, fields[name].default)
+            name: _parameter(name, value)
             for name, value in settings
             if value != fields[name].default or type(value) is not type(fields[name].default)
         }
@@ -173,7 +173,7 @@ def _as_json(default: Any) -> Any:
         return _DEFAULT
 
 
-def _parameter(key: str, value: Any, default: Any) -> Any:
+def _parameter(key: str, value: Any) -> Any:
     """Makes an inner estimator of `module:Class`, or of `{kind: module:Class, ...}`."""
     block = dict(value) if isinstance(value, Mapping) and "kind" in value else {"kind": value}
     module, colon, name = str(block.pop("kind")).partition(":")
@@ -186,7 +186,7 @@ def _parameter(key: str, value: Any, default: Any) -> Any:
         make = getattr(importlib.import_module(module), name)
         if not (isinstance(make, type) and is_estimator(make)):
             raise TypeError(f"{name} is not an estimator")
-        inner = make(**{k: _parameter(key, v, None) for k, v in block.items()})
+        inner = make(**{k: _parameter(key, v) for k, v in block.items()})
     except (ImportError, AttributeError, TypeError) as error:
         raise SettingError(key, f"cannot be made: {error}.") from error
     _validate(inner, key)
@@ -199,5 +199,6 @@ def _validate(estimator: Any, key: str = "") -> None:
         try:
             estimator._validate_params()
         except ValueError as error:
-            name = key or next((word for word in str(error).split("'")[1:2]), "kind")
+            quoted = str(error).split("'")
+            name = key or (quoted[1] if len(quoted) > 1 else "kind")
             raise SettingError(name, f"is refused. {error}") from error

@@ -162,9 +162,10 @@ class _Trial:
                 for path in own_noise:
                     model.get_submodule(path).noise = None  # type: ignore[assignment]
                 before = _generators()
-                result.values = self._train(model, StackedRows(rows, stack), result)
+                stacked = StackedRows(rows, stack)
+                result.values = self._train(model, stacked, result)
                 _fit_afterwards(model, data)
-                result.values += self._outputs(model, StackedRows(rows, stack), result)
+                result.values += self._outputs(model, stacked, result)
                 result.generators = [k for k, now in _generators().items() if now != before[k]]
         except Exception as error:  # The user's code can raise anything.
             result.error = error

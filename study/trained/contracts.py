@@ -80,11 +80,12 @@ def check_plan(plan: Plan) -> Iterator[Check]:
             except MixedRunsError:
                 yield Check(label, name, f"Its runs train one at a time, because {MIXES_RUNS}.")
             except Exception as error:
+                problem = explained(error)
                 # Its text may hold sizes, which differ from check to check.
-                if (place := gist(explained(error)).partition(": ")[0]) in errors:
+                if (place := gist(problem).partition(": ")[0]) in errors:
                     yield Check(label, name, skipped="it meets the same error")
                 else:
-                    yield Check(label, name, explained(error))
+                    yield Check(label, name, problem)
                 errors.add(place)
 
 

@@ -123,7 +123,7 @@ def replay_run(
         planned,
         name,
         rule,
-        _trained_on(record) != "cpu" and torch.cuda.is_available(),
+        _can_use_gpu_again(record),
         notes,
         listener,
     )
@@ -133,10 +133,14 @@ def _trained_on(record: RunRecord) -> str:
     return str(record.versions["device"].rpartition(" on ")[0] or "cpu")
 
 
+def _can_use_gpu_again(record: RunRecord) -> bool:
+    return _trained_on(record) != "cpu" and torch.cuda.is_available()
+
+
 def trained_again(planned: PlannedRun, record: RunRecord) -> tuple[Outcome, tuple[str, ...]]:
     """Trains on the recorded kind of device if possible. Also returns why results may differ."""
     trained_on = _trained_on(record)
-    use_gpu = trained_on != "cpu" and torch.cuda.is_available()
+    use_gpu = _can_use_gpu_again(record)
     run, configuration = planned.run, planned.configuration
     job = Job(run.method.settings, configuration.data.built(run.seed, use_gpu), run.seed)
     with run.method.running():
