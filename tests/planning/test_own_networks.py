@@ -15,7 +15,7 @@ from study.methods.registry import METHODS
 from study.training.engine import Job, Limits, train_stack
 
 NETS = """
-import copy, random
+import copy, os, random
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -55,6 +55,18 @@ python_noise = habit(lambda self, y: y + random.random())
 shuffling = habit(lambda self, y: y[torch.randperm(len(y))])
 drawn_at_first = habit(lambda self, y: y * self.order)
 pair = habit(lambda self, y: (y, y))
+
+class Logging(nn.Linear):
+    def __init__(self, shape, outputs, log="", low_level=False):
+        super().__init__(*shape, outputs)
+        self.log, self.low_level = log, low_level
+
+    def forward(self, x):
+        if self.training:
+            target = os.open(self.log, os.O_WRONLY) if self.low_level else self.log
+            with open(target, "a") as file:
+                file.write("x")
+        return super().forward(x)
 
 class Extra(builtin("erm")):
     def __init__(self, settings, stack):
@@ -204,6 +216,19 @@ def test_all_three_networks_pass_the_checks_and_are_replayed(plan_of, tmp_path):
     assert_stacks(plan, "graph")
     checks = api.check(tmp_path / "s.yaml")
     assert [(check.problem, check.skipped) for check in checks] == [("", "")] * 8
+
+
+@pytest.mark.parametrize("low_level", [False, True])
+def test_a_network_that_opens_a_file_is_called_at_every_step(plan_of, tmp_path, low_level):
+    (log := tmp_path / "calls.log").touch()
+    plan = plan_of(f"kind: erm, encoder: 'nets.py:Logging', log: '{log}', low_level: {low_level}")
+    configuration, calls = plan.runs[0].configuration, []
+    for backend in ("eager", None):
+        log.write_text("")
+        with configuration.component.running():
+            train(configuration.method, jobs_of(plan), backend=backend)
+        calls.append(len(log.read_text()))
+    assert calls[0] == calls[1] >= 8
 
 
 def test_batch_norms_follow_the_method_but_none_is_lost_by_default(plan_of):

@@ -45,6 +45,7 @@ class Watcher(Protocol):
 
 
 _watchers: list[Watcher] = []
+_on_open: list[Callable[[], None]] = []
 
 
 @contextmanager
@@ -65,6 +66,22 @@ def watching(watcher: Watcher) -> Iterator[None]:
             sys.meta_path.remove(_Finder)
             for owner, name, original, _ in _REPLACED:
                 setattr(owner, name, original)
+
+
+@contextmanager
+def calling_on_open(callback: Callable[[], None]) -> Iterator[None]:
+    """Calls `callback` whenever the running code opens a file within the block."""
+    _on_open.append(callback)
+    try:
+        yield
+    finally:
+        _on_open.remove(callback)
+
+
+def _opens(watcher: Watcher, path: str, to_write: bool) -> str:
+    for callback in _on_open:
+        callback()
+    return watcher.opens(path, to_write)
 
 
 def usual_spec(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
@@ -91,7 +108,7 @@ def _path_for(file: Any, mode: str) -> Any:
     """What a stand-in opens in place of `file`. Only the stand-in itself may call this."""
     if not isinstance(file, int) and (watcher := _caller(sys._getframe(1).f_back)):
         path = os.fsdecode(file)
-        if (instead := watcher.opens(path, not set(mode).isdisjoint("wax+"))) != path:
+        if (instead := _opens(watcher, path, not set(mode).isdisjoint("wax+"))) != path:
             return instead
     return file
 
@@ -171,7 +188,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             if to_write or not path.endswith(".pyc"):
                 return
             path = source_from_cache(path)
-        instead = watcher.opens(path, to_write)
+        instead = _opens(watcher, path, to_write)
         if not Path(path).exists() and Path(instead).is_file():
             watcher.brings(path, instead)
         elif Path(path).exists() and Path(instead).resolve() != Path(path).resolve():

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from study.core.user_code.hooks import calling_on_open
 from study.methods.base import Batch
 from study.training.step.python_state import python_state
 from study.training.step.training_step import Step
@@ -67,6 +68,7 @@ class StepTrace(OperationMode):
             with (
                 redirect_stdout(_Printing(sys.stdout, obstacles)),
                 redirect_stderr(_Printing(sys.stderr, obstacles)),
+                calling_on_open(lambda: obstacles.append("it opens a file")),
                 _HostReads(obstacles),
                 self,
             ):
