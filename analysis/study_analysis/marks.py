@@ -13,11 +13,17 @@ from study_analysis.selection import CellResult, axes_of
 from study_analysis.tables import Entry, Mark, Table
 from study_analysis.wording import procedure_text
 
-_MARKS: dict[Verdict, Mark] = {Verdict.EQUIVALENT: "tied", Verdict.OPEN: "open"}
-_MARK_WORDS = {
-    "best": "* The best mean.",
-    "tied": "~ Equivalent to it.",
-    "open": "? Open: the seeds cannot tell.",
+_MARKS: dict[Verdict, Mark] = {
+    Verdict.EQUIVALENT: "tied",
+    Verdict.OPEN: "open",
+    Verdict.WORSE: "worse",
+}
+_MEANINGS: dict[Mark, str] = {
+    "best": "{best}: the best mean.",
+    "tied": "{tied}: equivalent to it.",
+    "worse": "•: clearly worse.",
+    "open": "?: open, as the seeds cannot tell.",
+    "": "Unmarked: not tested.",
 }
 _PASSED_OVER = (
     "A better mean is passed over if some of its runs diverged, or if it loses on the shared seeds."
@@ -50,16 +56,19 @@ def with_marks(table: Table, families: Families) -> Table:
                 notes.add(_PASSED_OVER)
             for (row, column), entry, mark in zip(positions, entries, marks, strict=True):
                 row.entries[column] = replace(entry, mark=mark)
-    if not any(comparison.is_tested for comparison in comparisons):
-        # Nothing was tested, so a question mark on every entry would tell the reader nothing.
-        for row in rows:
-            row.entries[:] = [e if e.mark == "best" else replace(e, mark="") for e in row.entries]
-    legend = _legend(family, comparisons, notes) if family else ""
-    shown = {entry.mark for row in rows for entry in row.entries}
-    words = [text for mark, text in _MARK_WORDS.items() if mark in shown]
-    words += ["Unmarked: clearly worse."] * any(c.verdict == Verdict.WORSE for c in comparisons)
-    gist = " ".join([table.gist, *words]) if table.gist else ""
-    return replace(table, rows=rows, legend=legend, gist=gist)
+    table = replace(table, rows=rows)
+    if family is None:
+        return table
+    key = key_to_marks(table)
+    procedure = [procedure_text(family, comparisons)] if comparisons else []
+    gist = f"{table.gist} {key.format(best='*', tied='~')}" if table.gist else ""
+    return replace(table, legend=" ".join([key, *procedure, *sorted(notes)]), gist=gist)
+
+
+def key_to_marks(table: Table) -> str:
+    """What the marks that the table has mean. A format fills in {best} and {tied}."""
+    shown = {entry.mark for row in table.rows for entry in row.entries if entry.by_seed}
+    return " ".join(text for mark, text in _MEANINGS.items() if mark in shown and shown != {""})
 
 
 def _data_of(result: CellResult, axes: list[str]) -> Hashable:
@@ -77,18 +86,5 @@ def _marks(entries: list[Entry], family: ResultFamily) -> tuple[list[Mark], list
         return ["best" if entry is best else "" for entry in entries], []
     leader = family.leader(samples)
     made = {sample: family.compare(sample, leader) for sample in samples if sample is not leader}
-    marks: list[Mark] = [
-        "best" if sample is leader else _MARKS.get(made[sample].verdict, "") for sample in samples
-    ]
-    return marks, list(made.values())
-
-
-def _legend(family: ResultFamily, comparisons: list[Comparison], notes: set[str]) -> str:
-    parts = ["{best}: the best mean."]
-    if any(comparison.is_tested for comparison in comparisons):
-        parts.append(
-            "{tied}: equivalent to it. ?: open, as the seeds cannot tell. Unmarked: worse than it."
-        )
-    if comparisons:
-        parts.append(procedure_text(family, comparisons))
-    return " ".join([*parts, *sorted(notes)])
+    marks = {sample: _MARKS.get(c.verdict, "") for sample, c in made.items() if c.is_tested}
+    return ["best" if s is leader else marks.get(s, "") for s in samples], list(made.values())

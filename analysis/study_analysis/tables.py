@@ -7,9 +7,12 @@ from typing import Literal
 from study_analysis.selection import CellResult, Key
 from study_analysis.templates import rendered
 
-Mark = Literal["", "best", "tied", "open"]
-"""How an entry compares with the best on the same data. `tied` is equivalent within the margin."""
-_TEXT_MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? "}
+Mark = Literal["", "best", "tied", "open", "worse"]
+"""How an entry compares with the best on the same data. `tied` is equivalent within the margin.
+
+Every verdict has a mark, so an entry without one has not been tested.
+"""
+_TEXT_MARKS = {"": "", "best": "* ", "tied": "~ ", "open": "? ", "worse": "• "}
 
 
 @dataclass(frozen=True)

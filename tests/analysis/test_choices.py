@@ -28,7 +28,7 @@ def test_a_method_is_compared_at_the_setting_that_the_rule_prefers(workspace, st
     for table in (*report.methods, api.table("s", rows=["method"], dir=workspace.root)):
         assert means(table) == pytest.approx([0.6, 0.7], abs=0.01)
         assert "best mean information: alpha_2 1.0." in table.caption
-        assert [row.entries[0].mark for row in table.rows] == ["", "best"]
+        assert [row.entries[0].mark for row in table.rows] == ["worse", "best"]
     assert any(line.startswith("Against Base, iMSDA alpha_2=1.0 gains") for line in report.findings)
     effect = report.effects.query("label == 'iMSDA' and axis == 'data.domains'").iloc[0]
     assert effect.from_mean == pytest.approx(means(report.methods[0])[1])

@@ -45,7 +45,7 @@ def test_marks_differences_and_findings_follow_the_comparisons(tmp_path, stored)
     for column in (0, 1):
         marks = [row.entries[column].mark for row in table.rows]
         verdicts = [by_pair.verdict[label, "Best", column + 3] for label in list(MEANS)[1:4]]
-        assert marks == ["", "", "open", "tied", "best"]
+        assert marks == ["worse", "worse", "open", "tied", "best"]
         assert verdicts == ["worse", "open", "equivalent"]
     assert (comparisons.seeds_needed.notna() == (comparisons.verdict == "open")).all()
 
@@ -84,7 +84,8 @@ def test_a_lone_surviving_seed_neither_ties_nor_leads(stored):
         return accuracy(run) if run.label not in lone else None if run.seed else lone[run.label]
 
     (table,) = stored(STUDY, diverging).tables
-    assert [row.entries[0].mark for row in table.rows] == ["", "open", "open", "tied", "best"]
+    assert [row.entries[0].mark for row in table.rows] == ["worse", "", "", "tied", "best"]
+    assert "Unmarked: not tested." in table.legend
     assert "passed over if some of its runs diverged" in table.legend
 
 
@@ -130,7 +131,7 @@ def test_the_margin_and_the_metric_are_the_studys(stored):
 
     (table,) = stored(STUDY, scores, "metric=source_accuracy", "margin=0.1").tables
     assert table.metrics == ("source_accuracy",)
-    assert [row.entries[0].mark for row in table.rows] == ["", "", "tied", "tied", "best"]
+    assert [row.entries[0].mark for row in table.rows] == ["worse", "worse", "tied", "tied", "best"]
     with pytest.raises(InputError, match="Did you mean target_accuracy"):
         stored(STUDY, scores, "metric=target_acuracy")
 
@@ -185,7 +186,10 @@ class TestSeveralDataSets:
         ]
         assert [len(table.header) for table in tables] == [4, 5]
         for table in tables:
-            assert [{entry.mark for entry in row.entries} for row in table.rows] == [{""}, {"best"}]
+            assert [{entry.mark for entry in row.entries} for row in table.rows] == [
+                {"worse"},
+                {"best"},
+            ]
         assert "no such cell" not in str(texts(api.table(["s", "t"], columns=["target"], **store)))
 
     @pytest.mark.slow
@@ -204,7 +208,7 @@ class TestSeveralDataSets:
         stored(self.TEXT, accuracy, "name=u", "data.target=60", "methods={Poor: {kind: dan}}")
         (table,) = api.tables(["s", "u"], **store)
         assert texts(table)[2][:3] == ["u", "Poor", "no such cell"]
-        assert [row.entries[1].mark for row in table.rows] == ["", "best", ""]
+        assert [row.entries[1].mark for row in table.rows] == ["worse", "best", "worse"]
         assert not table.rows[2].entries[2].by_seed
 
     def test_other_data_settings_are_other_data(self, store, stored):

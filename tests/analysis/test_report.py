@@ -69,7 +69,14 @@ def test_the_tables_that_the_axes_imply(tmp_path, store):
     (table,) = report.tables
     assert table.header == ["method", "n_s", "alpha_2", "0", "60", "average"]
     assert texts(table)[1] == ["iMSDA", "2", "0.0001", "62.0 ± 2.1", "72.0 ± 2.1", "67.0 ± 2.1"]
-    assert [row.entries[-1].mark for row in table.rows] == ["", "open", "best", "", "", ""]
+    assert [row.entries[-1].mark for row in table.rows] == [
+        "worse",
+        "open",
+        "best",
+        "worse",
+        "worse",
+        "",
+    ]
     assert texts(table)[-1] == ["Theirs (published)", "", "", "1.5", "2.5", "2"]
     assert "Some paper" in table.caption
 

@@ -13,7 +13,7 @@ from study_analysis.tables import Entry, Table
 
 _SPECIAL = {
     "±": r"$\pm$", "†": r"$^\dagger$", "²": r"$^2$", "[": "{[}", "]": "{]}", "*": "{*}",
-    "|": r"\textbar{}", '"': "''", "‡": r"$^\ddagger$", "§": r"$^\S$",
+    "|": r"\textbar{}", '"': "''", "‡": r"$^\ddagger$", "§": r"$^\S$", "•": r"$\bullet$",
     "→": r"$\rightarrow$", "↑": r"$\uparrow$",
     "↓": r"$\downarrow$", **{chr(0x2080 + digit): f"$_{digit}$" for digit in range(10)},
 }  # fmt: skip
@@ -26,7 +26,13 @@ _SYMBOLS = {
     "z_c": "$z_c$",
 }
 _PIECES = re.compile(rf"\b({'|'.join(_SYMBOLS)})\b|(.)", re.DOTALL)
-_MARKS = {"": "%s", "best": r"\textbf{%s}", "tied": r"\underline{%s}", "open": "%s\\,?"}
+_MARKS = {
+    "": "%s",
+    "best": r"\textbf{%s}",
+    "tied": r"\underline{%s}",
+    "open": r"%s\,?",
+    "worse": r"%s\,$\bullet$",
+}
 _ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all")
 _LINES_PER_PAGE, _LEAST_LINES, _CAPTION_WIDTH = 38, 12, 65
 PREAMBLE = "% Needs \\usepackage{booktabs, graphicx}\n"

@@ -6,7 +6,7 @@ from study_analysis.document import Document
 from study_analysis.tables import Table
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
-_MARKS = {"": "{}", "best": "**{}**", "tied": "*{}*", "open": "{} ?"}
+_MARKS = {"": "{}", "best": "**{}**", "tied": "*{}*", "open": "{} ?", "worse": "{} •"}
 
 
 def escape(text: str) -> str:
