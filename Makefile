@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start many processes, and each would otherwise compile this package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-quick test-cluster test-mlflow stored-curves gpu-check lint docs install
+.PHONY: quickstart test test-quick test-cluster test-mlflow stored-curves gpu-check lint docs reference install
 quickstart: .venv/installed
 	$(BIN)/study run quickstart
 
@@ -41,6 +41,10 @@ stored-curves: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
+
+# Writes the reference of keys and commands again from the code.
+reference: .venv/installed-dev
+	$(BIN)/python docs/reference/generate.py
 
 # It installs nothing, and takes the Python in .venv if there is one.
 gpu-check:

@@ -8,9 +8,8 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections]
 extra_css: [style.css]
 
-hooks: [docs/hooks/reference.py]
 exclude_docs: |
-  /hooks/
+  /reference/generate.py
   __pycache__/
 
 validation:
@@ -54,7 +53,7 @@ nav:
       - Benchmark of all methods: benchmark.md
       - speed.md
   - Reference:
-      - reference/keys.md      # written by the hook
-      - reference/commands.md  # written by the hook
+      - reference/keys.md
+      - reference/commands.md
       - formats.md
       - Architecture: architecture.md

@@ -11,7 +11,8 @@ from study.cli import app
 from study.core.settings import Settings
 from study.datasets.registry import DATA_KINDS
 
-reference = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "hooks" / "reference.py")))
+FOLDER = ROOT / "docs" / "reference"
+reference = SimpleNamespace(**runpy.run_path(str(FOLDER / "generate.py")))
 KINDS = {**DATA_KINDS, **reference.METHOD_KINDS}
 SECTIONS = reference.BLOCKS | {f"`{name}`": settings for name, settings in KINDS.items()}
 COMMANDS = [name for name in app if not name.startswith("-")]
@@ -37,6 +38,12 @@ def keys():
 @pytest.fixture(scope="module")
 def commands():
     return sections(reference.commands_page())
+
+
+def test_the_pages_in_the_repository_are_current():
+    pages = {"keys.md": reference.keys_page(), "commands.md": reference.commands_page()}
+    stale = [name for name, text in pages.items() if (FOLDER / name).read_text("utf-8") != text]
+    assert not stale, "Run `make reference`."
 
 
 def test_every_key_has_a_description():

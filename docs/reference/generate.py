@@ -1,4 +1,4 @@
-"""A MkDocs hook that writes the reference of study-file keys and of commands from the code."""
+"""Writes the pages in this folder from the code. `make reference` runs it."""
 
 import inspect
 import re
@@ -9,8 +9,6 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from docstring_parser import DocstringStyle, parse
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
 from pydantic.fields import FieldInfo
 
 from study.cli import app
@@ -37,7 +35,7 @@ METHOD_KINDS: Kinds = {name: method.Settings for name, method in METHODS.items()
 _INTRODUCTION = """\
 # Study-file keys
 
-This page lists every key of a [study file](../study-files.md). It is generated from the code.
+This page lists every key of a [study file](../study-files.md). `make reference` writes it from the code.
 """
 _DATA_INTRODUCTION = """\
 These keys go under `data`, beside `kind`. A kind takes its own keys and the groups of shared keys
@@ -56,7 +54,7 @@ The column "stacks" says whether runs that differ in the key can still train in 
 _COMMANDS_INTRODUCTION = """\
 # Commands
 
-This page lists every command and flag. It is generated from the code, like `study COMMAND --help`.
+This page lists every command and flag. `make reference` writes it from the code, like `study COMMAND --help`.
 
 The exit status is 0 when the study is complete, 1 when work is left or has failed, and 2 for bad
 input.
@@ -90,11 +88,9 @@ _SHAPES = (
 )
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Adds the two generated pages to the site. MkDocs calls it by this name."""
-    files.append(File.generated(config, "reference/keys.md", content=keys_page()))
-    files.append(File.generated(config, "reference/commands.md", content=commands_page()))
-    return files
+def main() -> None:
+    for name, text in {"keys.md": keys_page(), "commands.md": commands_page()}.items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")
 
 
 def commands_page() -> str:
@@ -272,3 +268,7 @@ def _value(value: Any) -> str:
 
 def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+if __name__ == "__main__":
+    main()
