@@ -368,7 +368,7 @@ def tables(
     from study_analysis.layouts import Tabulator
     from study_analysis.names import displayed_as
     from study_analysis.renaming import display_names
-    from study_analysis.report import report_folder, table_files, write_files
+    from study_analysis.report import write_custom_tables
 
     studies = _load_studies(names, dir, tracking_uri)
     tabulator = Tabulator.of(studies, select)
@@ -380,11 +380,7 @@ def tables(
     with displayed_as(display := display_names(studies)):
         made = custom_tables(tabulator.with_names(display), rows, columns, metric, where or {})
     if write:
-        written = table_files(made[0], "custom")
-        for number, other in enumerate(made[1:], 2):
-            written |= table_files(other, f"custom-{number}")
-        folder = report_folder(Workspace.at(dir, tracking_uri), studies)
-        write_files(folder, written, replacing=["tables/custom-[0-9]*.*"])
+        write_custom_tables(made, Workspace.at(dir, tracking_uri), studies)
     return made
 
 

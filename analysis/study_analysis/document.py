@@ -45,12 +45,14 @@ class Document:
     """A whole report.
 
     Attributes:
+        label_prefix: What stands before a table's name in its LaTeX label.
         overview: What was run, in a few lines by their headings.
         findings: Its main results.
         notes: Its warnings and failures.
     """
 
     title: str
+    label_prefix: str
     summary: str
     overview: dict[str, str]
     findings: list[str]

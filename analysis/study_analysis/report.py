@@ -1,5 +1,6 @@
 """Builds a report, and writes it in every format."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,8 +33,10 @@ from study_analysis.status import StudyStatus, study_status
 from study_analysis.tables import Table
 from study_analysis.templates import rendered
 
+_CUSTOM_FILES = ("tables/custom.tex", "tables/custom.csv", "tables/custom-[0-9]*.*")
 _STALE_FILES = (
     "tables/[0-9][0-9]*-*.*",
+    *_CUSTOM_FILES,
     "figures/*.png",
     "figures/*.pdf",
     "figures/*.svg",
@@ -132,6 +135,7 @@ def write_report(
     statuses = [study_status(study) for study in studies]
     document = Document(
         title=" and ".join(status.name for status in statuses),
+        label_prefix=_label_prefix(studies),
         summary=" ".join(_summary(status) for status in statuses),
         overview=what_was_run,
         findings=found,
@@ -174,7 +178,7 @@ def _document_files(document: Document, explorer: dict[str, Any]) -> dict[str, s
         "index.html": report_html(document, explorer),
     }
     for name, table in document.named_tables():
-        files |= table_files(table, name)
+        files |= _table_files(table, name, document.label_prefix)
     for picture in document.pictures():
         for ending, content in picture.files.items():
             files[f"figures/{picture.chart.name}.{ending}"] = content
@@ -186,9 +190,30 @@ def report_folder(workspace: Workspace, studies: Sequence[StoredStudy]) -> Path:
     return workspace.folder("+".join(study.history.name for study in studies)[:200]) / "report"
 
 
-def table_files(table: Table, name: str) -> dict[str, str | bytes]:
+def write_custom_tables(
+    tables: Sequence[Table], workspace: Workspace, studies: Sequence[StoredStudy]
+) -> None:
+    """Saves tables as `custom`, `custom-2` and so on. The next report removes them."""
+    files: dict[str, str | bytes] = {}
+    for number, table in enumerate(tables, 1):
+        name = f"custom-{number}" if number > 1 else "custom"
+        files |= _table_files(table, name, _label_prefix(studies))
+    write_files(report_folder(workspace, studies), files, replacing=_CUSTOM_FILES)
+
+
+def _label_prefix(studies: Sequence[StoredStudy]) -> str:
+    """The start of the tables' LaTeX labels. Different names never give the same one."""
+    safe = (
+        re.sub("[^A-Za-z0-9_-]", lambda match: f".{ord(match[0]):x}.", study.history.name)
+        for study in studies
+    )
+    return "+".join(safe) + ":"
+
+
+def _table_files(table: Table, name: str, label_prefix: str) -> dict[str, str | bytes]:
     """A table as LaTeX and as CSV, by the files' paths in the report."""
-    return {f"tables/{name}.tex": table_latex(table, name), f"tables/{name}.csv": table_csv(table)}
+    latex = table_latex(table, label_prefix + name)
+    return {f"tables/{name}.tex": latex, f"tables/{name}.csv": table_csv(table)}
 
 
 def write_files(folder: Path, files: dict[str, str | bytes], replacing: Sequence[str] = ()) -> None:

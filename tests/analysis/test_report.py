@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 
@@ -113,6 +114,34 @@ def test_any_other_table(store):
     ]:
         with pytest.raises(InputError, match=message):
             api.table("s", **mistake, **store)
+
+
+def test_no_two_studies_share_a_latex_label(tmp_path, workspace):
+    text = "seeds: 1\nselect: last\ndata: {kind: rotated_digits}\nmethods: {M: {kind: erm}}"
+    names, files = ["a b", "a-b", "a.20.b", "é_日+1"], []
+    for name in names:
+        fill(workspace, planned(tmp_path, text, f"name={name}"), lambda run: finished(0.5))
+        folder = api.report(name, figures=False, dir=workspace.root).folder
+        api.table(name, write=True, dir=workspace.root)
+        for table in ("01-results", "custom"):
+            files.append(tmp_path / f"{len(files)}.tex")
+            shutil.copy(folder / f"tables/{table}.tex", files[-1])
+    labels = [re.search(r"\\label\{(.+)\}", file.read_text())[1] for file in files]
+    assert labels[2:4] == ["tab:a-b:01-results", "tab:a-b:custom"]
+    assert len(set(labels)) == 8
+    (references := tmp_path / "text.tex").write_text("/".join(rf"\ref{{{x}}}" for x in labels))
+    typeset(tmp_path, files)
+    assert "1/2/3/4/5/6/7/8" in pdf_text(typeset(tmp_path, [references, *files]))
+
+
+def test_a_rebuilt_report_leaves_no_custom_table_of_older_results(tmp_path, workspace, store):
+    folder = api.report("s", figures=False, **store).folder / "tables"
+    api.table("s", rows=["method"], write=True, **store)
+    (folder / "custom-notes.txt").write_text("Mine.")
+    assert len([*folder.glob("custom*")]) == 3
+    fill(workspace, planned(tmp_path, STUDY, "methods.iMSDA.lr=0.5"), lambda run: finished(0.1))
+    api.report("s", figures=False, **store)
+    assert [path.name for path in folder.glob("custom*")] == ["custom-notes.txt"]
 
 
 def test_gaps_and_collapse_are_explained_and_studies_share_a_report(tmp_path, workspace, store):

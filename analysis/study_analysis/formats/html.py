@@ -34,12 +34,13 @@ def report_html(document: Document, explorer: dict[str, Any]) -> str:
     sort_key = f"metrics.`{SELECTED}{scores[0]}`" if scores else ""
     texts = to_json(explorer).decode()
     data = {
-        "tables": {name: _texts(table, name) for name, table in named},
+        "tables": {name: _texts(table, document.label_prefix + name) for name, table in named},
         "charts": {p.chart.name: p.chart.panels for p in pictures if _has_values(p)},
         "colours": COLOURS,
         "mlflow": {"address": links.address, "runs": links.runs, "sortKey": sort_key},
         "explorer": explorer,
         "latex": {"float": latex.FLOAT.template, "preamble": latex.PREAMBLE}
+        | {"label": f"tab:{document.label_prefix}custom"}
         | {"escapes": latex.escapes([texts, "±†‡§=;"])},
     }
     page = files("study_analysis.formats") / "page"
@@ -93,10 +94,10 @@ class _RunLinks:
         return self._by_cell[cell]
 
 
-def _texts(table: Table, name: str) -> dict[str, str]:
+def _texts(table: Table, label: str) -> dict[str, str]:
     """The table in each format, by its file's ending."""
     markdown = table_markdown(table) + "\n"
-    return {"tex": latex.table_latex(table, name), "md": markdown, "csv": table_csv(table)}
+    return {"tex": latex.table_latex(table, label), "md": markdown, "csv": table_csv(table)}
 
 
 def _has_values(picture: Picture) -> bool:

@@ -59,7 +59,7 @@ function latexText(table) {
       const parts = {
         CAPTION: floats.length
           ? `\\addtocounter{table}{-1}\\caption[]{${latexEscaped(table.title)}, continued.}`
-          : `\\caption{${latexEscaped(`${table.title}. ${table.caption}`)}}\n\\label{tab:custom}`,
+          : `\\caption{${latexEscaped(`${table.title}. ${table.caption}`)}}\n\\label{${data.latex.label}}`,
         COLUMNS: sides.join(""),
         HEADER: lineText(header),
         BODY: page.map(lineText).join("\n"),
