@@ -35,7 +35,8 @@ METHOD_KINDS: Kinds = {name: method.Settings for name, method in METHODS.items()
 _INTRODUCTION = """\
 # Study-file keys
 
-This page lists every key of a [study file](../study-files.md). `make reference` writes it from the code.
+This page lists every key of a [study file](../study-files.md).
+`make reference` writes it from the code.
 """
 _DATA_INTRODUCTION = """\
 These keys go under `data`, beside `kind`. A kind takes its own keys and the groups of shared keys
@@ -54,7 +55,8 @@ The column "stacks" says whether runs that differ in the key can still train in 
 _COMMANDS_INTRODUCTION = """\
 # Commands
 
-This page lists every command and flag. `make reference` writes it from the code, like `study COMMAND --help`.
+This page lists every command and flag, like `study COMMAND --help`.
+`make reference` writes it from the code.
 
 The exit status is 0 when the study is complete, 1 when work is left or has failed, and 2 for bad
 input.
