@@ -7,6 +7,7 @@ from study.core.records import Status
 from study.core.snapshots import Snapshots
 from study.core.tracebacks import explained
 from study.launch.scheduler import Scheduler
+from study.launch.timing import timed
 from study.planning.plan import make_plan
 from study.planning.stacks import Allocation
 from study.store.past import study_past
@@ -74,7 +75,9 @@ def run_here(plan, workspace, slots=1, retrain=False, pause=False):
             limits, events = Limits(start + 1 if pause else stack.until), []
             try:
                 runs = [planned.run for planned in stack.runs]
-                events += with_files_used(runs, _train(stack, snapshots, limits))
+                events += timed(
+                    with_files_used(runs, _train(stack, snapshots, limits)), "CPU, 1 thread"
+                )
             except Exception as error:
                 events.append(Failure(explained(error)))
             if pause:

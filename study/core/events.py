@@ -107,4 +107,14 @@ class Printed:
     text: str
 
 
-Event = Progress | Checkpoint | Outcome | Snapshot | Failure | Notice | FilesUsed | Printed
+@dataclass(frozen=True)
+class TimeSpent:
+    """The stack's time since its last such event. The runs still in it share that equally."""
+
+    seconds: float
+    device: str
+
+
+Event = (
+    Progress | Checkpoint | Outcome | Snapshot | Failure | Notice | FilesUsed | Printed | TimeSpent
+)

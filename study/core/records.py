@@ -57,6 +57,8 @@ class Tag(StrEnum):
     CONFIG = "study.config"
     LONG_CONFIG = "study.long_config"
     VERSIONS = "study.versions"
+    TRAIN_SECONDS = "study.train_seconds"
+    DEVICE = "study.device"
     REPLACES = "study.replaces"
     CELL = "study.cell"
     SHOWN_AXES = "study.shown_axes"

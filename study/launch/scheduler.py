@@ -13,6 +13,7 @@ from study.core.events import (
     Outcome,
     Progress,
     Snapshot,
+    TimeSpent,
 )
 from study.core.notices import warn_once
 from study.core.outdated import usable_results
@@ -115,7 +116,7 @@ class Scheduler:
         """Records what a stack reports, and updates the state of its runs."""
         runs, events = [planned.run for planned in stack.runs], self._valid_events(stack, events)
         self._recorder.start([runs[i] for i in sorted(stack.training)], device)
-        self._recorder.record(runs, events)
+        self._recorder.record(runs, events, stack.training)
         for event in events:
             if isinstance(event, Progress):
                 for i in stack.training:
@@ -188,7 +189,7 @@ class Scheduler:
                         f"{listed(differing)}, which {code} reads, was not the same on the worker "
                         "as for the other runs. Run the study again."
                     )
-            elif not stack.void:
+            elif not stack.void or isinstance(event, TimeSpent):
                 valid.append(event)
         return valid
 

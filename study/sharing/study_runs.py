@@ -20,7 +20,7 @@ from study.store.lost_files import parsed_file
 from study.store.outbox import Message
 from study.store.run_record import RunRecord
 from study.store.stored_code import holders_by_version
-from study.store.view import SELECTED
+from study.store.view import is_for_the_ui
 
 NewRun = tuple[list[Message], list[tuple[str, str, bytes]]]
 """A run's messages, and its files as (attempt, name, content)."""
@@ -120,9 +120,10 @@ def _copies(
             params = messages.config_params(record.config)
             sent = [Message(attempt, record.run_id, now, params=params, tags=tags)]
             for step, point in sorted(theirs.points(record).items()):
-                metrics = {k: v for k, v in point.items() if not k.startswith(SELECTED)}
+                metrics = {k: v for k, v in point.items() if not is_for_the_ui(k, step)}
                 sent.append(Message(attempt, record.run_id, now, step, metrics))
-            sent.append(Message(attempt, record.run_id, now, tags=files, status=record.status))
+            last = Message(attempt, record.run_id, now, tags=files, status=record.status)
+            sent.append(messages.with_time(last, record.tags))
             yield sent, [(attempt, *file) for file in _files(theirs, record)]
 
 

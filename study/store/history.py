@@ -113,6 +113,12 @@ class History:
         attempts = (*self.stored, *self.waiting.records)
         return {record.run_id: record for record in attempts if not record.status.is_done}
 
+    @cached_property
+    def interrupted(self) -> dict[str, RunRecord]:
+        """By run id, the last attempt, if it has no result. The next one takes over its time."""
+        last = {record.run_id: record for record in (*self.stored, *self.waiting.records)}
+        return {run: record for run, record in last.items() if not record.status.is_result}
+
     @property
     def undelivered(self) -> int:
         """The number of results that wait for MLflow, without those that it has refused."""

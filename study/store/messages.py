@@ -5,11 +5,12 @@ import platform
 import secrets
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from study.core.events import Checkpoint, Outcome
+from study.core.events import Outcome
 from study.core.predictions import OUTPUTS, PREDICTIONS
 from study.core.records import FORMAT, Status, Tag, flatten, plain, run_name, weights_path
 from study.core.runs import Run
@@ -20,7 +21,7 @@ from study.core.user_code.packages import package_versions
 from study.store.outbox import Message
 from study.store.run_record import file_check
 from study.store.sketches import curves_svg, latents_svg
-from study.store.view import RunView, scores_tag
+from study.store.view import TRAIN_SECONDS, RunView, scores_tag
 
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
 _NOTE_CHARACTERS = 4000
@@ -89,9 +90,13 @@ def code_tags(run: Run) -> dict[str, str]:
     return packed_tags(Tag.CODE, by_role) if by_role else {}
 
 
-def checkpointed(attempt: str, run: Run, checkpoint: Checkpoint) -> Message:
-    """The message that adds one point to each of a run's curves."""
-    return Message(attempt, run.id, now(), checkpoint.step, checkpoint.metrics)
+def with_time(message: Message, tags: Mapping[str, str]) -> Message:
+    """Adds the run's time and device from `tags`. At the end, the UI gets a metric to sort by."""
+    kept = {str(key): tags[key] for key in (Tag.TRAIN_SECONDS, Tag.DEVICE) if key in tags}
+    metrics = message.metrics
+    if kept and message.status != Status.RUNNING:
+        metrics = metrics | {TRAIN_SECONDS: float(kept[Tag.TRAIN_SECONDS])}
+    return replace(message, metrics=metrics, tags=message.tags | kept)
 
 
 def ended(

@@ -79,7 +79,7 @@ class Entry:
 
 
 def record_of(first: Message, last: Message, mlflow_id: str = "") -> RunRecord:
-    """The record of an attempt that has ended. Only its first and last messages have tags."""
+    """The record of an attempt that has ended. Its first and last messages have all its tags."""
     tags = first.tags | last.tags | {Tag.STATUS.value: last.status.value}
     return RunRecord.of(mlflow_id, False, tags)
 

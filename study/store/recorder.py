@@ -2,12 +2,21 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from study.core.errors import StoreError, UndeliveredError
-from study.core.events import Checkpoint, Event, Outcome, Printed
+from study.core.events import (
+    Checkpoint,
+    Event,
+    Failure,
+    Metrics,
+    Outcome,
+    Printed,
+    Snapshot,
+    TimeSpent,
+)
 from study.core.identity import Identity
 from study.core.notices import warn_once
 from study.core.output import OUTPUT, shortened
@@ -46,12 +55,28 @@ _CHANGED = (
 
 @dataclass
 class _Attempt:
-    """An open attempt, its last recorded step, the time of its next delivery, and its output."""
+    """An open attempt, its last recorded step, the time of its next delivery, and its output.
+
+    Attributes:
+        seconds: The run's training time so far, with that of its interrupted attempts.
+    """
 
     id: str
+    run_id: str
     step: int = -1
     due: float = 0.0
     output: str = ""
+    seconds: float = 0.0
+    device: str = ""
+
+    def message(self, step: int = 0, metrics: Metrics | None = None) -> Message:
+        """A message of the open attempt. With `metrics`, it adds a point to each of its curves."""
+        return self.timed(Message(self.id, self.run_id, messages.now(), step, metrics or {}))
+
+    def timed(self, message: Message) -> Message:
+        """Every message has the time so far, so that the last one before a crash has it too."""
+        tags = {Tag.TRAIN_SECONDS.value: f"{self.seconds:.6f}", Tag.DEVICE.value: self.device}
+        return messages.with_time(message, tags if self.seconds else {})
 
 
 class Recorder:
@@ -129,7 +154,7 @@ class Recorder:
     def start(self, runs: Sequence[Run], device: str) -> None:
         """Opens an attempt for each run. After a pause or a lost worker, a run keeps its own."""
         new = {
-            run.id: (_Attempt(messages.new_attempt()), run)
+            run.id: (_Attempt(messages.new_attempt(), run.id), run)
             for run in runs
             if run.id not in self._open
         }
@@ -141,36 +166,58 @@ class Recorder:
     def _started(self, attempt: _Attempt, run: Run, device: str) -> Message:
         earlier = self.history.records.get(run.id)
         replaces = earlier.attempt if earlier and earlier.status.is_result else ""
-        return messages.started(attempt.id, run, device, replaces, self._view)
+        if interrupted := self.history.interrupted.get(run.id):
+            attempt.seconds, attempt.device = interrupted.train_seconds or 0.0, interrupted.device
+        return attempt.timed(messages.started(attempt.id, run, device, replaces, self._view))
 
-    def record(self, runs: Sequence[Run], events: Sequence[Event]) -> None:
-        """Stores the events of the stack that holds `runs`. A step is recorded only once."""
+    def record(
+        self, runs: Sequence[Run], events: Sequence[Event], training: Iterable[int] | None = None
+    ) -> None:
+        """Stores the events of the stack that holds `runs`. A step is recorded only once.
+
+        Args:
+            training: The positions of the runs that have neither ended nor paused, if some have.
+        """
+        positions = range(len(runs)) if training is None else training
+        sharing = {i: self._open[runs[i].id] for i in positions if runs[i].id in self._open}
         batch, files = [], []
         for event in events:
             if isinstance(event, Printed):
                 for attempt in filter(None, (self._open.get(run.id) for run in runs)):
                     attempt.output = shortened(attempt.output + event.text)
-            elif isinstance(event, Checkpoint | Outcome):
-                run = runs[event.run]
-                attempt = self._open[run.id]
-                if isinstance(event, Outcome):
-                    artifacts, outcome = messages.artifacts(event), self._noted(run, event)
-                    code = messages.code_tags(run)
-                    if attempt.output:
-                        artifacts[OUTPUT] = attempt.output.encode()
-                    if code and event.status != Status.PRUNED:
-                        artifacts[CODE] = self._code_file(run, code[Tag.CODE])
-                    last = messages.ended(
-                        attempt.id, run.id, outcome, artifacts, self._view, run.label
-                    )
-                    batch.append(replace(last, tags=last.tags | code))
-                    files += [(attempt.id, *file) for file in artifacts.items()]
-                    del self._open[run.id]
-                elif event.step > attempt.step:
+            elif isinstance(event, TimeSpent):
+                for attempt in sharing.values():
+                    attempt.seconds += event.seconds / len(sharing)
+                    attempt.device = event.device
+            elif isinstance(event, Checkpoint):
+                if event.step > (attempt := sharing[event.run]).step:
                     attempt.step = event.step
-                    batch.append(messages.checkpointed(attempt.id, run, event))
+                    batch.append(attempt.message(event.step, event.metrics))
+            elif isinstance(event, Snapshot):
+                batch.append(sharing[event.run].message())
+                if event.paused:
+                    del sharing[event.run]
+            elif isinstance(event, Failure):
+                batch += (attempt.message() for attempt in sharing.values())
+            elif isinstance(event, Outcome):
+                last, artifacts = self._ended(runs[event.run], event)
+                batch.append(last)
+                files += [(last.attempt, *file) for file in artifacts.items()]
+                del sharing[event.run]
         if batch:
             self.add(batch, files)
+
+    def _ended(self, run: Run, outcome: Outcome) -> tuple[Message, dict[str, bytes]]:
+        """Closes the run's attempt. Returns its last message and its files."""
+        attempt = self._open.pop(run.id)
+        artifacts, code = messages.artifacts(outcome), messages.code_tags(run)
+        if attempt.output:
+            artifacts[OUTPUT] = attempt.output.encode()
+        if code and outcome.status != Status.PRUNED:
+            artifacts[CODE] = self._code_file(run, code[Tag.CODE])
+        outcome = self._noted(run, outcome)
+        last = messages.ended(attempt.id, run.id, outcome, artifacts, self._view, run.label)
+        return attempt.timed(replace(last, tags=last.tags | code)), artifacts
 
     def add(self, batch: Sequence[Message], files: Sequence[tuple[str, str, bytes]]) -> None:
         """Stores messages, and files as (attempt, name, content), all or none."""
@@ -224,8 +271,12 @@ class Recorder:
     def _abandon(self) -> None:
         """Marks every open attempt in the outbox as killed. Call it only when nothing trains."""
         killed = Outcome(0, Status.KILLED, note=ABANDONED)
-        unended = self._outbox.open_attempts()
-        self._outbox.add([messages.ended(last.attempt, last.run_id, killed) for last in unended])
+        self._outbox.add(
+            [
+                messages.with_time(messages.ended(last.attempt, last.run_id, killed), last.tags)
+                for last in self._outbox.open_attempts()
+            ]
+        )
 
     def finish(self, patience: float) -> None:
         """Delivers what is left, and waits up to `patience` seconds for a store that is down.

@@ -20,7 +20,7 @@ from study.core.user_code.code import Code
 
 _SAME_IN_MANY_RUNS = {
     *(Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES, Tag.CELL, Tag.SHOWN_AXES),
-    *(Tag.CODE, Tag.IMPORTED),
+    *(Tag.DEVICE, Tag.CODE, Tag.IMPORTED),
 }
 
 
@@ -78,6 +78,17 @@ class RunRecord:
     def versions(self) -> Mapping[str, Any]:
         """Its `revisions`, its `device`, and the version of Python and of each package."""
         return _parsed(self.tags.get(Tag.VERSIONS, "{}"))
+
+    @property
+    def train_seconds(self) -> float | None:
+        """Its share of the time of every stack that it trained in, if that was recorded."""
+        return float(self.tags[Tag.TRAIN_SECONDS]) if Tag.TRAIN_SECONDS in self.tags else None
+
+    @property
+    def device(self) -> str:
+        """What it last trained on, such as `CPU, 2 threads` or a GPU's name. It may be empty."""
+        kind = str(self.versions.get("device", "")).partition(" on ")[0]
+        return self.tags.get(Tag.DEVICE, "CPU" if kind == "cpu" else kind)
 
     @property
     def revisions(self) -> Mapping[str, int]:

@@ -254,7 +254,8 @@ class SqliteTables:
 
     def write(self, experiment_id: str, batch: Sequence[RunRows]) -> None:
         """Adds the rows of all these runs in one transaction."""
-        runs, metrics, params, tags = [], [], [], []
+        runs, metrics, params = [], [], []
+        tags: dict[tuple[str, str], str] = {}
         for mlflow_id, artifact_uri, messages, status in batch:
             first, last = messages[0], messages[-1]
             name = first.tags.get("mlflow.runName")
@@ -265,7 +266,7 @@ class SqliteTables:
                 when = message.step, message.time
                 metrics += [(mlflow_id, key, *when, x, 0) for key, x in message.metrics.items()]
                 params += [(mlflow_id, *pair) for pair in message.params.items()]
-                tags += [(mlflow_id, *pair) for pair in message.tags.items()]
+                tags |= {(mlflow_id, key): value for key, value in message.tags.items()}
         metrics.sort()
         latest = list({row[:2]: row for row in metrics}.values())
         with self._connect() as database, database:
@@ -275,7 +276,7 @@ class SqliteTables:
             _insert(database, _ADD_METRICS, metrics)
             _insert(database, _SET_LATEST, latest)
             _insert(database, _ADD_PARAMS, params)
-            _insert(database, _SET_TAGS, tags)
+            _insert(database, _SET_TAGS, [(*key, value) for key, value in tags.items()])
 
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS))

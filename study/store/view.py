@@ -14,6 +14,7 @@ from study.core.settings import digest
 
 SELECTED, AXIS = "selected/", "axis."
 """The prefixes of the metrics and the params that are added."""
+TRAIN_SECONDS = "train_seconds"
 VIEW_KEY = "study"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 OTHER_TRIALS, EARLIER_VERSIONS = " (search)", "(earlier versions of the study)"
@@ -59,6 +60,11 @@ class RunView:
 def group_name(label: str, axes: dict[str, Any], is_reported: bool) -> str:
     """A cell's name. The trials that it does not report are kept out of its group's mean."""
     return cell_name(label, axes)[:_NAME_CHARACTERS] + OTHER_TRIALS * (not is_reported)
+
+
+def is_for_the_ui(metric: str, step: int) -> bool:
+    """Whether this point is one that is added for the UI, and no part of a training curve."""
+    return metric.startswith(SELECTED) or (metric, step) == (TRAIN_SECONDS, 0)
 
 
 def scores_tag(metrics: Mapping[str, float]) -> dict[str, str]:

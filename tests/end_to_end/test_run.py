@@ -50,6 +50,9 @@ def test_a_study_becomes_runs_and_tables_and_then_trains_only_what_is_missing(fo
     curve = store.get_metric_history(row.mlflow_run_id, "cross_entropy")
     assert [point.step for point in curve] == [20, 40, 60]
     assert store.list_artifacts(row.mlflow_run_id, "weights")
+    for run in mlflow_runs(store, "small"):
+        assert run.data.metrics["train_seconds"] > 0
+        assert run.data.tags["study.device"] == "CPU, 1 thread"
 
     first = mlflow_ids(folder)
     assert "To train" not in study(folder, "run", "small.yaml", "--no-figures").stdout

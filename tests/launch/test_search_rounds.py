@@ -55,7 +55,7 @@ class Notes:
         self.set_manifest = self.manifests.append
         self.start = self.curve = lambda *arguments: None
 
-    def record(self, runs, events):
+    def record(self, runs, events, training=None):
         self.statuses |= {runs[e.run].id: e.status for e in events if isinstance(e, Outcome)}
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from study.core.events import Event, Snapshot
+from study.core.events import Event, Snapshot, TimeSpent
 from study.core.snapshots import write_part
 
 _REPORT_SECONDS = 1.0
@@ -50,6 +50,9 @@ class DriverLink:
             # A stack's snapshots go in one report, so that its runs are saved at the same step.
             uploaded = replace(event, content=self._upload(event.content))
             self._unreported.append(pickle.dumps(uploaded))
+            return
+        if isinstance(event, TimeSpent):
+            self._unreported.append(pickle.dumps(event))  # It goes with the event that follows.
             return
         if len(content := pickle.dumps(event)) > _REPORT_BYTES:
             self._unreported.append(self._upload(content))

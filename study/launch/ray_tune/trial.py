@@ -29,6 +29,7 @@ from study.datasets.base import DataKind
 from study.launch.printed import with_output
 from study.launch.ray_tune.driver_link import DriverDiskError, DriverLink
 from study.launch.ray_tune.workers import this_worker
+from study.launch.timing import device_name, timed
 from study.planning.stacks import Allocation
 from study.training.engine import Job, train_stack
 from study.training.limits import Limits
@@ -65,11 +66,13 @@ def run_trial(config: dict[str, Any], job_server: Any) -> None:
     torch.set_num_threads(cpus)
     # Adam's moments for dead units decay into denormal numbers, which many CPUs are slow at.
     torch.set_flush_denormal(True)
-    device = f"{torch.cuda.get_device_name() if has_gpu else 'cpu'} on {this_worker().address}"
+    gpu = torch.cuda.get_device_name() if has_gpu else ""
+    device = f"{gpu or 'cpu'} on {this_worker().address}"
     link = DriverLink(job_server, stack_job.driver_node, stack_job.folder, device)
     link.report()
     try:
-        events = with_output(_events(stack_job, link), this_worker().output)
+        training = timed(_events(stack_job, link), device_name(stack_job.allocation, gpu))
+        events = with_output(training, this_worker().output)
         with threadpool_limits(cpus), hearing_beats(link.beat), closing(events):
             for event in events:
                 link.send(event)
