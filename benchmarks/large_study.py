@@ -54,7 +54,7 @@ def lightened(events: list[Any]) -> list[Any]:
     """The last checkpoint, and an outcome whose only file is the start of its weights."""
     *_, checkpoint, outcome = events
     weights = {step: content[:1000] for step, content in outcome.weights.items()}
-    return [checkpoint, replace(outcome, weights=weights, sample=None, curve=[])]
+    return [checkpoint, replace(outcome, weights=weights, sample=None)]
 
 
 def run_without_training() -> None:

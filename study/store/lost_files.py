@@ -77,7 +77,7 @@ def done_runs(history: History, retrain: bool) -> dict[str, RunRecord]:
 
 
 def _needed_files(record: RunRecord) -> dict[str, str]:
-    """No result needs a run's figures or its output, or any file of a run that did not finish."""
+    """No result needs a run's output, an earlier release's figures, or a failed run's files."""
     files = record.files if record.status == Status.FINISHED else {}
     return {
         path: check for path, check in files.items() if not path.startswith(("figures/", OUTPUT))

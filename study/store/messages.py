@@ -20,7 +20,6 @@ from study.core.tags import packed_tags
 from study.core.user_code.packages import package_versions
 from study.store.outbox import Message
 from study.store.run_record import file_check
-from study.store.sketches import curves_svg, latents_svg
 from study.store.view import TRAIN_SECONDS, RunView, scores_tag
 
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
@@ -146,11 +145,8 @@ def artifacts(outcome: Outcome) -> dict[str, bytes]:
     if outcome.outputs:
         files[OUTPUTS] = outcome.outputs.packed()
     if outcome.sample:
-        files |= {
-            SAMPLE: outcome.sample.packed(),
-            "figures/latents.svg": latents_svg(outcome.sample),
-        }
-    return files | ({"figures/curves.svg": curves_svg(outcome.curve)} if outcome.curve else {})
+        files[SAMPLE] = outcome.sample.packed()
+    return files
 
 
 def now() -> int:

@@ -8,6 +8,7 @@ import pytest
 from record_support import EARLIER_TARGET, run_file
 from study import api
 from study.core.workspace import Workspace
+from study.store.reader import load_study
 
 
 def test_a_moved_study_of_format_3_opens_goes_on_and_has_its_code(tmp_path):
@@ -24,3 +25,16 @@ def test_a_moved_study_of_format_3_opens_goes_on_and_has_its_code(tmp_path):
     model = api.load(runs.run_id[0], trust_code=True, dir=workspace.root)
     assert model.predict([[1, 2, 3, 4]])["z.1"][0] == 1
     assert api.repeat(runs.run_id[1], trust_code=True, dir=workspace.root).agrees
+
+
+def test_runs_with_svg_figures_and_no_time_are_imported_packed_and_cleaned(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "format-3.zip", tmp_path)
+    old, new = tmp_path / "studies", tmp_path / "new"
+    api.import_runs("s", str(old), dir=new)
+    record = load_study(Workspace.at(new), "s").records["d3a7e858b861724f"]
+    assert (record.train_seconds, record.device) == (None, "CPU")
+    assert list(new.glob(f"s/artifacts/{record.mlflow_run_id}/artifacts/figures/curves.svg"))
+    pack = api.pack("s", tmp_path / "s.zip", dir=new)
+    assert api.verify(pack, runs=1, trust_code=True).agrees
+    api.clean([tmp_path / "s.yaml"], yes=True, dir=old)
+    assert not list(old.rglob("*.svg"))
