@@ -8,7 +8,7 @@ import argparse
 from study.core.workspace import Workspace
 from study.store.reader import load_study
 from study_analysis.charts import Chart, with_shared_ranges
-from study_analysis.figures.along_axes import Sweep
+from study_analysis.figures.along_axes import sweep_of
 from study_analysis.figures.drawing import drawn, styled
 from study_analysis.layouts import Tabulator
 
@@ -21,7 +21,9 @@ def main() -> None:
     parser.add_argument("--out", default="docs/quickstart.svg")
     options = parser.parse_args()
     results = Tabulator.of([load_study(Workspace.at(options.dir), "quickstart")], None)
-    (plots,) = with_shared_ranges([[Sweep(results, axis).plot("target_accuracy") for axis in AXES]])
+    (plots,) = with_shared_ranges(
+        [[sweep_of(results, axis)[0].plot("target_accuracy") for axis in AXES]]
+    )
     with styled():
         figure = drawn(Chart("quickstart", "", plots, across=len(AXES)), width=6.5)
         figure.savefig(options.out, metadata={"Date": None, "Creator": None})

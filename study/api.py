@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from study.trained.runs import Repetition
     from study.trained.trying import Attempt, Listener
     from study_analysis.layouts import Tabulator
+    from study_analysis.paper.build import Paper
     from study_analysis.report import Report
     from study_analysis.status import StudyStatus
     from study_analysis.tables import Table
@@ -62,6 +63,7 @@ __all__ = [
     "load",
     "new",
     "pack",
+    "paper",
     "plan",
     "progress",
     "repeat",
@@ -372,16 +374,40 @@ def tables(
 
     studies = _load_studies(names, dir, tracking_uri)
     tabulator = Tabulator.of(studies, select)
-    if metric and (":" in metric or (is_label_score(metric) and tabulator.lacks(metric))):
-        from study.trained.rescoring import rescorer
-
-        score = rescorer(metric, trust_code)
-        metric, tabulator = score.name, tabulator.with_metric(score.name, score)
+    if metric:
+        tabulator, metric = _with_metric(tabulator, metric, trust_code)
     with displayed_as(display := display_names(studies)):
         made = custom_tables(tabulator.with_names(display), rows, columns, metric, where or {})
     if write:
         write_custom_tables(made, Workspace.at(dir, tracking_uri), studies)
     return made
+
+
+def paper(
+    file: str | Path,
+    *,
+    trust_code: bool = False,
+    dir: Folder = DEFAULT_DIR,
+    tracking_uri: str | None = None,
+) -> Paper:
+    """Writes the tables, figures and numbers that a paper file names. It trains nothing.
+
+    It uses the study files as they stand. A result that is missing or stale raises a `StoreError`.
+    """
+    from study.planning.paper_file import PaperDocument, read_paper
+    from study.planning.study_file.validation import located
+    from study.sharing.paper_studies import current_studies
+    from study_analysis.paper.build import write_paper
+
+    workspace, start = Workspace.at(dir, tracking_uri).anchored(), Path.cwd()
+    document = PaperDocument.read(Path(file).expanduser().absolute(), str(file))
+    wanted = read_paper(document)
+    # Paths in the file, also those of its overrides, start from its folder.
+    with chdir(document.path.parent), located(document, ()), TemporaryDirectory() as scratch:
+        plan_of = partial(_plan, workspace=workspace, trust_code=trust_code, root=Path(scratch))
+        studies = current_studies(wanted.studies, workspace, plan_of, start)
+        rescorer = partial(_with_metric, trust_code=trust_code)
+        return write_paper(wanted, document.path, studies, rescorer)
 
 
 def runs(
@@ -539,6 +565,16 @@ def _plan(
     return make_plan(
         study, overrides, root, lambda *given: replace(past_of(*given), has_stacks=has_stacks)
     )
+
+
+def _with_metric(tabulator: Tabulator, metric: str, trust_code: bool) -> tuple[Tabulator, str]:
+    """Computes a user's metric, or a score that the runs lack. Returns it with its name."""
+    if ":" not in metric and not (is_label_score(metric) and tabulator.lacks(metric)):
+        return tabulator, metric
+    from study.trained.rescoring import rescorer
+
+    score = rescorer(metric, trust_code)
+    return tabulator.with_metric(score.name, score), score.name
 
 
 def _write_report(

@@ -16,7 +16,7 @@ class Series:
     Attributes:
         style: The position of its colour and its marker.
         notes: For each point, what a reader gets by pointing at it.
-        low, high: The edges of a band around the points, if there is one.
+        low, high: The edges of a band around the points, or the ends of their `bars`.
         hollow: The positions of the points that rest on fewer runs than they should.
     """
 
@@ -25,7 +25,7 @@ class Series:
     x: list[float]
     y: list[Value]
     notes: list[str]
-    shape: Literal["line", "points", "steps", "dashes"] = "line"
+    shape: Literal["line", "points", "steps", "dashes", "bars"] = "line"
     low: list[Value] = field(default_factory=list)
     high: list[Value] = field(default_factory=list)
     hollow: list[int] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Picks the cell that stands for a method with a grid: the one that the selection rule prefers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from study.core.selection import DEFAULT, GUARDED, LAST, RULES, inflating, objective
@@ -17,30 +17,36 @@ _LOSS_WEIGHTS = ("method.beta", "method.sparsity")
 """Without labels, held-out losses at two values of these are not the same quantity."""
 
 
-def chosen(results: Sequence[CellResult], rule: str) -> list[CellResult]:
+def chosen(
+    results: Sequence[CellResult], rule: str, among: Collection[str] | None = None
+) -> list[CellResult]:
     """For each method and choice of data, the cells of one setting.
 
     All targets share it, and so do all counts of domains, since a count must change nothing else.
     A setting that lacks some runs is chosen only if all do. An axis that no label-free score can
-    judge keeps all its values.
+    judge keeps all its values, and so does one that is not `among` the given ones.
     """
     kept = set()
     for cells in grouped(results, ["study", "label"]).values():
-        axes, own = chosen_axes(cells, rule), _judging_rule(cells, rule)
+        axes, own = chosen_axes(cells, rule, among), _judging_rule(cells, rule)
         apart = [axis for axis in axes_of(cells) if axis not in (*axes, *_SHARED)]
         for part in grouped(cells, ["study", *apart]).values():
             kept.update(max(grouped(part, axes).values(), key=lambda c: _merit(c, own)))
     return [result for result in results if result in kept]
 
 
-def chosen_axes(results: Sequence[CellResult], rule: str) -> Key:
+def chosen_axes(
+    results: Sequence[CellResult], rule: str, among: Collection[str] | None = None
+) -> Key:
     """The axes of the methods on which `chosen` takes one value."""
     first = next((run for result in results for run in result.by_seed.values()), {})
     score = objective(rule, first).metric(first)
     if any(result.cell.is_foreign for result in results) or score == RULES[LAST].metrics[0]:
         return ()
     is_loss = score == "elbo" or first.get(str(score)) == -first.get("elbo", float("nan"))
-    own = (axis for axis in axes_of(results) if axis.startswith("method."))
+    own = [axis for axis in axes_of(results) if axis.startswith("method.")]
+    if among is not None:
+        own = [axis for axis in own if axis in among and len(grouped(results, [axis])) > 1]
     return tuple(axis for axis in own if not (is_loss and axis in _LOSS_WEIGHTS))
 
 
@@ -56,19 +62,22 @@ def _judging_rule(cells: Sequence[CellResult], rule: str) -> str:
     return GUARDED if inflating(own, axes_of(cells), uses_neighbours) else own
 
 
-def chosen_text(results: Sequence[CellResult], rule: str) -> str:
+def chosen_text(
+    results: Sequence[CellResult], rule: str, among: Collection[str] | None = None
+) -> str:
     """A caption's sentences on the settings that `chosen` takes of these results."""
     sentences = []
     for (_, label), cells in grouped(results, ["study", "label"]).items():
-        picks = [result for result in chosen(cells, rule) if result.by_seed]
-        if not picks or not (axes := chosen_axes(cells, rule)):
+        picks = [result for result in chosen(cells, rule, among) if result.by_seed]
+        if not picks or not (axes := chosen_axes(cells, rule, among)):
             continue
         first = next(iter(picks[0].by_seed.values()))
         score = objective(_judging_rule(cells, rule), first).metric(first)
-        data = tuple(a for a in axes_of(cells) if a.startswith("data.") and a not in _SHARED)
+        apart = (axis for axis in axes_of(cells) if axis not in (*axes, *_SHARED))
+        varied = tuple(axis for axis in apart if len(grouped(cells, [axis])) > 1)
         where: dict[str, dict[str, None]] = defaultdict(dict)
         for result in picks:
-            where[settings_text(result, axes)][column_heading(data, result)] = None
+            where[settings_text(result, axes)][column_heading(varied, result)] = None
         text = (
             f"{label} is at the {listed(list(map(names.short, axes)))} with the best mean {score}"
         )

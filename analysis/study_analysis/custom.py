@@ -7,10 +7,11 @@ from study.core.errors import InputError, suggest
 from study.core.records import is_same_value, plain
 from study.core.statistics.cells import DATA_SET_AXES
 from study_analysis import names
+from study_analysis.joining import Piece, joined
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import Layout
-from study_analysis.selection import CellResult, axes_of, grouped
-from study_analysis.tables import Entry, Row, Table
+from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.tables import Table
 
 
 def custom_tables(
@@ -22,9 +23,12 @@ def custom_tables(
 ) -> list[Table]:
     """A table for each data set, or just one if its rows or columns tell the data sets apart."""
     axes = ["label", "study", *axes_of(tabulator.results)]
-    results = list(tabulator.results)
+    # A setting is chosen on all the data, so that a table of one target agrees with that of all.
+    candidates = results = list(tabulator.results)
     for name, value in where.items():
-        results = _matching(results, names.find_axis("--where", name, axes), name, value)
+        results = _matching(results, axis := names.find_axis("--where", name, axes), name, value)
+        if not axis.startswith("data."):
+            candidates = _matching(candidates, axis, name, value)
     if metric is not None and metric not in (recorded := tabulator.metrics()):
         raise InputError(f"--metric {metric} was not recorded. {suggest(metric, recorded)}")
     row_axes = tuple(names.find_axis("--rows", name, axes) for name in rows)
@@ -32,12 +36,13 @@ def custom_tables(
     if twice := set(row_axes) & set(column_axes):
         raise InputError(f"--rows and --columns both name {min(twice)}. Keep it in one.")
 
-    shown = replace(tabulator, results=results)
+    shown = replace(tabulator, results=candidates)
     parts = shown.by_data_set()
     naming = {axis for axis in axes if axis in DATA_SET_AXES}
     if (naming and naming <= {*row_axes, *column_axes}) or ("study" in column_axes and not naming):
         parts = [shown]
-    tables = [table for part in parts if (table := _table(part, row_axes, column_axes, metric))]
+    kept = set(results)
+    tables = [t for part in parts if (t := _table(part, kept, row_axes, column_axes, metric))]
     if not tables:
         raise InputError("No run has finished, so there is nothing to put in a table.")
     return tables
@@ -47,29 +52,17 @@ def stacked(tables: Sequence[Table]) -> Table:
     """The tables of several data sets as one. Each keeps its own marks and its own average."""
     if len(tables) == 1:
         return tables[0]
-    stubs = list(dict.fromkeys(name for t in tables for name in t.header[: t.stubs]))
-    columns = list(dict.fromkeys(name for t in tables for name in t.header[t.stubs :]))
-    rows = []
-    for table in tables:
-        for row in table.rows:
-            by_stub = dict(zip(table.header, row.stubs, strict=False))
-            by_column = dict(zip(table.header[table.stubs :], row.entries, strict=True))
-            entries = [by_column.get(name, Entry("")) for name in columns]
-            rows.append(Row((table.title, *(by_stub.get(name, "") for name in stubs)), entries))
-    return Table(
-        metrics=tuple(dict.fromkeys(metric for table in tables for metric in table.metrics)),
-        title="Results on each data set",
-        caption=" ".join(dict.fromkeys(table.caption for table in tables)),
-        header=["table", *stubs, *columns],
-        rows=rows,
-        legend=" ".join(dict.fromkeys(table.legend for table in tables)).strip(),
-    )
+    table = joined([Piece(t, {"table": t.title}) for t in tables], "Results on each data set")
+    caption = " ".join(dict.fromkeys(table.caption for table in tables))
+    legend = " ".join(dict.fromkeys(table.legend for table in tables)).strip()
+    return replace(table, caption=caption, legend=legend)
 
 
 def _table(
-    part: Tabulator, rows: tuple[str, ...], columns: tuple[str, ...], metric: str | None
+    part: Tabulator, kept: set[CellResult], rows: Key, columns: Key, metric: str | None
 ) -> Table | None:
-    if not (metrics := (metric,) if metric else tuple(part.headline()[:1])):
+    cells = [result for result in part.results if result in kept]
+    if not cells or not (metrics := (metric,) if metric else tuple(part.headline()[:1])):
         return None
     axes = axes_of(part.results)
     columns = tuple(axis for axis in columns if axis in ("label", "study", *axes))
@@ -81,13 +74,24 @@ def _table(
     are_methods = not any(axis.startswith("method.") for axis in (*rows, *columns))
     is_compared = are_methods and len(grouped(part.results, part.method_axes())) > 1
     chosen = part.chosen_axes(part.results) if is_compared else ()
-    return part.table(part.results, Layout(metrics, methods + rows, columns, chosen=chosen))
+    return part.table(cells, Layout(metrics, methods + rows, columns, chosen=chosen))
+
+
+def matching(results: Sequence[CellResult], axis: str, value: str) -> list[CellResult]:
+    """The cells with this value on an axis. Another spelling of it counts if none has this one."""
+    by_value = {text: own for (text,), own in grouped(results, [axis]).items() if text}
+    texts = (value, names.shown(value))
+    wanted = [text for text in by_value if text in texts]
+    wanted = wanted or [text for text in by_value if is_same_value(text, texts[1])]
+    if not wanted:
+        raise InputError(f"{value}, which matches no cell. {suggest(value, by_value)}")
+    return [result for text in wanted for result in by_value[text]]
 
 
 def _matching(results: list[CellResult], axis: str, name: str, value: object) -> list[CellResult]:
     """The cells with this value. A baseline that lacks the axis stays, to be compared with."""
-    present = dict.fromkeys(plain(r.coordinates[axis]) for r in results if axis in r.coordinates)
-    wanted = {text for text in present if is_same_value(text, names.shown(plain(value)))}
-    if not wanted:
-        raise InputError(f"--where {name}={value} matches no cell. {suggest(value, present)}")
-    return [r for r in results if axis not in r.coordinates or plain(r.coordinates[axis]) in wanted]
+    try:
+        wanted = set(matching(results, axis, plain(value)))
+    except InputError as error:
+        raise InputError(f"--where has {name}={error}") from error
+    return [result for result in results if result in wanted or axis not in result.coordinates]

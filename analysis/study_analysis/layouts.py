@@ -200,7 +200,9 @@ class Tabulator:
     def chosen_axes(self, cells: Sequence[CellResult]) -> Key:
         """The axes on which the selection rule can choose a value for some method."""
         methods = grouped(cells, self.method_axes()).values()
-        return tuple(dict.fromkeys(a for own in methods for a in chosen_axes(own, self.rule)))
+        return tuple(
+            dict.fromkeys(a for own in methods for a in chosen_axes(own, self.rule, axes_of(own)))
+        )
 
     def ablations(self) -> Iterator[Table]:
         """For each method, a table by each axis and each pair of axes, averaged over the rest."""
@@ -243,8 +245,13 @@ class Tabulator:
         selection, choice = self.selection_text(cells), ""
         if layout.chosen:
             # The tables of one data set must agree, so the choice rests on all its results.
-            labels, picks = {r.cell.label for r in cells}, set(chosen(self.results, self.rule))
-            choice = chosen_text([r for r in self.results if r.cell.label in labels], self.rule)
+            labels, picks = (
+                {r.cell.label for r in cells},
+                set(chosen(self.results, self.rule, layout.chosen)),
+            )
+            choice = chosen_text(
+                [r for r in self.results if r.cell.label in labels], self.rule, layout.chosen
+            )
             cells = [result for result in cells if result in picks]
         table = make_table(
             cells, layout, f"{choice} {selection}".strip(), () if bare else published

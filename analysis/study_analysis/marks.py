@@ -48,14 +48,14 @@ def with_marks(table: Table, families: Families) -> Table:
             entries = [row.entries[column] for row, column in positions]
             family = families.get(data_set, metric)
             marks, made = _marks(entries, family)
-            comparisons += made
-            if not made:
+            comparisons += filter(None, made)
+            if not any(made):
                 notes.add("Means over settings are not tested.")
             best = entries[marks.index("best")]
             if any(family.direction * (entry.mean - best.mean) > 0 for entry in entries):
                 notes.add(_PASSED_OVER)
-            for (row, column), entry, mark in zip(positions, entries, marks, strict=True):
-                row.entries[column] = replace(entry, mark=mark)
+            for (row, column), mark, own in zip(positions, marks, made, strict=True):
+                row.entries[column] = replace(row.entries[column], mark=mark, against_best=own)
     table = replace(table, rows=rows)
     if family is None:
         return table
@@ -75,7 +75,9 @@ def _data_of(result: CellResult, axes: list[str]) -> Hashable:
     return tuple(plain(result.cell.axes.get(axis)) for axis in axes), problem_settings(result.tuned)
 
 
-def _marks(entries: list[Entry], family: ResultFamily) -> tuple[list[Mark], list[Comparison]]:
+def _marks(
+    entries: list[Entry], family: ResultFamily
+) -> tuple[list[Mark], list[Comparison | None]]:
     """Means over settings are in no family, and so only their best is marked."""
     samples = [sample for entry in entries if (sample := family.sample_of(entry.cells))]
     if len(samples) < len(entries):
@@ -83,8 +85,9 @@ def _marks(entries: list[Entry], family: ResultFamily) -> tuple[list[Mark], list
             entries,
             key=lambda e: (not any(cell.diverged for cell in e.cells), family.direction * e.mean),
         )
-        return ["best" if entry is best else "" for entry in entries], []
+        return ["best" if entry is best else "" for entry in entries], [None] * len(entries)
     leader = family.leader(samples)
     made = {sample: family.compare(sample, leader) for sample in samples if sample is not leader}
     marks = {sample: _MARKS.get(c.verdict, "") for sample, c in made.items() if c.is_tested}
-    return ["best" if s is leader else marks.get(s, "") for s in samples], list(made.values())
+    marks[leader] = "best"
+    return [marks.get(sample, "") for sample in samples], list(map(made.get, samples))

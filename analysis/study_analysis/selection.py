@@ -64,11 +64,15 @@ class CellResult:
         return 3 * collapsed >= max(1, len(self.by_seed))
 
     @property
-    def mlflow_ids(self) -> list[str]:
-        """The ids that MLflow has for its finished and its diverged runs."""
+    def ended_records(self) -> list[RunRecord]:
+        """The records of its finished and its diverged runs."""
         diverged = (run_id(self.trial.config_id, s) for s in sorted(self.diverged) if self.trial)
-        records = [*self.records.values(), *(self.study.records[run] for run in diverged)]
-        return [record.mlflow_run_id for record in records if record.mlflow_run_id]
+        return [*self.records.values(), *(self.study.records[run] for run in diverged)]
+
+    @property
+    def mlflow_ids(self) -> list[str]:
+        """The ids that MLflow has for those runs."""
+        return [record.mlflow_run_id for record in self.ended_records if record.mlflow_run_id]
 
     def rule(self, select: str) -> str:
         """The rule that selects this cell's results in a report under the rule `select`."""

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Literal
 
+from study.core.statistics.intervals import Comparison
 from study_analysis.selection import CellResult, Key
 from study_analysis.templates import rendered
 
@@ -22,12 +23,14 @@ class Entry:
     Attributes:
         by_seed: Its values. There are none if the text explains a gap or quotes a paper.
         cells: The cells that it is the mean of.
+        against_best: The comparison that its mark rests on.
     """
 
     text: str
     by_seed: dict[int, float] = field(default_factory=dict)
     mark: Mark = ""
     cells: tuple[CellResult, ...] = field(default=(), repr=False, compare=False)
+    against_best: Comparison | None = field(default=None, repr=False, compare=False)
 
     @property
     def mean(self) -> float:
@@ -62,6 +65,8 @@ class Table:
         protocol: The sentences of the caption on the backbone, the scored rows and target labels.
         legend: What the marks mean. A format fills in {best} and {tied} with its own marks.
         gist: A shorter caption, without the procedures, for a screen.
+        groups: If several entries share a heading, such as their data set, that of each entry.
+            An entry's heading in `header` is then `GROUP: NAME`.
     """
 
     metrics: Key
@@ -72,11 +77,21 @@ class Table:
     protocol: str = ""
     legend: str = ""
     gist: str = ""
+    groups: Key = ()
 
     @property
     def stubs(self) -> int:
         """The number of columns that name a row."""
         return len(self.rows[0].stubs)
+
+    @property
+    def short_header(self) -> list[str]:
+        """The headings without their `groups`."""
+        groups = ("",) * (len(self.header) - len(self.groups)) + self.groups
+        return [
+            heading.removeprefix(f"{group}: ") if group else heading
+            for heading, group in zip(self.header, groups, strict=True)
+        ]
 
     def name_of(self, row: Row) -> str:
         """A row's name in a sentence, as in `iMSDA, n_s 4`."""

@@ -78,7 +78,14 @@ def listed(parts: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
-def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> str:
+def margin_text(family: ResultFamily) -> str:
+    """As in `±1`, in the printed unit."""
+    return f"±{names.scale(family.metric) * family.margin:g}"
+
+
+def procedure_text(
+    family: ResultFamily, comparisons: Iterable[Comparison], with_margin: bool = True
+) -> str:
     """The sentences of a caption that say how these comparisons of the family were made."""
     made = [comparison for comparison in comparisons if comparison.difference is not None]
     tested = [comparison for comparison in made if comparison.is_tested]
@@ -100,9 +107,10 @@ def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> s
     pooled = ", and with variances pooled over rows" if any(c.is_pooled for c in tested) else ""
     text = (
         f"Comparisons are 95% t intervals, {pairing}{pooled}. They have Bonferroni's correction "
-        f"for {corrected}{rounds}. Equivalent means within "
-        f"±{names.scale(family.metric) * family.margin:g}."
+        f"for {corrected}{rounds}."
     )
+    if with_margin:
+        text += f" Equivalent means within {margin_text(family)}."
     if any(math.isinf(end) for comparison in tested for end in comparison.interval or ()):
         text += " A cell with diverged runs is never called better."
     return text

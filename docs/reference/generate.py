@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from study.cli import app
 from study.core.data import DataShape, Family, Task
+from study.core.paper import PaperFigure, PaperKeys, PaperNumber, PaperStudy, PaperTable
 from study.core.records import Published, SearchSettings, plain
 from study.core.scores import DIRECTIONS
 from study.core.selection import RULES
@@ -29,6 +30,11 @@ BLOCKS: Kinds = {
     "`resources`": Resources,
     "`search`": SearchSettings,
     "`published`": Published,
+    "A paper file": PaperKeys,
+    "A paper's `studies`": PaperStudy,
+    "A paper's `tables`": PaperTable,
+    "A paper's `figures`": PaperFigure,
+    "A paper's `numbers`": PaperNumber,
 }
 METHOD_KINDS: Kinds = {name: method.Settings for name, method in METHODS.items()}
 

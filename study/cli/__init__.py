@@ -26,7 +26,14 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _GROUPS: dict[str, list[Any]] = {
-    "Studies": [commands.run, commands.plan, commands.status, commands.report, commands.ui],
+    "Studies": [
+        commands.run,
+        commands.plan,
+        commands.status,
+        commands.report,
+        commands.paper,
+        commands.ui,
+    ],
     "Clusters": [cluster_commands.submit, cluster_commands.cancel, cluster_commands.fetch],
     "Trained runs": [run_commands.predict, run_commands.export, run_commands.repeat],
     "Sharing and tidying": [

@@ -160,6 +160,20 @@ def report(
     return 0
 
 
+def paper(
+    file: Annotated[Path, Parameter(help="The paper file.")] = Path("paper.yaml"),
+    /,
+    *,
+    trust_code: TrustCode = False,
+    store: StoreFlags = DEFAULT_STORE,
+) -> int:
+    """Write a paper's tables, figures and numbers, from its study files as they stand."""
+    with ProgressDisplay(display.errors):
+        result = api.paper(file, trust_code=trust_code, **vars(store))
+    display.show_paper(result)
+    return 0
+
+
 def _parse_axes(arguments: list[str] | None) -> list[str]:
     return [axis.strip() for argument in arguments or () for axis in argument.split(",")]
 

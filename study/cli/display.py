@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from study.sharing.verifying import Verification
     from study.trained.contracts import Check
     from study.trained.runs import Repetition
+    from study_analysis.paper.build import Paper
     from study_analysis.report import Report
     from study_analysis.status import CodeVersion, StudyStatus
     from study_analysis.tables import Table as ResultTable
@@ -164,7 +165,9 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
     for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
         console.print(f"\n{table.title}", style="bold")
         rows = [[*row.stubs, *(entry.marked for entry in row.entries)] for row in table.rows]
-        show_table(table.header, rows, table.stubs)
+        groups = [""] * (len(table.header) - len(table.groups)) + list(table.groups)
+        pairs = zip(groups, table.short_header, strict=True)
+        show_table([f"{above}\n{own}".lstrip("\n") for above, own in pairs], rows, table.stubs)
         if caption != next_caption:
             console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")
 
@@ -185,6 +188,19 @@ def show_report(report: Report) -> None:
     if (report.folder / "predictions.csv").exists():
         console.print(f"Predicted labels: {report.folder / 'predictions.csv'}")
     console.print(f"Report: {report.folder / 'index.html'}")
+
+
+def show_paper(paper: Paper) -> None:
+    """Prints a paper's tables of results, its numbers, and the files to include."""
+    show_tables([table for table in paper.tables.values() if table.metrics])
+    if paper.numbers:
+        console.print()
+        show_table(["macro", "text"], [[f"\\{n}", text] for n, text in paper.numbers.items()], 1)
+    console.print()
+    for warning in paper.warnings:
+        console.print(f"Warning: {warning}")
+    latex = ", ".join(name for name in paper.files if name.endswith(".tex"))
+    console.print(f"In {paper.folder}, to \\input: {latex}")
 
 
 def show_check(check: Check) -> None:

@@ -36,6 +36,10 @@ class UndeliveredError(StoreError):
         self.study = study
 
 
+class IncompleteError(StoreError):
+    """A result that is asked for is missing or stale. The message says how to train it."""
+
+
 class LostFileError(StoreError):
     """One of a finished run's files is missing or damaged. Its scores are not affected."""
 

@@ -89,6 +89,7 @@ class Cell(BaseModel, frozen=True):
         is_upper_bound: Whether it trains on the target. It then never counts as the best row.
         select: The rule that selects its results in place of the study's default, if one does.
         sources: The names of its sources or, if seeds draw them, of those on offer.
+        target: The name of its target, if it has one that no search changes.
         drawn: The number of sources that each seed draws, or 0 if all have the same.
         has_fixed_domains: Whether a domain is the same distribution for every seed.
         ranges: If it is tuned, the range of each tuned setting in words, by dotted name.
@@ -112,6 +113,7 @@ class Cell(BaseModel, frozen=True):
     is_upper_bound: bool = False
     select: str = ""
     sources: list[str] = []
+    target: str = ""
     drawn: int = 0
     has_fixed_domains: bool = True
     ranges: dict[str, str] = {}
@@ -178,12 +180,18 @@ class Search(BaseModel, frozen=True):
 
     Attributes:
         closed: Whether the budget or the search space is used up, and every trial has ended.
+        is_used_up: Whether the space has no other trial, however large the budget.
         winner: The best trial's `config_id`. It is for other tools; `search_winner` computes it.
     """
 
     trials: list[Trial] = []
     closed: bool = False
+    is_used_up: bool = False
     winner: str = ""
+
+    def reopened(self) -> "Search":
+        """The same trials, to which more may be added."""
+        return Search(trials=self.trials, is_used_up=self.is_used_up)
 
 
 class Published(Settings):
@@ -283,7 +291,7 @@ class Manifest(BaseModel, frozen=True):
     def trials_left(self, search_id: str) -> int:
         """How many more trials the search may suggest."""
         search = self.searches.get(search_id, Search())
-        if search.closed or self.search is None:
+        if search.closed or search.is_used_up or self.search is None:
             return 0
         return max(0, self.search.trials - len(search.trials))
 
@@ -293,7 +301,7 @@ class Manifest(BaseModel, frozen=True):
             return self
         unchanged = {cell.search_id for cell in earlier.cells if earlier.search == self.search}
         searches = {
-            search_id: search if search_id in unchanged else Search(trials=search.trials)
+            search_id: search if search_id in unchanged else search.reopened()
             for search_id, search in earlier.searches.items()
         }
         return self.model_copy(update={"searches": searches})

@@ -1,7 +1,8 @@
 """The folder and the MLflow store that studies are kept in."""
 
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -40,6 +41,11 @@ class Workspace:
     def is_own(self) -> bool:
         """Whether the store is the default one, a SQLite file in `root`."""
         return self.tracking_uri == sqlite_uri(self.root / "mlflow.db")
+
+    def anchored(self) -> "Workspace":
+        """The same places from any working folder. An SQLite file's path may be relative."""
+        here = sqlite_uri(Path.cwd())
+        return replace(self, tracking_uri=re.sub("^sqlite:///(?!/)", f"{here}/", self.tracking_uri))
 
     def folder(self, study: str) -> Path:
         """The folder for one study's outbox, snapshots, artifacts and report."""

@@ -62,6 +62,7 @@ class PlannedCell:
         notes: dict[str, Any] = {"protocol": self.data.settings.protocol()}
         # A search may change the sources, and an upper bound has none.
         is_tuned = self.space and self.space.ranges.keys() & _DOMAIN_KEYS
+        notes["target"] = "" if is_tuned else self.data.target
         if not is_tuned and getattr(self.configuration.data.protocol, TRAIN_ON, "") != "target":
             draw = self.data.draw
             notes["sources"] = (draw.whole if draw else self.data).sources

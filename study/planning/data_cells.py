@@ -92,13 +92,21 @@ class DataCell:
     draw: Draw | None = None
 
     @cached_property
-    def sources(self) -> list[str]:
-        """The names of the sources in use. There are none if the data has no named domains."""
+    def _in_use(self) -> list[str]:
         if not isinstance(self.settings, DomainKind):
             return []
         with running(self.component.code):
-            names = self.settings.in_use(self.files)
-        return names[:-1] if self.shape.has_target else names
+            return self.settings.in_use(self.files)
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the sources in use. There are none if the data has no named domains."""
+        return self._in_use[:-1] if self.shape.has_target else self._in_use
+
+    @property
+    def target(self) -> str:
+        """The name of the target, or "" if the data has none or does not name it."""
+        return self._in_use[-1] if self.shape.has_target and self._in_use else ""
 
     def of_seed(self, seed: int) -> "DataCell":
         """Returns the data with the sources of this seed."""

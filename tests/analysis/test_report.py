@@ -209,7 +209,7 @@ def test_the_usual_table_of_four_targets_stays_in_one_piece(tmp_path, stored):
 
     (table,) = stored(text, scores).folder.glob("tables/01-*.tex")
     assert "diverged" in table.read_text()
-    assert table.read_text().count(r"\begin{table}") == 1
+    assert table.read_text().count(r"\begin{table*}") == 1
     assert smallest_text(typeset(tmp_path, [table])) >= 7
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -48,7 +49,7 @@ def styled() -> Iterator[None]:
         yield
 
 
-def picture(chart: Chart) -> Picture:
+def picture(chart: Chart, width: float = WIDTH) -> Picture:
     """Renders a chart as PNG, PDF and SVG."""
     options: dict[str, dict[str, Any]] = {
         "png": {},
@@ -57,11 +58,22 @@ def picture(chart: Chart) -> Picture:
     }
     files = {}
     with styled():
-        figure = drawn(chart)
+        figure = drawn(chart, width)
         for ending in options:
             figure.savefig(content := io.BytesIO(), format=ending, dpi=220, **options[ending])
             files[ending] = content.getvalue()
     return Picture(chart, files)
+
+
+def undrawable(chart: Chart) -> list[str]:
+    """The characters of a chart of plots that the font lacks, and that are drawn as boxes."""
+    plots = [panel for panel in chart.panels if isinstance(panel, Plot)]
+    texts = [text for p in plots for text in (p.title, p.x_label, p.y_label, *p.x_names)]
+    texts += (series.name for plot in plots for series in plot.series)
+    known = font_manager.get_font(
+        font_manager.findfont(font_manager.FontProperties())
+    ).get_charmap()
+    return [letter for letter in dict.fromkeys("".join(texts)) if ord(letter) not in known]
 
 
 def drawn(chart: Chart, width: float = WIDTH) -> Figure:
@@ -94,6 +106,8 @@ def _height(panel: Panel, width: float) -> float:
     if isinstance(panel, HeatMap):
         ticks = _LINE if _fit_across(panel) else _LETTER * _longest(panel.columns)
         return 0.4 + ticks + _map_height(panel)
+    if isinstance(panel, Plot) and _has_names(panel) and not _fit_along(panel, width):
+        return 1.6 + 0.65 * _LETTER * max(map(len, panel.x_names))
     return 0.95 * width if isinstance(panel, Cloud) else 1.6
 
 
@@ -126,6 +140,8 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
             ax.step(x, y, where="post", color=style["color"], label=f" {series.name}")
         elif series.shape == "dashes":
             ax.plot(x, y, "--", color=style["color"], lw=0.8, label=f" {series.name}")
+        elif series.shape == "bars":
+            ax.plot(x, y, ls="", label=f" {series.name}", **style)
         else:
             dots = {"ls": "", "ms": 2.5, "alpha": 0.7}
             looks = dots if series.shape == "points" else {"markevery": 1 + len(x) // 25}
@@ -134,10 +150,18 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
             ax.plot(x[series.hollow], y[series.hollow], ls="", ms=5, mfc="white", **style)
         if series.low:
             low, high = np.array(series.low, float), np.array(series.high, float)
-            ax.fill_between(x, low, high, color=style["color"], alpha=0.12, lw=0)
+            if series.shape == "bars":
+                ax.vlines(x, low, high, color=style["color"], lw=0.8)
+            else:
+                ax.fill_between(x, low, high, color=style["color"], alpha=0.12, lw=0)
     if plot.threshold:
         ax.axvline(plot.threshold[0], color="grey", linestyle=":", label=f" {plot.threshold[1]}")
-    if plot.x_ticks:
+    if _has_names(plot):
+        # A number can be read off between two ticks, but a name cannot.
+        turned: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(plot.x_ticks, plot.x_names, **({} if _fit_along(plot, width) else turned))
+        ax.set_xlim(-0.5, len(plot.x_ticks) - 0.5)
+    elif plot.x_ticks:
         texts = dict(
             zip(plot.x_ticks, plot.x_names or map("{:g}".format, plot.x_ticks), strict=True)
         )
@@ -152,6 +176,14 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
             ax.set_xticks(places, [f"{round(place, 12):zg}" for place in places])
     if plot.y_range:
         ax.set_ylim(plot.y_range)
+
+
+def _has_names(plot: Plot) -> bool:
+    return any(series.shape == "bars" for series in plot.series)
+
+
+def _fit_along(plot: Plot, width: float) -> bool:
+    return _LETTER * (max(map(len, plot.x_names)) + 1) * len(plot.x_names) <= width - 0.6
 
 
 def _apart(places: Sequence[float], width: float, letters: int) -> list[float]:

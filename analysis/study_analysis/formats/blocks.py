@@ -2,11 +2,16 @@
 
 import textwrap
 from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
 
 from study_analysis.tables import Table
 
 PAGE, SCREEN = 106, 128
 """The characters in a line of 7-point text on a printed page, and on a screen of 1280 pixels."""
+PER_INCH = 22
+"""The characters in an inch of 7-point text."""
+COLUMN = 60
+"""The characters in a line of 8-point text, in one of a paper's two columns."""
 _LONGEST_STUB, _LONGEST_ENTRY = 32, 30
 _SHORT = 14
 """Headings are wrapped at this width, and nothing is wrapped at less."""
@@ -24,15 +29,23 @@ def widths(table: Table) -> list[int]:
     # A few long entries, such as those that explain a gap, are wrapped and widen no column.
     usual = (column[3 * (len(column) - 1) // 4] for column in lengths[table.stubs :])
     limits += (min(_LONGEST_ENTRY, max(_SHORT, length + 2)) for length in usual)
+    words = (" ".join(column).split() for column in zip(table.short_header, *lines, strict=True))
     return [
-        max(1, min(len(heading), _SHORT), min(column[-1], limit))
-        for heading, column, limit in zip(table.header, lengths, limits, strict=True)
+        max(1, min(len(heading), _SHORT), min(column[-1], limit), *map(len, own))
+        for heading, column, limit, own in zip(
+            table.short_header, lengths, limits, words, strict=True
+        )
     ]
 
 
+def total_width(table: Table) -> float:
+    """The characters in one line of the table."""
+    return sum(width + _GAP for width in widths(table))
+
+
 def wrapped(text: str, width: int) -> list[str]:
-    """The lines of a text in a column of this width."""
-    return [text] if len(text) <= width else textwrap.wrap(text, width, break_on_hyphens=False)
+    """The lines of a text in a column of this width. No word is cut."""
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
 
 
 def column_blocks(table: Table, characters: int) -> list[Table]:
@@ -42,13 +55,21 @@ def column_blocks(table: Table, characters: int) -> list[Table]:
     blocks = _filled(entries, room)
     # The last block should not be left with a single column.
     even = _filled(entries, min(room, sum(entries) / len(blocks) + max(entries, default=0) / 2))
+    blocks = even if len(even) == len(blocks) else blocks
+    if table.groups and len(blocks) > 1:
+        # Columns under one heading stay together, if they fit.
+        ends = [0, *accumulate(len(list(members)) for _, members in groupby(table.groups))]
+        totals = [sum(entries[start:end]) for start, end in pairwise(ends)]
+        if max(totals) <= room:
+            blocks = [slice(ends[part.start], ends[part.stop]) for part in _filled(totals, room)]
     return [
         replace(
             table,
             header=table.header[:stubs] + table.header[stubs:][block],
+            groups=table.groups[block],
             rows=[replace(row, entries=row.entries[block]) for row in table.rows],
         )
-        for block in (even if len(even) == len(blocks) else blocks)
+        for block in blocks
     ]
 
 

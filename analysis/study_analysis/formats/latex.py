@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from string import Template
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from study_analysis.formats.blocks import PAGE, column_blocks, widths, wrapped
-from study_analysis.tables import Entry, Table
+from study.core.words import listed
+from study_analysis.formats.blocks import COLUMN, PAGE, column_blocks, total_width, widths, wrapped
+from study_analysis.tables import Entry, Row, Table
 
 _SPECIAL = {
     "±": r"$\pm$", "†": r"$^\dagger$", "²": r"$^2$", "[": "{[}", "]": "{]}", "*": "{*}",
@@ -25,15 +27,21 @@ _SYMBOLS = {
     "z_s": "$z_s$",
     "z_c": "$z_c$",
 }
+_SIGNS = "–—‘’“”…−≤≥≈≠∞←↔"
+_NOT_IN_DEFAULT_FONTS = "«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų"
+"""Their commands need another font encoding, or a package."""
+_CODE_POINT = re.compile(r"\{\[\}U\+([0-9A-F]{4,6})\{\]\}")
 _PIECES = re.compile(rf"\b({'|'.join(_SYMBOLS)})\b|(.)", re.DOTALL)
 _MARKS = {
     "": "%s",
     "best": r"\textbf{%s}",
     "tied": r"\underline{%s}",
-    "open": r"%s\,?",
-    "worse": r"%s\,$\bullet$",
+    "open": r"%s\rlap{\,?}",
+    "worse": r"%s\rlap{\,$\bullet$}",
 }
-_ENCODER = UnicodeToLatexEncoder(replacement_latex_protection="braces-all")
+_ENCODER = UnicodeToLatexEncoder(
+    replacement_latex_protection="braces-all", unknown_char_warning=False
+)
 _LINES_PER_PAGE, _LEAST_LINES, _CAPTION_WIDTH = 38, 12, 65
 PREAMBLE = "% Needs \\usepackage{booktabs, graphicx}\n"
 FLOAT = Template(r"""\begin{table}[htbp]
@@ -53,8 +61,24 @@ $BODY
 
 
 def escape(text: str) -> str:
-    """Escapes text. A character that pdfLaTeX's fonts may lack is written as its code point."""
-    return _PIECES.sub(lambda match: _escape_piece(match[0]), " ".join(text.split()))
+    """Escapes text. A character that pdfLaTeX cannot set is written as its code point."""
+    composed = unicodedata.normalize("NFC", " ".join(text.split()))
+    return _PIECES.sub(lambda match: _escape_piece(match[0]), composed)
+
+
+def unsettable(latex: str) -> list[str]:
+    """The characters that `escape` has written as code points in this LaTeX."""
+    return [chr(int(point, 16)) for point in dict.fromkeys(_CODE_POINT.findall(latex))]
+
+
+def unsettable_warning(latex: str) -> list[str]:
+    """The warning about such characters, if there are any."""
+    if not (characters := unsettable(latex)):
+        return []
+    return [
+        f"pdfLaTeX cannot set {listed(characters, 8)}, so the LaTeX has codes such as "
+        f"[U+{ord(characters[0]):04X}] there. Give those labels other words with the key names."
+    ]
 
 
 def escapes(texts: Iterable[str]) -> dict[str, str]:
@@ -70,23 +94,27 @@ def _escape_piece(piece: str) -> str:
     """Escapes the name of a symbol, or else one character."""
     if known := _SYMBOLS.get(piece) or _SPECIAL.get(piece):
         return known
-    base = unicodedata.normalize("NFD", piece)[0]
-    if base.isascii() or "α" <= piece <= "ω" or piece in "ßøØæÆ×–—’°":
-        return str(_ENCODER.unicode_to_latex(piece))
+    if piece.isprintable() and (piece <= "ſ" or "Α" <= piece <= "ω" or piece in _SIGNS):
+        code = str(_ENCODER.unicode_to_latex(piece))
+        if code.isascii() and piece not in _NOT_IN_DEFAULT_FONTS:
+            return code
     return f"{{[}}U+{ord(piece):04X}{{]}}"
 
 
-def table_latex(table: Table, name: str) -> str:
-    """One float or, for a table that fits no page, several that share its number."""
-    caption = (
-        f"{table.title}. {table.caption} {table.legend.format(best='Bold', tied='Underlined')}"
-    )
+def table_latex(table: Table, name: str, characters: int = PAGE) -> str:
+    """One float or, for a table that fits no page, several that share its number.
+
+    A table that is too wide for one of two columns spans both.
+    """
+    legend = table.legend.format(best="Bold", tied="Underlined")
+    caption = f"{table.title}. {table.caption} {legend}"
     floats: list[str] = []
-    for block in column_blocks(table, PAGE):
+    for block in column_blocks(table, characters):
         sizes = widths(block)
-        headings = [wrapped(*pair) for pair in zip(block.header, sizes, strict=True)]
-        header = [_stacked(text, i < block.stubs, "b") for i, text in enumerate(headings)]
-        columns = "l" * block.stubs + "r" * (len(header) - block.stubs)
+        headings = [wrapped(*pair) for pair in zip(block.short_header, sizes, strict=True)]
+        names = [_stacked(text, i < block.stubs, "b") for i, text in enumerate(headings)]
+        header = _group_headings(block, sizes) + _line(names)
+        columns = "l" * block.stubs + "r" * (len(names) - block.stubs)
         room = _LINES_PER_PAGE - max(map(len, headings)) - len(caption) // _CAPTION_WIDTH
         for body in _pages(block, sizes, max(_LEAST_LINES, room)):
             if floats:
@@ -95,26 +123,70 @@ def table_latex(table: Table, name: str) -> str:
                 )
             else:
                 start = rf"\caption{{{escape(caption)}}}" + "\n" + rf"\label{{tab:{name}}}"
-            parts = {"CAPTION": start, "COLUMNS": columns, "HEADER": _line(header), "BODY": body}
-            floats.append(FLOAT.substitute(parts))
-    return PREAMBLE + "".join(floats)
+            floats.append(
+                FLOAT.substitute(CAPTION=start, COLUMNS=columns, HEADER=header, BODY=body)
+            )
+    latex = "".join(floats)
+    if total_width(table) > COLUMN:
+        latex = re.sub(r"^\\(begin|end)\{table\}", r"\\\1{table*}", latex, flags=re.MULTILINE)
+    return PREAMBLE + latex
+
+
+def _group_headings(table: Table, sizes: list[int]) -> str:
+    """A line of the headings that span several columns, with a rule under each."""
+    if not any(table.groups):
+        return ""
+    cells, rules, start = [""] * table.stubs, "", table.stubs
+    for group, members in groupby(table.groups):
+        count = len(list(members))
+        text = _stacked(wrapped(group, sum(sizes[start : start + count])), False, "b")
+        cells.append(rf"\multicolumn{{{count}}}{{c}}{{{text}}}")
+        rules += rf"\cmidrule(lr){{{start + 1}-{start + count}}}" if group else ""
+        start += count
+    return f"{_line(cells)}\n{rules}\n"
 
 
 def _pages(table: Table, sizes: list[int], room: int) -> Iterator[str]:
     """The rows, in parts of up to `room` lines of text."""
-    body, used = list[str](), 0
-    for before, row in zip([table.rows[0], *table.rows], table.rows, strict=False):
-        texts = [*row.stubs, *(entry.text for entry in row.entries)]
-        lines = [wrapped(*pair) for pair in zip(texts, sizes, strict=True)]
-        if body and used + max(map(len, lines)) > room:
-            yield "\n".join(body)
-            body, used = [], 0
-        used += max(map(len, lines))
-        stubs = [_stacked(text, True, "t") for text in lines[: table.stubs]]
-        entries = map(_entry, row.entries, lines[table.stubs :])
-        body += [r"\midrule"] * bool(body and row.source and not before.source)
-        body.append(_line([*stubs, *entries]))
-    yield "\n".join(body)
+    page, used = list[Row](), 0
+    for row in table.rows:
+        heights = [len(lines) for lines in _wrapped_row(row, sizes)]
+        if page and used + max(heights) > room:
+            yield _body(page, sizes)
+            page, used = [], 0
+        is_repeated = page and _label(page[-1]) == _label(row)
+        used += max(heights[1:] if is_repeated else heights)
+        page.append(row)
+    yield _body(page, sizes)
+
+
+def _label(row: Row) -> object:
+    """Is equal for the rows that share a label, and that further stubs tell apart."""
+    return row.stubs[0] if row.stubs[1:] else id(row)
+
+
+def _body(rows: list[Row], sizes: list[int]) -> str:
+    """A label that several rows share stands once, and its lines run down beside them."""
+    groups = [list(group) for _, group in groupby(rows, _label)]
+    body = []
+    for before, group in zip([[], *groups], groups, strict=False):
+        if before and group[0].source and not before[0].source:
+            body.append(r"\midrule")
+        elif before and max(len(before), len(group)) > 1:
+            body.append(r"\addlinespace[2pt]")
+        label = _wrapped_row(group[0], sizes)[0]
+        for row in group:
+            lines = _wrapped_row(row, sizes)
+            taken = len(label) if row is group[-1] else max(map(len, lines[1:]))
+            lines[0], label = label[:taken], label[taken:]
+            stubs = [_stacked(text, True, "t") for text in lines[: len(row.stubs)]]
+            body.append(_line([*stubs, *map(_entry, row.entries, lines[len(row.stubs) :])]))
+    return "\n".join(body)
+
+
+def _wrapped_row(row: Row, sizes: list[int]) -> list[list[str]]:
+    texts = [*row.stubs, *(entry.text for entry in row.entries)]
+    return [wrapped(*pair) for pair in zip(texts, sizes, strict=True)]
 
 
 def _line(cells: list[str]) -> str:
@@ -131,4 +203,9 @@ def _stacked(lines: list[str], is_left: bool, anchor: str) -> str:
 
 
 def _entry(entry: Entry, lines: list[str]) -> str:
-    return _MARKS[entry.mark] % re.sub(r"-(?=\d)", "$-$", _stacked(lines, False, "t"))
+    return _MARKS[entry.mark] % with_minus_signs(_stacked(lines, False, "t"))
+
+
+def with_minus_signs(latex: str) -> str:
+    """Sets a hyphen that begins a number as a minus sign."""
+    return re.sub(r"(?<![\w.])-(?=\d|\{\\ensuremath\{\\infty)", "$-$", latex)

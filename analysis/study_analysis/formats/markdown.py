@@ -14,7 +14,8 @@ def escape(text: str) -> str:
     return _SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def table_markdown(table: Table) -> str:
+def table_markdown(table: Table, heading: bool = True) -> str:
+    """Without a `heading`, the title begins the caption."""
     rule = [":--" if i < table.stubs else "--:" for i in range(len(table.header))]
     body = [
         [
@@ -27,6 +28,8 @@ def table_markdown(table: Table) -> str:
         f"| {' | '.join(line)} |" for line in (map(escape, table.header), rule, *body)
     )
     caption = f"{table.caption} {table.legend.format(best='Bold', tied='Italic')}"
+    if not heading:
+        return f"{lines}\n\n{escape(f'{table.title}. {caption}')}"
     return f"### {escape(table.title)}\n\n{lines}\n\n{escape(caption)}"
 
 

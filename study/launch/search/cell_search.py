@@ -79,7 +79,7 @@ class CellSearch:
         trials = self._manifest.trials(self._cell)
         if not (has_ended and self._was_closed) or any(map(self._is_partly_pruned, trials)):
             yield from self._rounds()
-        closed = Search(trials=self.record.trials, closed=True)
+        closed = self.record.reopened().model_copy(update={"closed": True})
         manifest = self._manifest.model_copy(update={"searches": {self.space.id: closed}})
         winner = search_winner(manifest, self._cell, self._states.results)
         self.record = closed.model_copy(update={"winner": winner.config_id if winner else ""})
@@ -97,7 +97,7 @@ class CellSearch:
         settings, seen = self._settings, self._observations
         stored = self.record.trials[: settings.trials]
         is_used_up = not self._manifest.trials_left(self.space.id)
-        self.record = Search(trials=self.record.trials)
+        self.record = self.record.reopened()
         # Without a pruner no stored trial depends on another, so they need not wait for each other.
         ends = [*round_ends(settings, self.space.size), len(stored)]
         for end in sorted(end for end in ends if settings.pruner != "none" or end >= len(stored)):
@@ -105,7 +105,7 @@ class CellSearch:
             if end > len(stored) and not is_used_up:
                 trials = samplers.suggest(self.space, settings, seen, end - len(seen))
                 is_used_up = len(seen) + len(trials) < end
-                self.record = Search(trials=self.record.trials + trials)
+                self.record = Search(trials=self.record.trials + trials, is_used_up=is_used_up)
             yield from self._round(trials)
 
     def _round(self, trials: Sequence[Trial]) -> Iterator[Decisions]:

@@ -22,6 +22,8 @@ MAX_BYTES = 1_000_000
 _MAX_VALUES = 1_000_000
 _NAMING = {"target", "sources", "splits", "class_map", "label", "domain", "group", "sheet"}
 """The keys of `data` whose values are names, even where they look like numbers."""
+_PICKING = {"tables": {"where"}, "figures": {"where"}, "numbers": {"row", "column", "minus"}}
+"""The same for the entries of a paper file."""
 _RESPELLED = re.compile(r"0\w+(\.\d*)?|\d+\.\d+0|\d+[_eE]\w+")
 
 
@@ -33,6 +35,8 @@ class Document:
         is_file: Whether the study was read from a file, and not given as a dict.
         content: The file's keys and values, as plain Python objects.
     """
+
+    NEEDS = "a study file needs the keys data and methods."
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class Document:
         self._value_count = 0
         self.content = self._parse(text, (), None)
         if not isinstance(self.content, dict):
-            raise InputError(f"{shown_as}:1: a study file needs the keys data and methods.")
+            raise InputError(f"{shown_as}:1: {self.NEEDS}")
         for override in overrides:
             self._apply_override(override)
 
@@ -165,6 +169,7 @@ def _keep_spellings(node: Any, key: Key, seen: set[int], is_key: bool = False) -
     """Makes text of a name such as `010` or `1.10`, which as a number would be another name."""
     if isinstance(node, ScalarNode):
         is_name = is_key or (key[:1] == ("data",) and not _NAMING.isdisjoint(key[1:2]))
+        is_name |= key[:1] in _PICKING and not _PICKING[key[0]].isdisjoint(key[2:3])
         if (
             is_name
             and str(node.tag).endswith((":int", ":float"))

@@ -1,0 +1,1 @@
+"""Builds the tables, figures and numbers of a paper, as its paper file names them."""

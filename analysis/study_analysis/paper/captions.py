@@ -1,0 +1,115 @@
+"""Short captions. They say what is shown, on which data and target, and all that could mislead."""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import PurePath
+
+from study.core.records import plain
+from study.core.selection import RULES, TARGET_LABELS
+from study.core.statistics.cells import DATA_SET_AXES, SOURCES, TARGET, averaged_axes
+from study_analysis import names
+from study_analysis.paper.parts import Part
+from study_analysis.pivot import FOREIGN, USES_LABELS
+from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.wording import listed
+
+_MOST_VALUES = 4
+
+
+def sentences(*texts: str) -> str:
+    """Joins those that are not empty."""
+    return " ".join(filter(None, texts))
+
+
+def data_name(cells: Sequence[CellResult]) -> str:
+    """The name of the data's file or folder, or else of its kind."""
+    own = (r for r in cells if r.records and not r.cell.is_foreign)
+    firsts = (same[0] for same in grouped(own, DATA_SET_AXES).values())
+    settings = (next(iter(result.records.values())).config["data"] for result in firsts)
+    found = (PurePath(data.get("path") or data["kind"]).name for data in settings)
+    return listed(list(map(names.shown, dict.fromkeys(found))))
+
+
+def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
+    """As in `digits (target 60) and heart (mean of 4 targets)`."""
+    phrases = []
+    for part in parts:
+        data = data_name(part.cells) or part.name
+        # Several studies are known by their headings, which often are the data's names already.
+        name = part.name if len(parts) > 1 else data
+        is_named = _letters(data) in _letters(name) or _letters(name) in _letters(data)
+        details = ["" if is_named else data, _target_text(part.cells, shown)]
+        averaged = averaged_axes(result.cell for result in part.cells)
+        for axis in part.tabulator.data_axes():
+            if axis not in (*shown, *averaged, *DATA_SET_AXES):
+                details.append(_values_text(part.cells, axis))
+        text = "; ".join(filter(None, details))
+        phrases.append(f"{name} ({text})" if text else name)
+    return listed(phrases)
+
+
+def seeds_text(parts: Sequence[Part], spread: str) -> str:
+    counts = sorted({result.seeds for part in parts for result in part.cells})
+    seeds = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+    return "One seed." if counts == [1] else f"Mean ± {spread} over {seeds} seeds."
+
+
+def settings_text(parts: Sequence[Part], shown: Collection[str], chosen: Key) -> str:
+    """Says at which values of its hidden axes each method is: chosen, stated or averaged."""
+    labels: dict[str, dict[str, None]] = {}
+    for part in parts:
+        for (label,), own in grouped(part.cells, ["label"]).items():
+            hidden = [a for a in axes_of(own) if a.startswith("method.") and a not in shown]
+            picked = [a for a in hidden if a in chosen and len(grouped(own, [a])) > 1]
+            others = [_values_text(own, axis) for axis in hidden if axis not in picked]
+            tuned = [*picked, *(name for result in own for name in result.cell.ranges)]
+            if picks := listed(list(dict.fromkeys(map(names.short, tuned)))):
+                is_blind = not RULES[part.tabulator.rule].reads_truth
+                is_blind &= part.tabulator.rule != TARGET_LABELS
+                others.append(f"{picks} chosen {'label-free' if is_blind else 'by the same rule'}")
+            for text in others:
+                labels.setdefault(text, {})[label] = None
+    by_methods: dict[str, list[str]] = {}
+    for text, own_labels in labels.items():
+        few = len(own_labels) <= _MOST_VALUES
+        by_methods.setdefault(listed(list(own_labels)) if few else "Methods", []).append(text)
+    texts = [f"{methods}: {'; '.join(own)}." for methods, own in by_methods.items()]
+    # Where each method has its own tuned settings, their names belong in the table of settings.
+    if len(texts) > _MOST_VALUES and all("label-free" in text for text in labels):
+        return "Each method's settings are chosen label-free."
+    return " ".join(texts)
+
+
+def warnings_text(parts: Sequence[Part], cells: Iterable[CellResult]) -> str:
+    """The sentences on results that rest on target labels, or that another program made."""
+    rules, records = {part.tabulator.rule for part in parts}, [result.cell for result in cells]
+    return sentences(
+        "ORACLE: selected with target labels or true latents."
+        if any(RULES[rule].reads_truth for rule in rules)
+        else "",
+        "Selected with some target labels." if TARGET_LABELS in rules else "",
+        f"{USES_LABELS} Uses target labels." if any(c.target_labels for c in records) else "",
+        f"{FOREIGN} Made by another program." if any(c.is_foreign for c in records) else "",
+    )
+
+
+def _target_text(cells: Sequence[CellResult], shown: Collection[str]) -> str:
+    targets = list(dict.fromkeys(names.shown(r.cell.target) for r in cells if r.cell.target))
+    averaged = averaged_axes(result.cell for result in cells)
+    if SOURCES in averaged and (pairs := len(grouped(cells, averaged))) > 1:
+        return f"{'each' if TARGET in shown else 'mean'} of {pairs} pairs of domains"
+    if len(targets) > 1 and TARGET in axes_of(cells):
+        return f"{'each' if TARGET in shown else 'mean'} of {len(targets)} targets"
+    return f"target {' or '.join(targets)}" if targets else ""
+
+
+def _values_text(cells: Sequence[CellResult], axis: str) -> str:
+    values = list(dict.fromkeys(plain(r.cell.axes[axis]) for r in cells if axis in r.cell.axes))
+    if len(values) < 2:
+        return f"{names.short(axis)} = {values[0]}" if values else ""
+    if len(values) > _MOST_VALUES:
+        return f"mean over {len(values)} values of {names.short(axis)}"
+    return f"mean over {names.short(axis)} {', '.join(values)}"
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))

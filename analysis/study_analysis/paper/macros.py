@@ -1,0 +1,86 @@
+"""LaTeX macros for the numbers that a paper's text quotes. Each is read from one of its tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from study.core.errors import SettingError, suggest
+from study.core.paper import PaperNumber
+from study.core.records import is_same_value
+from study.core.words import listed
+from study_analysis import names
+from study_analysis.formats.latex import escape, with_minus_signs
+from study_analysis.paper.parts import Part
+from study_analysis.pivot import standard_deviation
+from study_analysis.selection import Key
+from study_analysis.tables import Entry, Table
+
+
+def numbers_of(
+    name: str, wanted: PaperNumber, table: Table, parts: Sequence[Part]
+) -> Iterator[tuple[str, str]]:
+    """Yields the number, and its spread or its interval if it has one, each after its name."""
+    groups = table.groups or [""] * len(table.header)
+    headings = zip(groups, table.short_header[table.stubs :], strict=False)
+    column = _find("column", wanted.column, [(*g.split(", "), g, own) for g, own in headings])
+    rows, metric = [row.stubs for row in table.rows], table.metrics and table.metric_of(column)
+    entry = table.rows[_find("row", wanted.row, rows)].entries[column]
+    if wanted.minus:
+        other = table.rows[_find("minus", wanted.minus, rows)].entries[column]
+        yield from _difference(name, entry, other, str(metric), parts)
+    elif entry.by_seed:
+        yield name, names.number(entry.mean, str(metric))
+        if (spread := standard_deviation(list(entry.by_seed.values()))) is not None:
+            yield f"{name}Std", names.number(spread, str(metric))
+    elif entry.text == "–" or (metric in names.SCORES and not entry.text[:1].isdigit()):
+        raise SettingError("row", f"has no number in that column, but {entry.text}.")
+    else:
+        # Of a grid or a range, the text quotes what was chosen.
+        yield name, entry.text.rpartition(" → ")[2]
+
+
+def macros_latex(numbers: dict[str, str]) -> str:
+    r"""The macros work in text and in formulas. A number that is not defined stops LaTeX."""
+    return "".join(
+        rf"\newcommand{{\{name}}}{{\mbox{{{with_minus_signs(escape(text))}}}}}" + "\n"
+        for name, text in numbers.items()
+    )
+
+
+def _difference(
+    name: str, first: Entry, second: Entry, metric: str, parts: Sequence[Part]
+) -> Iterator[tuple[str, str]]:
+    if not first.by_seed or not second.by_seed:
+        raise SettingError("minus", "needs two measured scores.")
+    part = next(part for part in parts if first.cells[0] in part.cells)
+    family = part.tabulator.family(metric)
+    a, b = family.sample_of(first.cells), family.sample_of(second.cells)
+    if a is None or b is None or a.column != b.column:
+        yield name, names.number(first.mean - second.mean, metric)
+        return
+    comparison = family.compare(a, b)
+    yield name, names.number(comparison.difference or 0, metric)
+    for ending, end in zip(("Low", "High"), comparison.interval or (), strict=False):
+        yield (
+            name + ending,
+            names.number(end, metric) if math.isfinite(end) else f"{end:.0f}".replace("inf", "∞"),
+        )
+
+
+def _find(key: str, words: Key, options: Sequence[Key]) -> int:
+    """The one row or column that has all the words. One with no other words goes first."""
+
+    def has(option: Key, word: str) -> bool:
+        # A heading such as `domains 3` is found by its value too.
+        texts = (text for own in option for text in (own, own.partition(" ")[2]) if text)
+        return any(is_same_value(text, names.shown(word)) for text in texts)
+
+    found = [i for i, option in enumerate(options) if all(has(option, word) for word in words)]
+    exact = [i for i in found if set(filter(None, options[i])) == set(map(names.shown, words))]
+    if len(found := exact or found) == 1:
+        return found[0]
+    titles = [", ".join(dict.fromkeys(filter(None, option))) for option in options]
+    if not found:
+        hint = suggest(", ".join(words), titles)
+        raise SettingError(key, f"has {', '.join(words)}, which is not in the table. {hint}")
+    several = listed([f"[{titles[i]}]" for i in found])
+    raise SettingError(key, f"must name one of these: {several}.")

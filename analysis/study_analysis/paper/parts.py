@@ -1,0 +1,197 @@
+"""Finds the cells that one of a paper's tables or figures shows, on each of its data sets."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from study.core.errors import InputError, SettingError, suggest
+from study.core.paper import Selection
+from study.core.records import flatten, is_same_value, plain
+from study.core.selection import RULES
+from study.store.reader import StoredStudy
+from study_analysis import names
+from study_analysis.choices import chosen, chosen_axes, chosen_text
+from study_analysis.custom import matching
+from study_analysis.layouts import Tabulator
+from study_analysis.selection import CellResult, Key, axes_of, grouped
+
+Rescorer = Callable[[Tabulator, str], tuple[Tabulator, str]]
+"""Computes a metric that the runs did not record. Returns the results with it, and its name."""
+
+
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Blames any `InputError` of the block on this key."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"{key}.{error.key}", error.problem) from error
+    except InputError as error:
+        raise SettingError(key, str(error)) from error
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a table or a figure shows of one data set.
+
+    Attributes:
+        tabulator: All the results on that data set, with their display names.
+        candidates: The cells at the methods' stated values. A setting is chosen on all of them, so
+            that a table of one target agrees with that of all targets.
+        cells: Those of them that are also at the data's stated values.
+        stated: The axes that `where` names.
+    """
+
+    name: str
+    tabulator: Tabulator
+    metrics: Key
+    candidates: list[CellResult]
+    cells: list[CellResult]
+    stated: Key = ()
+
+    def choosable(self, among: Collection[str]) -> Key:
+        """Those of these axes on which the rule can choose between several values of a method."""
+        rule = self.tabulator.rule
+        methods = grouped(self.candidates, ["label"]).values()
+        return tuple(dict.fromkeys(a for own in methods for a in chosen_axes(own, rule, among)))
+
+    def at_chosen(self, axes: Collection[str]) -> list[CellResult]:
+        """The cells, with each method at the values that the rule prefers on these axes."""
+        picks = set(chosen(self.candidates, self.tabulator.rule, axes))
+        return [result for result in self.cells if result in picks]
+
+    def chosen_text(self, axes: Collection[str]) -> str:
+        return chosen_text(self.candidates, self.tabulator.rule, axes)
+
+
+class Studies:
+    """A paper's studies, by label. Use it within `names.displayed_as(display)`."""
+
+    def __init__(
+        self,
+        by_label: Mapping[str, Sequence[StoredStudy]],
+        display: Mapping[str, str],
+        rescorer: Rescorer,
+    ) -> None:
+        self._by_label, self._display, self._rescorer = by_label, display, rescorer
+        self._made: dict[tuple[str, str | None, Key], tuple[Tabulator, Key]] = {}
+
+    def parts(self, wanted: Selection, whole_studies: bool = False) -> list[Part]:
+        """A part for each data set of the wanted studies or, with `whole_studies`, each study."""
+        if wanted.select and wanted.select not in RULES:
+            hint = suggest(wanted.select, RULES)
+            raise SettingError("select", f"is {wanted.select}, which is no selection rule. {hint}")
+        parts = []
+        for label in dict.fromkeys(map(self._label, wanted.study or self._by_label)):
+            whole, metrics = self._tabulator(label, wanted.select, wanted.metric)
+            for own in [whole] if whole_studies else whole.by_data_set():
+                name = ", ".join(filter(None, map(names.shown, (label, own.data_set))))
+                cells = list(own.results)
+                parts.append(Part(name, own, metrics or tuple(own.headline()[:1]), cells, cells))
+        for name, values in wanted.where.items():
+            with about("where"):
+                parts = _narrowed(parts, find_axis(parts, name), name, values)
+        return parts
+
+    def _label(self, name: str) -> str:
+        found = (label for label in self._by_label if name in (label, names.shown(label)))
+        if (label := next(found, None)) is None:
+            hint = suggest(name, self._by_label)
+            raise SettingError("study", f"has {name}, which is none of the studies. {hint}")
+        return label
+
+    def _tabulator(self, label: str, select: str | None, metrics: Key) -> tuple[Tabulator, Key]:
+        if (label, select, metrics) not in self._made:
+            studies = self._by_label[label]
+            if not select and len(rules := {study.manifest.select for study in studies}) > 1:
+                problem = f"is missing, and the studies of {label} select by different rules"
+                raise SettingError("select", f"{problem}: {', '.join(sorted(rules))}.")
+            tabulator, found = Tabulator.of(studies, select), []
+            for metric in metrics:
+                with about("metric"):
+                    tabulator, name = self._rescorer(tabulator, metric)
+                if name not in (recorded := tabulator.metrics()):
+                    hint = suggest(name, recorded)
+                    raise SettingError(
+                        "metric", f"has {name}, which {label} did not record. {hint}"
+                    )
+                found.append(name)
+            self._made[label, select, metrics] = tabulator.with_names(self._display), tuple(found)
+        return self._made[label, select, metrics]
+
+
+def find_axis(parts: Sequence[Part], name: str, with_tuned: bool = False) -> str:
+    """The dotted name of an axis that some part has. `label` stands for the method."""
+    results = [result for part in parts for result in part.tabulator.results]
+    tuned = (setting for result in results for setting in result.cell.ranges if with_tuned)
+    axes = dict.fromkeys(["label", "study", *axes_of(results), *tuned])
+    return names.find_axis("is wrong:", name, list(axes))
+
+
+def find_axes(parts: Sequence[Part], key: str, given: Sequence[str]) -> Key:
+    """The same for the list of axes under a key."""
+    with about(key):
+        return tuple(dict.fromkeys(find_axis(parts, name, key == "choose") for name in given))
+
+
+def axes_to_choose(parts: Sequence[Part], wanted: Selection, shown: Key) -> tuple[Key, Key]:
+    """The hidden axes on which the rule chooses, and those on which it should but cannot."""
+    cells = [result for part in parts for result in part.candidates]
+    hidden = [axis for axis in axes_of(cells) if axis.startswith("method.") and axis not in shown]
+    asked = hidden if wanted.choose is None else find_axes(parts, "choose", wanted.choose)
+    varied, stuck = [], []
+    for axis in asked:
+        if axis in shown or not axis.startswith("method."):
+            problem = f"has {names.short(axis)}, but only a method's hidden axis can be chosen."
+            raise SettingError("choose", problem)
+        for part in parts:
+            methods = grouped(part.candidates, ["label"]).values()
+            if any(len(grouped(own, [axis])) > 1 for own in methods):
+                varied.append(axis)
+                stuck += [] if part.choosable([axis]) else [axis]
+    if stuck and wanted.choose is not None:
+        problem = f"has {names.short(stuck[0])}, which no label-free score can choose here."
+        raise SettingError("choose", f"{problem} State its value under where.")
+    return tuple(dict.fromkeys(a for a in varied if a not in stuck)), tuple(dict.fromkeys(stuck))
+
+
+def _narrowed(parts: Sequence[Part], axis: str, name: str, values: Key) -> list[Part]:
+    """Keeps the cells at these values, in their order. A method that lacks the axis stays."""
+    if axis == "study":
+        raise SettingError(name, "is not an axis. Name the studies under the key study.")
+    everything = [result for part in parts for result in part.tabulator.results]
+    order: dict[CellResult, int] = {}
+    for position, value in enumerate(values):
+        try:
+            order |= dict.fromkeys(matching(everything, axis, value), position)
+        except InputError as error:
+            raise SettingError(name, f"has {error}") from error
+
+    def kept(cells: Sequence[CellResult]) -> list[CellResult]:
+        own = [result for result in cells if result in order or axis not in result.coordinates]
+        ranked = iter(sorted((r for r in own if r in order), key=order.__getitem__))
+        return [next(ranked) if result in order else result for result in own]
+
+    swept = {result.cell.label for result in order}
+    narrowed = []
+    for part in parts:
+        candidates = part.candidates if axis.startswith("data.") else kept(part.candidates)
+        if not (cells := kept(part.cells)):
+            if axis in ("data.kind", "data.path"):
+                continue
+            raise SettingError(name, f"leaves no cell of {part.name}. Add one of its values.")
+        if axis.startswith("method."):
+            _check_fixed(part, [r for r in cells if r.cell.label in swept], axis, name, values)
+        stated = (*part.stated, axis)
+        narrowed.append(replace(part, candidates=candidates, cells=cells, stated=stated))
+    return narrowed
+
+
+def _check_fixed(part: Part, cells: list[CellResult], axis: str, name: str, values: Key) -> None:
+    """Refuses a method that is at a stated value in one study, and at another in this one."""
+    for result in (result for result in cells if axis not in result.cell.axes and result.records):
+        own = flatten(next(iter(result.records.values())).config)
+        text = "tuned" if axis in result.cell.ranges else plain(own.get(axis))
+        if axis in own and not any(is_same_value(text, value) for value in values):
+            problem = f"does not hold for {result.cell.label} in {part.name}, where it is {text}."
+            raise SettingError(name, f"{problem} Make it an axis there, or leave that study out.")

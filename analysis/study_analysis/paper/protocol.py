@@ -1,0 +1,101 @@
+"""The paragraph for the appendix, which says once what the short captions leave out."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from study.core.statistics.intervals import Comparison
+from study_analysis import names
+from study_analysis.formats.latex import escape
+from study_analysis.paper.captions import data_text
+from study_analysis.paper.parts import Part
+from study_analysis.pivot import protocol_of
+from study_analysis.selection import CellResult
+from study_analysis.tables import Table
+from study_analysis.wording import listed, margin_text, procedure_text
+
+_MARKS = (
+    "In the tables, the best mean on the same data is bold. An underlined entry is equivalent to "
+    "it, one with • is clearly worse, and for one with ? the seeds cannot tell. An entry without a "
+    "mark has not been tested. An entry with diverged runs is best only if all have some."
+)
+_MOST_SEEDS_LISTED = 5
+
+
+class Protocol:
+    """Collects what the tables and figures rest on."""
+
+    def __init__(self) -> None:
+        self._parts: dict[tuple[str, str], tuple[Part, dict[str, None]]] = {}
+        self._comparisons: dict[tuple[str, str], dict[str, list[Comparison]]] = {}
+        self._notes: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, reference: str, parts: Sequence[Part], notes: Iterable[str]) -> None:
+        """Notes what a table or a figure shows. `reference` is the LaTeX that refers to it."""
+        for part in parts:
+            _, labels = self._parts.setdefault(_key(part), (part, {}))
+            labels.update(dict.fromkeys(result.cell.label for result in part.cells))
+        self._notes[reference] += filter(None, notes)
+
+    def add_tests(self, part: Part, table: Table) -> None:
+        """Notes the comparisons behind the marks of a part's table of one metric."""
+        made = (entry.against_best for row in table.rows for entry in row.entries)
+        by_metric = self._comparisons.setdefault(_key(part), defaultdict(list))
+        by_metric[table.metrics[0]] += filter(None, made)
+
+    def latex(self) -> str:
+        """First what holds for all data sets, then for some, and then for one table or figure."""
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for key, (part, labels) in self._parts.items():
+            cells = [result for result in part.tabulator.results if result.cell.label in labels]
+            for text in filter(None, self._texts(part, cells, self._comparisons.get(key, {}))):
+                holders[text][self._name(part)] = None
+        groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for text, own in holders.items():
+            groups[tuple(own)].append(text)
+        lines = [r"\paragraph{Protocol.}", escape(self._data_text())]
+        for own_names in sorted(groups, key=len, reverse=True):
+            if len(own_names) < len(self._parts):
+                lines.append(rf"\emph{{On {escape(listed(list(own_names)))}.}}")
+            lines += map(escape, groups[own_names])
+        for reference, notes in self._notes.items():
+            lines += [rf"\emph{{In {reference}.}}", *map(escape, notes)] if notes else []
+        return "\n".join(lines) + "\n"
+
+    def _data_text(self) -> str:
+        parts = list({part.name: part for part, _ in self._parts.values()}.values())
+        whole = [Part(p.name, p.tabulator, (), [], list(p.tabulator.results)) for p in parts]
+        axes = {axis for part in parts for axis in part.tabulator.data_axes()}
+        return f"The results are on {data_text(whole, axes)}." + (
+            f" {_MARKS}" if self._comparisons else ""
+        )
+
+    def _name(self, part: Part) -> str:
+        """A data set that is shown under two selection rules is described twice."""
+        rules = [rule for name, rule in self._parts if name == part.name]
+        return f"{part.name} under the rule {part.tabulator.rule}" if rules[1:] else part.name
+
+    def _texts(
+        self, part: Part, cells: list[CellResult], by_metric: dict[str, list[Comparison]]
+    ) -> Iterator[str]:
+        for manifest in {r.study.manifest.name: r.study.manifest for r in cells}.values():
+            yield f"The seeds are {_seeds_text(manifest.seeds)}."
+            if manifest.max_seeds:
+                yield f"Where a comparison was open, seeds were added, up to {manifest.max_seeds}."
+        yield part.tabulator.selection_text(cells)
+        yield protocol_of(cells)
+        for metric, comparisons in by_metric.items():
+            family = part.tabulator.family(metric)
+            yield procedure_text(family, comparisons, with_margin=False) if comparisons else ""
+            if any(comparison.is_tested for comparison in comparisons):
+                yield f"In {names.in_text(metric)}, equivalent means within {margin_text(family)}."
+
+
+def _key(part: Part) -> tuple[str, str]:
+    return part.name, part.tabulator.rule
+
+
+def _seeds_text(seeds: Sequence[int]) -> str:
+    is_range = list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+    if is_range and len(seeds) > _MOST_SEEDS_LISTED:
+        return f"{seeds[0]} to {seeds[-1]}"
+    return listed(list(map(str, seeds)))
