@@ -83,15 +83,12 @@ def matching(results: Sequence[CellResult], axis: str, value: str) -> list[CellR
     texts = (value, names.shown(value))
     wanted = [text for text in by_value if text in texts]
     wanted = wanted or [text for text in by_value if is_same_value(text, texts[1])]
-    if not wanted:
-        raise InputError(f"{value}, which matches no cell. {suggest(value, by_value)}")
     return [result for text in wanted for result in by_value[text]]
 
 
 def _matching(results: list[CellResult], axis: str, name: str, value: object) -> list[CellResult]:
     """The cells with this value. A baseline that lacks the axis stays, to be compared with."""
-    try:
-        wanted = set(matching(results, axis, plain(value)))
-    except InputError as error:
-        raise InputError(f"--where has {name}={error}") from error
+    if not (wanted := set(matching(results, axis, plain(value)))):
+        present = [text for (text,) in grouped(results, [axis]) if text]
+        raise InputError(f"--where {name}={value} matches no cell. {suggest(value, present)}")
     return [result for result in results if result in wanted or axis not in result.coordinates]

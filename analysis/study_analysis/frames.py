@@ -46,6 +46,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                     | {"study": study.manifest.name, "mlflow_run_id": record.mlflow_run_id}
                     | {"note": record.note, "reported": run.id in reported}
                     | {"sources_used": ", ".join(record.config.get("drawn", run.cell.sources))}
+                    | {"train_seconds": record.train_seconds}
                     | ({"imported_from": note.source} if (note := record.imported) else {})
                 )
                 values = tuple(row.values())
@@ -54,7 +55,7 @@ def runs_frame(studies: Sequence[StoredStudy], tabulator: Tabulator) -> pd.DataF
                     values = tuple(map(_older_if_same, rows[-1][1], values))
                 rows.append((layouts.setdefault(keys := tuple(row), keys), values))
     first = ["run_id", "status", "label", "seed"]
-    last = ["study", "mlflow_run_id", "note", "reported", "sources_used"]
+    last = ["study", "mlflow_run_id", "note", "reported", "sources_used", "train_seconds"]
     last += ["imported_from"] if any("imported_from" in keys for keys in layouts) else []
     others = {name for keys in layouts for name in keys} - {*first, *last}
     settings = sorted(name for name in others if name.startswith(("data.", "method.")))

@@ -57,4 +57,4 @@ def _renamed(cell: Cell, names: Mapping[str, str]) -> Cell:
         label = f"{shown(cell.ablation_of)} without {shown(cell.term)}"
     axes = {axis: v if axis in DATA_SET_AXES else shown(v) for axis, v in cell.axes.items()}
     changes = {"label": label, "axes": axes, "ablation_of": shown(cell.ablation_of)}
-    return cell.model_copy(update=changes)
+    return cell.model_copy(update=changes | {"target": shown(cell.target)})

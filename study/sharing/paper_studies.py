@@ -48,6 +48,9 @@ def current_studies(
         studies[label].append(study)
         if lacking := _lacking(study):
             reasons = changes(plan, history.manifest, history.records)
+            reasons += (
+                [f"`study status {shlex.quote(name)}` says why."] if "failed" in lacking else []
+            )
             text = " ".join([f"{label} lacks results: {lacking}.", *reasons])
             problems.append(f"{text}\n  {_command(entry, workspace, start)}")
     if problems:

@@ -25,7 +25,6 @@ from study_analysis.paper.parts import Part, Rescorer, Studies, about
 from study_analysis.paper.protocol import Protocol
 from study_analysis.paper.results import results_table
 from study_analysis.paper.settings import settings_table
-from study_analysis.renaming import display_names
 from study_analysis.tables import Table
 
 _NOTICE = "% Written by `study paper`. Change the paper file, and not this one.\n"
@@ -62,10 +61,9 @@ def write_paper(
 ) -> Paper:
     """Writes the files of the paper file at `path`. At a mistake in that, it writes none."""
     stored = [study for own in by_label.values() for study in own]
-    display = wanted.names | display_names(stored) | wanted.names
+    studies, protocol = Studies(by_label, wanted.names, rescorer), Protocol()
     folder = path.parent / Path(wanted.output).expanduser()
-    with names.displayed_as(display):
-        studies, protocol = Studies(by_label, display, rescorer), Protocol()
+    with names.displayed_as(studies.shared_names):
         tables, parts = _tables(wanted, studies, protocol)
         numbers = _numbers(wanted, tables, parts)
         charts = _charts(wanted, studies, protocol)

@@ -93,7 +93,7 @@ def warnings_text(parts: Sequence[Part], cells: Iterable[CellResult]) -> str:
 
 
 def _target_text(cells: Sequence[CellResult], shown: Collection[str]) -> str:
-    targets = list(dict.fromkeys(names.shown(r.cell.target) for r in cells if r.cell.target))
+    targets = list(dict.fromkeys(r.cell.target for r in cells if r.cell.target))
     averaged = averaged_axes(result.cell for result in cells)
     if SOURCES in averaged and (pairs := len(grouped(cells, averaged))) > 1:
         return f"{'each' if TARGET in shown else 'mean'} of {pairs} pairs of domains"

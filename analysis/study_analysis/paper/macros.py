@@ -1,7 +1,8 @@
 """LaTeX macros for the numbers that a paper's text quotes. Each is read from one of its tables."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from study.core.errors import SettingError, suggest
 from study.core.paper import PaperNumber
@@ -19,13 +20,14 @@ def numbers_of(
     name: str, wanted: PaperNumber, table: Table, parts: Sequence[Part]
 ) -> Iterator[tuple[str, str]]:
     """Yields the number, and its spread or its interval if it has one, each after its name."""
+    find = partial(_find, displays=[part.display for part in parts])
     groups = table.groups or [""] * len(table.header)
     headings = zip(groups, table.short_header[table.stubs :], strict=False)
-    column = _find("column", wanted.column, [(*g.split(", "), g, own) for g, own in headings])
+    column = find("column", wanted.column, [(*g.split(", "), g, own) for g, own in headings])
     rows, metric = [row.stubs for row in table.rows], table.metrics and table.metric_of(column)
-    entry = table.rows[_find("row", wanted.row, rows)].entries[column]
+    entry = table.rows[find("row", wanted.row, rows)].entries[column]
     if wanted.minus:
-        other = table.rows[_find("minus", wanted.minus, rows)].entries[column]
+        other = table.rows[find("minus", wanted.minus, rows)].entries[column]
         yield from _difference(name, entry, other, str(metric), parts)
     elif entry.by_seed:
         yield name, names.number(entry.mean, str(metric))
@@ -66,16 +68,19 @@ def _difference(
         )
 
 
-def _find(key: str, words: Key, options: Sequence[Key]) -> int:
+def _find(
+    key: str, words: Key, options: Sequence[Key], displays: Sequence[Mapping[str, str]]
+) -> int:
     """The one row or column that has all the words. One with no other words goes first."""
+    spellings = {word: {word, *(own.get(word, word) for own in displays)} for word in words}
 
     def has(option: Key, word: str) -> bool:
         # A heading such as `domains 3` is found by its value too.
         texts = (text for own in option for text in (own, own.partition(" ")[2]) if text)
-        return any(is_same_value(text, names.shown(word)) for text in texts)
+        return any(is_same_value(text, other) for text in texts for other in spellings[word])
 
     found = [i for i, option in enumerate(options) if all(has(option, word) for word in words)]
-    exact = [i for i in found if set(filter(None, options[i])) == set(map(names.shown, words))]
+    exact = [i for i in found if set(filter(None, options[i])) <= set().union(*spellings.values())]
     if len(found := exact or found) == 1:
         return found[0]
     titles = [", ".join(dict.fromkeys(filter(None, option))) for option in options]

@@ -13,6 +13,7 @@ from study_analysis import names
 from study_analysis.choices import chosen, chosen_axes, chosen_text
 from study_analysis.custom import matching
 from study_analysis.layouts import Tabulator
+from study_analysis.paper.display import check_apart, names_of, shared_names
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 
 Rescorer = Callable[[Tabulator, str], tuple[Tabulator, str]]
@@ -36,6 +37,7 @@ class Part:
 
     Attributes:
         tabulator: All the results on that data set, with their display names.
+        display: Those names.
         candidates: The cells at the methods' stated values. A setting is chosen on all of them, so
             that a table of one target agrees with that of all targets.
         cells: Those of them that are also at the data's stated values.
@@ -44,6 +46,7 @@ class Part:
 
     name: str
     tabulator: Tabulator
+    display: Mapping[str, str]
     metrics: Key
     candidates: list[CellResult]
     cells: list[CellResult]
@@ -65,16 +68,21 @@ class Part:
 
 
 class Studies:
-    """A paper's studies, by label. Use it within `names.displayed_as(display)`."""
+    """A paper's studies, by label. Use it within `names.displayed_as(shared_names)`."""
 
     def __init__(
         self,
         by_label: Mapping[str, Sequence[StoredStudy]],
-        display: Mapping[str, str],
+        own_names: Mapping[str, str],
         rescorer: Rescorer,
     ) -> None:
-        self._by_label, self._display, self._rescorer = by_label, display, rescorer
+        self._by_label, self._rescorer = by_label, rescorer
         self._made: dict[tuple[str, str | None, Key], tuple[Tabulator, Key]] = {}
+        self.shared_names = shared_names(own_names, [s for own in by_label.values() for s in own])
+        check_apart(set(by_label), self.shared_names)
+        self._names = {
+            label: names_of(own, own_names, self.shared_names) for label, own in by_label.items()
+        }
 
     def parts(self, wanted: Selection, whole_studies: bool = False) -> list[Part]:
         """A part for each data set of the wanted studies or, with `whole_studies`, each study."""
@@ -86,8 +94,8 @@ class Studies:
             whole, metrics = self._tabulator(label, wanted.select, wanted.metric)
             for own in [whole] if whole_studies else whole.by_data_set():
                 name = ", ".join(filter(None, map(names.shown, (label, own.data_set))))
-                cells = list(own.results)
-                parts.append(Part(name, own, metrics or tuple(own.headline()[:1]), cells, cells))
+                cells, scores = list(own.results), metrics or tuple(own.headline()[:1])
+                parts.append(Part(name, own, self._names[label], scores, cells, cells))
         for name, values in wanted.where.items():
             with about("where"):
                 parts = _narrowed(parts, find_axis(parts, name), name, values)
@@ -116,7 +124,10 @@ class Studies:
                         "metric", f"has {name}, which {label} did not record. {hint}"
                     )
                 found.append(name)
-            self._made[label, select, metrics] = tabulator.with_names(self._display), tuple(found)
+            self._made[label, select, metrics] = (
+                tabulator.with_names(self._names[label]),
+                tuple(found),
+            )
         return self._made[label, select, metrics]
 
 
@@ -159,13 +170,17 @@ def _narrowed(parts: Sequence[Part], axis: str, name: str, values: Key) -> list[
     """Keeps the cells at these values, in their order. A method that lacks the axis stays."""
     if axis == "study":
         raise SettingError(name, "is not an axis. Name the studies under the key study.")
-    everything = [result for part in parts for result in part.tabulator.results]
     order: dict[CellResult, int] = {}
     for position, value in enumerate(values):
-        try:
-            order |= dict.fromkeys(matching(everything, axis, value), position)
-        except InputError as error:
-            raise SettingError(name, f"has {error}") from error
+        found = []
+        for part in parts:
+            with names.displayed_as(part.display):
+                found += matching(part.tabulator.results, axis, value)
+        if not found:
+            known = grouped((r for part in parts for r in part.tabulator.results), [axis])
+            hint = suggest(value, [text for (text,) in known if text])
+            raise SettingError(name, f"has {value}, which matches no cell. {hint}")
+        order |= dict.fromkeys(found, position)
 
     def kept(cells: Sequence[CellResult]) -> list[CellResult]:
         own = [result for result in cells if result in order or axis not in result.coordinates]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from study.core.statistics.intervals import Comparison
 from study_analysis import names
@@ -63,7 +64,7 @@ class Protocol:
 
     def _data_text(self) -> str:
         parts = list({part.name: part for part, _ in self._parts.values()}.values())
-        whole = [Part(p.name, p.tabulator, (), [], list(p.tabulator.results)) for p in parts]
+        whole = [replace(part, cells=list(part.tabulator.results)) for part in parts]
         axes = {axis for part in parts for axis in part.tabulator.data_axes()}
         return f"The results are on {data_text(whole, axes)}." + (
             f" {_MARKS}" if self._comparisons else ""
@@ -82,7 +83,9 @@ class Protocol:
             if manifest.max_seeds:
                 yield f"Where a comparison was open, seeds were added, up to {manifest.max_seeds}."
         yield part.tabulator.selection_text(cells)
-        yield protocol_of(cells)
+        with names.displayed_as(part.display):
+            protocol = protocol_of(cells)
+        yield protocol
         for metric, comparisons in by_metric.items():
             family = part.tabulator.family(metric)
             yield procedure_text(family, comparisons, with_margin=False) if comparisons else ""

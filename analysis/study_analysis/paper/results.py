@@ -114,7 +114,8 @@ def _table(part: Part, layout: Layout) -> tuple[Table, str]:
     is_whole = set(part.tabulator.data_axes()) == set(layout.columns)
     is_whole &= layout.rows[:1] == ("label",) and not any("data." in axis for axis in part.stated)
     published = [row for manifest in manifests.values() for row in manifest.published if is_whole]
-    table = with_marks(make_table(cells, layout, "", published), part.tabulator.families)
+    with names.displayed_as(part.display):
+        table = with_marks(make_table(cells, layout, "", published), part.tabulator.families)
     if not layout.columns:
         table = replace(table, header=[*table.header[:-1], ""])
     return table, left_out

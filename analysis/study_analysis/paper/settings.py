@@ -76,7 +76,7 @@ def _settings(part: Part, cells: Sequence[CellResult]) -> dict[str, str]:
                 values[name].append(value)
     values.pop("seed", None)
     values["data.path"] = [PurePath(path).name for path in values["data.path"] if path]
-    values["data.target"] = [names.shown(r.cell.target) for r in cells if r.cell.target]
+    values["data.target"] = [r.cell.target for r in cells if r.cell.target]
     texts = {name: _listed(values[name]) for name in values if values[name]}
     axes, own = part.choosable(axes_of(cells)), set(cells)
     picks = [result for result in part.at_chosen(axes) if result in own]

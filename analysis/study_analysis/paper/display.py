@@ -1,0 +1,53 @@
+"""The display names of a paper, from its own key `names` and from those of its studies."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from study.core.errors import SettingError
+from study.store.reader import StoredStudy
+from study_analysis.renaming import display_names
+
+
+def shared_names(own: Mapping[str, str], studies: Sequence[StoredStudy]) -> dict[str, str]:
+    """The names that hold in all studies: the paper's, and the studies' for methods and axes.
+
+    A study's names for its domains stay its own, since other data may have a domain `0` too.
+    """
+    names = dict(own)
+    for study in studies:
+        texts = _texts([study])
+        values = set().union(*(texts[axis] for axis in texts if axis.startswith("data.")))
+        given = study.manifest.names
+        names |= {key: given[key] for key in given if key not in names and key not in values}
+    return names
+
+
+def names_of(
+    studies: Sequence[StoredStudy], own: Mapping[str, str], shared: Mapping[str, str]
+) -> dict[str, str]:
+    """The names for the studies of one label, in the paper's order and then in theirs."""
+    names = {**own, **display_names(studies), **shared}
+    for texts in _texts(studies).values():
+        check_apart(texts, names)
+    return names
+
+
+def check_apart(texts: set[str], names: Mapping[str, str]) -> None:
+    """Refuses names that would merge two rows or columns."""
+    taken: dict[str, str] = {}
+    for text in sorted(texts, key=lambda text: (text in names, text)):
+        if (other := taken.setdefault(names.get(text, text), text)) != text:
+            problem = f"is {names[text]}, which is also the name of {other}. Change one."
+            raise SettingError(f"names.{text}", problem)
+
+
+def _texts(studies: Sequence[StoredStudy]) -> dict[str, set[str]]:
+    """The labels, the domains, and the texts on each axis."""
+    texts = defaultdict(set)
+    for cell in (cell for study in studies for cell in study.manifest.cells):
+        texts["label"].add(cell.label)
+        texts["data.domains"].update(filter(None, [cell.target, *cell.sources]))
+        for axis, value in cell.axes.items():
+            items = value if isinstance(value, list) else [value]
+            texts[axis].update(item for item in items if isinstance(item, str))
+    return texts
