@@ -36,6 +36,7 @@ nav:
       - Selection: selection.md
       - statistics.md
       - Reports and models: reports.md
+      - For a paper: paper.md
       - The MLflow UI: mlflow.md
       - GPUs and clusters: clusters.md
       - submitting.md

@@ -83,7 +83,9 @@ def test_the_tutorial_leads_from_csv_files_to_a_pdf(tmp_path, monkeypatch, works
     assert norm > 3 * entropy
     both_off = imsda[(imsda["method.batch_norm"] == "pooled") & (imsda["method.alpha_1"] == 0)]
     assert both_off.target_accuracy.mean() > accuracy["Source only"]
-    assert "custom.tex" in (tmp_path / "paper.log").read_text().replace("\n", "")
+    log = (tmp_path / "paper.log").read_text().replace("\n", "")
+    assert "ablation.tex" in log
+    assert "undefined" not in log
     assert (tmp_path / "paper.pdf").read_bytes().startswith(b"%PDF")
 
 
