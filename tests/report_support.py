@@ -38,6 +38,14 @@ methods:
   iMSDA: {kind: imsda, lr: {grid: [0.001, 0.01, 0.1, 10]}, n_s: {grid: [2, 4]}}
 """,
 }
+PAIRS = """
+data: {kind: rotated_digits, domains: 3, target: each, sources: each}
+names: {"0": A, "30": D, "60": W}
+methods:
+  Source only: {kind: erm}
+  iMSDA: {kind: imsda, lr: {grid: [0.001, 10]}, n_s: {grid: [2, 3]}}
+"""
+"""A study of pairs of domains, in which every run of one cell of the grid diverges."""
 
 
 def diverges(run):
@@ -45,7 +53,7 @@ def diverges(run):
     domains = run.axes.get("data.domains")
     if run.label == "Fragile":
         return domains == 4 or (domains, run.seed) == (6, 1)
-    return run.axes.get("method.lr") == 10 and domains == 3
+    return run.axes.get("method.lr") == 10 and (domains == 3 or run.axes["method.n_s"] == 3)
 
 
 def accuracy(run):
@@ -89,8 +97,8 @@ def events_of(run):
 
 
 def store_study(workspace, name, *overrides):
-    """Records one of `STUDIES`, and returns its plan."""
-    plan = planned(workspace.root, STUDIES[name], f"name={name}", *overrides)
+    """Records one of `STUDIES` or the study "pairs", and returns its plan."""
+    plan = planned(workspace.root, (STUDIES | {"pairs": PAIRS})[name], f"name={name}", *overrides)
     fill(workspace, plan, events_of)
     return plan
 

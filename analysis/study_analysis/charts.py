@@ -17,6 +17,8 @@ class Series:
         style: The position of its colour and its marker.
         notes: For each point, what a reader gets by pointing at it.
         low, high: The edges of a band around the points, or the ends of their `bars`.
+        shape: How it is drawn. The points of a rug have no value, and lie on the horizontal axis.
+        low, high: The edges of a band around the points, if there is one.
         hollow: The positions of the points that rest on fewer runs than they should.
     """
 
@@ -25,7 +27,7 @@ class Series:
     x: list[float]
     y: list[Value]
     notes: list[str]
-    shape: Literal["line", "points", "steps", "dashes", "bars"] = "line"
+    shape: Literal["line", "points", "steps", "dashes", "bars", "rug"] = "line"
     low: list[Value] = field(default_factory=list)
     high: list[Value] = field(default_factory=list)
     hollow: list[int] = field(default_factory=list)
@@ -57,6 +59,8 @@ class Plot:
 class HeatMap:
     """A panel of coloured cells. `values`, `texts` and `notes` are (rows, columns).
 
+    A cell without a value is grey and has a cross, so that it is not taken for a high or a low one.
+
     Attributes:
         texts: What is written into each cell, where there is room.
         scale: The name of the values, and the values at the two ends of the colours.
@@ -80,6 +84,7 @@ class Bars:
 
     title: str
     x_label: str
+    y_label: str
     shares: list[tuple[str, float]]
     kind: str = "bars"
 
@@ -94,8 +99,8 @@ class Cloud:
 
     title: str
     series: list[Series]
-    x_label: str = ""
-    y_label: str = ""
+    x_label: str
+    y_label: str
     columns: list[str] = field(default_factory=list)
     rows: list[str] = field(default_factory=list)
     kind: str = "cloud"

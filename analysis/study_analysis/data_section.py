@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from study.store.reader import StoredStudy
-from study_analysis.document import Question, Section
 from study_analysis.tables import Entry, Row, Table
 
 
-def data_section(studies: Sequence[StoredStudy]) -> Section:
+def data_tables(studies: Sequence[StoredStudy]) -> list[Table]:
     """Two tables for each data set: the sizes of its domains, and the counts of its classes."""
     summaries = [summary for study in studies for summary in study.manifest.data]
     tables = []
@@ -17,7 +16,7 @@ def data_section(studies: Sequence[StoredStudy]) -> Section:
             _table(f"Domains of {summary.source}", caption, summary.domain_table()),
             _table(f"Classes of {summary.source}", "Rows with each label.", summary.class_table()),
         ]
-    return Section("Data", [table for table in tables if table.rows], question=Question.RUN)
+    return [table for table in tables if table.rows]
 
 
 def _table(title: str, caption: str, lines: list[list[str]]) -> Table:

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from study.core.scores import SCORES
-from study.core.selection import ORACLE, RULES, SEED_AGREEMENT
+from study.core.selection import ORACLE, RULES, SEED_AGREEMENT, TARGET_LABELS
 from study.core.statistics.cells import averaged_axes
 from study.store.reader import StoredStudy
 from study_analysis import names
+from study_analysis.choices import chosen, chosen_text
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import COLLAPSE_NOTE, origin_marks, protocol_of, spread_text
 from study_analysis.selection import CellResult, grouped
+from study_analysis.wording import pair_name
 
 _MOST_VALUES = 200_000
 """About 4 MB. A larger study offers fewer selection rules, and then fewer scores."""
@@ -56,6 +58,7 @@ def _data_set(part: Tabulator, by_rule: Sequence[Tabulator], scores: list[str]) 
     axes, recorded = [*part.method_axes(), *part.axes()], set(part.metrics())
     scores = [name for name in scores if name in recorded]
     averaged = averaged_axes(result.cell for result in part.results)
+    pairs = list(map(pair_name, part.results))
     return {
         "name": part.data_set,
         "protocol": protocol_of(part.results),
@@ -66,20 +69,27 @@ def _data_set(part: Tabulator, by_rule: Sequence[Tabulator], scores: list[str]) 
         ],
         "scores": [{"name": n, "title": names.title(n), "scale": names.scale(n)} for n in scores],
         "cells": [next(iter(grouped([result], axes))) for result in part.results],
-        "rules": [
-            {
-                "name": tabulator.rule,
-                "readsTruth": RULES[tabulator.rule].reads_truth,
-                "text": f"{spread_text(tabulator.results)} "
-                + tabulator.selection_text(tabulator.results),
-                "results": [_result(result, scores) for result in tabulator.results],
-            }
-            for tabulator in by_rule
-        ],
+        "pairs": pairs if any(pairs) else [],
+        "rules": [_rule(tabulator, scores) for tabulator in by_rule],
     }
 
 
-def _result(result: CellResult, scores: Sequence[str]) -> dict[str, Any]:
+def _rule(tabulator: Tabulator, scores: Sequence[str]) -> dict[str, Any]:
+    """The results under one selection rule, and the setting that it chooses for each method."""
+    results, rule = tabulator.results, tabulator.rule
+    picks = set(chosen(results, rule))
+    return {
+        "name": rule,
+        "readsTruth": RULES[rule].reads_truth or rule == TARGET_LABELS,
+        "spreadText": spread_text(results),
+        "selectionText": tabulator.selection_text(results),
+        "chosenAxes": tabulator.chosen_axes(results),
+        "chosenText": chosen_text(results, rule),
+        "results": [_result(result, scores, result in picks) for result in results],
+    }
+
+
+def _result(result: CellResult, scores: Sequence[str], is_chosen: bool) -> dict[str, Any]:
     """`values` is (scores, seeds). What is empty or false is left out."""
     fields = {
         "wanted": result.seeds,
@@ -88,6 +98,7 @@ def _result(result: CellResult, scores: Sequence[str]) -> dict[str, Any]:
         "unfinished": dict(result.unfinished),
         "declined": bool(result.cell.declined),
         "collapsed": result.has_collapsed,
+        "chosen": is_chosen,
         "marks": origin_marks([result]),
     }
     return {key: value for key, value in fields.items() if value}

@@ -1,25 +1,24 @@
-"""The sentences at the top of a report. They restate comparisons, and make none of their own."""
+"""A report's findings in sentences. They restate comparisons, and make none of their own."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
-from statistics import median_high
 from typing import NamedTuple
 
 from study.core.scores import SEPARATION
 from study.core.statistics.cells import Pair, Purpose, averaged_axes
 from study.core.statistics.family import Sample
-from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
+from study.core.statistics.intervals import Comparison, Verdict
 from study_analysis import names
 from study_analysis.choices import chosen
 from study_analysis.effects import Effect, main_methods
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import mean_and_spread
+from study_analysis.leaders import Lead, leads
 from study_analysis.selection import axes_of, grouped
 from study_analysis.sources import source_gains
 from study_analysis.wording import (
-    MOST_SEEDS,
     amount_text,
     column_name,
     row_name,
@@ -27,7 +26,7 @@ from study_analysis.wording import (
     verdict_counts,
 )
 
-_MOST_LEADERS, _MOST_TERMS, _MOST_AXES, _MOST_MEANS = 3, 6, 4, 6
+_MOST_TERMS, _MOST_AXES, _MOST_MEANS = 6, 4, 6
 
 
 class _Finding(NamedTuple):
@@ -42,33 +41,55 @@ class _Finding(NamedTuple):
         return min(ranks, default=(True, 0))
 
 
-def findings(tabulator: Tabulator, effects: Sequence[Effect]) -> list[str]:
-    """What was found on one data set, over all its columns.
+@dataclass(frozen=True)
+class Findings:
+    """What was found, in sentences.
 
-    Values at which all runs diverge come first. Then come the methods' differences, the largest
-    first: from the baseline, by term and by axis. Then what the data does, and last who leads.
+    Attributes:
+        warnings: The values at which all runs diverge, and a baseline that has no result.
+        effects: The methods' differences, the largest first: from the baseline, by term and by
+            axis. Then what the data does.
     """
-    sentences = list(_divergences(tabulator))
-    if tabulator.scores():
-        family = tabulator.family(tabulator.scores()[0])
-        pairs = [pair for pair in family.pairs() if not pair.first.is_upper_bound]
-        picks = set(chosen(tabulator.results, tabulator.rule))
-        methods = {sample for sample, cells in family.results.items() if picks.issuperset(cells)}
-        averaged = averaged_axes(result.cell for result in tabulator.results)
-        by_axis = _axes(effects, family.metric, averaged)[:_MOST_AXES]
-        of_methods = [
-            *_against_baseline(family, [pair for pair in pairs if pair.first in methods]),
-            *sorted(_terms(family, pairs), key=_Finding.rank)[:_MOST_TERMS],
-            *(finding for is_of_data, finding in by_axis if not is_of_data),
-        ]
-        sentences += [
-            *_missing_baseline(family),
-            *(finding.text for finding in sorted(of_methods, key=_Finding.rank)),
-            *(finding.text for is_of_data, finding in by_axis if is_of_data),
-            *_sources(tabulator, family.metric),
-            *_leaders(family, methods),
-        ]
-    return [f"On {tabulator.data_set}: {s}" if tabulator.data_set else s for s in sentences]
+
+    warnings: list[str] = field(default_factory=list)
+    effects: list[str] = field(default_factory=list)
+    leads: list[Lead] = field(default_factory=list)
+
+    def sentences(self) -> list[str]:
+        """All of them as one list, which ends with who leads."""
+        return [*self.warnings, *self.effects, *map(" ".join, self.leads)]
+
+
+def findings(parts: Sequence[tuple[Tabulator, Sequence[Effect]]]) -> Findings:
+    """What was found on each data set, over all its columns."""
+    found = Findings()
+    for tabulator, effects in parts:
+        on = f"On {tabulator.data_set}: " if tabulator.data_set else ""
+        found.warnings.extend(on + text for text in _divergences(tabulator))
+        if tabulator.scores():
+            family = tabulator.family(tabulator.scores()[0])
+            found.warnings.extend(on + text for text in _missing_baseline(family))
+            found.effects.extend(on + text for text in _effects(tabulator, family, effects))
+            found.leads.extend(Lead(on + claim, certainty) for claim, certainty in leads(tabulator))
+    return found
+
+
+def _effects(tabulator: Tabulator, family: ResultFamily, effects: Sequence[Effect]) -> list[str]:
+    pairs = [pair for pair in family.pairs() if not pair.first.is_upper_bound]
+    picks = set(chosen(tabulator.results, tabulator.rule))
+    methods = {sample for sample, cells in family.results.items() if picks.issuperset(cells)}
+    averaged = averaged_axes(result.cell for result in tabulator.results)
+    by_axis = _axes(effects, family.metric, averaged)[:_MOST_AXES]
+    of_methods = [
+        *_against_baseline(family, [pair for pair in pairs if pair.first in methods]),
+        *sorted(_terms(family, pairs), key=_Finding.rank)[:_MOST_TERMS],
+        *(finding for is_of_data, finding in by_axis if not is_of_data),
+    ]
+    return [
+        *(finding.text for finding in sorted(of_methods, key=_Finding.rank)),
+        *(finding.text for is_of_data, finding in by_axis if is_of_data),
+        *_sources(tabulator, family.metric),
+    ]
 
 
 def _divergences(tabulator: Tabulator) -> Iterator[str]:
@@ -211,45 +232,6 @@ def _sources(tabulator: Tabulator, metric: str) -> Iterator[str]:
             f"The source {gain.source}, in place of another, "
             f"{_verb(gain.comparison, metric, 'costs')} {gain.cell.cell.label} {amount}."
         )
-
-
-def _leaders(family: ResultFamily, methods: set[Sample]) -> Iterator[str]:
-    """Which of these rows leads on average over the targets or else in each column."""
-    rivals = (
-        [sample for sample in column if sample in methods and not sample.is_upper_bound]
-        for column in family.columns.values()
-    )
-    columns = [column for column in rivals if len(column) > 1]
-    columns = [column for column in columns if column[0].averaged > 1] or columns
-    leaders = [family.results[family.leader(column)][0].cell.label for column in columns]
-    if len(columns) > _MOST_LEADERS or len(columns) > 1 == len(set(leaders)):
-        most = max(leaders, key=leaders.count)
-        text = f"{most} leads in {leaders.count(most)} of {len(columns)} columns."
-        made = [result for column in columns for result in _against_leader(family, column)]
-        yield f"{text} {_lead_text(made, 'the leaders')}"
-        return
-    for column in columns:
-        leader = family.leader(column)
-        score = mean_and_spread(list(leader.values.values()), family.metric)
-        lead = _lead_text(_against_leader(family, column), "it")
-        yield f"{row_name(family, leader)} leads with {score}{_at(family, leader)}. {lead}"
-
-
-def _against_leader(family: ResultFamily, column: Sequence[Sample]) -> list[Comparison]:
-    leader = family.leader(column)
-    return [family.compare(sample, leader) for sample in column if sample is not leader]
-
-
-def _lead_text(comparisons: Sequence[Comparison], leader: str) -> str:
-    if not any(comparison.is_tested for comparison in comparisons):
-        return f"Its lead is not tested: that needs {LEAST_SEEDS} seeds, whose results vary."
-    text = f"The others against {leader}: {verdict_counts(comparisons)}."
-    needed = [c.seeds_needed for c in comparisons if c.seeds_needed]
-    if not (within := [seeds for seeds in needed if seeds <= MOST_SEEDS]):
-        return text
-    seeds = median_high(within)
-    settled = sum(count <= seeds for count in within)
-    return f"{text} About {seeds} seeds would settle {settled} more."
 
 
 def _at(family: ResultFamily, sample: Sample) -> str:

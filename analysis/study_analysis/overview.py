@@ -16,17 +16,36 @@ from study_analysis.wording import listed
 _MOST_VALUES = 8
 
 
-def overview(tabulator: Tabulator) -> dict[str, str]:
-    """The lines by their headings. Until a run has finished, there are none."""
+def overview(tabulator: Tabulator) -> list[str]:
+    """The lines, each after its heading. Until a run has finished, there are none."""
     parts = [part for part in tabulator.by_data_set() if any(r.records for r in part.results)]
     if not parts:
-        return {}
-    return {
-        "Data": " ".join(dict.fromkeys(map(_data, parts))),
-        "Target": " ".join(dict.fromkeys(map(_target, parts))),
-        "Budget": _budget(tabulator.results),
-        "Selection": tabulator.selection_text(tabulator.results),
-    }
+        return []
+    return [
+        f"Data: {' '.join(dict.fromkeys(map(_data, parts)))}",
+        f"Target: {' '.join(dict.fromkeys(map(_target, parts)))}",
+        f"Budget: {_budget(tabulator.results)}",
+        f"Selection: {tabulator.selection_text(tabulator.results)}",
+    ]
+
+
+def data_text(part: Tabulator) -> str:
+    """Names one data set and its only target, as in `On pacs (images), with the target sketch.`"""
+    if not any(result.records for result in part.results):
+        return ""
+    name, target = part.data_set or _source(part), _settings(part).get("target")
+    if TARGET in part.axes():
+        targets = [value for (value,) in grouped(part.results, [TARGET])]
+        target = targets[0] if len(targets) == 1 else None
+    elif target is None and _has_target(part):
+        return f"On {name}, with the last domain as the target."
+    if target is None:
+        return f"On {name}."
+    return f"On {name}, with the target {names.shown(plain(target))}."
+
+
+def _has_target(part: Tabulator) -> bool:
+    return any(name.startswith("target_") or name == "information" for name in part.metrics())
 
 
 def _settings(part: Tabulator) -> dict[str, Any]:
@@ -36,10 +55,14 @@ def _settings(part: Tabulator) -> dict[str, Any]:
     return dict(next(iter(first.records.values())).config["data"])
 
 
-def _data(part: Tabulator) -> str:
+def _source(part: Tabulator) -> str:
     settings = _settings(part)
     kind, path = settings["kind"], settings.get("path")
-    phrases = [f"{PurePath(path).name} ({kind})" if isinstance(path, str) and path else kind]
+    return f"{PurePath(path).name} ({kind})" if isinstance(path, str) and path else str(kind)
+
+
+def _data(part: Tabulator) -> str:
+    phrases = [_source(part)]
     for axis in part.data_axes():
         if axis not in (TARGET, *DATA_SET_AXES):
             phrases.append(f"{names.short(axis)} {_values(part.results, axis)}")
@@ -52,7 +75,7 @@ def _target(part: Tabulator) -> str:
         text = f"In turn {_values(part.results, TARGET)}."
     elif (target := _settings(part).get("target")) is not None:
         text = f"{names.shown(plain(target))}."
-    elif any(name.startswith("target_") or name == "information" for name in part.metrics()):
+    elif _has_target(part):
         text = "The last domain."
     else:
         text = "None: no domain is kept for adaptation."

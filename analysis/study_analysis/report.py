@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 
 from study.core.errors import InputError, StoreError, suggest
-from study.core.selection import ORACLE
+from study.core.selection import ORACLE, RULES, TARGET_LABELS
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store.reader import StoredStudy
 from study_analysis import frames, names
 from study_analysis.confusions import class_tables, confusions_of
-from study_analysis.data_section import data_section
-from study_analysis.document import Document, Importances, Section
+from study_analysis.data_section import data_tables
+from study_analysis.document import Document, Importances, Picture, Section, Topic
 from study_analysis.effects import effects_of
 from study_analysis.explorer import explorer_data
 from study_analysis.findings import findings
@@ -25,10 +25,11 @@ from study_analysis.formats.latex import table_latex
 from study_analysis.formats.markdown import report_markdown
 from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
-from study_analysis.overview import overview
+from study_analysis.leaders import glossary
+from study_analysis.overview import data_text, overview
 from study_analysis.renaming import display_names
-from study_analysis.searches import searches_section
-from study_analysis.sections import report_sections
+from study_analysis.searches import search_tables
+from study_analysis.sections import main_topic, result_tables
 from study_analysis.status import StudyStatus, study_status
 from study_analysis.tables import Table
 from study_analysis.templates import rendered
@@ -57,17 +58,19 @@ class Report:
     """A report that has been written.
 
     Attributes:
-        tables: The main tables.
+        tables: The result of every cell, and the settings that searches chose.
         methods: The same with one row for each method, at its chosen settings, if one has a grid.
+        main: The tables that the report opens with: `methods` if the others are long.
         runs: The rows of runs.csv. `results`, `comparisons` and `effects` are those of theirs.
         description: The start of the report in Markdown, for the experiment's page in MLflow.
-        findings: The sentences at the top of the report.
+        findings: What was found, in sentences. The last ones say who leads.
     """
 
     folder: Path
     statuses: list[StudyStatus]
     tables: list[Table]
     methods: list[Table]
+    main: list[Table]
     runs: pd.DataFrame
     results: pd.DataFrame
     description: str
@@ -82,7 +85,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         """Shows the findings and the main tables in a notebook."""
-        return rendered("notebook.html", findings=self.findings, tables=self.tables)
+        return rendered("notebook.html", findings=self.findings, tables=self.main)
 
 
 def write_report(
@@ -110,19 +113,21 @@ def write_report(
             shown_effects = [(part, effects_of(part)) for part in shown.by_data_set()]
         _announce("making tables")
         shown_oracle = oracle.with_names(display)
-        sections = report_sections(shown, shown_oracle, shown_effects)
+        tables = result_tables(shown, shown_oracle, shown_effects)
         confusions = {part.data_set: confusions_of(part) for part, _ in shown_effects}
         by_class = [class_tables(part, confusions[part.data_set]) for part, _ in shown_effects]
-        sections.append(Section("By class", [table for tables in by_class for table in tables]))
+        tables[Topic.CLASSES] = [table for own in by_class for table in own]
+        tables |= {Topic.DATA: data_tables(studies), Topic.SEARCHES: search_tables(shown)}
+        pictures: dict[Topic, list[Picture]] = {}
         if figures:
             from study_analysis.figures import make_pictures
 
             _announce("drawing figures")
             pictures = make_pictures(shown, confusions, importances)
-            sections.insert(4, Section("Figures", pictures=pictures))
-        found = [line for pair in shown_effects for line in findings(*pair)]
-        sections += [data_section(studies), searches_section(shown)]
-        what_was_run = overview(shown)
+        found = findings(shown_effects)
+        sentences = {Topic.MATTERED: found.effects, Topic.RUN: overview(shown)}
+        data = [data_text(part) for part, _ in shown_effects]
+        warnings = _selection_warnings(shown) + found.warnings
         explorer = explorer_data(studies, shown, shown_oracle, display)
     results = selected.results
     counted = [c for columns in confusions.values() for cells in columns.values() for c in cells]
@@ -133,15 +138,25 @@ def write_report(
     }
     # By now every file that the report uses has been read, so the lost ones are known.
     statuses = [study_status(study) for study in studies]
+    notes = [line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)]
+    sections = (
+        Section(topic, tables.get(topic, []), pictures.get(topic, []), sentences.get(topic, []))
+        for topic in Topic
+    )
     document = Document(
         title=" and ".join(status.name for status in statuses),
         label_prefix=_label_prefix(studies),
-        summary=" ".join(_summary(status) for status in statuses),
-        overview=what_was_run,
-        findings=found,
-        notes=[line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)],
-        sections=[section for section in sections if section.tables or section.pictures],
+        summary=" ".join(filter(None, [*data, *map(_summary, statuses)])),
+        leads=found.leads,
+        glossary=glossary(shown),
+        notes=warnings + notes,
+        sections=[s for s in sections if s.tables or s.pictures or s.sentences],
+        main=main_topic(tables),
     )
+    in_short = [
+        Section(document.main, tables[document.main]),
+        *(Section(topic, sentences=lines) for topic, lines in sentences.items() if lines),
+    ]
     _announce("writing the page")
     write_files(folder, _document_files(document, explorer), replacing=_STALE_FILES)
     del explorer  # The lists of a large study need the memory.
@@ -159,10 +174,11 @@ def write_report(
     report = Report(
         folder=folder,
         statuses=statuses,
-        tables=sections[0].tables,
-        methods=sections[1].tables,
-        description=report_markdown(replace(document, sections=sections[:1])),
-        findings=document.findings,
+        tables=tables[Topic.RESULTS] + tables[Topic.CHOSEN],
+        methods=tables[Topic.METHODS],
+        main=tables[document.main],
+        description=report_markdown(replace(document, sections=in_short)),
+        findings=found.sentences(),
         **{name: frame.infer_objects() for name, frame in sheets.items()},
     )
     return report, selected
@@ -233,6 +249,11 @@ def _summary(status: StudyStatus) -> str:
     if status.other_runs:
         text += f" {status.other_runs:,} runs from earlier versions of the study are left out."
     return text
+
+
+def _selection_warnings(tabulator: Tabulator) -> list[str]:
+    uses_labels = RULES[tabulator.rule].reads_truth or tabulator.rule == TARGET_LABELS
+    return list(filter(None, [tabulator.selection_text(tabulator.results)])) if uses_labels else []
 
 
 def _notes(study: StoredStudy, status: StudyStatus) -> list[str]:

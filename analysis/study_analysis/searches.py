@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
-from study.core.records import plain
+from study.core.records import Status, plain
 from study.core.selection import objective
+from study.core.trials import trial_status
 from study_analysis import names
-from study_analysis.document import Question, Section
 from study_analysis.layouts import Tabulator
-from study_analysis.pivot import protocol_of, unfinished_text
+from study_analysis.pivot import protocol_of
 from study_analysis.selection import CellResult, axes_of, grouped, mean_objective, trial_result
 from study_analysis.tables import Entry, Row, Table
 
 _MOST_TRIALS = 120
 """The most rows of one method's table."""
+PRUNED_NOTE = "A pruned trial was stopped early for its poor scores, and cannot be chosen."
 
 
-def searches_section(tabulator: Tabulator) -> Section:
+def search_tables(tabulator: Tabulator) -> list[Table]:
     """A table of the searched ranges, and one of each tuned method's trials."""
     tuned = [result for result in tabulator.results if result.cell.search_id]
     methods = grouped(tuned, tabulator.method_axes())
@@ -28,7 +29,7 @@ def searches_section(tabulator: Tabulator) -> Section:
     caption = "The values that the search of each cell could try."
     tables = [Table((), "Searched ranges", caption, header, rows)]
     tables += (_trials(tabulator, method[-1], cells) for method, cells in methods.items())
-    return Section("Searches", [table for table in tables if table.rows], question=Question.RUN)
+    return [table for table in tables if table.rows]
 
 
 def tried(result: CellResult, rule: str) -> Iterator[CellResult]:
@@ -36,6 +37,12 @@ def tried(result: CellResult, rule: str) -> Iterator[CellResult]:
     study, cell = result.study, result.cell
     for trial in study.manifest.trials(cell):
         yield trial_result(study, cell, trial, study.manifest.seeds, rule)
+
+
+def status_of(trial: CellResult) -> Status:
+    """How one of the results of `tried` ended."""
+    assert trial.trial
+    return trial_status(trial.study.records, trial.trial, trial.study.manifest.seeds)
 
 
 def tuned_settings(result: CellResult) -> list[str]:
@@ -73,14 +80,16 @@ def _trials(tabulator: Tabulator, label: str, cells: Sequence[CellResult]) -> Ta
             trial, score = trials[number]
             scores |= {score[0]: None} if score else {}
             texts = [_short(trial.tuned.get(name, "default")) for name in settings]
-            texts.append(f"{score[1]:.4g}" if score else unfinished_text([trial]))
+            texts += [status_of(trial).value, f"{score[1]:.4g}" if score else ""]
             entries = [*map(Entry, texts), Entry("yes" * is_chosen[number])]
             rows.append(Row((*place, str(number)), entries, cells=(trial,)))
     header = [*map(names.short, axes), "trial", *map(names.short, settings)]
-    header += [" or ".join(scores) or "objective", "chosen"]
+    header += ["status", " or ".join(scores) or "objective", "chosen"]
     caption = (
         f"The objective is the mean over the search's seeds. {tabulator.selection_text(cells)}"
     )
+    if any(status_of(row.cells[0]) == Status.PRUNED for row in rows):
+        caption += f" {PRUNED_NOTE}"
     if len(rows) < total:
         caption += f" Of {total:,} trials, the first and the chosen ones are shown."
     caption = f"{caption} trials.csv has every trial. {protocol_of(cells)}".strip()

@@ -1,24 +1,26 @@
-"""Decides which tables a report has, and in which order."""
+"""Decides which tables a report has, and which of them are its main ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from study.core.selection import RULES
 from study_analysis.comparisons import from_baseline, oracle_gap, term_gains
-from study_analysis.document import Question, Section
+from study_analysis.document import Topic
 from study_analysis.effects import Effect, effects_table
 from study_analysis.layouts import Tabulator
 from study_analysis.levels import levels_table
 from study_analysis.sources import sources_table
 from study_analysis.tables import Table
 
+_MOST_ROWS = 8
 
-def report_sections(
+
+def result_tables(
     selected: Tabulator,
     oracle: Tabulator,
     effects: Sequence[tuple[Tabulator, Sequence[Effect]]],
-) -> list[Section]:
-    """The sections of tables. The first has the main results; any of them may be empty."""
+) -> dict[Topic, list[Table]]:
+    """The tables of results under each heading. Any of the lists may be empty."""
     parts, families = _parts(selected), selected.families
     main, other_scores = [], []
     for part in parts:
@@ -29,16 +31,22 @@ def report_sections(
     mattered += (sources_table(part) for part, _ in effects)
     levels = [table for part, _ in effects if (table := levels_table(part))]
     differences = [d for table in main if (d := from_baseline(table, families.baseline, families))]
-    under_oracle = list(_oracle_tables(selected, oracle, main))
-    return [
-        Section("Results", main + [table for part in parts for table in part.chosen_settings()]),
-        Section("Methods", [table for part in parts for table in part.methods()]),
-        Section("What mattered", list(filter(None, mattered))),
-        Section("Differences", differences, question=Question.SURE),
-        Section("Ablations", [t for part in selected.by_data_set() for t in part.ablations()]),
-        Section("Other scores", levels + other_scores),
-        Section("Oracle, for comparison only", under_oracle, question=Question.SURE),
-    ]
+    return {
+        Topic.RESULTS: main,
+        Topic.CHOSEN: [table for part in parts for table in part.chosen_settings()],
+        Topic.METHODS: [table for part in parts for table in part.methods()],
+        Topic.MATTERED: list(filter(None, mattered)),
+        Topic.DIFFERENCES: differences,
+        Topic.ABLATIONS: [table for part in selected.by_data_set() for table in part.ablations()],
+        Topic.OTHER_SCORES: levels + other_scores,
+        Topic.ORACLE: list(_oracle_tables(selected, oracle, main)),
+    }
+
+
+def main_topic(tables: Mapping[Topic, Sequence[Table]]) -> Topic:
+    """Where the main tables are: those of every cell or, if those are long, of each method."""
+    is_long = sum(len(table.rows) for table in tables[Topic.RESULTS]) > _MOST_ROWS
+    return Topic.METHODS if is_long and tables[Topic.METHODS] else Topic.RESULTS
 
 
 def _parts(tabulator: Tabulator) -> list[Tabulator]:

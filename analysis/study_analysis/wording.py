@@ -138,14 +138,21 @@ def settings_text(result: CellResult, axes: Key) -> str:
 def column_heading(axes: Key, result: CellResult) -> str:
     """The heading of the column that holds this cell, such as `A→B` for a pair of domains."""
     (values,) = grouped([result], axes)
-    if axes == (SOURCES, TARGET) and (source := single_source(result.cell)):
-        return f"{source}→{values[1]}"
-    named = (
-        value if axis in (TARGET, "label", "study") else f"{names.short(axis)} {value}"
+    named = {
+        axis: value if axis in (TARGET, "label", "study") else f"{names.short(axis)} {value}"
         for axis, value in zip(axes, values, strict=True)
         if value
-    )
-    return ", ".join(named) or "none"
+    }
+    if {SOURCES, TARGET} <= named.keys() and (pair := pair_name(result)):
+        named[TARGET] = pair
+        del named[SOURCES]
+    return ", ".join(named.values()) or "none"
+
+
+def pair_name(result: CellResult) -> str:
+    """As in `A→B`. It is empty unless the cell has one source, and that and the target are axes."""
+    source, axes = single_source(result.cell), result.cell.axes
+    return f"{source}→{plain(axes[TARGET])}" if source and TARGET in axes else ""
 
 
 def column_name(family: ResultFamily, sample: Sample) -> str:

@@ -56,7 +56,7 @@ def test_marks_differences_and_findings_follow_the_comparisons(tmp_path, stored)
     assert f"{gain.label} gains {100 * gain.difference:.1f} points" in report.findings[0]
     assert f"interval {100 * gain.low:.1f} to {100 * gain.high:.1f})" in report.findings[0]
     assert "6 better and 2 worse." in report.findings[0]
-    assert "against the leaders: 4 worse, 2 equivalent and 2 open." in report.findings[-1]
+    assert "4 are clear, 2 are within the margin and 2 are open." in report.findings[-1]
     assert "the 8 comparisons with the baseline, and apart for the 12" in table.legend
 
 

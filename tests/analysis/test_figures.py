@@ -42,7 +42,7 @@ def page_of(report):
 
 def panels_of(report, figure):
     """The panels of every part of a figure, as the page has them."""
-    data = re.search('<script id="data".*?>(.*?)</script>', page_of(report))[1]
+    data = re.search('<script id="values".*?>(.*?)</script>', page_of(report))[1]
     charts = json.loads(data)["charts"].items()
     return [p for name, panels in charts if re.fullmatch(rf"{figure}(-\d)?", name) for p in panels]
 
@@ -112,6 +112,19 @@ def test_each_point_is_the_mean_of_its_runs(reported, name):
         table = own.pivot_table("rows", "class", "prediction").loc[panel["rows"], panel["rows"]]
         shares = 100 * table.div(table.sum(axis=1), axis=0).fillna(0)
         np.testing.assert_allclose(panel["values"], shares, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("small", "On rotated_digits, with the last domain as the target. "),
+        ("pairs", "On rotated_digits. "),
+    ],
+)
+def test_every_caption_names_the_data(reported, name, data):
+    captions = re.findall("<figcaption.*?>(.*?)<", page_of(reported(name)))
+    assert len(captions) > 5
+    assert all(caption.startswith(data) for caption in captions)
 
 
 def test_a_diverged_setting_bends_no_line_and_empties_no_table(reported):

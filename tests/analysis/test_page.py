@@ -1,23 +1,19 @@
 """Reads the report's page in Chromium: on a phone, on a laptop and on paper."""
 
 import re
-import shutil
 from collections import Counter
 
 import pytest
 from playwright.sync_api import expect
 
-from record_support import texts
-from report_support import MARKUP, STUDIES, pdf_text, smallest_text, typeset
-from study import api
-from study_analysis.formats.spreadsheet import table_csv
+from page_support import LAPTOP, PHONE, saved
+from report_support import STUDIES, pdf_text, smallest_text
 
 pytestmark = pytest.mark.slow
-PHONE, LAPTOP = {"width": 390, "height": 844}, {"width": 1280, "height": 720}
 
 BADLY_SHOWN_TABLES = """isPhone =>
 [...document.querySelectorAll("[data-table] .scroll")].filter(box => {
-  if (!box.clientWidth) return false;
+  if (!box.checkVisibility()) return false;
   if (!isPhone) return box.scrollWidth > box.clientWidth + 1;
   const isCut = box.scrollWidth > box.clientWidth + 1, edge = box.getBoundingClientRect();
   const row = box.querySelector("tbody tr");
@@ -28,70 +24,67 @@ BADLY_SHOWN_TABLES = """isPhone =>
   return !allFit || Math.abs(name.left - edge.left) > 1
     || isCut !== box.classList.contains("is-cut");
 }).map(box => box.closest("article").dataset.table)"""
-BADLY_SHOWN_TEXTS = """chart => {
-  const edge = chart.getBoundingClientRect();
-  const kinds = ".xtick text, .ytick text, [class$=title] text, .legend li";
-  const texts = [...chart.querySelectorAll(kinds)]
-    .map(text => [text.textContent, text.getBoundingClientRect()]);
-  const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
-    && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
-  return texts.length < 4 ? ["too few"] : texts.filter(([text, box], i) => text && (
-    box.left < edge.left - 1 || box.right > edge.right + 1
-    || texts.slice(i + 1).some(([, other]) => meet(box, other))
-  )).map(([text]) => text);
-}"""
 
 
-@pytest.fixture
-def opened(browser, reported, tmp_path):
-    """Opens a lone copy of a study's page, offline. Nothing may go wrong in it, or ask a host."""
-    contexts, problems = [], []
-
-    def open_page(name, viewport=LAPTOP, **options):
-        contexts.append(browser.new_context(viewport=viewport, offline=True, **options))
-        page = contexts[-1].new_page()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error.message))
-        page.on("request", lambda r: r.url.startswith("http") and problems.append(r.url))
-        shutil.copy(reported(name).folder / "index.html", tmp_path)
-        page.goto((tmp_path / "index.html").as_uri())
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert problems == []
+def names_of(page, kind):
+    """The names of the tables or the figures that can be seen."""
+    return page.locator(f"[data-{kind}]:visible").evaluate_all(
+        f"all => all.map(each => each.dataset.{kind})"
+    )
 
 
-def drawn(figure):
-    figure.scroll_into_view_if_needed()
-    expect(figure.locator(".main-svg").first).to_be_visible(timeout=30_000)
-    return figure
+@pytest.mark.parametrize("viewport", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_page_opens_with_the_leader_the_warnings_the_main_table_and_the_curves(
+    opened, reported, viewport
+):
+    page, report = opened("diverged", viewport, unfolded=False), reported("diverged")
+    lead = page.locator(".findings")
+    expect(lead).to_be_in_viewport(ratio=1)
+    expect(lead.locator("p").first).to_have_text(report.findings[-1])
+    expect(lead.locator("b")).to_contain_text("leads in 3 of 3 columns, by ")
+    expect(lead).to_contain_text(re.compile("Brackets .* 95% interval.* is open: these seeds"))
+    expect(page.locator("#notes")).to_contain_text("Every run of Fragile diverges at domains 4")
+    expect(page.locator("#notes")).to_be_in_viewport(ratio=1)
+    assert names_of(page, "table") == ["02-target-accuracy-of-each-method"]
+    assert names_of(page, "figure") == ["by-domains", "by-lr", "by-n_s", "curves"]
+    expect(page.locator("main tbody tr").first).to_be_in_viewport()
+
+    markdown = (report.folder / "report.md").read_text()
+    assert markdown.split("\n\n")[2].startswith(f"**{lead.locator('b').inner_text()}**")
+    headings = re.findall("^## (.*)", markdown, re.MULTILINE)
+    folds = page.locator("summary h2").all_inner_texts()
+    assert [*headings, "Your own table"] == ["Results of each method", "Curves", *folds]
 
 
-def saved(page, place, name):
-    with page.expect_download() as download:
-        place.get_by_label(f"Save as {name}").click()
-    return download.value.path().read_bytes()
+def test_a_short_table_of_every_cell_is_the_main_one(opened):
+    assert names_of(opened("small", unfolded=False), "table") == ["01-target-accuracy"]
+
+
+def test_links_and_searching_open_a_fold(opened):
+    page = opened("small", PHONE, unfolded=False)
+    address = page.url
+    for end, wanted in {
+        "differences": "[data-table$=minus-source-only] .is-cut",
+        "figure-heat-map-1": "[data-figure=heat-map-1] .heatmaplayer image",
+        # This is how a browser shows the text that its reader has searched for.
+        ":~:text=Training%20steps": "#what-was-run li",
+    }.items():
+        expect(page.locator(wanted).first).to_be_hidden()
+        page.goto("about:blank")
+        page.goto(f"{address}#{end}")
+        expect(page.locator(wanted).first).to_be_in_viewport(timeout=30_000)
+        expect(page.locator("details[open]")).to_have_count(1)
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_everything_can_be_read_at_each_width_and_on_paper(opened, reported, tmp_path, name):
+def test_every_table_can_be_read_at_each_width_and_on_paper(opened, reported, tmp_path, name):
     page = opened(name)
+    expect(page.get_by_role("button", name="Close all")).to_be_visible()
     for viewport in (LAPTOP, PHONE):
         page.set_viewport_size(viewport)
-        page.evaluate("scrollTo(0, 0)")
-        for line in ("rotated_digits; domains", "The last domain", "3 seeds", "no target label"):
-            expect(page.locator(".overview dd", has_text=line)).to_be_in_viewport(ratio=1)
-        expect(page.locator(".findings li").first).to_be_in_viewport(ratio=1)
-        assert page.evaluate(BADLY_SHOWN_TABLES, viewport is PHONE) == []
-        for figure in ("by-domains", "heat-map-1", "curves", "confusions", "selection-scores"):
-            chart = drawn(page.locator(f"[data-figure={figure}]")).locator(".chart")
-            page.wait_for_function(
-                "chart => chart.querySelector('.main-svg').clientWidth <= chart.clientWidth",
-                arg=chart.element_handle(),
-            )
-            assert chart.evaluate(BADLY_SHOWN_TEXTS) == [], figure
+        page.wait_for_function(
+            f"isPhone => !({BADLY_SHOWN_TABLES})(isPhone).length", arg=viewport is PHONE
+        )
         assert page.evaluate("document.documentElement.scrollWidth") == viewport["width"]
 
     page.pdf(path=(pdf := tmp_path / "page.pdf"), format="A4")
@@ -105,11 +98,31 @@ def test_everything_can_be_read_at_each_width_and_on_paper(opened, reported, tmp
     assert smallest_text(pdf) >= 6.9
 
 
-def test_findings_come_largest_first(reported):
-    first, second, third, *_ = reported("small").findings
-    assert first.startswith("Raising alpha_2 from 0.001 to 0.1 costs iMSDA")
-    assert second.startswith("Against Source only")
-    assert third.startswith("Raising n_s from 2 to 16 costs")
+def test_only_the_open_parts_are_printed_and_the_paper_says_so(opened, tmp_path):
+    page = opened("small", unfolded=False)
+    page.get_by_text("What was run").click()
+    page.pdf(path=(pdf := tmp_path / "page.pdf"), format="A4")
+    printed = pdf_text(pdf)
+    for text in ("leads in", "Budget: 3 methods", "Differences", "Only the parts that are open"):
+        assert text in printed
+    assert "minus Source only" not in printed
+
+
+def test_a_ten_row_table_is_printed_on_one_page_with_its_title(opened, tmp_path):
+    page, pdf = opened("diverged", unfolded=False), tmp_path / "page.pdf"
+    page.get_by_text("Results of every cell").click()
+    expect(page.locator("details[open] tbody tr:visible")).to_have_count(10)
+    page.add_style_tag(content="body > header, main > :not(#more) { display: none }")
+    pages = []
+    for above in range(120, 240, 30):
+        page.add_style_tag(content=f"main {{ padding-top: {above}mm }}")
+        page.pdf(path=pdf, format="A4")
+        sheets = pdf_text(pdf).split("\f")
+        (sheet,) = (text for text in sheets if re.search(r"\d ± \d", text))
+        assert "Target accuracy (%)" in sheet
+        assert len(re.findall("^(Source only|Fragile|iMSDA) ", sheet, re.MULTILINE)) == 10
+        pages.append(sheets.index(sheet))
+    assert set(pages) == {0, 1}
 
 
 def test_tables_and_figures_can_be_taken_out(opened, reported):
@@ -126,71 +139,3 @@ def test_tables_and_figures_can_be_taken_out(opened, reported):
         content = saved(page, page.locator("[data-figure=curves]"), ending.upper())
         assert content == (folder / f"figures/curves.{ending}").read_bytes()
     assert page.locator("article .buttons").count() == 1 + len([*folder.glob("tables/*.tex")])
-
-
-def test_a_point_tells_its_value_and_a_label_stays_text(opened, reported):
-    page = opened("small")
-    figure = drawn(page.locator("[data-figure=by-domains]"))
-    row = texts(reported("small").tables[0])[1]
-    figure.locator(".trace:has(.point)").nth(1).locator(".point").last.hover(force=True)
-    expect(figure.locator(".hovertext")).to_have_text(f"{MARKUP}domains 6{row[-1]}")
-    expect(figure.locator(".legend li").nth(1)).to_contain_text(MARKUP)
-    expect(page.locator("tbody a").nth(1)).to_have_text(MARKUP)
-    assert page.locator("main b").count() == 0
-
-
-def test_the_dark_theme_reaches_the_charts_and_not_the_paper(opened):
-    page = opened("small", color_scheme="dark")
-    tick = drawn(page.locator("[data-figure=curves]")).locator(".xtick text").first
-    expect(page.locator("body")).to_have_css("background-color", "rgb(21, 24, 27)")
-    expect(tick).to_have_css("fill", "rgb(230, 233, 236)")
-    page.emulate_media(media="print")
-    expect(page.locator("body")).to_have_css("color", "rgb(28, 32, 36)")
-
-
-CHOICES = [
-    ({}, {}),
-    ({"Selection": "last", "lr": "averaged"}, {"select": "last", "rows": ["n_s"]}),
-    (
-        {"Selection": "oracle (reads the truth)", "n_s": "averaged", "lr": "in rows"},
-        {"select": "oracle", "rows": ["lr"]},
-    ),
-    (
-        {"Score": "Source accuracy (%)", "domains": "averaged", "n_s": "in columns"},
-        {"select": "oracle", "metric": "source_accuracy", "rows": ["lr"], "columns": ["n_s"]},
-    ),
-]
-
-
-@pytest.mark.parametrize("viewport", [LAPTOP, PHONE], ids=["laptop", "phone"])
-def test_a_readers_own_table_is_the_one_that_the_command_makes(opened, reported, viewport):
-    page = opened("diverged", viewport)
-    explorer, store = page.locator("#explorer"), reported("diverged").folder.parents[1]
-    for choices, arguments in CHOICES:
-        for name, option in choices.items():
-            explorer.get_by_label(re.compile(f"^{name}")).first.select_option(label=option)
-        table = api.table("diverged", **arguments, dir=store)
-        rows = explorer.locator("tbody tr").evaluate_all(
-            "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
-        )
-        assert rows == texts(table)
-        expect(explorer.locator(".caption")).to_contain_text(table.caption)
-        assert explorer.locator(".notes").is_visible() == (arguments.get("select") == "oracle")
-    assert saved(page, explorer, "CSV").decode() == table_csv(table)
-    measured = sum(bool(entry.by_seed) for row in table.rows for entry in row.entries)
-    expect(drawn(explorer.locator(".chart")).locator(".point")).to_have_count(measured)
-
-
-def test_a_readers_own_table_sorts_and_goes_into_a_paper(opened, tmp_path):
-    page = opened("small")
-    explorer = page.locator("#explorer")
-    explorer.locator("thead th", has_text="domains 6").click()
-    last_column = explorer.locator("tbody td:last-child")
-    expect(last_column.first).to_have_text(re.compile(r"^1\d\.|^2\d\."))
-    assert (entries := last_column.all_inner_texts()) == sorted(entries)
-    assert "'=1+1" in saved(page, explorer, "CSV").decode()
-    assert r"| =1+1 \<b\>x\</b\>" in saved(page, explorer, "Markdown").decode()
-    (tmp_path / "own.tex").write_bytes(saved(page, explorer, "LaTeX"))
-    printed = pdf_text(typeset(tmp_path, [tmp_path / "own.tex"]))
-    assert all(entry.split()[0] in printed for entry in entries)
-    assert "5%" in printed

@@ -102,7 +102,7 @@ def drawn(chart: Chart, width: float = WIDTH) -> Figure:
 
 def _height(panel: Panel, width: float) -> float:
     if isinstance(panel, Bars):
-        return 0.55 + 1.4 * _LINE * len(panel.shares)
+        return 0.55 + 1.4 * _LINE * max(3, len(panel.shares))
     if isinstance(panel, HeatMap):
         ticks = _LINE if _fit_across(panel) else _LETTER * _longest(panel.columns)
         return 0.4 + ticks + _map_height(panel)
@@ -124,8 +124,7 @@ def _draw(ax: Axes, panel: Panel, width: float) -> None:
         ax.set(xlim=(0, 1))
         ax.invert_yaxis()
     ax.set_xlabel(_wrapped(_SYMBOLS.get(panel.x_label, panel.x_label), width - 0.3))
-    if not isinstance(panel, Bars):
-        ax.set_ylabel(_wrapped(_SYMBOLS.get(panel.y_label, panel.y_label), 1.4))
+    ax.set_ylabel(_wrapped(_SYMBOLS.get(panel.y_label, panel.y_label), 1.4))
 
 
 def _style(series: Series) -> dict[str, Any]:
@@ -138,6 +137,9 @@ def _plot(ax: Axes, plot: Plot, width: float) -> None:
         x, y, style = np.array(series.x), np.array(series.y, float), _style(series)
         if series.shape == "steps":
             ax.step(x, y, where="post", color=style["color"], label=f" {series.name}")
+        elif series.shape == "rug":
+            style |= {"transform": ax.get_xaxis_transform(), "clip_on": False, "zorder": 3}
+            ax.plot(x, np.zeros(len(x)), ls="", label=f" {series.name}", **style)
         elif series.shape == "dashes":
             ax.plot(x, y, "--", color=style["color"], lw=0.8, label=f" {series.name}")
         elif series.shape == "bars":
@@ -219,6 +221,9 @@ def _heat_map(ax: Axes, heat_map: HeatMap) -> None:
     colours = mpl.colormaps["Blues"].with_extremes(bad="#dddddd")
     image = ax.imshow(values, colours, aspect="auto", vmin=low, vmax=high, interpolation="none")
     wide, tall = _column_width(heat_map), _map_height(heat_map) / len(heat_map.rows)
+    if len(gaps := np.argwhere(np.isnan(values))):
+        size = min(5, 40 * min(wide, tall))
+        ax.plot(gaps[:, 1], gaps[:, 0], "kx", ms=size, mew=0.6, scalex=False, scaley=False)
     if tall >= _LINE and wide >= _LETTER * max(len(text) for r in heat_map.texts for text in r):
         for (i, j), value in np.ndenumerate(values):
             ink = "white" if value > low + 0.6 * (high - low) else "black"

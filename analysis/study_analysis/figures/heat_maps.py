@@ -70,7 +70,7 @@ def _heat_map(
         table.caption.replace(" ± standard deviation", ""),
         f"The standard deviation is typically {names.number(noise, metric)}." * bool(noise),
         "The colours span more than the means do, so that noise stays faint." * bool(room),
-        "– has no result." * (len(measured) < len(grid) * len(grid[0])),
+        "A grey cell with a cross has no result." * (len(measured) < len(grid) * len(grid[0])),
         "* lacks some runs." * any(cell.unfinished for entry in measured for cell in entry.cells),
     ]
     return Chart("", " ".join(filter(None, sentences)), [heat_map])
@@ -78,6 +78,6 @@ def _heat_map(
 
 def _cell_text(entry: Entry, metric: str) -> str:
     if not entry.by_seed:
-        return "–"
+        return ""
     marks = "".join(mark for mark in "†‡§" if mark in entry.text)
     return names.number(entry.mean, metric) + marks + "*" * any(c.unfinished for c in entry.cells)

@@ -115,4 +115,5 @@ def _embedding(title: str, sample: Sample) -> Cloud:
         with threadpool_limits(1):  # Threads only wait for each other on so few points.
             points = tsne.fit_transform(values)
     groups = enumerate(("sources", "target"))
-    return Cloud(title, [_dots(name, i, *points[is_target == i].T) for i, name in groups])
+    series = [_dots(name, i, *points[is_target == i].T) for i, name in groups]
+    return Cloud(title, series, "t-SNE 1", "t-SNE 2")

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import pandas as pd
 
-from study.core.records import cell_name, run_name
+from study.core.records import Status, cell_name, run_name
 from study.core.selection import LAST
 from study_analysis import names
 from study_analysis.charts import (
@@ -23,14 +23,16 @@ from study_analysis.document import Importances
 from study_analysis.featured import featured
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import unfinished_text
-from study_analysis.searches import objective_of, tried, tuned_settings
+from study_analysis.searches import PRUNED_NOTE, objective_of, status_of, tried, tuned_settings
 from study_analysis.selection import CellResult, grouped, mean_objective
+from study_analysis.wording import listed
 
 _LABEL_FREE = ("source_accuracy", "information", "nuclear_norm", "smoothness")
 _MOST_METHODS, _LINES_AT_ONCE = 32, 8
 _MOST_SEEDS, _MOST_POINTS, _MOST_SEARCHES = 10, 600, 4
 _LEAST_TRIALS, _TRIALS_PER_SETTING = 12, 5
 """With fewer finished trials, the importances would rank the settings by chance."""
+_STOPPED_STYLES = {Status.PRUNED: 6, Status.DIVERGED: 4, Status.FAILED: 3}
 
 
 def curves(tabulator: Tabulator) -> Iterator[Chart]:
@@ -137,10 +139,17 @@ def _search(name: str, result: CellResult, rule: str, importances: Importances) 
         Series("best so far", 1, x, [values[i] for i in best], [notes[i] for i in best], "steps"),
         Series("finished trial", 0, x, list(values.values()), list(notes.values()), "points"),
     ]
+    stopped = _stopped(trials)
+    series += stopped
     title, ranked_by = cell_name(result.cell.label, result.cell.axes), done[numbers[0]][0]
     ticks = list[float](range(0, len(trials), -(-len(trials) // 8)))
     panels: list[Panel] = [Plot(title, "trial", ranked_by.replace("_", " "), series, ticks)]
     caption = f"The search of {title}: {len(done)} of its {len(trials)} trials finished."
+    if stopped:
+        counts = listed([f"{len(own.x)} {own.name.removesuffix(' trial')}" for own in stopped])
+        caption += f" Those without a score are marked on the axis: {counts}."
+    if any(status_of(trial) == Status.PRUNED for trial in trials):
+        caption += f" {PRUNED_NOTE}"
     settings = tuned_settings(result)
     needed = max(_LEAST_TRIALS, _TRIALS_PER_SETTING * len(settings))
     if len(settings) > 1 and len(done) < needed:
@@ -150,6 +159,17 @@ def _search(name: str, result: CellResult, rule: str, importances: Importances) 
         if shares := importances(points, list(merits.values())):
             # The order is that of the study file, so that it is the same for every cell.
             bars = [(names.short(key), float(shares.get(key, 0))) for key in settings]
-            panels.append(Bars("", "importance", bars))
+            panels.append(Bars("", "importance", "setting", bars))
             caption += " Importance is a setting's share of the objective's variance, by fANOVA."
     yield Chart(name, caption, panels)
+
+
+def _stopped(trials: list[CellResult]) -> list[Series]:
+    """The trials that ended without an objective. An early score would not be comparable."""
+    statuses, rugs = list(map(status_of, trials)), []
+    for status, style in _STOPPED_STYLES.items():
+        if own := [i for i in range(len(trials)) if statuses[i] == status]:
+            notes = [cell_name(f"trial {i}", trials[i].tuned) for i in own]
+            x = list[float](own)
+            rugs.append(Series(f"{status} trial", style, x, [None] * len(own), notes, "rug"))
+    return rugs

@@ -8,10 +8,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from study.core.colours import COLOURS
+from study.core.words import counted
 from study.store.links import runs_page, ui_address
 from study.store.view import SELECTED
 from study_analysis.charts import Cloud
-from study_analysis.document import Document, Picture, Question
+from study_analysis.document import Document, Picture, Section, Topic
 from study_analysis.formats import latex
 from study_analysis.formats.blocks import PAGE, SCREEN, column_blocks
 from study_analysis.formats.markdown import table_markdown
@@ -19,8 +20,17 @@ from study_analysis.formats.spreadsheet import table_csv
 from study_analysis.selection import CellResult
 from study_analysis.tables import Row, Table
 from study_analysis.templates import rendered
+from study_analysis.wording import listed
 
-_SCRIPTS = ("saving.js", "charts.js", "pivot.js", "exports.js", "explorer.js", "start.js")
+_SCRIPTS = (
+    "saving.js",
+    "charts.js",
+    "pivot.js",
+    "exports.js",
+    "explorer.js",
+    "folds.js",
+    "start.js",
+)
 _MOST_LINKED_RUNS = 500
 
 
@@ -46,8 +56,8 @@ def report_html(document: Document, explorer: dict[str, Any]) -> str:
     page = files("study_analysis.formats") / "page"
     return rendered(
         "page/report.html",
-        **vars(document),
-        questions=Question,
+        document=document,
+        contents=_contents,
         names={id(table): name for name, table in named},
         blocks=lambda table: [column_blocks(table, width) for width in (SCREEN, PAGE)],
         runs=links.key,
@@ -92,6 +102,17 @@ class _RunLinks:
                 self.runs.append((runs_page(history.experiment.experiment_id), list(ids)))
             self._by_cell[cell] = self._numbers.get(ids)
         return self._by_cell[cell]
+
+
+def _contents(section: Section) -> str:
+    """What a folded section holds, as in `3 tables and 1 figure`."""
+    findings = section.sentences if section.topic == Topic.MATTERED else []
+    sizes = {
+        "finding": len(findings),
+        "table": len(section.tables),
+        "figure": len(section.pictures),
+    }
+    return listed([counted(size, kind) for kind, size in sizes.items() if size])
 
 
 def _texts(table: Table, label: str) -> dict[str, str]:

@@ -35,11 +35,15 @@ def table_markdown(table: Table, heading: bool = True) -> str:
 
 def report_markdown(document: Document) -> str:
     parts = [f"# {escape(document.title)}", escape(document.summary)]
-    overview = [f"{heading}: {text}" for heading, text in document.overview.items()]
-    for lines in filter(None, (overview, document.findings, document.notes)):
-        parts.append("\n".join(f"- {escape(line)}" for line in lines))
-    for section in document.sections:
-        parts += [f"## {section.heading}", *map(table_markdown, section.tables)]
+    parts += [f"**{escape(claim)}** {escape(certainty)}" for claim, certainty in document.leads]
+    parts += [escape(document.glossary), _items(document.notes)]
+    for section in (*document.opening(), *document.rest()):
+        parts += [f"## {section.topic}", _items(section.sentences)]
+        parts += map(table_markdown, section.tables)
         for chart in (picture.chart for picture in section.pictures):
             parts += [f"![{chart.name}](figures/{chart.name}.png)", escape(chart.caption)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _items(lines: list[str]) -> str:
+    return "\n".join(f"- {escape(line)}" for line in lines)

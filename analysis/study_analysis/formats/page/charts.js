@@ -18,9 +18,10 @@ function colourOf(style) {
 const plainText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const hoverText = (...lines) => lines.filter(Boolean).flatMap((line) => wrapped(line, 38)).map(plainText).join("<br>");
 
-/** The lines of a text, of up to `width` characters each. */
-function wrapped(text, width) {
-  return text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|\\S{${width}}`, "gu")) ?? [""];
+/** The lines of a text, of up to `width` characters each. Only a word over `longest` is cut. */
+function wrapped(text, width, longest = width) {
+  const word = longest === Infinity ? "\\S+" : `\\S{${longest}}`;
+  return text.match(new RegExp(`\\S.{0,${width - 1}}(?=\\s|$)|${word}`, "gu")) ?? [""];
 }
 
 function tickText(text) {
@@ -29,8 +30,14 @@ function tickText(text) {
 
 /** Ticks at up to `most` of the places. */
 function ticks(places, labels, most) {
-  const thinned = (items) => items.filter((_, i) => i % Math.ceil(items.length / most) === 0);
+  const thinned = (items) => items.filter((_, i) => i % Math.max(1, Math.ceil(items.length / most)) === 0);
   return { tickvals: thinned(places), ticktext: thinned(labels).map(tickText) };
+}
+
+/** An axis with a place for each name. The names are turned upright if they would not fit across. */
+function categoryAxis(names, width) {
+  const isTurned = names.some((name) => 8 * (name.length + 1) > width / names.length);
+  return { range: [-0.5, names.length - 0.5], tickangle: isTurned ? -90 : 0 };
 }
 
 /** As many of the ascending places as leave room for their labels. */
@@ -57,7 +64,8 @@ function plotParts(plot, width) {
   const lines = plot.series.map((series) => ({
     x: series.x,
     y: series.y,
-    mode: { line: "lines+markers", points: "markers", steps: "lines", dashes: "lines" }[series.shape],
+    ...(series.shape === "rug" && { y: series.x.map(() => 0), yaxis: "y2", cliponaxis: false }),
+    mode: { line: "lines+markers", points: "markers", rug: "markers", steps: "lines", dashes: "lines" }[series.shape],
     line: {
       color: colourOf(series.style), width: 2, shape: series.shape === "steps" ? "hv" : "linear",
       dash: series.shape === "dashes" ? "dash" : "solid",
@@ -75,12 +83,14 @@ function plotParts(plot, width) {
     }),
   }));
   const xaxis = plot.categories
-    ? { ...ticks([...plot.categories.keys()], plot.categories, width / 24), range: [-0.5, plot.categories.length - 0.5] }
+    ? { ...ticks([...plot.categories.keys()], plot.categories, width / 24), ...categoryAxis(plot.categories, width - 90) }
     : places.length ? { tickvals: places, ticktext: places.map(nameOf) } : {};
   const shapes = (plot.threshold ? [plot.threshold[0]] : []).map((x) => (
     { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: "#888", dash: "dot" } }
   ));
-  return [[...plot.series.flatMap(bands), ...lines], { xaxis, yaxis: { range: plot.y_range }, shapes }];
+  const yaxis2 = { overlaying: "y", range: [0, 1], visible: false };
+  if (plot.series.some((series) => series.shape === "rug")) xaxis.ticklabelstandoff = 6;
+  return [[...plot.series.flatMap(bands), ...lines], { xaxis, yaxis: { range: plot.y_range }, yaxis2, shapes }];
 }
 
 function heatMapParts(map, width) {
@@ -99,10 +109,20 @@ function heatMapParts(map, width) {
       hoverText(`${map.y_label} ${map.rows[i]}`, `${map.x_label} ${map.columns[j]}`, note)
     ))),
   };
-  const isTurned = map.columns.some((name) => 8 * (name.length + 1) > across / map.columns.length);
-  const xaxis = { ...ticks([...map.columns.keys()], map.columns, across / 17), tickangle: isTurned ? -90 : 0 };
-  const yaxis = { ...ticks([...map.rows.keys()], map.rows, (height - 130) / 17), autorange: "reversed" };
-  return [[trace], { height, xaxis: { ...xaxis, showgrid: false }, yaxis: { ...yaxis, showgrid: false } }];
+  const gaps = map.values.flatMap((row, i) => row.flatMap((value, j) => (value === null ? [[i, j]] : [])));
+  const crosses = {
+    x: gaps.map(([, j]) => j), y: gaps.map(([i]) => i), mode: "markers",
+    marker: {
+      symbol: "x-thin", line: { color: "#000", width: 1 },
+      size: Math.min(10, 0.6 * across / map.columns.length, 0.6 * (height - 130) / map.rows.length),
+    },
+    hoverinfo: "text", hovertext: gaps.map(([i, j]) => trace.hovertext[i][j]),
+  };
+  const xaxis = { ...ticks([...map.columns.keys()], map.columns, across / 17), ...categoryAxis(map.columns, across) };
+  const yaxis = { ...ticks([...map.rows.keys()], map.rows, (height - 130) / 17), range: [map.rows.length - 0.5, -0.5] };
+  // A gap shows the background, and that of the dark theme is as dark as the best cell.
+  const layout = { height, plot_bgcolor: "#ddd" };
+  return [[trace, crosses], { ...layout, xaxis: { ...xaxis, showgrid: false }, yaxis: { ...yaxis, showgrid: false } }];
 }
 
 function barsParts({ shares }) {
@@ -166,7 +186,8 @@ function keepDrawn(chart, current) {
   };
   const onScroll = (entries) => draw(void (isNear = entries.at(-1).isIntersecting));
   new IntersectionObserver(onScroll, { rootMargin: "800px" }).observe(chart);
-  addEventListener("resize", draw);
+  // Drawing changes the chart's height, which an observer must not do in its own turn.
+  new ResizeObserver(() => requestAnimationFrame(draw)).observe(chart);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
   return () => draw(true);
 }

@@ -9,6 +9,8 @@ function choice(title, name, options, chosen) {
 
 function choicesFor(position) {
   const { dataSets } = data.explorer, { scores, rules, axes } = dataSets[position];
+  // The caption says whether a method's axis is then averaged, or at its chosen setting.
+  const hiddenText = ({ name }) => (name.startsWith("data.") ? "averaged" : "not shown");
   const numbered = (texts) => texts.map((text, i) => [i, text]);
   return [
     ...(dataSets.length > 1 ? [choice("Data", "data", numbered(dataSets.map(({ name }) => name)), position)] : []),
@@ -16,7 +18,7 @@ function choicesFor(position) {
     choice("Selection", "rule", numbered(rules.map(({ name, readsTruth }) => name + (readsTruth ? " (reads the truth)" : "")))),
     // Different methods and studies are never averaged together.
     ...axes.map((axis, i) => choice(axis.title, `axis${i}`, [
-      ["rows", "in rows"], ["columns", "in columns"], ...(axis.name.includes(".") ? [["averaged", "averaged"]] : []),
+      ["rows", "in rows"], ["columns", "in columns"], ...(axis.name.includes(".") ? [["hidden", hiddenText(axis)]] : []),
     ], axis.place)),
   ];
 }
@@ -50,7 +52,7 @@ function panelOf(table) {
     hollow: row.entries.flatMap((entry, column) => (entry.hasGaps ? [column] : [])),
     low: [],
   }));
-  return { kind: "plot", title: "", x_label: "", y_label: table.title, series, categories: table.columns };
+  return { kind: "plot", title: "", x_label: table.columnsTitle, y_label: table.title, series, categories: table.columns };
 }
 
 function startExplorer(article) {
@@ -69,7 +71,7 @@ function startExplorer(article) {
       data.explorer.isCut && "The study is too large for this page to offer every score and selection.",
       window.Plotly && !panels().length && `A table of up to ${MOST_CHART_ROWS} rows also gets a chart.`,
     ];
-    article.querySelector("h4").textContent = table.title;
+    article.querySelector("h3").textContent = table.title;
     article.querySelector(".notes").hidden = !rule.readsTruth;
     article.querySelector(".caption").textContent = [table.caption, ...remarks].filter(Boolean).join(" ");
     sortable = void sortable?.destroy();
@@ -87,11 +89,17 @@ function startExplorer(article) {
     redraw();
   }
 
+  /** The table with the rows that the search has found, on all pages, in the reader's order. */
+  function asShown() {
+    const order = sortable?.rows({ search: "applied", order: "applied" }).indexes().toArray();
+    return order ? { ...table, rows: order.map((i) => table.rows[i]) } : table;
+  }
+
   form.append(...choicesFor(0));
   form.addEventListener("change", ({ target }) => {
     if (target.name === "data") form.replaceChildren(...choicesFor(Number(target.value)));
     show();
   });
-  connectButtons(article, "custom", (ending) => ({ tex: latexText, md: markdownText, csv: csvText })[ending](table));
+  connectButtons(article, "custom", (ending) => ({ tex: latexText, md: markdownText, csv: csvText })[ending](asShown()));
   show();
 }

@@ -42,7 +42,7 @@ function packed(items, sizeOf, room) {
 
 function latexText(table) {
   const [header, ...body] = linesOf(table).map((line, i) => (
-    line.map((text) => wrapped(text, i ? LATEX_LONGEST : LATEX_LONGEST_HEADING))
+    line.map((text) => wrapped(text, i ? LATEX_LONGEST : LATEX_LONGEST_HEADING, Infinity))
   ));
   const widthOf = (column) => 2.5 + Math.max(...[header, ...body].flatMap((line) => line[column].map((text) => text.length)));
   const stubs = [...table.stubs.keys()];

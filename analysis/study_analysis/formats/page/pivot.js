@@ -1,4 +1,4 @@
-// Makes a table from the values of explorer.py, by the rules of pivot.py and means.py.
+// Makes a table from the values of explorer.py, by the rules of custom.py, pivot.py and means.py.
 
 /** The mean, with the rounding errors of the sum added back, as Python's `fmean` has it. */
 function mean(values) {
@@ -27,15 +27,19 @@ function numberText(value, scale) {
 /** Groups cells by their values on the axes at these positions. */
 const groupedBy = (cells, axes) => Map.groupBy(cells, (cell) => JSON.stringify(axes.map((axis) => cell.at[axis])));
 
+/** The positions of the axes that name a method: its label, and its study if there are several. */
+const methodAxesOf = (axes) => [...axes.keys()].filter((i) => !axes[i].name.includes("."));
+
 /** Leaves out the settings that lack results in some entry. Returns the rest, and sentences. */
-function comparable(cells, axes, shown) {
-  const methodAxes = [...axes.keys()].filter((i) => !axes[i].name.includes("."));
+function comparable(cells, axes, shown, chosen) {
+  const methodAxes = methodAxesOf(axes);
   const methods = groupedBy(cells, methodAxes);
   const leftOut = new Set(), sentences = [];
   for (const method of methods.values()) {
     const label = method[0].at[methodAxes.at(-1)];
     const hidden = [...axes.keys()].filter((i) => (
-      !shown.includes(i) && method.some((cell) => cell.at[i]) && (methods.size === 1 || axes[i].name.startsWith("method."))
+      !shown.includes(i) && !chosen.includes(i) && method.some((cell) => cell.at[i])
+      && (methods.size === 1 || axes[i].name.startsWith("method."))
     ));
     const entries = [...groupedBy(method, shown).values()].map((part) => groupedBy(part, hidden));
     const isWhole = (cell) => cell.seeds && !cell.unfinished;
@@ -82,20 +86,32 @@ function entryOf(cells, score, showsSeeds) {
   return { text, mean: score.scale * mean(values), spread: score.scale * spread, hasGaps: Boolean(gaps) };
 }
 
-/** The table of one score under one rule. `places` says of each axis: rows, columns or averaged. */
+/** What a cell is called on some axes, as in `["D→W", "n_s 4"]`. */
+function namesOf(cell, axes, positions) {
+  const isPair = cell.pair && ["data.sources", "data.target"].every((name) => positions.some((i) => axes[i].name === name));
+  return positions.map((i) => {
+    const { name, title } = axes[i], value = cell.at[i];
+    if (name === "data.target") return isPair ? cell.pair : value;
+    if (name === "data.sources" && isPair) return "";
+    return value && name.includes(".") ? `${title} ${value}` : value;
+  });
+}
+
+/** The table of one score under one rule. `places` says of each axis: rows, columns or hidden. */
 function pivot(dataSet, rule, score, places) {
   const { axes } = dataSet;
-  const [down, across, hidden] = ["rows", "columns", "averaged"].map((place) => (
+  const [down, across, hidden] = ["rows", "columns", "hidden"].map((place) => (
     [...axes.keys()].filter((i) => places[i] === place)
   ));
-  const all = dataSet.cells.map((at, i) => ({ at, ...rule.results[i] }));
-  const [cells, leftOut] = comparable(all, axes, [...down, ...across]);
+  const all = dataSet.cells.map((at, i) => ({ at, pair: dataSet.pairs[i], ...rule.results[i] }));
+  // A row that stands for a whole method must not average its good and its bad settings.
+  const shown = [...down, ...across];
+  const areMethods = !shown.some((i) => axes[i].name.startsWith("method.")) && groupedBy(all, methodAxesOf(axes)).size > 1;
+  const chosen = hidden.filter((i) => areMethods && rule.chosenAxes.includes(axes[i].name));
+  const [cells, leftOut] = comparable(all.filter((cell) => cell.chosen || !chosen.length), axes, shown, chosen);
   const columns = groupedBy(cells, across);
-  const named = (cell, i) => (
-    cell.at[i] && axes[i].name.includes(".") && axes[i].name !== "data.target" ? `${axes[i].title} ${cell.at[i]}` : cell.at[i]
-  );
   const headings = [...columns.values()].map(([cell]) => (
-    across.map((i) => named(cell, i)).filter(Boolean).join(", ") || (across.length ? "none" : score.title)
+    namesOf(cell, axes, across).filter(Boolean).join(", ") || (across.length ? "none" : score.title)
   ));
   const hasAverage = columns.size > 1 && axes.every((axis, i) => axis.hasAverage === across.includes(i));
   const showsSeeds = new Set(cells.map((cell) => cell.wanted)).size > 1;
@@ -105,15 +121,17 @@ function pivot(dataSet, rule, score, places) {
     if (hasAverage) groups.push(groups.every((group) => group.length) ? row : []);
     return {
       stubs: down.length ? down.map((i) => row[0].at[i]) : ["all"],
-      names: down.map((i) => named(row[0], i)),
+      names: namesOf(row[0], axes, down),
       entries: groups.map((group) => entryOf(group, score, showsSeeds)),
     };
   });
-  const averaged = hidden.map((i) => (
+  const averaged = hidden.filter((i) => !chosen.includes(i)).map((i) => (
     `${axes[i].title} (${listed([...new Set(cells.map((cell) => cell.at[i]).filter(Boolean))], ", ")})`
   ));
   const caption = [
-    rule.text,
+    rule.spreadText,
+    chosen.length && rule.chosenText,
+    rule.selectionText,
     averaged.length && `Averaged over ${averaged.join(" and ")}.`,
     ...leftOut,
     dataSet.protocol,
@@ -123,6 +141,7 @@ function pivot(dataSet, rule, score, places) {
     title: score.title + (dataSet.name && `, on ${dataSet.name}`),
     caption: caption.filter(Boolean).join(" "),
     stubs: down.length ? down.map((i) => axes[i].title) : ["cells"],
+    columnsTitle: across.map((i) => axes[i].title).join(", ") || "score",
     columns: hasAverage ? [...headings, "average"] : headings,
     rows,
   };

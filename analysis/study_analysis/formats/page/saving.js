@@ -1,6 +1,6 @@
 // Copies and saves text. The files of this folder are joined into one script, in which they share names.
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const data = JSON.parse(document.getElementById("values").textContent);
 
 /** Makes an element. Children that are strings become text, and never markup. */
 function element(tag, properties = {}, ...children) {

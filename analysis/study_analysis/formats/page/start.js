@@ -22,13 +22,6 @@ for (const figure of document.querySelectorAll("[data-figure]")) {
   if (panels) keepDrawn(figure.insertAdjacentElement("afterbegin", element("div", { className: "chart" })), () => panels);
 }
 
-/** A phone shows no scroll bar, so a table that is cut off says so. */
-function markCutTables() {
-  const tables = [...document.querySelectorAll(".scroll")];
-  const areCut = tables.map((table) => table.scrollWidth > table.clientWidth + 1);
-  tables.forEach((table, i) => table.classList.toggle("is-cut", areCut[i]));
-}
-
 const addressField = document.getElementById("mlflow-address");
 if (addressField) {
   linkRows((addressField.value = data.mlflow.address));
@@ -41,6 +34,4 @@ if (addressField) {
 
 if (data.explorer.dataSets.length) startExplorer(document.getElementById("explorer"));
 
-markCutTables();
-addEventListener("resize", markCutTables);
-addEventListener("change", markCutTables);
+startFolds();
