@@ -77,14 +77,15 @@ def _data_set(part: Tabulator, by_rule: Sequence[Tabulator], scores: list[str]) 
 def _rule(tabulator: Tabulator, scores: Sequence[str]) -> dict[str, Any]:
     """The results under one selection rule, and the setting that it chooses for each method."""
     results, rule = tabulator.results, tabulator.rule
-    picks = set(chosen(results, rule))
+    axes = tabulator.chosen_axes(results)
+    picks = set(chosen(results, rule, axes))
     return {
         "name": rule,
         "readsTruth": RULES[rule].reads_truth or rule == TARGET_LABELS,
         "spreadText": spread_text(results),
         "selectionText": tabulator.selection_text(results),
-        "chosenAxes": tabulator.chosen_axes(results),
-        "chosenText": chosen_text(results, rule),
+        "chosenAxes": axes,
+        "chosenText": chosen_text(results, rule, axes),
         "results": [_result(result, scores, result in picks) for result in results],
     }
 

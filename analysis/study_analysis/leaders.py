@@ -12,7 +12,7 @@ from study_analysis.choices import chosen
 from study_analysis.families import ResultFamily
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import entry_of, origin_marks
-from study_analysis.wording import MOST_SEEDS, column_name, listed, row_name
+from study_analysis.wording import MOST_SEEDS, column_name, listed, margin_text, row_name
 
 _MOST_COLUMNS = 3
 """With more columns than this, one sentence counts the leads."""
@@ -69,7 +69,7 @@ def glossary(tabulator: Tabulator) -> str:
     """What the brackets and the verdicts mean. It is empty if the report tests nothing."""
     families = [part.family(part.scores()[0]) for part in tabulator.by_data_set() if part.scores()]
     tested = [f for f in families if any(pair.result.is_tested for pair in f.pairs())]
-    margins = dict.fromkeys(f"±{names.scale(f.metric) * f.margin:g}" for f in tested)
+    margins = dict.fromkeys(map(margin_text, tested))
     if not margins:
         return ""
     return (
