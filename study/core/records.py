@@ -61,6 +61,8 @@ class Tag(StrEnum):
     DEVICE = "study.device"
     REPLACES = "study.replaces"
     CELL = "study.cell"
+    PROGRESS = "study.progress"
+    MODEL = "study.reported_model"
     SHOWN_AXES = "study.shown_axes"
     SHOWN_SCORES = "study.shown_scores"
     CODE = "study.code"
@@ -69,6 +71,9 @@ class Tag(StrEnum):
     NAME = "study.name"
     ID = "study.id"
     REPORT_OF = "study.report_of"
+    CELLS_OF = "study.cells_of"
+    PUBLISHED = "study.published"
+    ROW = "study.row"
     DESCRIPTION = "study.description"
 
 

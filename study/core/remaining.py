@@ -23,6 +23,9 @@ class RequiredRun(NamedTuple):
     status: Status
 
 
+ReportedRuns = tuple[Cell, list[RequiredRun]]
+
+
 @dataclass(frozen=True)
 class Remaining:
     """How much of a study is done, and how much is left.
@@ -81,6 +84,17 @@ def required_runs(manifest: Manifest, results: Results) -> Iterator[RequiredRun]
         seeds = more_seeds + (manifest.final_seeds if cell.search_id else [])
         if seeds and (reported := reported_trial(manifest, cell, results)):
             yield from _whole_runs(cell, reported, seeds, results)
+
+
+def reported_runs(manifest: Manifest, results: Results) -> Iterator[ReportedRuns]:
+    """Yields each cell with the runs that its entry rests on. An undecided search has none."""
+    for cell, more_seeds in zip(manifest.cells, added_seeds(manifest, results), strict=True):
+        if cell.search_id:
+            seeds = manifest.final_seeds or manifest.seeds + more_seeds
+        else:
+            seeds = manifest.seeds_of(cell) + more_seeds
+        trial = reported_trial(manifest, cell, results)
+        yield cell, list(_whole_runs(cell, trial, seeds, results)) if trial else []
 
 
 def _runs(cell: Cell, trial: Trial, seeds: list[int], results: Results) -> Iterator[RequiredRun]:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from study.core.errors import InputError, LostFileError
 from study.core.notices import warn_once
 from study.core.records import Cell, Imported, Manifest, Tag
-from study.core.remaining import required_runs
-from study.core.seed_rounds import reported_trial
+from study.core.remaining import reported_runs
 from study.core.tags import packed_tags
 from study.core.tasks import in_batches
 from study.core.user_code.code import Code
@@ -26,6 +25,7 @@ NewRun = tuple[list[Message], list[tuple[str, str, bytes]]]
 """A run's messages, and its files as (attempt, name, content)."""
 _OF_THE_OTHER_STORE = (
     *(Tag.REPLACES, Tag.STATUS, Tag.IMPORTED, Tag.CELL, Tag.SHOWN_AXES, Tag.SHOWN_SCORES),
+    Tag.MODEL,
 )
 _FILE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
@@ -90,19 +90,12 @@ def _rows(theirs: History, own: Manifest) -> dict[str, Cell]:
     manifest = with_imports(theirs.manifest, theirs.records)
     rows: dict[str, Cell] = {}
     own_ids = {cell.config_id or cell.search_id for cell in own.cells}
-    winners = {
-        cell.search_id: reported_trial(manifest, cell, theirs.records)
-        for cell in manifest.cells
-        if cell.search_id
-    }
-    for cell, trial, seed, run, _ in required_runs(manifest, theirs.records):
-        is_final = seed in manifest.final_seeds or not manifest.final_seeds
-        is_reported = not cell.search_id or (trial == winners[cell.search_id] and is_final)
+    for cell, runs in reported_runs(manifest, theirs.records):
         # Earlier formats have no `data_id`, and so cannot show that they are on the same data.
-        is_placeable = cell.data_id or cell.is_foreign
-        if is_reported and is_placeable and (cell.config_id or cell.search_id) not in own_ids:
-            fixed = {"config_id": trial.config_id, "search_id": "", "imported_seeds": []}
-            rows.setdefault(run, cell.model_copy(update=fixed))
+        if (cell.data_id or cell.is_foreign) and (cell.config_id or cell.search_id) not in own_ids:
+            for run in runs:
+                fixed = {"config_id": run.trial.config_id, "search_id": "", "imported_seeds": []}
+                rows.setdefault(run.id, cell.model_copy(update=fixed))
     return rows
 
 

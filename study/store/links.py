@@ -1,5 +1,6 @@
 """Addresses of pages in MLflow's UI."""
 
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from study.core.passwords import public_address
@@ -24,6 +25,18 @@ def runs_page(experiment_id: str, **query: str) -> str:
     # Without the workflow type, the UI opens on a page for language models, which shows no runs.
     arguments = urlencode({"workflowType": "machine_learning"} | query)
     return f"/#/experiments/{experiment_id}/runs?{arguments}"
+
+
+def link_to_view(experiment_id: str, key: str) -> str:
+    """The list under a saved view, relative to any other page of the UI."""
+    return runs_page(experiment_id, viewStateShareKey=key).removeprefix("/")
+
+
+def link_to_runs(experiment_id: str, mlflow_ids: Sequence[str], order: str) -> str:
+    """The list of just these runs, sorted by any column `order`, relative to any other page."""
+    query = {"searchFilter": f"attributes.run_id IN ({','.join(map(repr, mlflow_ids))})"}
+    query |= {"orderByKey": order} if order else {}
+    return runs_page(experiment_id, **query).removeprefix("/")
 
 
 def artifact_page(experiment_id: str, mlflow_id: str, path: str) -> str:

@@ -20,7 +20,7 @@ from study.core.tags import packed_tags
 from study.core.user_code.packages import package_versions
 from study.store.outbox import Message
 from study.store.run_record import file_check
-from study.store.view import TRAIN_SECONDS, RunView, scores_tag
+from study.store.view import TRAIN_SECONDS, RunView
 
 _LIBRARIES = ("latent-study", "torch", "numpy", "scipy", "scikit-learn", "nflows", "ray", "mlflow")
 _NOTE_CHARACTERS = 4000
@@ -67,7 +67,7 @@ def started(attempt: str, run: Run, device: str, replaces: str, view: RunView | 
     if replaces:
         tags[Tag.REPLACES] = replaces
     if view:
-        params |= view.params(run.label, config)
+        params |= view.params(run.label, flatten(config) | run.axes)
         tags[Tag.CELL] = view.first_group(run.label, run.axes, run.config_id, run.seed)
         tags[Tag.SHOWN_AXES] = " ".join(view.param_names)
     return Message(attempt, run.id, now(), params=params, tags=tags)
@@ -118,7 +118,7 @@ def ended(
     }
     # A traceback may hold characters that are not Unicode, or that PostgreSQL refuses.
     note = outcome.note[-_NOTE_CHARACTERS:].replace("\0", " ").encode(errors="replace").decode()
-    tags = {Tag.NOTE.value: note} if note else {}
+    tags = {Tag.PROGRESS.value: outcome.status.value} | ({Tag.NOTE.value: note} if note else {})
     if outcome.selected:
         picks = list(outcome.selected.values())
         distinct = [pick for i, pick in enumerate(picks) if pick not in picks[:i]]
@@ -128,10 +128,9 @@ def ended(
         tags[Tag.FILES] = " ".join(files or ())
         tags[Tag.FILE_CHECKS] = " ".join(map(file_check, (files or {}).values()))
     if view and outcome.status == Status.FINISHED:
-        scores = view.metrics(
-            selected(outcome.selected, view.rules.get(label, view.manifest.select))
-        )
-        metrics, tags = metrics | scores, tags | scores_tag(scores)
+        rule = view.rules.get(label, view.manifest.select)
+        scores, shown = view.result(selected(outcome.selected, rule), rule, list(files or ()))
+        metrics, tags = metrics | scores, tags | shown
     if any(stored and stored.rows for stored in (outcome.predictions, outcome.outputs)):
         tags[Tag.UNLABELLED] = "true"
     return Message(attempt, run_id, now(), 0, metrics, tags=tags, status=outcome.status)

@@ -17,13 +17,13 @@ class PlainRun(NamedTuple):
 
 
 def plain_experiments(store: Store) -> dict[str, str]:
-    """By name, the ids of the experiments that have runs, and hold neither a study nor a report."""
+    """By name, the ids of the experiments that have runs, and were not written by this package."""
     found = store.tables.experiments() if store.tables else store.client.search_experiments()
     return {
         experiment.name: experiment.experiment_id
         for experiment in found
         if experiment.lifecycle_stage == "active"
-        and experiment.tags.keys().isdisjoint((Tag.MANIFEST, Tag.NAME, Tag.REPORT_OF))
+        and experiment.tags.keys().isdisjoint((Tag.MANIFEST, Tag.NAME, Tag.REPORT_OF, Tag.CELLS_OF))
         and not experiment.name.endswith(" (report)")
         and (experiment.name != "Default" or any(store.tagged_runs(experiment.experiment_id)))
     }

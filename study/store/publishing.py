@@ -1,32 +1,33 @@
-"""Makes MLflow's UI agree with a study's report, and puts the report itself there."""
+"""Makes MLflow's UI agree with a study's report, and puts the report and its cells there."""
 
-import time
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import islice
 from pathlib import Path
 
 from mlflow.entities import Experiment
 
 from study.core.notices import warn_once
-from study.core.records import Status, Tag
-from study.core.remaining import required_runs
+from study.core.records import Cell, Manifest, Status, Tag, flatten
+from study.core.remaining import ReportedRuns, reported_runs, required_runs
 from study.core.selection import selected
 from study.core.tasks import announce
-from study.store import view
+from study.store import messages, view
+from study.store.cell_rows import cell_rows, write_rows
 from study.store.client import Store
+from study.store.companions import CELLS, REPORT, companion_id, manifest_digest, report_holder
 from study.store.description import renewed
 from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
-from study.store.experiments import free_name
-from study.store.links import artifact_page, server_address
+from study.store.links import artifact_page, link_to_view
 from study.store.names import metric_name
 from study.store.outbox import Message
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study.store.sql import RunRows
-from study.store.writer import REPORT_FOLDER, log_messages, report_experiments
+from study.store.writer import log_messages
 
-_DESCRIPTION = "mlflow.note.content"
 _RUNS_AT_ONCE = 1000
 
 
@@ -48,19 +49,35 @@ class Reported:
 
 
 def publish(study: StoredStudy, reported: Reported) -> None:
-    """Renews the runs' groups and selected scores, the saved view, the report and the description.
+    """Renews the runs' selected scores, the list of cells, the report and the descriptions.
 
     The results are safe already, so a store that fails now only gets a warning.
     """
     store, stored = study.history.store, study.history.experiment
     if not store or not stored:
         return
+    own, name = stored.experiment_id, study.history.name
+    by_cell = list(reported_runs(study.manifest, study.records))
     try:
-        _write_changes(store, stored.experiment_id, _changes(study, reported))
-        saved = view.saved_view(study.manifest, reported.scores, len(study.history.stored))
-        store.client.set_experiment_tag(stored.experiment_id, view.VIEW_TAG, saved)
-        link = _upload_report(store, stored, study.history.name, reported.page)
-        _describe(store, stored.experiment_id, link + reported.description)
+        _write_changes(store, own, _changes(study, by_cell, reported))
+        _mark_diverged(store, study, reported.scores)
+        saved = view.runs_view(study.manifest, reported.scores)
+        store.client.set_experiment_tag(own, view.VIEW_TAG, saved)
+        report = cells = ""
+        with _unless_refused("the report", reported):
+            report = (
+                f"[Open the whole report]({_upload_report(store, stored, name, reported.page)})"
+            )
+        with _unless_refused("the list of cells", reported):
+            listed = companion_id(store, stored, name, CELLS)
+            write_rows(store, listed, cell_rows(study, by_cell, reported.metrics, reported.scores))
+            saved = view.cells_view(study.manifest, reported.scores)
+            store.client.set_experiment_tag(listed, view.VIEW_TAG, saved)
+            store.client.set_experiment_tag(listed, Tag.PUBLISHED, manifest_digest(stored))
+            runs = f"[See the runs]({link_to_view(own, view.VIEW_KEY)})"
+            _describe(store, listed, [report, runs], _about_cells(study.manifest))
+            cells = f"[Compare the cells]({link_to_view(listed, view.VIEW_KEY)})"
+        _describe(store, own, [report, cells], reported.description)
     except FAILURES as error:
         warn_once(
             f"MLflow's UI may not show what the report does ({reason_of(error)}). "
@@ -68,29 +85,41 @@ def publish(study: StoredStudy, reported: Reported) -> None:
         )
 
 
-def _changes(study: StoredStudy, reported: Reported) -> Iterator[tuple[str, Message]]:
+@contextmanager
+def _unless_refused(what: str, reported: Reported) -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        if not is_refusal(error):
+            raise
+        folder = reported.page.parent
+        warn_once(f"MLflow refuses {what} ({reason_of(error)}). It is only in {folder}.")
+
+
+def _changes(
+    study: StoredStudy, by_cell: Sequence[ReportedRuns], reported: Reported
+) -> Iterator[tuple[str, Message]]:
     """By MLflow id, what each run lacks. Most lack nothing, as they got it all when they ended."""
-    run_view, now = view.RunView(study.manifest), time.time_ns() // 1_000_000
-    groups: dict[str, str] = {}
-    rules: dict[str, str] = {}
-    for run in required_runs(study.manifest, study.records):
-        rules.setdefault(run.id, study.manifest.rule_for(run.cell))
-        is_reported = run.id in reported.metrics or not run.cell.search_id
-        is_reported |= run.seed in study.manifest.final_seeds
-        groups.setdefault(run.id, view.group_name(run.cell.label, run.cell.axes, is_reported))
+    manifest, run_view, now = study.manifest, view.RunView(study.manifest), messages.now()
+    cells = {run.id: (cell, True) for cell, runs in reversed(by_cell) for run in runs}
+    for run in required_runs(manifest, study.records):
+        cells.setdefault(run.id, (run.cell, False))
     for run_id, record in study.records.items():
         if not record.mlflow_run_id:
             continue
-        tags = {Tag.CELL.value: groups.get(run_id, view.EARLIER_VERSIONS)}
-        metrics, params = {}, {}
-        if run_id in groups:
-            params = _new_params(run_view, record)
-            known = record.tags.get(Tag.SHOWN_AXES, "").split()
-            tags[Tag.SHOWN_AXES] = " ".join([*known, *params])
-        if run_id in groups and record.status == Status.FINISHED:
-            chosen = reported.metrics.get(run_id) or selected(record.selected, rules[run_id])
-            metrics = run_view.metrics(chosen)
-            tags |= view.scores_tag(metrics)
+        tags, params = {Tag.CELL.value: view.EARLIER_VERSIONS}, {}
+        metrics: dict[str, float] = {}
+        if run_id in cells:
+            cell, is_reported = cells[run_id]
+            params = _new_params(run_view, record, cell)
+            tags[Tag.CELL] = view.group_name(cell.label, cell.axes, is_reported)
+            tags[Tag.PROGRESS] = record.status.value
+            tags[Tag.SHOWN_AXES] = " ".join([*record.tags.get(Tag.SHOWN_AXES, "").split(), *params])
+            if record.status == Status.FINISHED:
+                rule = manifest.rule_for(cell)
+                chosen = reported.metrics.get(run_id) or selected(record.selected, rule)
+                metrics, shown = run_view.result(chosen, rule, list(record.files))
+                tags |= shown
         tags = {key: value for key, value in tags.items() if record.tags.get(key) != value}
         if tags:
             metrics = metrics if Tag.SHOWN_SCORES in tags else {}
@@ -101,11 +130,28 @@ def _changes(study: StoredStudy, reported: Reported) -> Iterator[tuple[str, Mess
             )
 
 
-def _new_params(run_view: view.RunView, record: RunRecord) -> dict[str, str]:
+def _new_params(run_view: view.RunView, record: RunRecord, cell: Cell) -> dict[str, str]:
     """MLflow lets no param change, so those that the run has are left as they are."""
     lacking = set(run_view.param_names) - set(record.tags.get(Tag.SHOWN_AXES, "").split())
-    params = run_view.params(record.tags[Tag.LABEL], record.config) if lacking else {}
+    if not lacking:
+        return {}
+    params = run_view.params(record.tags[Tag.LABEL], flatten(record.config) | cell.axes)
     return {name: value for name, value in params.items() if name in lacking}
+
+
+def _mark_diverged(store: Store, study: StoredStudy, scores: Sequence[str]) -> None:
+    """Gives diverged runs NaN for a score, as Compare draws an absent one above all the others.
+
+    It also takes away the green tick that an earlier release gave them.
+    """
+    metrics = {view.SELECTED + name: math.nan for name in scores}
+    tags = view.scores_tag(metrics)
+    for record in study.records.values():
+        is_marked = tags.items() <= record.tags.items()
+        if record.status == Status.DIVERGED and record.mlflow_run_id and not is_marked:
+            store.client.update_run(record.mlflow_run_id, "FAILED")
+            message = Message(record.attempt, record.run_id, messages.now(), 0, metrics, {}, tags)
+            log_messages(store.client, record.mlflow_run_id, [message])
 
 
 def _write_changes(
@@ -123,41 +169,31 @@ def _write_changes(
 
 
 def _upload_report(store: Store, study: Experiment, name: str, page: Path) -> str:
-    """Stores the page, and returns a paragraph that links to it, or none if MLflow refuses it.
-
-    It gets an experiment of its own, so that the study's holds nothing but training runs.
-    """
-    client = store.client
-    try:
-        reports = report_experiments(store, study, name)
-        if active := [report for report in reports if report.lifecycle_stage == "active"]:
-            experiment_id = active[0].experiment_id
-        else:
-            folder = store.workspace.artifact_folder(name) / REPORT_FOLDER
-            is_local = not server_address(store.workspace.tracking_uri)
-            endings = chain(["report"], (f"report {number}" for number in count(2)))
-            experiment_id = client.create_experiment(
-                free_name(store, (f"{study.name} ({ending})" for ending in endings)),
-                folder.as_uri() if is_local else None,
-                {Tag.REPORT_OF.value: study.experiment_id},
-            )
-        runs = client.search_runs([experiment_id], max_results=1)
-        run = (runs[0] if runs else client.create_run(experiment_id, run_name="report")).info.run_id
-        client.set_terminated(run)
-        with artifact_errors():
-            client.log_artifact(run, str(page))
-    except FAILURES as error:
-        if not is_refusal(error):
-            raise
-        warn_once(f"MLflow refuses the report ({reason_of(error)}). It is only in {page.parent}.")
-        return ""
-    return f"[Open the whole report]({artifact_page(experiment_id, run, page.name)})\n\n"
+    """Stores the page, and returns a link to it, which stays the same from run to run."""
+    client, experiment_id = store.client, companion_id(store, study, name, REPORT)
+    run = report_holder(store, experiment_id)
+    run = run or client.create_run(experiment_id, run_name="report").info.run_id
+    client.set_terminated(run)
+    with artifact_errors():
+        client.log_artifact(run, str(page))
+    return artifact_page(experiment_id, run, page.name)
 
 
-def _describe(store: Store, experiment_id: str, markdown: str) -> None:
+def _about_cells(manifest: Manifest) -> str:
+    is_changed = manifest.origin and manifest.origin.overrides
+    return (
+        f"Each row is a cell of the last `study run`{', which had `--set`' if is_changed else ''}. "
+        "It has the report's mean and standard deviation over seeds. An upper bound, or a cell "
+        f"with a diverged run, never leads, so its means are under `{view.UNRANKED}`. "
+        "A row is replaced when its results change."
+    )
+
+
+def _describe(store: Store, experiment_id: str, links: Sequence[str], markdown: str) -> None:
     # A user may have written notes since the study was loaded.
     tags = store.client.get_experiment(experiment_id).tags
-    text, own = renewed(tags.get(_DESCRIPTION, ""), tags.get(Tag.DESCRIPTION), markdown.strip())
-    for key, value in ((_DESCRIPTION, text), (Tag.DESCRIPTION.value, own)):
+    markdown = f"{' · '.join(filter(None, links))}\n\n{markdown}".strip()
+    text, own = renewed(tags.get(view.DESCRIPTION, ""), tags.get(Tag.DESCRIPTION), markdown)
+    for key, value in ((view.DESCRIPTION, text), (Tag.DESCRIPTION.value, own)):
         if own and tags.get(key) != value:
             store.client.set_experiment_tag(experiment_id, key, value)

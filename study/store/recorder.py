@@ -14,6 +14,7 @@ from study.core.events import (
     Metrics,
     Outcome,
     Printed,
+    Progress,
     Snapshot,
     TimeSpent,
 )
@@ -42,6 +43,7 @@ from study.store.writer import ABANDONED
 _DELIVERY_SECONDS = 2.0
 _CURVE_SECONDS = 30.0
 """The time between deliveries for a run that is training. Each takes CPU time from trials."""
+_PERCENT_STEP = 5
 _MANIFEST_SHARE = 0.05
 """The most of the time that goes into sending the manifest, which searches keep changing."""
 _PATIENCE_SECONDS = 120.0
@@ -59,6 +61,7 @@ class _Attempt:
 
     Attributes:
         seconds: The run's training time so far, with that of its interrupted attempts.
+        percent: How far it has got, if it knows its number of steps.
     """
 
     id: str
@@ -68,10 +71,23 @@ class _Attempt:
     output: str = ""
     seconds: float = 0.0
     device: str = ""
+    percent: int | None = None
+    shown_percent: int = -_PERCENT_STEP
 
     def message(self, step: int = 0, metrics: Metrics | None = None) -> Message:
         """A message of the open attempt. With `metrics`, it adds a point to each of its curves."""
-        return self.timed(Message(self.id, self.run_id, messages.now(), step, metrics or {}))
+        progress = f"step {max(0, self.step):,}" if self.percent is None else f"{self.percent:3}%"
+        tags, self.shown_percent = {Tag.PROGRESS.value: progress}, self.percent or 0
+        return self.timed(
+            Message(self.id, self.run_id, messages.now(), step, metrics or {}, {}, tags)
+        )
+
+    def advanced(self, fraction: float) -> list[Message]:
+        """Notes the progress. Each message costs a write to the store, so few are returned."""
+        self.percent = int(100 * fraction)
+        if self.percent < self.shown_percent + _PERCENT_STEP:
+            return []
+        return [self.message()]
 
     def timed(self, message: Message) -> Message:
         """Every message has the time so far, so that the last one before a crash has it too."""
@@ -180,7 +196,8 @@ class Recorder:
         """
         positions = range(len(runs)) if training is None else training
         sharing = {i: self._open[runs[i].id] for i in positions if runs[i].id in self._open}
-        batch, files = [], []
+        batch: list[Message] = []
+        files = []
         for event in events:
             if isinstance(event, Printed):
                 for attempt in filter(None, (self._open.get(run.id) for run in runs)):
@@ -189,6 +206,8 @@ class Recorder:
                 for attempt in sharing.values():
                     attempt.seconds += event.seconds / len(sharing)
                     attempt.device = event.device
+            elif isinstance(event, Progress):
+                batch += (m for each in sharing.values() for m in each.advanced(event.fraction))
             elif isinstance(event, Checkpoint):
                 if event.step > (attempt := sharing[event.run]).step:
                     attempt.step = event.step

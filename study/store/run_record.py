@@ -20,7 +20,7 @@ from study.core.user_code.code import Code
 
 _SAME_IN_MANY_RUNS = {
     *(Tag.LABEL, Tag.VERSIONS, Tag.STATUS, Tag.FILES, Tag.CELL, Tag.SHOWN_AXES),
-    *(Tag.DEVICE, Tag.CODE, Tag.IMPORTED),
+    *(Tag.DEVICE, Tag.PROGRESS, Tag.MODEL, Tag.CODE, Tag.IMPORTED),
 }
 
 

@@ -62,7 +62,8 @@ _METRIC_ROWS = "(run_uuid, key, step, timestamp, value, is_nan) VALUES {}"
 _ADD_METRICS = f"INSERT INTO metrics {_METRIC_ROWS} ON CONFLICT DO NOTHING"
 _SET_LATEST = f"""
 INSERT INTO latest_metrics {_METRIC_ROWS} ON CONFLICT (key, run_uuid) DO UPDATE
-SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step, is_nan = 0
+SET value = excluded.value, timestamp = excluded.timestamp, step = excluded.step,
+    is_nan = excluded.is_nan
 WHERE (excluded.step, excluded.timestamp, excluded.value) > (step, timestamp, value)
 """
 _ADD_PARAMS = "INSERT INTO params (run_uuid, key, value) VALUES {} ON CONFLICT DO NOTHING"
@@ -100,6 +101,10 @@ SELECT step, value FROM metrics WHERE run_uuid = ? AND key = ? AND NOT is_nan OR
 _MOVE_EXPERIMENT = "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :id"
 _MOVE_RUNS = """
 UPDATE runs SET artifact_uri = REPLACE(artifact_uri, :old, :new) WHERE experiment_id = :id
+"""
+_SET_STAGE = """
+UPDATE runs SET lifecycle_stage = ?, deleted_time = ?
+WHERE run_uuid IN (SELECT value FROM json_each(?))
 """
 _VALUE_CHARACTERS = 6000
 _ROWS_AT_ONCE = 2000
@@ -226,12 +231,18 @@ class SqliteTables:
             database.execute(_MOVE_EXPERIMENT, values)
             database.execute(_MOVE_RUNS, values)
 
+    def set_deleted(self, mlflow_ids: Sequence[str], time: int | None) -> None:
+        """Marks runs as deleted at this time or, without one, restores them."""
+        with self._connect() as database, database:
+            stage = "deleted" if time else "active"
+            database.execute(_SET_STAGE, [stage, time, json.dumps(mlflow_ids)])
+
     @staticmethod
     def accepts(messages: Sequence[Message]) -> bool:
         """Whether MLflow would store every name and value just as it is."""
         return all(
             all(map(is_valid_name, [*message.metrics, *message.params, *message.tags]))
-            and all(map(math.isfinite, message.metrics.values()))
+            and not any(map(math.isinf, message.metrics.values()))
             and all(
                 len(text) <= _VALUE_CHARACTERS
                 for text in [*message.params.values(), *message.tags.values()]
@@ -264,7 +275,10 @@ class SqliteTables:
             runs.append(run + _AS_THE_CLIENT_SETS)
             for message in messages:
                 when = message.step, message.time
-                metrics += [(mlflow_id, key, *when, x, 0) for key, x in message.metrics.items()]
+                metrics += [
+                    (mlflow_id, key, *when, *((0, 1) if math.isnan(x) else (x, 0)))
+                    for key, x in message.metrics.items()
+                ]
                 params += [(mlflow_id, *pair) for pair in message.params.items()]
                 tags |= {(mlflow_id, key): value for key, value in message.tags.items()}
         metrics.sort()

@@ -17,6 +17,7 @@ from study.core.records import Manifest, Status, Tag
 from study.core.tags import packed_tags
 from study.core.workspace import Workspace
 from study.store.client import Store
+from study.store.companions import CELLS, KIND_TAG, REPORT, companions
 from study.store.errors import FAILURES, artifact_errors, is_refusal, reason_of
 from study.store.experiments import free_name, identity_tags, own_experiment, usable
 from study.store.links import server_address
@@ -24,17 +25,15 @@ from study.store.names import is_valid_name, metric_name
 from study.store.outbox import Entry, Message, Outbox
 from study.store.run_record import RunRecord
 from study.store.sql import RunRows
-from study.store.view import VIEW_TAG, saved_view
+from study.store.view import VIEW_TAG, runs_view
 
 _MLFLOW_STATUS = {
     Status.FINISHED: "FINISHED",
-    Status.DIVERGED: "FINISHED",
+    Status.DIVERGED: "FAILED",  # Only the tag tells readers that it is a result.
     Status.PRUNED: "KILLED",
     Status.FAILED: "FAILED",
     Status.KILLED: "KILLED",
 }
-REPORT_FOLDER = "report"
-_EXPERIMENT_KIND = "custom_model_development"
 ABANDONED = "The study stopped while this run was training."
 
 
@@ -109,7 +108,7 @@ class Writer:
         before = self._client.get_experiment(self._experiment).tags
         if VIEW_TAG not in before:
             # It serves while the study first trains. The report then knows the scores to show.
-            tags |= {VIEW_TAG: saved_view(manifest), "mlflow.experimentKind": _EXPERIMENT_KIND}
+            tags |= {VIEW_TAG: runs_view(manifest), **KIND_TAG}
         for key, value in tags.items():
             if before.get(key) != value:
                 self._client.set_experiment_tag(self._experiment, key, value)
@@ -122,7 +121,8 @@ class Writer:
         for run_id, states in self._states.items():
             for attempt in [attempt for attempt in states if states[attempt] == Status.RUNNING]:
                 if attempt not in keep:
-                    self._client.set_tag(self._mlflow_ids[attempt], Tag.NOTE, ABANDONED)
+                    for tag in ((Tag.NOTE, ABANDONED), (Tag.PROGRESS, Status.KILLED.value)):
+                        self._client.set_tag(self._mlflow_ids[attempt], *tag)
                     self._end(run_id, attempt, Status.KILLED, None)
 
     def delete_superseded(self, keep: Collection[str]) -> None:
@@ -283,17 +283,14 @@ def update_artifact_paths(store: Store, experiment: Experiment, name: str) -> No
     folder = store.workspace.artifact_folder(name)
     if not store.tables or not folder.is_dir():
         return
-    reports = report_experiments(store, experiment, name)
-    for moved, place in [(experiment, folder), *((r, folder / REPORT_FOLDER) for r in reports)]:
+    places = [
+        (other, folder / kind)
+        for kind in (REPORT, CELLS)
+        for other in companions(store, experiment, name, kind)
+    ]
+    for moved, place in [(experiment, folder), *places]:
         if moved.artifact_location != (uri := place.as_uri()):
             store.tables.move_artifacts(moved.experiment_id, moved.artifact_location, uri)
-
-
-def report_experiments(store: Store, study: Experiment, name: str) -> list[Experiment]:
-    """The experiments that hold a study's report. An earlier format's is known by its name."""
-    former = store.experiments(name=f"{name} (report)") if Tag.DESCRIPTION in study.tags else []
-    tagged = store.experiments(Tag.REPORT_OF, study.experiment_id)
-    return tagged or [experiment for experiment in former if Tag.REPORT_OF not in experiment.tags]
 
 
 def _with_valid_names(message: Message) -> Message:

@@ -1,85 +1,251 @@
-"""Follows the link that `study ui` prints, and those of the report, in Chromium."""
+"""Follows the steps of docs/mlflow.md in Chromium, on SQLite and on an MLflow server."""
 
+import json
+import os
 import re
 import shutil
 import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from statistics import fmean, stdev
+from typing import NamedTuple
 
 import pytest
+from mlflow import MlflowClient
 from playwright.sync_api import expect
 
-from report_support import store_study
-from run_support import start
+from record_support import fill, finished, planned, record
+from run_support import environment, start, wait_for
 from study import api
+from study.core.events import Outcome, Progress
+from study.core.records import Status
 from study.core.workspace import Workspace
+from study.store.recorder import recording
 
 pytestmark = pytest.mark.slow
 PATIENCE = {"timeout": 60_000}
-BEST = "iMSDA domains=6 alpha_2=0.001 n_s=2"
+STUDY = """
+seeds: 5
+select: last
+data: {kind: rotated_digits}
+methods:
+  Source only: {kind: erm}
+  Fragile: {kind: dann}
+  iMSDA:
+    kind: imsda
+    alpha_2: {grid: [1e-5, 1e-4, 0.001, 0.01, 0.1, 0.5, 1, 2, 10, 100]}
+    n_s: {grid: [2, 4, 8, 16]}
+"""
+BEST, LUCKY = "iMSDA alpha_2=0.01 n_s=4", "iMSDA alpha_2=2.0 n_s=16"
+BEST_SCORES = [0.58, 0.59, 0.6, 0.61, 0.62]
+MEAN = "metrics.`mean/target_accuracy`"
+
+
+def events_of(run):
+    """One seed of `LUCKY` is the best run of all. "Fragile" is better still, but diverges once."""
+    if run.label == "Fragile":
+        return finished(0.7) if run.seed else [Outcome(0, Status.DIVERGED)]
+    settings = run.axes.get("method.alpha_2"), run.axes.get("method.n_s")
+    if settings == (2, 16):
+        return finished(0.4 if run.seed else 0.9)
+    if settings == (0.01, 4):
+        return finished(BEST_SCORES[run.seed])
+    return finished(0.5 + int(run.id, 16) % 500 / 10_000)
+
+
+class Served(NamedTuple):
+    link: str
+    workspace: Workspace
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory, _empty_store):
-    """The printed link and the report's folder, of a study that was moved after it had run."""
-    first, folder = tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("moved")
-    shutil.copy(_empty_store, first)
-    store_study(Workspace.at(first), "small", change := "data.domains={grid: [6]}")
-    api.run(first / "s.yaml", ["name=small", change], figures=False, dir=first)
-    first.rename(folder / "studies")
-    server = start(folder, "ui", "small", "--port", "0")
+def recorded(tmp_path_factory, _empty_store):
+    """A folder with the study's 210 runs. Each store gets a copy, as though it had been moved."""
+    workspace = Workspace.at(tmp_path_factory.mktemp("recorded"))
+    shutil.copy(_empty_store, workspace.root)
+    fill(workspace, planned(workspace.root, STUDY), events_of)
+    return workspace.root
+
+
+@pytest.fixture(scope="module", params=["sqlite", "server"])
+def served(request, tmp_path_factory, recorded):
+    """The link that `study ui` gives, after `study run` has found every run done."""
+    root = shutil.copytree(recorded, tmp_path_factory.mktemp("moved") / "studies")
+    (root / "s/study.json").unlink()
+    with (study_ui if request.param == "sqlite" else mlflow_server)(root) as served:
+        yield served
+
+
+@contextmanager
+def study_ui(root):
+    api.run(root / "s.yaml", figures=False, dir=root)
+    server = start(root.parent, "ui", "s", "--port", "0")
     try:
-        yield server.stdout.readline().strip(), folder / "studies/small/report"
+        yield Served(server.stdout.readline().strip(), Workspace.at(root))
     finally:
         server.send_signal(signal.SIGINT)
         server.communicate(timeout=60)
     assert server.returncode == 0
 
 
+@contextmanager
+def mlflow_server(root):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with recording(Workspace.at(root), "s"):
+        pass  # The folder becomes the study's, and the paths of its files follow it.
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--port", str(port)]
+    command += ["--backend-store-uri", f"sqlite:///{root}/mlflow.db"]
+    lean = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    server = subprocess.Popen(command, cwd=root.parent, env=lean, process_group=0)
+    try:
+        wait_for(lambda: is_listening(port))
+        place = {"dir": root, "tracking_uri": f"http://127.0.0.1:{port}"}
+        api.run(root / "s.yaml", figures=False, **place)
+        with api.ui("s", **place) as link:
+            yield Served(link, Workspace.at(*place.values()))
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait(timeout=60)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
+
+
 @pytest.fixture
 def page(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 1100})
+    context = browser.new_context(viewport={"width": 1440, "height": 1000})
     yield context.new_page()
     context.close()
 
 
-def test_the_link_opens_on_cells_and_scores_and_there_is_a_way_back(served, page):
-    link, folder = served
-    page.goto(link)
-    expect(page.get_by_text(re.compile("^Group: ")).first).to_contain_text(BEST, **PATIENCE)
-    mean = page.locator('.ag-cell[col-id="metrics.`selected/target_accuracy`"]').first
-    expect(mean).to_be_in_viewport()
-    runs = api.runs("small", dir=folder.parents[1])
-    best = runs[(runs["method.alpha_2"] == 0.001) & (runs["method.n_s"] == 2)]
-    shown = float(mean.inner_text().split()[0])
-    assert shown == pytest.approx(best.target_accuracy.mean(), abs=1e-3)
-    expect(page.locator('.ag-header-cell[col-id="params.`axis.alpha_2`"]')).to_be_in_viewport()
-    run = page.get_by_role("link", name=f"{BEST} seed=0")
-    assert run.evaluate(
-        "link => [link, ...link.children].every(e => e.scrollWidth <= e.offsetWidth + 1)"
-    )
+def row(page, number):
+    return page.locator(f'.ag-row[row-index="{number}"]')
 
-    page.get_by_role("button", name="Override saved view").click()
+
+def first_name(page):
+    return row(page, 0).locator('[col-id="attributes.`Run Name`"]').get_by_role("link")
+
+
+def value(page, column):
+    return row(page, 0).locator(f'[col-id="{column}"]').inner_text()
+
+
+def sort_by(page, column):
+    page.locator(f'.ag-header-cell[col-id="{column}"]').click()
+
+
+def follow(page, name):
+    """Clicks a link of a description, and returns the tab that it opens."""
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name=name).click(**PATIENCE)
+    page.close()
+    return opened.value
+
+
+def test_the_best_of_42_cells_is_on_top(served, page):
+    page.goto(served.link)
+    expect(first_name(page)).to_have_text(BEST, **PATIENCE)
+    expect(page.get_by_text("42 matching runs")).to_be_visible()
+    expect(row(page, 0).locator(f'[col-id="{MEAN}"]')).to_be_in_viewport()
+    shown = [float(value(page, c)) for c in (MEAN, MEAN.replace("mean", "std"), "metrics.`seeds`")]
+    assert shown == pytest.approx([fmean(BEST_SCORES), stdev(BEST_SCORES), 5])
+    sort_by(page, MEAN)
+    expect(first_name(page)).to_have_text(LUCKY, **PATIENCE)  # Its mean is the worst.
+    sort_by(page, MEAN)
+    expect(first_name(page)).to_have_text(BEST, **PATIENCE)
+
+    page.get_by_role("link", name=BEST, exact=True).click()
+    page = follow(page, "Open this cell's runs")
+    expect(page.get_by_text("5 matching runs")).to_be_visible(**PATIENCE)
+    page.get_by_role("link", name=f"{BEST} seed=4").click()
+    expect(page.get_by_text("weights/20.safetensors").first).to_be_visible(**PATIENCE)
+
+
+only_on_sqlite = pytest.mark.parametrize("served", ["sqlite"], indirect=True)
+
+
+@only_on_sqlite
+def test_mlflows_own_groups_put_a_wrong_cell_on_top(served, page):
+    """If this fails, MLflow averages whole groups, and the list of cells may be needless."""
+    groups = {
+        "aggregateFunction": "average",
+        "groupByKeys": [
+            {"mode": "param", "groupByData": f"axis.{name}"} for name in ("alpha_2", "n_s")
+        ],
+    }
+    column = "metrics.`selected/target_accuracy`"
+    state = {
+        "orderByKey": column,
+        "orderByAsc": False,
+        "selectedColumns": [column],
+        "groupBy": groups,
+    }
+    saved = json.dumps({"name": "Groups", "createdAt": 0, "state": json.dumps(state)})
+    MlflowClient(served.workspace.tracking_uri).set_experiment_tag(
+        "1", "mlflow.sharedViewState.groups", saved
+    )
+    page.goto(re.sub(r"experiments/\d+(.*)=study$", r"experiments/1\1=groups", served.link))
+    expect(row(page, 1).first).to_contain_text(f"{LUCKY} seed=0", **PATIENCE)
+    assert value(page, column).startswith("0.9")
+
+
+@only_on_sqlite
+def test_compare_orders_numbers_beside_a_baseline(served, page):
+    page.goto(served.link)
+    expect(first_name(page)).to_have_text(BEST, **PATIENCE)
     page.locator(".ag-header-select-all input:visible").first.check()
     page.get_by_role("button", name="Compare").click()
-    axis = page.locator(".parcoords .y-axis", has_text="axis.alpha_2")
-    expect(axis).to_contain_text("none", **PATIENCE)
-    expect(page.locator(".parcoords .axis-title", has_text="method.")).to_have_count(0)
-    page.get_by_role("link", name="small", exact=True).last.click()
-    page.get_by_role("link", name=re.compile("seed=0")).first.click(**PATIENCE)
-    expect(page.get_by_role("tab", name="Artifacts")).to_be_visible(**PATIENCE)
-    page.get_by_role("link", name="Runs", exact=True).first.click()
-    expect(page.get_by_text(re.compile("^Group: "))).to_have_count(6, **PATIENCE)
+    for axis, numbers in {
+        "n_s": [2, 4, 8, 16],
+        "alpha_2": [1e-5, 1e-4, 0.001, 0.01, 0.1, 0.5, 1, 2, 10, 100],
+    }.items():
+        ticks = page.locator(".parcoords .y-axis", has_text=f"axis.{axis}").locator(".tick")
+        expect(ticks).to_have_count(len(numbers) + 1, **PATIENCE)
+        *texts, last = (
+            t.text_content() for t in sorted(ticks.all(), key=lambda t: -t.bounding_box()["y"])
+        )
+        assert ([float(text) for text in texts], last) == (numbers, "none")
+    expect(page.locator(".parcoords .axis-title").last).to_have_text("mean/target_accuracy")
 
 
+@only_on_sqlite
+def test_the_list_of_runs_shows_progress_and_divergence(served, page):
+    workspace = served.workspace
+    plan = planned(workspace.root.parent, STUDY, "name=live", "seeds=1")
+    done, diverged, live = (planned_run.run for planned_run in plan.runs[:3])
+    with recording(workspace, "live") as recorder:
+        recorder.set_manifest(plan.manifest)
+        record(recorder, done, finished(0.5))
+        record(recorder, diverged, [Outcome(0, Status.DIVERGED)])
+        record(recorder, live, [Progress(0.1), Progress(0.35)])
+        experiment = wait_for(lambda: shown_view(workspace, "live"))
+        page.goto(re.sub(r"experiments/\d+", f"experiments/{experiment}", served.link))
+        progress = page.locator('.ag-cell[col-id="tags.`study.progress`"]')
+        expect(progress).to_have_text(["35%", "diverged", "finished"], **PATIENCE)
+        icons = [row(page, i).locator('[col-id="runDateAndNestInfo"] svg').last for i in range(3)]
+        assert len({icon.evaluate("svg => getComputedStyle(svg).color") for icon in icons}) == 3
+
+
+def shown_view(workspace, name):
+    """The id of the study's experiment, once its three runs are there."""
+    client = MlflowClient(workspace.tracking_uri)
+    experiment = client.get_experiment_by_name(name).experiment_id
+    return len(client.search_runs([experiment])) == 3 and experiment
+
+
+@pytest.mark.parametrize("served", ["server"], indirect=True)
 def test_the_report_and_mlflow_lead_to_each_other(served, page):
-    link, folder = served
-    page.goto((folder / "index.html").as_uri())
-    page.get_by_label("MLflow's address").fill(link)
-    page.keyboard.press("Tab")
-    page.goto(page.locator("tbody a").nth(2).get_attribute("href"))
-    expect(page.get_by_role("link", name=BEST)).to_have_count(3, **PATIENCE)
-    expect(page.get_by_text("3 matching runs")).to_be_visible()
-
-    page.goto(page.get_by_role("link", name="Open the whole report").evaluate("link => link.href"))
+    page.goto(served.link)
+    page = follow(page, "See the runs")
+    expect(page.locator('.ag-cell[col-id="tags.`study.progress`"]').first).to_have_text(
+        "finished", **PATIENCE
+    )
+    page = follow(page, "Open the whole report")
     report = page.frame_locator("iframe.mlflow-html-iframe")
-    expect(report.locator(".findings")).to_contain_text("leads with", **PATIENCE)
-    expect(report.locator("#explorer tbody tr")).to_have_count(6, **PATIENCE)
+    link = report.locator("tbody a[href]:visible").first
+    expect(link).to_have_text("Source only", **PATIENCE)

@@ -87,7 +87,7 @@ def test_the_time_of_a_failed_stack_and_of_a_killed_driver_is_kept(plan, workspa
         scheduler.close_stack(train(scheduler, 30, Failure("Out of memory.")))
         scheduler.close_stack(train(scheduler, 200, *ends(0, 1)))
         scheduler.close_stack(train(scheduler, 1000, Failure("It failed.")))
-    assert seconds(workspace) == [1012, 112, 112]
+    assert seconds(workspace) == [1013, 113, 113]
 
 
 def test_a_pruned_run_has_the_time_up_to_its_pause(plan, workspace):

@@ -66,7 +66,8 @@ def test_two_people_with_one_name_have_a_study_each(tmp_path, uri, name):
     assert results(his, name, uri) == [("B", 0.75)] * 2
     assert run(hers, name, "A", 0, uri) == 0
     titles = {e.name for e in MlflowClient(uri).search_experiments() if name in e.name}
-    assert titles == {name + end for end in ("", " (2)", " (report)", " (2) (report)")}
+    ends = ("", " (report)", " (cells)")
+    assert titles == {name + number + end for number in ("", " (2)") for end in ends}
 
     with pytest.raises(api.InputError, match="has 2 studies named") as raised:
         results(visitor, name, uri)
@@ -112,13 +113,16 @@ def test_a_renamed_and_moved_study_goes_on_with_its_files(tmp_path, _empty_store
     shutil.copy(_empty_store, tmp_path / "here" / "studies")
     run(tmp_path / "here", "s", "A", 0.25)
     store = MlflowClient(at(tmp_path / "here").tracking_uri)
-    for title in ("s", "s (report)"):
+    for title in (titles := ("s", "s (report)", "s (cells)")):
         store.rename_experiment(store.get_experiment_by_name(title).experiment_id, f"Best/{title}")
     store.update_run(store.search_runs(["1"])[0].info.run_id, name="Best")
     moved = (tmp_path / "here").rename(tmp_path / "there")
     assert run(moved, "s", "A", 0) == 0
     store = MlflowClient(at(moved).tracking_uri)
-    assert {e.name for e in store.search_experiments()} == {"Default", "Best/s", "Best/s (report)"}
+    assert {e.name for e in store.search_experiments()} == {
+        "Default",
+        *(f"Best/{t}" for t in titles),
+    }
     for stored in store.search_runs(["1"]):
         assert store.list_artifacts(stored.info.run_id, "weights")
     assert results(moved, "Best/s") == results(moved, "s") == [("A", 0.25)] * 2

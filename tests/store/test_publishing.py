@@ -1,17 +1,23 @@
 """What `study run` leaves in MLflow for its UI: scores, groups, the report and the description."""
 
+import math
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
-from record_support import planned, run_here
+from record_support import fill, planned, run_here
 from report_support import store_study
 from run_support import mlflow_runs
 from study import api
+from study.core.events import Outcome
+from study.core.records import Status
 from study.store import recorder
 from study.store.description import renewed
 from study.store.sql import SqliteTables
+from study.store.view import sortable
 
 NOTE = "mlflow.note.content"
 ONE_COLUMN = "data.domains={grid: [3]}"
@@ -61,7 +67,7 @@ def test_runs_of_an_earlier_release_get_their_groups_and_axes(workspace, monkeyp
     runs = run_again(workspace, "seeds=2").runs
     assert_agree(workspace, runs, 0.03)
     baseline, *_, imsda = (shown(workspace)[run] for run in runs.mlflow_run_id)
-    assert (baseline.params["axis.n_s"], imsda.params["axis.n_s"]) == ("none", "16")
+    assert (baseline.params["axis.n_s"], imsda.params["axis.n_s"].strip()) == ("none", "16")
     assert "method.n_s" not in baseline.params
     assert imsda.tags["study.cell"] == "iMSDA domains=3 alpha_2=0.1 n_s=16"
     groups = [data.tags["study.cell"] for data in shown(workspace).values()]
@@ -78,6 +84,73 @@ def test_a_cells_group_holds_only_the_trial_that_it_reports(tmp_path, workspace)
     groups = [shown(workspace, "s")[run].tags["study.cell"] for run in runs.mlflow_run_id]
     assert groups == ["M" if is_reported else "M (search)" for is_reported in runs.reported]
     assert runs.reported.sum() == 1
+    ((cell,), (winner,)) = shown(workspace, "s (cells)").values(), runs[runs.reported].itertuples()
+    assert cell.metrics["mean/target_accuracy"] == winner.target_accuracy
+    assert float(cell.params["axis.lr"]) == runs["method.lr"][winner.Index]
+
+
+def test_a_run_names_the_weights_that_are_reported(tmp_path, workspace):
+    text = "seeds: 1\nselect: information\ndata: {kind: rotated_digits}\nmethods: {M: {kind: erm}}"
+    picks = {"information": {"step": 10}, "last": {"step": 20}, "oracle": {"step": 10}}
+    picks = {rule: pick | {"target_accuracy": 0.5} for rule, pick in picks.items()}
+    outcome = Outcome(0, Status.FINISHED, picks, {10: b"first", 20: b"second"})
+    fill(workspace, planned(tmp_path, text), lambda run: [outcome])
+    for rule, named in [
+        ("", "weights/10.safetensors"),
+        ("last", "weights/20.safetensors"),
+        ("oracle", "not kept for the rule oracle"),
+    ]:
+        if rule:
+            api.run(tmp_path / "s.yaml", [f"select={rule}"], figures=False, dir=workspace.root)
+        (run,) = shown(workspace, "s").values()
+        assert run.tags["study.reported_model"] == named
+
+
+def test_a_diverged_run_has_no_green_tick_and_still_is_a_result(workspace):
+    store_study(workspace, "diverged", changes := "data.domains={grid: [4]}")
+    client = MlflowClient(workspace.tracking_uri)
+    first, *others = client.search_runs(["1"], "tags.study.status = 'diverged'")
+    assert [run.info.status for run in (first, *others)] == ["FAILED"] * 3
+    client.update_run(first.info.run_id, "FINISHED")  # As an earlier release left it.
+    report = api.run(
+        workspace.root / "s.yaml", ["name=diverged", changes], figures=False, dir=workspace.root
+    )
+    assert report.complete
+    now = client.get_run(first.info.run_id)
+    assert (now.info.status, now.info.end_time) == ("FAILED", first.info.end_time)
+    assert math.isnan(now.data.metrics["selected/target_accuracy"])
+
+
+@pytest.mark.parametrize("mend", ["run", "ui"])
+def test_the_link_to_a_deleted_report_works_again(remote, mend):
+    remote.root.mkdir()
+    store_study(remote, "small", ONE_COLUMN, "seeds=1", f"name={mend}")
+    place = {"dir": remote.root, "tracking_uri": remote.tracking_uri}
+    changes = [f"name={mend}", ONE_COLUMN, "seeds=1"]
+    run = partial(api.run, remote.root / "s.yaml", changes, figures=False, **place)
+    run()
+    client = MlflowClient(remote.tracking_uri)
+    note, (holder,) = (
+        client.get_experiment_by_name(mend).tags[NOTE],
+        mlflow_runs(client, f"{mend} (report)"),
+    )
+    assert holder.info.run_id in note
+    for delete in (
+        partial(client.delete_experiment, holder.info.experiment_id),
+        partial(client.delete_run, holder.info.run_id),
+    ):
+        delete()
+        with api.ui(mend, **place) if mend == "ui" else nullcontext(run()):
+            assert client.get_run(holder.info.run_id).info.lifecycle_stage == "active"
+        assert client.get_experiment_by_name(mend).tags[NOTE] == note
+
+
+def test_settings_sort_as_text_in_the_order_of_their_numbers():
+    values = [0, 1e-7, 1e-5, 0.001, 0.5, 2, 4.0, 16, 999.5, 1000, 5000.0, 20_000, 10**8, "none"]
+    texts = list(map(sortable, values))
+    assert texts == sorted(texts)
+    assert [float(text) for text in texts[:-1]] == values[:-1]
+    assert sortable(1e-5)[:10].strip() == "0.00001"
 
 
 def test_notes_in_the_description_outlive_a_run(workspace):
