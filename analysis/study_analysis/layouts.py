@@ -17,7 +17,6 @@ from study.core.selection import (
 )
 from study.core.statistics.cells import DATA_SET_AXES, TARGET, averaged_axes
 from study.core.tasks import announce
-from study.core.words import listed
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
 from study_analysis import names
@@ -29,7 +28,7 @@ from study_analysis.pivot import FOREIGN, Layout, make_table, protocol_of
 from study_analysis.renaming import renamed
 from study_analysis.selection import CellResult, Key, axes_of, cell_results, grouped
 from study_analysis.tables import Entry, Row, Table
-from study_analysis.wording import column_heading
+from study_analysis.wording import column_heading, listed
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from study.core.records import plain
+from study.core.scores import OF_LATENTS, SEPARATION, SPLIT_AXES
 from study.core.statistics.cells import problem_settings
 from study.core.statistics.intervals import Comparison, Verdict
 from study_analysis import names
 from study_analysis.families import Families, ResultFamily
-from study_analysis.selection import CellResult, axes_of
+from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.tables import Entry, Mark, Table
 from study_analysis.wording import procedure_text
 
@@ -25,6 +26,7 @@ _MEANINGS: dict[Mark, str] = {
     "open": "?: open, as the seeds cannot tell.",
     "": "Unmarked: not tested.",
 }
+NOT_COMPARABLE = "Scores whose chance level moves between the rows are not compared."
 _PASSED_OVER = (
     "A better mean is passed over if some of its runs diverged, or if it loses on the shared seeds."
 )
@@ -44,8 +46,10 @@ def with_marks(table: Table, families: Families) -> Table:
     comparisons: list[Comparison] = []
     family, notes = None, set()
     for (data_set, metric, _), positions in contests.items():
-        if len(positions) > 1:
-            entries = [row.entries[column] for row, column in positions]
+        entries = [row.entries[column] for row, column in positions]
+        if _differ_in_chance(entries, metric):
+            notes.add(NOT_COMPARABLE)
+        elif len(positions) > 1:
             family = families.get(data_set, metric)
             marks, made = _marks(entries, family)
             comparisons += filter(None, made)
@@ -55,20 +59,30 @@ def with_marks(table: Table, families: Families) -> Table:
             if any(family.direction * (entry.mean - best.mean) > 0 for entry in entries):
                 notes.add(_PASSED_OVER)
             for (row, column), mark, own in zip(positions, marks, made, strict=True):
-                row.entries[column] = replace(row.entries[column], mark=mark, against_best=own)
+                row.entries[column] = replace(row.entries[column], mark=mark, comparison=own)
     table = replace(table, rows=rows)
     if family is None:
-        return table
-    key = key_to_marks(table)
+        return replace(table, legend=" ".join(notes))
+    key = _key(table)
     procedure = [procedure_text(family, comparisons)] if comparisons else []
     gist = f"{table.gist} {key.format(best='*', tied='~')}" if table.gist else ""
     return replace(table, legend=" ".join([key, *procedure, *sorted(notes)]), gist=gist)
 
 
-def key_to_marks(table: Table) -> str:
+def _key(table: Table) -> str:
     """What the marks that the table has mean. A format fills in {best} and {tied}."""
     shown = {entry.mark for row in table.rows for entry in row.entries if entry.by_seed}
     return " ".join(text for mark, text in _MEANINGS.items() if mark in shown and shown != {""})
+
+
+def _differ_in_chance(entries: list[Entry], metric: str) -> bool:
+    """Whether one method stands at several sizes of its blocks, which alone moves this score."""
+    if metric not in OF_LATENTS or metric == SEPARATION:
+        return False
+    sizes = defaultdict(set)
+    for entry in entries:
+        sizes[entry.cells[0].cell.label].add(frozenset(grouped(entry.cells, SPLIT_AXES)))
+    return any(len(own) > 1 for own in sizes.values())
 
 
 def _data_of(result: CellResult, axes: list[str]) -> Hashable:

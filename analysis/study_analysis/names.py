@@ -54,9 +54,10 @@ def scale(metric: str) -> float:
     return 100 if in_percent else 1
 
 
-def number(value: float, metric: str, sign: str = "") -> str:
+def number(value: float, metric: str, sign: str = "", digits: int | None = None) -> str:
     """A value in the printed unit. With `sign` "+", a positive value gets its sign too."""
-    return f"{scale(metric) * value:{sign}z.{1 if scale(metric) == 100 else 3}f}"
+    usual = 1 if scale(metric) == 100 else 3
+    return f"{scale(metric) * value:{sign}z.{usual if digits is None else digits}f}"
 
 
 def ordered(metrics: Iterable[str]) -> list[str]:

@@ -84,11 +84,13 @@ def make_table(
     return Table(layout.metrics, title, text, header, rows + quoted, protocol)
 
 
-def mean_and_spread(values: Sequence[float], metric: str, sign: str = "") -> str:
+def mean_and_spread(
+    values: Sequence[float], metric: str, sign: str = "", digits: int | None = None
+) -> str:
     """As in `62.0 ± 2.1`. One value has no standard deviation."""
-    text = names.number(statistics.fmean(values), metric, sign)
+    text = names.number(statistics.fmean(values), metric, sign, digits)
     spread = standard_deviation(values)
-    return text if spread is None else f"{text} ± {names.number(spread, metric)}"
+    return text if spread is None else f"{text} ± {names.number(spread, metric, digits=digits)}"
 
 
 def standard_deviation(values: Sequence[float]) -> float | None:
@@ -177,15 +179,15 @@ def entry_of(cells: Sequence[CellResult], metric: str, shows_seeds: bool) -> Ent
     gaps = unfinished_text(cells)
     if not seeds:
         if any(result.cell.declined for result in cells):
-            return Entry("declined")
-        return Entry(gaps or ("not measured" if cells else "no such cell"))
+            return Entry("declined", metric=metric)
+        return Entry(gaps or ("not measured" if cells else "no such cell"), metric=metric)
     by_seed = {seed: statistics.fmean(values[seed] for values in by_cell) for seed in seeds}
     text = mean_and_spread(list(by_seed.values()), metric)
     text += "†" * (not metric.startswith("source_") and any(cell.has_collapsed for cell in cells))
     text += origin_marks(cells)
     if gaps or shows_seeds:
         text += f" (n={len(seeds)}{'; ' * bool(gaps)}{gaps})"
-    return Entry(text, by_seed, cells=tuple(cells))
+    return Entry(text, by_seed, cells=tuple(cells), metric=metric)
 
 
 def _quoted(published: Published, header: list[str], metrics: Key, stubs: int) -> Row | None:

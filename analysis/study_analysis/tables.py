@@ -23,14 +23,16 @@ class Entry:
     Attributes:
         by_seed: Its values. There are none if the text explains a gap or quotes a paper.
         cells: The cells that it is the mean of.
-        against_best: The comparison that its mark rests on.
+        metric: The score that it gives, if it is one.
+        comparison: The difference that it gives or, for a mean, that its mark rests on.
     """
 
     text: str
     by_seed: dict[int, float] = field(default_factory=dict)
     mark: Mark = ""
     cells: tuple[CellResult, ...] = field(default=(), repr=False, compare=False)
-    against_best: Comparison | None = field(default=None, repr=False, compare=False)
+    metric: str = ""
+    comparison: Comparison | None = field(default=None, repr=False, compare=False)
 
     @property
     def mean(self) -> float:

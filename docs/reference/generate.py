@@ -269,7 +269,7 @@ def _field_default(field: FieldInfo) -> str:
 
 
 def _value(value: Any) -> str:
-    if value in (None, (), {}):
+    if value in (None, "", (), {}):
         return "not set"
     return f"`{value:g}`" if isinstance(value, float) else f"`{plain(value)}`"
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -67,6 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The libraries make millions of objects, and garbage collection would cost seconds.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack ± and →.
     try:
         status = app(
             arguments, exit_on_error=False, print_error=False, result_action="return_value"

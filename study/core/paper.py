@@ -65,7 +65,7 @@ class Selection(Settings):
         metric: A score, or a list of them. By default it is each study's main score.
         where: For some axes, or for `method`, the value to keep, or a list of values.
         choose: The axes on which each method is at the value that the selection rule prefers. By
-            default these are all the methods' axes that are not shown. The others are averaged.
+            default these are all its axes, unless one of them is shown. The others are averaged.
         select: The selection rule to use instead of each study's own.
         title: The caption's first words, in place of those that name the score.
     """
@@ -82,22 +82,30 @@ class PaperTable(Selection):
     """One of a paper's tables.
 
     Attributes:
-        show: `results` shows scores, `settings` all settings and search ranges, and `compute` the
-            training time.
-        rows: The axes of the rows. `method` and `study` count as axes.
+        show: `results` shows scores, `effects` the effect of each axis, `settings` all settings and
+            search ranges, and `compute` the training time.
+        rows: The axes of the rows. `method`, `study` and `metric` count as axes.
         columns: The axes of the columns. By default several data sets stand side by side, and one
             has the columns of its report.
         rank: Whether to add each row's average rank over the data sets, with Friedman's test.
+        digits: The decimals of each score. By default a percentage has one, and others three.
+        spread: Whether to give the standard deviation after each mean.
     """
 
-    show: Literal["results", "settings", "compute"] = "results"
+    show: Literal["results", "effects", "settings", "compute"] = "results"
     rows: Texts = ()
     columns: Texts | None = None
     rank: bool = False
+    digits: int | None = Field(None, ge=0, le=6)
+    spread: bool = True
 
     @model_validator(mode="after")
     def _only_results_have_a_layout(self) -> Self:
-        layout = self.model_fields_set & {"rows", "columns", "rank", "metric", "choose"}
+        layout = self.model_fields_set & {"rows", "columns", "rank", "choose", "digits", "spread"}
+        if self.show != "effects":
+            layout |= self.model_fields_set & {"metric"}
+        elif self.where.keys() - {"method"}:
+            raise SettingError("where", "can only name methods, as an effect is of a whole study.")
         if self.show != "results" and layout:
             raise SettingError(min(layout), f"does not go with show: {self.show}. Remove it.")
         return self

@@ -9,7 +9,7 @@ import pytest
 from doc_support import ROOT, blocks
 from record_support import run_file, texts
 from report_support import pdf_text, smallest_text
-from run_support import study
+from run_support import environment, study
 from skip_support import needs
 from study import api
 
@@ -51,7 +51,8 @@ def test_the_manuals_paper_compiles_and_a_sliced_run_does_not_change_it(
     assert "\n  study run heart-disease --set data.path=heart_disease\n" in refused
     assert not (tmp_path / "paper").exists()
     run_file("heart-disease", workspace, "data.path=heart_disease")
-    printed = study(tmp_path, "paper", "paper.yaml").stdout
+    in_ascii = environment(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    printed = study(tmp_path, "paper", "paper.yaml", env=in_ascii).stdout
 
     for _ in range(2):
         log = subprocess.check_output(
@@ -62,7 +63,7 @@ def test_the_manuals_paper_compiles_and_a_sliced_run_does_not_change_it(
     paper = api.paper("paper.yaml")
     ours = paper.tables["main"].rows[0].entries[0].text
     assert f"Ours has {ours} in Table 1".replace(" ", "") in text.replace(" ", "")
-    assert ours in printed
+    assert ours.replace("±", r"\xb1") in printed
     for expected in ("Figure 1 varies", "Table 2: Settings", "Table 3: Training time", "Friedman"):
         assert expected in text
     assert "processed.switzerland" in text

@@ -17,7 +17,7 @@ def test_a_figure_has_the_tables_means_and_standard_errors(three):
     runs = api.runs("shift", dir=three.workspace.root).query("label == 'Ours'")
     errors = 100 * runs.groupby("method.alpha_2").target_accuracy.sem()
     assert ours.high == pytest.approx(list(errors + means[2:]))
-    assert "on domain_shift (target 0)." in paper.figures["f"].caption
+    assert "on domain_shift (target domain 0)." in paper.figures["f"].caption
     assert r"\begin{figure}" in three.read("f.tex")
 
 

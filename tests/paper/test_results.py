@@ -42,10 +42,11 @@ def test_data_sets_stand_side_by_side_with_each_method_at_its_chosen_setting(thr
 def test_a_caption_is_short_and_names_the_data_and_the_target(three):
     table = three.table("{rank: true}")
     assert table.title == (
-        "Target accuracy (%) on digits (mean of 3 targets), shift (target 0) and shapes (target 0)"
+        "Target accuracy (%) on digits (mean of 3 targets), "
+        "shift (target domain 0) and shapes (target domain 0)"
     )
     assert "Ours: alpha_2 chosen label-free." in table.caption
-    assert len(f"{table.title}. {table.caption} {table.legend}") < 280
+    assert len(f"{table.title}. {table.caption} {table.legend}") < 300
     protocol = three.read("protocol.tex")
     assert protocol.count("most informative predictions") == 1
     assert r"On digits, Ours is at the $\alpha_2$ with the best mean information" in protocol
@@ -67,7 +68,7 @@ def test_a_table_of_one_target_has_the_setting_of_the_table_of_all(three):
     custom = api.table("digits", rows=["method"], where={"target": 0}, dir=three.workspace.root)
     assert whole.header == ["method", "0", "30", "60", "average"]
     assert texts(one) == texts(custom) == [row[:2] for row in texts(whole)]
-    assert "(target 0)" in one.title
+    assert "(target domain 0)" in one.title
 
 
 def test_a_mean_over_settings_is_named_and_looks_untested(three):
@@ -77,7 +78,7 @@ def test_a_mean_over_settings_is_named_and_looks_untested(three):
     )
     assert marks(table, 1) == ["", "best", ""]
     assert "Ours: mean over alpha_2 0.01, 0.1, 1.0." in table.caption
-    assert "unmarked: not tested" in table.legend
+    assert "Unmarked: not tested" in table.legend
     assert "worse" not in table.legend
 
 
@@ -120,7 +121,7 @@ def test_a_row_that_diverges_is_ranked_last_and_one_that_is_absent_is_not_ranked
     assert texts(table)[3][1] == "–"
 
 
-def test_one_axis_is_chosen_at_each_value_of_another(desk):
+def test_along_one_axis_another_is_averaged_unless_it_is_to_be_chosen(desk):
     def scores(run):
         weight, size = run.axes.get("method.alpha_2", 0), run.axes.get("method.n_s", 0)
         best = 4 if weight == 1 else 2
@@ -128,6 +129,9 @@ def test_one_axis_is_chosen_at_each_value_of_another(desk):
 
     desk.store("g", GRID, scores_of=scores)
     table = desk.table("{rows: [method, alpha_2]}", studies="[g.yaml]")
+    assert [row[-1] for row in texts(table)[1:]] == ["31.0 ± 1.0"] * 3
+    assert "Ours: mean over n_s 2, 4." in table.caption
+    table = desk.table("{rows: [method, alpha_2], choose: n_s}", studies="[g.yaml]")
     assert [row[-1] for row in texts(table)[1:]] == ["21.0 ± 1.0", "21.0 ± 1.0", "41.0 ± 1.0"]
     assert r"$n_s$ 4 for $\alpha_2$ 1.0" in desk.read("protocol.tex")
 
@@ -207,6 +211,45 @@ def test_a_studys_names_for_methods_hold_in_all_and_those_for_domains_in_its_own
         "[digits.yaml, shift.yaml]",
     )
     table = paper.tables["t"]
-    assert table.title.endswith("digits (target upright) and shift (target 0)")
+    assert table.title.endswith("digits (target upright) and shift (target domain 0)")
     assert texts(table)[0][0] == "Mine"
     assert texts(table)[0][2].startswith(paper.numbers["a"])
+
+
+def test_scores_may_be_rows_with_fewer_digits_and_no_spread(three):
+    paper = three.build("""
+tables:
+  t: {rows: [metric, method], metric: [source_accuracy, target_accuracy], digits: 0, spread: false}
+numbers: {a: {table: t, row: [Source accuracy (%), Ours], column: shift}}
+""")
+    assert texts(paper.tables["t"])[2] == ["Source accuracy (%)", "Ours", "90", "90", "90"]
+    assert paper.numbers["a"] == "90"
+    assert paper.tables["t"].caption.startswith("Mean over 5 seeds.")
+
+
+def test_an_effect_is_that_of_the_report(three):
+    paper = three.build(
+        "tables: {t: {show: effects}}\nnumbers: {a: {table: t, row: alpha_2, column: shift}}"
+    )
+    effects = api.report("shift", figures=False, dir=three.workspace.root).effects
+    (effect,) = effects.query(
+        "axis == 'method.alpha_2' and metric == 'target_accuracy'"
+    ).itertuples()
+    expected = [f"{100 * value:.1f}" for value in (effect.effect, effect.low, effect.high)]
+    assert list(paper.numbers.values()) == expected
+    (row,) = (row for row in texts(paper.tables["t"]) if row[1] == "alpha_2")
+    assert row[2] == "0.01 to 1.0"
+    assert row[4] == "+{} [{}, {}]".format(*expected)
+
+
+def test_a_score_whose_chance_level_moves_along_n_s_has_no_best(desk):
+    def scores(run):
+        return dict.fromkeys(("mcc", "separation"), run.axes["method.n_s"] / 4 + run.seed / 100)
+
+    text = "data: {kind: domain_shift}\nmethods: {VAE: {kind: imsda, n_s: {grid: [1, 2]}}}"
+    desk.store("s", text, scores_of=scores)
+    table = desk.table("{rows: n_s, metric: [mcc, separation]}", studies="[s.yaml]")
+    assert [marks(table, 0), marks(table, 1)] == [["", ""], ["worse", "best"]]
+    assert "chance level" in table.caption
+    assert table.title.startswith("MCC and Separation of VAE on")
+    assert marks(api.table("s", metric="mcc", dir=desk.workspace.root), 0) == ["", ""]

@@ -19,6 +19,7 @@ from study_analysis.formats.blocks import PER_INCH
 from study_analysis.formats.markdown import table_markdown
 from study_analysis.formats.spreadsheet import table_csv
 from study_analysis.paper.compute import compute_table
+from study_analysis.paper.effects import effects_table
 from study_analysis.paper.macros import macros_latex, numbers_of
 from study_analysis.paper.output import write_output
 from study_analysis.paper.parts import Part, Rescorer, Studies, about
@@ -100,8 +101,11 @@ def _tables(
         announce("making tables", len(tables) + 1, len(wanted.tables))
         with about(f"tables.{name}"):
             parts[name] = own = studies.parts(table)
+            reference = rf"Table~\ref{{tab:{name}}}"
             if table.show == "results":
-                tables[name] = results_table(own, table, protocol, rf"Table~\ref{{tab:{name}}}")
+                tables[name] = results_table(own, table, protocol, reference)
+            elif table.show == "effects":
+                tables[name] = effects_table(own, table.title, protocol, reference)
             else:
                 make = settings_table if table.show == "settings" else compute_table
                 tables[name] = make(own, table.title)
@@ -114,7 +118,8 @@ def _numbers(
     numbers: dict[str, str] = {}
     for name, number in wanted.numbers.items():
         with about(f"numbers.{name}"):
-            own = dict(numbers_of(name, number, tables[number.table], parts[number.table]))
+            table, digits = tables[number.table], wanted.tables[number.table].digits
+            own = dict(numbers_of(name, number, table, parts[number.table], digits))
         if twice := own.keys() & numbers.keys():
             raise SettingError(f"numbers.{name}", f"defines \\{min(twice)} again. Rename it.")
         numbers |= own

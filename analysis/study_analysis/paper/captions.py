@@ -9,7 +9,7 @@ from study.core.statistics.cells import DATA_SET_AXES, SOURCES, TARGET, averaged
 from study_analysis import names
 from study_analysis.paper.parts import Part
 from study_analysis.pivot import FOREIGN, USES_LABELS
-from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.wording import listed
 
 _MOST_VALUES = 4
@@ -50,23 +50,27 @@ def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
 def seeds_text(parts: Sequence[Part], spread: str) -> str:
     counts = sorted({result.seeds for part in parts for result in part.cells})
     seeds = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-    return "One seed." if counts == [1] else f"Mean ± {spread} over {seeds} seeds."
+    mean = f"Mean ± {spread}" if spread else "Mean"
+    return "One seed." if counts == [1] else f"{mean} over {seeds} seeds."
 
 
-def settings_text(parts: Sequence[Part], shown: Collection[str], chosen: Key) -> str:
+def chosen_text(part: Part, axes: Iterable[str]) -> str:
+    """As in `alpha_2 and n_s chosen label-free`. It is empty without axes."""
+    is_blind = not RULES[part.tabulator.rule].reads_truth and part.tabulator.rule != TARGET_LABELS
+    picks = listed(list(dict.fromkeys(map(names.short, axes))))
+    return f"{picks} chosen {'label-free' if is_blind else 'by the same rule'}" if picks else ""
+
+
+def settings_text(parts: Sequence[Part], shown: Collection[str]) -> str:
     """Says at which values of its hidden axes each method is: chosen, stated or averaged."""
     labels: dict[str, dict[str, None]] = {}
     for part in parts:
         for (label,), own in grouped(part.cells, ["label"]).items():
             hidden = [a for a in axes_of(own) if a.startswith("method.") and a not in shown]
-            picked = [a for a in hidden if a in chosen and len(grouped(own, [a])) > 1]
-            others = [_values_text(own, axis) for axis in hidden if axis not in picked]
-            tuned = [*picked, *(name for result in own for name in result.cell.ranges)]
-            if picks := listed(list(dict.fromkeys(map(names.short, tuned)))):
-                is_blind = not RULES[part.tabulator.rule].reads_truth
-                is_blind &= part.tabulator.rule != TARGET_LABELS
-                others.append(f"{picks} chosen {'label-free' if is_blind else 'by the same rule'}")
-            for text in others:
+            picked = [axis for axis in hidden if axis in part.choice[label]]
+            phrases = [_values_text(own, axis) for axis in hidden if axis not in picked]
+            tuned = (name for result in own for name in result.cell.ranges)
+            for text in filter(None, [*phrases, chosen_text(part, [*picked, *tuned])]):
                 labels.setdefault(text, {})[label] = None
     by_methods: dict[str, list[str]] = {}
     for text, own_labels in labels.items():
@@ -99,7 +103,9 @@ def _target_text(cells: Sequence[CellResult], shown: Collection[str]) -> str:
         return f"{'each' if TARGET in shown else 'mean'} of {pairs} pairs of domains"
     if len(targets) > 1 and TARGET in axes_of(cells):
         return f"{'each' if TARGET in shown else 'mean'} of {len(targets)} targets"
-    return f"target {' or '.join(targets)}" if targets else ""
+    # A number alone would read as a count.
+    kind = "target domain" if any(name.isdecimal() for name in targets) else "target"
+    return f"{kind} {' or '.join(targets)}" if targets else ""
 
 
 def _values_text(cells: Sequence[CellResult], axis: str) -> str:

@@ -1,12 +1,12 @@
 """LaTeX macros for the numbers that a paper's text quotes. Each is read from one of its tables."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from study.core.errors import SettingError, suggest
 from study.core.paper import PaperNumber
 from study.core.records import is_same_value
+from study.core.statistics.intervals import Comparison
 from study.core.words import listed
 from study_analysis import names
 from study_analysis.formats.latex import escape, with_minus_signs
@@ -17,27 +17,32 @@ from study_analysis.tables import Entry, Table
 
 
 def numbers_of(
-    name: str, wanted: PaperNumber, table: Table, parts: Sequence[Part]
+    name: str, wanted: PaperNumber, table: Table, parts: Sequence[Part], digits: int | None
 ) -> Iterator[tuple[str, str]]:
     """Yields the number, and its spread or its interval if it has one, each after its name."""
     find = partial(_find, displays=[part.display for part in parts])
     groups = table.groups or [""] * len(table.header)
     headings = zip(groups, table.short_header[table.stubs :], strict=False)
     column = find("column", wanted.column, [(*g.split(", "), g, own) for g, own in headings])
-    rows, metric = [row.stubs for row in table.rows], table.metrics and table.metric_of(column)
+    rows = [row.stubs for row in table.rows]
     entry = table.rows[find("row", wanted.row, rows)].entries[column]
+    values: dict[str, float | None]
     if wanted.minus:
         other = table.rows[find("minus", wanted.minus, rows)].entries[column]
-        yield from _difference(name, entry, other, str(metric), parts)
+        values = _with_interval(_difference(entry, other, parts))
     elif entry.by_seed:
-        yield name, names.number(entry.mean, str(metric))
-        if (spread := standard_deviation(list(entry.by_seed.values()))) is not None:
-            yield f"{name}Std", names.number(spread, str(metric))
-    elif entry.text == "–" or (metric in names.SCORES and not entry.text[:1].isdigit()):
+        values = {"": entry.mean, "Std": standard_deviation(list(entry.by_seed.values()))}
+    elif entry.comparison:
+        values = _with_interval(entry.comparison)
+    elif entry.metric or entry.text == "–":
         raise SettingError("row", f"has no number in that column, but {entry.text}.")
     else:
         # Of a grid or a range, the text quotes what was chosen.
         yield name, entry.text.rpartition(" → ")[2]
+        return
+    for ending, value in values.items():
+        if value is not None:
+            yield name + ending, names.number(value, entry.metric, "", digits).replace("inf", "∞")
 
 
 def macros_latex(numbers: dict[str, str]) -> str:
@@ -48,24 +53,21 @@ def macros_latex(numbers: dict[str, str]) -> str:
     )
 
 
-def _difference(
-    name: str, first: Entry, second: Entry, metric: str, parts: Sequence[Part]
-) -> Iterator[tuple[str, str]]:
-    if not first.by_seed or not second.by_seed:
-        raise SettingError("minus", "needs two measured scores.")
+def _difference(first: Entry, second: Entry, parts: Sequence[Part]) -> Comparison:
+    """Means over settings, and means on different data, are not tested."""
+    if not first.by_seed or not second.by_seed or first.metric != second.metric:
+        raise SettingError("minus", "needs two measured values of one score.")
     part = next(part for part in parts if first.cells[0] in part.cells)
-    family = part.tabulator.family(metric)
+    family = part.tabulator.family(first.metric)
     a, b = family.sample_of(first.cells), family.sample_of(second.cells)
     if a is None or b is None or a.column != b.column:
-        yield name, names.number(first.mean - second.mean, metric)
-        return
-    comparison = family.compare(a, b)
-    yield name, names.number(comparison.difference or 0, metric)
-    for ending, end in zip(("Low", "High"), comparison.interval or (), strict=False):
-        yield (
-            name + ending,
-            names.number(end, metric) if math.isfinite(end) else f"{end:.0f}".replace("inf", "∞"),
-        )
+        return Comparison(first.mean - second.mean)
+    return family.compare(a, b)
+
+
+def _with_interval(comparison: Comparison) -> dict[str, float | None]:
+    ends = zip(("Low", "High"), comparison.interval or (), strict=False)
+    return {"": comparison.difference, **dict(ends)}
 
 
 def _find(

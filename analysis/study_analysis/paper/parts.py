@@ -1,8 +1,8 @@
 """Finds the cells that one of a paper's tables or figures shows, on each of its data sets."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from study.core.errors import InputError, SettingError, suggest
 from study.core.paper import Selection
@@ -10,7 +10,7 @@ from study.core.records import flatten, is_same_value, plain
 from study.core.selection import RULES
 from study.store.reader import StoredStudy
 from study_analysis import names
-from study_analysis.choices import chosen, chosen_axes, chosen_text
+from study_analysis.choices import chosen, chosen_text
 from study_analysis.custom import matching
 from study_analysis.layouts import Tabulator
 from study_analysis.paper.display import check_apart, names_of, shared_names
@@ -42,6 +42,7 @@ class Part:
             that a table of one target agrees with that of all targets.
         cells: Those of them that are also at the data's stated values.
         stated: The axes that `where` names.
+        choice: For each method, the axes on which the selection rule chooses its value.
     """
 
     name: str
@@ -51,20 +52,25 @@ class Part:
     candidates: list[CellResult]
     cells: list[CellResult]
     stated: Key = ()
+    choice: Mapping[str, Key] = field(default_factory=dict)
 
-    def choosable(self, among: Collection[str]) -> Key:
-        """Those of these axes on which the rule can choose between several values of a method."""
-        rule = self.tabulator.rule
-        methods = grouped(self.candidates, ["label"]).values()
-        return tuple(dict.fromkeys(a for own in methods for a in chosen_axes(own, rule, among)))
+    @property
+    def chosen_axes(self) -> Key:
+        """The axes on which some method is chosen."""
+        return tuple(dict.fromkeys(axis for own in self.choice.values() for axis in own))
 
-    def at_chosen(self, axes: Collection[str]) -> list[CellResult]:
-        """The cells, with each method at the values that the rule prefers on these axes."""
-        picks = set(chosen(self.candidates, self.tabulator.rule, axes))
+    def at_chosen(self) -> list[CellResult]:
+        """The cells, with each method at the values that the rule prefers."""
+        picks = {result for given in self._choices() for result in chosen(*given)}
         return [result for result in self.cells if result in picks]
 
-    def chosen_text(self, axes: Collection[str]) -> str:
-        return chosen_text(self.candidates, self.tabulator.rule, axes)
+    def chosen_text(self) -> str:
+        """Sentences on those values."""
+        return " ".join(filter(None, (chosen_text(*given) for given in self._choices())))
+
+    def _choices(self) -> Iterator[tuple[list[CellResult], str, Key]]:
+        for (label,), own in grouped(self.candidates, ["label"]).items():
+            yield own, self.tabulator.rule, self.choice.get(label, ())
 
 
 class Studies:
@@ -143,27 +149,6 @@ def find_axes(parts: Sequence[Part], key: str, given: Sequence[str]) -> Key:
     """The same for the list of axes under a key."""
     with about(key):
         return tuple(dict.fromkeys(find_axis(parts, name, key == "choose") for name in given))
-
-
-def axes_to_choose(parts: Sequence[Part], wanted: Selection, shown: Key) -> tuple[Key, Key]:
-    """The hidden axes on which the rule chooses, and those on which it should but cannot."""
-    cells = [result for part in parts for result in part.candidates]
-    hidden = [axis for axis in axes_of(cells) if axis.startswith("method.") and axis not in shown]
-    asked = hidden if wanted.choose is None else find_axes(parts, "choose", wanted.choose)
-    varied, stuck = [], []
-    for axis in asked:
-        if axis in shown or not axis.startswith("method."):
-            problem = f"has {names.short(axis)}, but only a method's hidden axis can be chosen."
-            raise SettingError("choose", problem)
-        for part in parts:
-            methods = grouped(part.candidates, ["label"]).values()
-            if any(len(grouped(own, [axis])) > 1 for own in methods):
-                varied.append(axis)
-                stuck += [] if part.choosable([axis]) else [axis]
-    if stuck and wanted.choose is not None:
-        problem = f"has {names.short(stuck[0])}, which no label-free score can choose here."
-        raise SettingError("choose", f"{problem} State its value under where.")
-    return tuple(dict.fromkeys(a for a in varied if a not in stuck)), tuple(dict.fromkeys(stuck))
 
 
 def _narrowed(parts: Sequence[Part], axis: str, name: str, values: Key) -> list[Part]:

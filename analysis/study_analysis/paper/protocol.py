@@ -39,7 +39,7 @@ class Protocol:
 
     def add_tests(self, part: Part, table: Table) -> None:
         """Notes the comparisons behind the marks of a part's table of one metric."""
-        made = (entry.against_best for row in table.rows for entry in row.entries)
+        made = (entry.comparison for row in table.rows for entry in row.entries)
         by_metric = self._comparisons.setdefault(_key(part), defaultdict(list))
         by_metric[table.metrics[0]] += filter(None, made)
 

@@ -8,8 +8,9 @@ from typing import Any
 from study.core.records import flatten, plain
 from study_analysis import names
 from study_analysis.paper.captions import data_text
+from study_analysis.paper.choosing import with_choices
 from study_analysis.paper.parts import Part
-from study_analysis.selection import CellResult, axes_of, grouped
+from study_analysis.selection import CellResult, grouped
 from study_analysis.tables import Entry, Row, Table
 
 _DATA, _USUAL = "data", "shared"
@@ -24,11 +25,12 @@ def settings_table(parts: Sequence[Part], title: str) -> Table:
     """
     texts: dict[str, dict[str, dict[int, str]]] = defaultdict(lambda: defaultdict(dict))
     present: dict[str, set[int]] = defaultdict(set)
-    for column, part in enumerate(parts):
+    for column, part in enumerate(with_choices(parts, None, ())[0]):
+        picks = grouped(part.at_chosen(), ["label"])
         own = [r for r in part.cells if not (r.cell.term or r.cell.is_foreign or r.cell.declined)]
         for (label,), cells in grouped(own, ["label"]).items():
             present[label].add(column)
-            for setting, text in _settings(part, cells).items():
+            for setting, text in _settings(part, cells, picks[label,]).items():
                 texts[setting][label][column] = text
     groups: dict[str, list[Row]] = {name: [] for name in (_DATA, _USUAL, *present)}
     for setting, by_label in texts.items():
@@ -67,8 +69,10 @@ def _usual(
     return usual
 
 
-def _settings(part: Part, cells: Sequence[CellResult]) -> dict[str, str]:
-    """One method's settings in words, by dotted name."""
+def _settings(
+    part: Part, cells: Sequence[CellResult], picks: Sequence[CellResult]
+) -> dict[str, str]:
+    """One method's settings in words, by dotted name. `picks` are its chosen cells."""
     values: dict[str, list[Any]] = defaultdict(list)
     for result in cells:
         for record in result.ended_records[:1]:
@@ -78,9 +82,7 @@ def _settings(part: Part, cells: Sequence[CellResult]) -> dict[str, str]:
     values["data.path"] = [PurePath(path).name for path in values["data.path"] if path]
     values["data.target"] = [r.cell.target for r in cells if r.cell.target]
     texts = {name: _listed(values[name]) for name in values if values[name]}
-    axes, own = part.choosable(axes_of(cells)), set(cells)
-    picks = [result for result in part.at_chosen(axes) if result in own]
-    for axis in (axis for axis in axes if len(grouped(cells, [axis])) > 1):
+    for axis in part.choice[cells[0].cell.label]:
         texts[axis] += f" → {_listed(result.cell.axes[axis] for result in picks)}"
     for name, words in {n: text for r in cells for n, text in r.cell.ranges.items()}.items():
         found = (result.tuned[name] for result in picks if name in result.tuned)
