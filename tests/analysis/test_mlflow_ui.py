@@ -238,14 +238,28 @@ def shown_view(workspace, name):
     return len(client.search_runs([experiment])) == 3 and experiment
 
 
-@pytest.mark.parametrize("served", ["server"], indirect=True)
+@only_on_sqlite
 def test_the_report_and_mlflow_lead_to_each_other(served, page):
+    """The report knows only the usual port, and this UI has another."""
     page.goto(served.link)
     page = follow(page, "See the runs")
-    expect(page.locator('.ag-cell[col-id="tags.`study.progress`"]').first).to_have_text(
-        "finished", **PATIENCE
-    )
+    progress = page.locator('.ag-cell[col-id="tags.`study.progress`"]')
+    expect(progress.first).to_have_text("finished", **PATIENCE)
     page = follow(page, "Open the whole report")
     report = page.frame_locator("iframe.mlflow-html-iframe")
-    link = report.locator("tbody a[href]:visible").first
-    expect(link).to_have_text("Source only", **PATIENCE)
+    name = report.locator("tbody a[href]:visible", has_text="Source only").first
+    name.click(**PATIENCE)
+    expect(report.get_by_role("status").filter(has_text="Ctrl-click")).to_be_in_viewport()
+    with page.context.expect_page() as opened:
+        name.click(modifiers=["ControlOrMeta"])
+    expect(opened.value.get_by_role("link", name="Source only seed=")).to_have_count(5, **PATIENCE)
+    expect(opened.value.get_by_text("5 matching runs")).to_be_visible()
+
+    inside = name.get_attribute("href")
+    page.goto((served.workspace.root / "s/report/index.html").as_uri())
+    field = page.get_by_label("MLflow's address")
+    field.fill(served.link)
+    field.press("Tab")
+    expect(page.locator("tbody a:visible", has_text="Source only").first).to_have_attribute(
+        "href", inside
+    )

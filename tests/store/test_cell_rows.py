@@ -1,6 +1,7 @@
 """The list of cells has the report's numbers, whatever was run before."""
 
 import math
+import re
 
 import pytest
 from mlflow import MlflowClient
@@ -79,3 +80,24 @@ def test_cells_that_share_their_runs_each_have_a_row_and_a_missing_run_shows(tmp
         for row, status in cell_rows(study, cells, metrics, ["target_accuracy"])
     ]
     assert rows == [(f"{label} (1 of 3 missing)", 0.5, 2, "SCHEDULED") for label in "AB"]
+
+
+def test_the_ui_opens_on_the_cells_only_while_they_are_current(remote, tmp_path):
+    text = "seeds: 1\ndata: {kind: rotated_digits}\nmethods: {A: {kind: erm}}"
+    place = {"dir": remote.root, "tracking_uri": remote.tracking_uri}
+    client, plan = MlflowClient(remote.tracking_uri), planned(tmp_path, text)
+
+    def opened():
+        with api.ui("s", **place) as link:
+            return client.get_experiment(re.search(r"experiments/(\d+)", link)[1]).name
+
+    fill(remote, plan, lambda run: finished(0.5))
+    assert opened() == "s"
+    api.run(tmp_path / "s.yaml", figures=False, **place)
+    assert opened() == "s (cells)"
+    live = client.create_run(client.get_experiment_by_name("s").experiment_id)
+    assert opened() == "s"
+    client.delete_run(live.info.run_id)
+    with recording(remote, "s") as recorder:
+        recorder.set_manifest(planned(tmp_path, text, "seeds=2").manifest)
+    assert opened() == "s"

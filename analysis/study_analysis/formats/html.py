@@ -24,6 +24,7 @@ from study_analysis.wording import listed
 
 _SCRIPTS = (
     "saving.js",
+    "links.js",
     "charts.js",
     "pivot.js",
     "exports.js",
