@@ -9,6 +9,7 @@ from study.core.statistics.cells import averaged_axes
 from study.store.reader import StoredStudy
 from study_analysis import names
 from study_analysis.choices import chosen, chosen_text
+from study_analysis.data_names import data_sentence
 from study_analysis.layouts import Tabulator
 from study_analysis.pivot import COLLAPSE_NOTE, origin_marks, protocol_of, spread_text
 from study_analysis.selection import CellResult, grouped
@@ -82,7 +83,7 @@ def _rule(tabulator: Tabulator, scores: Sequence[str]) -> dict[str, Any]:
     return {
         "name": rule,
         "readsTruth": RULES[rule].reads_truth or rule == TARGET_LABELS,
-        "spreadText": spread_text(results),
+        "spreadText": f"{data_sentence(results)} {spread_text(results)}".strip(),
         "selectionText": tabulator.selection_text(results),
         "chosenAxes": axes,
         "chosenText": chosen_text(results, rule, axes),

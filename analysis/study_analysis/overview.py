@@ -1,14 +1,12 @@
 """What was run: the data, the target, the budget and the selection, each in a line."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import PurePath
-from typing import Any
 
-from study.core.records import plain
 from study.core.selection import LAST
 from study.core.statistics.cells import DATA_SET_AXES, TARGET
 from study.core.words import counted
 from study_analysis import names
+from study_analysis.data_names import data_name, targets_of
 from study_analysis.layouts import Tabulator
 from study_analysis.selection import CellResult, grouped
 from study_analysis.wording import listed
@@ -29,40 +27,8 @@ def overview(tabulator: Tabulator) -> list[str]:
     ]
 
 
-def data_text(part: Tabulator) -> str:
-    """Names one data set and its only target, as in `On pacs (images), with the target sketch.`"""
-    if not any(result.records for result in part.results):
-        return ""
-    name, target = part.data_set or _source(part), _settings(part).get("target")
-    if TARGET in part.axes():
-        targets = [value for (value,) in grouped(part.results, [TARGET])]
-        target = targets[0] if len(targets) == 1 else None
-    elif target is None and _has_target(part):
-        return f"On {name}, with the last domain as the target."
-    if target is None:
-        return f"On {name}."
-    return f"On {name}, with the target {names.shown(plain(target))}."
-
-
-def _has_target(part: Tabulator) -> bool:
-    return any(name.startswith("target_") or name == "information" for name in part.metrics())
-
-
-def _settings(part: Tabulator) -> dict[str, Any]:
-    """The data's settings in one run. An upper bound changes them for itself."""
-    finished = [result for result in part.results if result.records]
-    first = min(finished, key=lambda result: result.cell.is_upper_bound)
-    return dict(next(iter(first.records.values())).config["data"])
-
-
-def _source(part: Tabulator) -> str:
-    settings = _settings(part)
-    kind, path = settings["kind"], settings.get("path")
-    return f"{PurePath(path).name} ({kind})" if isinstance(path, str) and path else str(kind)
-
-
 def _data(part: Tabulator) -> str:
-    phrases = [_source(part)]
+    phrases = [data_name(part.results)]
     for axis in part.data_axes():
         if axis not in (TARGET, *DATA_SET_AXES):
             phrases.append(f"{names.short(axis)} {_values(part.results, axis)}")
@@ -73,12 +39,9 @@ def _data(part: Tabulator) -> str:
 def _target(part: Tabulator) -> str:
     if TARGET in part.axes():
         text = f"In turn {_values(part.results, TARGET)}."
-    elif (target := _settings(part).get("target")) is not None:
-        text = f"{names.shown(plain(target))}."
-    elif _has_target(part):
-        text = "The last domain."
     else:
-        text = "None: no domain is kept for adaptation."
+        target = listed(targets_of(part.results)) or "none, as no domain is kept for adaptation"
+        text = f"{target}."
     scored_on = dict.fromkeys(r.cell.scored_on for r in part.results if r.cell.scored_on)
     return " ".join([*[f"{part.data_set}:"] * bool(part.data_set), text, *scored_on])
 

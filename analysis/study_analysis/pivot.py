@@ -10,6 +10,7 @@ from study.core.records import Cell, Published, Status, orders_of_drawing
 from study.core.statistics.cells import SOURCES, TARGET, averaged_axes
 from study.core.words import listed
 from study_analysis import names
+from study_analysis.data_names import data_sentence
 from study_analysis.means import comparable
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 from study_analysis.tables import Entry, Row, Table
@@ -72,7 +73,14 @@ def make_table(
     quoted = [row for paper in published if (row := _quoted(paper, header, metrics, len(stubs)))]
     protocol = protocol_of(results)
     averaged = _hidden_axes_text(results, hidden)
-    caption = [spread_text(results), selection, averaged, left_out, protocol]
+    caption = [
+        data_sentence(results),
+        spread_text(results),
+        selection,
+        averaged,
+        left_out,
+        protocol,
+    ]
     if any("†" in entry.text for row in rows for entry in row.entries):
         caption.append(COLLAPSE_NOTE)
     if quoted:

@@ -9,24 +9,26 @@ from typing import Any
 import pandas as pd
 
 from study.core.errors import InputError, StoreError, suggest
+from study.core.records import plain
 from study.core.selection import ORACLE, RULES, TARGET_LABELS
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store.reader import StoredStudy
 from study_analysis import frames, names
 from study_analysis.confusions import class_tables, confusions_of
+from study_analysis.data_names import data_sentence
 from study_analysis.data_section import data_tables
 from study_analysis.document import Document, Importances, Picture, Section, Topic
 from study_analysis.effects import effects_of
 from study_analysis.explorer import explorer_data
 from study_analysis.findings import findings
 from study_analysis.formats.html import report_html
-from study_analysis.formats.latex import table_latex
+from study_analysis.formats.latex import escape, table_latex, unsettable_warning
 from study_analysis.formats.markdown import report_markdown
 from study_analysis.formats.spreadsheet import frame_csv, table_csv
 from study_analysis.layouts import Tabulator
 from study_analysis.leaders import glossary
-from study_analysis.overview import data_text, overview
+from study_analysis.overview import overview
 from study_analysis.renaming import display_names
 from study_analysis.searches import search_tables
 from study_analysis.sections import main_topic, result_tables
@@ -126,7 +128,7 @@ def write_report(
             pictures = make_pictures(shown, confusions, importances)
         found = findings(shown_effects)
         sentences = {Topic.MATTERED: found.effects, Topic.RUN: overview(shown)}
-        data = [data_text(part) for part, _ in shown_effects]
+        data = [data_sentence(part.results) for part, _ in shown_effects]
         warnings = _selection_warnings(shown) + found.warnings
         explorer = explorer_data(studies, shown, shown_oracle, display)
     results = selected.results
@@ -139,6 +141,9 @@ def write_report(
     # By now every file that the report uses has been read, so the lost ones are known.
     statuses = [study_status(study) for study in studies]
     notes = [line for pair in zip(studies, statuses, strict=True) for line in _notes(*pair)]
+    cells = [result.cell for result in shown.results]
+    words = {text for cell in cells for text in (cell.label, *map(plain, cell.axes.values()))}
+    notes += unsettable_warning(escape(" ".join(sorted(words))))
     sections = (
         Section(topic, tables.get(topic, []), pictures.get(topic, []), sentences.get(topic, []))
         for topic in Topic

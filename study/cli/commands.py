@@ -155,7 +155,8 @@ def report(
     display.show_tables(tables)
     others_saved = ", and the others as custom-2 and so on" * (len(tables) > 1)
     display.console.print(
-        f"Saved in the report's folder as tables/custom.tex and tables/custom.csv{others_saved}."
+        f"Saved in the report's folder as tables/custom.tex and tables/custom.csv{others_saved}. "
+        "The next report removes them; `study paper` keeps a table for good."
     )
     return 0
 

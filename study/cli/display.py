@@ -28,8 +28,6 @@ console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _MAX_RUNS_LISTED = 3
 _MOST_SEEDS, _MOST_SOURCES = 20, 20
-_MOST_ROWS = 8
-"""If a report's main tables have more rows, the terminal shows one row for each method."""
 
 
 def show_studies(studies: Mapping[str, str]) -> None:
@@ -174,8 +172,8 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
 
 def show_report(report: Report) -> None:
     """Prints a report's tables, the status of its studies and the paths of its files."""
-    is_long = sum(len(table.rows) for table in report.tables) > _MOST_ROWS
-    if tables := (report.methods if is_long else []) or report.tables:
+    is_long = report.methods and report.main == report.methods
+    if tables := report.methods if is_long else report.tables:
         show_tables(tables)
         console.print()
     for finding in report.findings:

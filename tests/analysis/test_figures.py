@@ -117,7 +117,7 @@ def test_each_point_is_the_mean_of_its_runs(reported, name):
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        ("small", "On rotated_digits, with the last domain as the target. "),
+        ("small", "On rotated_digits, with domain 60 as the target. "),
         ("pairs", "On rotated_digits. "),
     ],
 )
@@ -125,6 +125,7 @@ def test_every_caption_names_the_data(reported, name, data):
     captions = re.findall("<figcaption.*?>(.*?)<", page_of(reported(name)))
     assert len(captions) > 5
     assert all(caption.startswith(data) for caption in captions)
+    assert reported(name).tables[0].caption.startswith(data)
 
 
 def test_a_diverged_setting_bends_no_line_and_empties_no_table(reported):

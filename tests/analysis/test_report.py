@@ -231,3 +231,8 @@ api.report("s", dir={str(store["dir"])!r})
 sys.exit(bool({{"torch", "ray"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_label_that_latex_cannot_set_is_reported(stored):
+    report = stored("data: {kind: rotated_digits}\nmethods: {Wałęsa: {kind: erm}}", lambda run: 0.5)
+    assert "pdfLaTeX cannot set ę," in (report.folder / "report.md").read_text("utf-8")

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from study_analysis.charts import Chart
 from study_analysis.confusions import Columns
+from study_analysis.data_names import data_sentence
 from study_analysis.document import Importances, Picture, Topic
 from study_analysis.figures import along_axes, classes, heat_maps, latents, selection
 from study_analysis.figures.drawing import picture
 from study_analysis.layouts import Tabulator
-from study_analysis.overview import data_text
 
 
 def make_pictures(
@@ -21,7 +21,7 @@ def make_pictures(
     for number, part in enumerate(tabulator.by_data_set(), 1):
         if not part.scores():
             continue
-        prefix, data = f"data-{number}-" if part.data_set else "", data_text(part)
+        prefix, data = f"data-{number}-" if part.data_set else "", data_sentence(part.results)
         for topic, charts in _charts(part, confusions[part.data_set], importances).items():
             for chart in charts:
                 named = replace(chart, name=prefix + chart.name, caption=f"{data} {chart.caption}")

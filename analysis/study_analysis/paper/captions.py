@@ -1,12 +1,12 @@
 """Short captions. They say what is shown, on which data and target, and all that could mislead."""
 
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import PurePath
 
 from study.core.records import plain
 from study.core.selection import RULES, TARGET_LABELS
 from study.core.statistics.cells import DATA_SET_AXES, SOURCES, TARGET, averaged_axes
 from study_analysis import names
+from study_analysis.data_names import data_name, targets_of
 from study_analysis.paper.parts import Part
 from study_analysis.pivot import FOREIGN, USES_LABELS
 from study_analysis.selection import CellResult, axes_of, grouped
@@ -18,15 +18,6 @@ _MOST_VALUES = 4
 def sentences(*texts: str) -> str:
     """Joins those that are not empty."""
     return " ".join(filter(None, texts))
-
-
-def data_name(cells: Sequence[CellResult]) -> str:
-    """The name of the data's file or folder, or else of its kind."""
-    own = (r for r in cells if r.records and not r.cell.is_foreign)
-    firsts = (same[0] for same in grouped(own, DATA_SET_AXES).values())
-    settings = (next(iter(result.records.values())).config["data"] for result in firsts)
-    found = (PurePath(data.get("path") or data["kind"]).name for data in settings)
-    return listed(list(map(names.shown, dict.fromkeys(found))))
 
 
 def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
@@ -97,7 +88,7 @@ def warnings_text(parts: Sequence[Part], cells: Iterable[CellResult]) -> str:
 
 
 def _target_text(cells: Sequence[CellResult], shown: Collection[str]) -> str:
-    targets = list(dict.fromkeys(r.cell.target for r in cells if r.cell.target))
+    targets = targets_of(cells)
     averaged = averaged_axes(result.cell for result in cells)
     if SOURCES in averaged and (pairs := len(grouped(cells, averaged))) > 1:
         return f"{'each' if TARGET in shown else 'mean'} of {pairs} pairs of domains"
