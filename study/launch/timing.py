@@ -1,15 +1,15 @@
 """Measures how long a stack trains, so that the time can be shared among its runs."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 
+from study.core import stopwatch
 from study.core.events import Checkpoint, Event, TimeSpent
 from study.core.words import counted
 from study.planning.stacks import Allocation
 
 
 def timed(
-    events: Iterable[Event], device: str, clock: Callable[[], float] = time.monotonic
+    events: Iterable[Event], device: str, clock: Callable[[], float] = stopwatch.reading
 ) -> Iterator[Event]:
     """Yields the events, each after the time that has passed since the one before."""
     last, step = clock(), None

@@ -5,7 +5,6 @@ and model at the selected checkpoint. The lists of runs and of cells each get a 
 """
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -27,7 +26,7 @@ VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 OTHER_TRIALS, EARLIER_VERSIONS = " (search)", "(earlier versions of the study)"
 _NAME_CHARACTERS, _VALUE_CHARACTERS = 250, 500
 _MOST_COLUMNS = 16
-_SMALL = 1000
+_SMALL, _LARGE = 1000, 10**9
 _PIXELS_PER_CHARACTER, _NAME_PIXELS = 6.5, (150, 800)
 _NAME_COLUMN, _DATE_COLUMN = "attributes.`Run Name`", "runDateAndNestInfo"
 """The UI always shows both. The date's is made narrow, which leaves the run's status."""
@@ -76,11 +75,11 @@ class RunView:
 
 
 def sortable(value: Any) -> str:
-    """A setting as text. Numbers that are not negative are padded, to sort as text in their order.
+    """A setting as text. Numbers from 0 to a billion are padded, to sort as text in their order.
 
     The UI's list sorts every param as text, and so does Compare once any run has a word in it.
     """
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
+    if type(value) not in (int, float) or not 0 <= value < _LARGE:
         return plain(value)
     whole, point, decimals = f"{Decimal(repr(value)):f}".partition(".")
     # Compare shows only ten characters. A tab sorts before a space, and saves room for decimals.

@@ -1,7 +1,11 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
-from record_support import Clock, finished, planned
+from record_support import Clock, finished, planned, run_here
 from study import api
+from study.core import stopwatch
 from study.core.events import Checkpoint, Failure, Outcome, Progress, Snapshot
 from study.core.records import Status
 from study.core.snapshots import Snapshots
@@ -12,6 +16,7 @@ from study.planning.stacks import Allocation
 from study.store.reader import load_study
 from study.store.recorder import Recorder, recording
 from study.training.checkpoints.snapshots import empty_snapshot
+from study.training.scripts import runner
 
 STUDY = """
 seeds: 3
@@ -109,3 +114,25 @@ def test_a_pruned_run_has_the_time_up_to_its_pause(plan, workspace):
 )
 def test_the_device_says_what_a_stack_had_to_itself(cpus, gpus, gpu, name):
     assert device_name(Allocation(cpus, gpus, 1), gpu) == name
+
+
+def test_a_script_is_charged_its_work_and_not_the_start_of_its_process(
+    tmp_path, workspace, monkeypatch
+):
+    code = "import time\ndef train(data, report):\n  time.sleep(0.2)\n  report(lambda x: x[:, :3])"
+    (tmp_path / "nap.py").write_text(code)
+    text = STUDY.partition("{kind: erm")[0] + "{kind: 'nap.py:train'}"
+    real, passed = runner.OwnProcess, []
+
+    def slow_to_start(*arguments):
+        passed.append(1000)
+        return real(*arguments)
+
+    monkeypatch.setattr(runner, "OwnProcess", slow_to_start)
+    monkeypatch.setattr(
+        stopwatch, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(passed))
+    )
+    run_here(planned(tmp_path, text, "seeds=1"), workspace)
+    (record,) = load_study(workspace, "s").records.values()
+    assert record.status == Status.FINISHED, record.note
+    assert 0.2 < record.train_seconds < 1000

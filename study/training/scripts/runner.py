@@ -16,6 +16,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from study.core import stopwatch
 from study.core.crash_dumps import with_place
 from study.core.events import Event, Notice, Outcome, Snapshot
 from study.core.heartbeat import beat, hearing_beats
@@ -57,7 +58,8 @@ def run_script(
     with scratch_folder() as scratch:
         # Neither CUDA nor the system libraries of macOS are sure to survive a fork.
         forks = device.type == "cpu" and sys.platform == "linux"
-        process = OwnProcess(_train, preloaded, code.host_path, forks)
+        with stopwatch.stopped():
+            process = OwnProcess(_train, preloaded, code.host_path, forks)
         try:
             process.connection.send(
                 (Call.of(method, job, device, scratch), torch.get_num_threads())
