@@ -97,6 +97,8 @@ def run(request: dict, streams: list[int]) -> None:
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
+    # The server's own object remembers whether the stream that it began with could seek.
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", 1, sys.stdout.encoding, closefd=False)
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
