@@ -1,11 +1,12 @@
 """The table that a user asks for with `--rows`, `--columns`, `--metric` and `--where`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from study.core.errors import InputError, suggest
 from study.core.records import is_same_value, plain
-from study.core.statistics.cells import DATA_SET_AXES
+from study.core.statistics.cells import DATA_SET_AXES, SOURCES, TARGET
 from study_analysis import names
 from study_analysis.joining import Piece, joined
 from study_analysis.layouts import Tabulator
@@ -83,6 +84,11 @@ def matching(results: Sequence[CellResult], axis: str, value: str) -> list[CellR
     texts = (value, names.shown(value))
     wanted = [text for text in by_value if text in texts]
     wanted = wanted or [text for text in by_value if is_same_value(text, texts[1])]
+    if not wanted and axis in (TARGET, SOURCES):
+        # As in a study file, a domain is also known by a word that only its name has.
+        words = {text: re.split(r"[\W_]+", names.as_written(text).casefold()) for text in by_value}
+        having = [text for text in by_value if value.casefold() in words[text] and text[0] != "["]
+        wanted = having if len(having) == 1 else []
     return [result for text in wanted for result in by_value[text]]
 
 

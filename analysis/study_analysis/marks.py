@@ -103,5 +103,6 @@ def _marks(
     leader = family.leader(samples)
     made = {sample: family.compare(sample, leader) for sample in samples if sample is not leader}
     marks = {sample: _MARKS.get(c.verdict, "") for sample, c in made.items() if c.is_tested}
-    marks[leader] = "best"
+    level = leader.mean, bool(leader.diverged)
+    marks |= {s: "best" for s in samples if s not in marks and (s.mean, bool(s.diverged)) == level}
     return [marks.get(sample, "") for sample in samples], list(map(made.get, samples))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from study.core.statistics.cells import SOURCES, averaged_axes
 from study_analysis import names
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 
@@ -24,10 +25,13 @@ def comparable(
     for (_, label), cells in methods.items():
         # Methods that are to be compared must keep the same data.
         block = "method." if len(methods) > 1 else ""
+        # No domain is its own source, so the targets of pairs cannot have the same sources.
+        averaged = averaged_axes(result.cell for result in cells)
+        pairs = averaged if SOURCES in averaged and set(averaged) & set(shown) else ()
         hidden = [
             axis
             for axis in axes_of(cells)
-            if axis not in (*shown, *chosen) and axis.startswith(block)
+            if axis not in (*shown, *chosen, *pairs) and axis.startswith(block)
         ]
         if not hidden:
             continue

@@ -83,9 +83,7 @@ def margin_text(family: ResultFamily) -> str:
     return f"±{names.scale(family.metric) * family.margin:g}"
 
 
-def procedure_text(
-    family: ResultFamily, comparisons: Iterable[Comparison], with_margin: bool = True
-) -> str:
+def procedure_text(family: ResultFamily, comparisons: Iterable[Comparison]) -> str:
     """The sentences of a caption that say how these comparisons of the family were made."""
     made = [comparison for comparison in comparisons if comparison.difference is not None]
     tested = [comparison for comparison in made if comparison.is_tested]
@@ -107,10 +105,8 @@ def procedure_text(
     pooled = ", and with variances pooled over rows" if any(c.is_pooled for c in tested) else ""
     text = (
         f"Comparisons are 95% t intervals, {pairing}{pooled}. They have Bonferroni's correction "
-        f"for {corrected}{rounds}."
+        f"for {corrected}{rounds}. Equivalent means within {margin_text(family)}."
     )
-    if with_margin:
-        text += f" Equivalent means within {margin_text(family)}."
     if any(math.isinf(end) for comparison in tested for end in comparison.interval or ()):
         text += " A cell with diverged runs is never called better."
     return text

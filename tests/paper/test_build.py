@@ -88,6 +88,7 @@ def test_slices_do_not_reopen_a_search_that_has_tried_everything(desk):
         run_file(path, desk.workspace, override)
     assert desk.build(keys, "[s.yaml]").tables == before
     assert texts(before["c"])[-1][1] == "8"
+    assert ["ERM", "search", "2 trials (random)"] in texts(before["s"])
     (lr,) = (row[2] for row in texts(before["s"]) if row[1] == "lr")
     assert re.fullmatch(r".*0\.01.*0\.1.* → 0\.0?1.*", lr)
 
@@ -159,7 +160,7 @@ def test_characters_that_cannot_be_set_are_reported_and_markup_stays_text(three)
     [
         ("table: {t: {}}", r"paper\.yaml:2: table is not a setting of a paper file\. Did you mean"),
         ("tables:\n  t: {row: method}", r":3: tables\.t\.row is not a setting .* mean rows\?"),
-        ("tables:\n  t:\n    rows: alpha2", r":4: tables\.t\.rows .* Did you mean method\.alpha_2"),
+        ("tables:\n  t:\n    rows: alpha2", r":4: tables\.t\.rows .* Did you mean alpha_2"),
         ("tables: {t: {study: digit}}", r"tables\.t\.study has digit, .* Did you mean digits\?"),
         ("tables: {t: {metric: mcc}}", "has mcc, which digits did not record"),
         ("tables: {t: {where: {alpha_2: 7}}}", r"where\.alpha_2 has 7, which matches no cell"),
@@ -178,12 +179,21 @@ def test_characters_that_cannot_be_set_are_reported_and_markup_stays_text(three)
         ("tables: {t: {}}\nnumbers: {a: {table: t, row: Ours}}", "column must name one of these"),
         ("tables: {t: {}}\nnumbers: {a: {table: t, row: Our, column: shift}}", "Did you mean Ours"),
         ("names: {Base: Ours}\ntables: {t: {}}", r"names\.Base is Ours, which is also"),
+        ("tables: {t: {select: elbo}}", "is elbo, but no run of digits has that score"),
+        ("tables: {t: {}}\nnumbers: {alpha: {table: t, row: Ours, column: shift}}", "LaTeX has"),
         ("output: paper", "tables is missing"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(three, text, message):
     with pytest.raises(api.InputError, match=message):
         three.build(text)
+
+
+def test_a_name_that_names_nothing_draws_a_warning(three):
+    names = "{Bsae: B, Ours: O, digits: D, alpha_2: A, lr: L, 30: T, domain_shift: S}"
+    (warning,) = three.build(f"names: {names}\ntables: {{t: {{}}}}").warnings
+    assert warning.startswith("names: Bsae is not")
+    assert warning.endswith("Did you mean Base?")
 
 
 def test_two_studies_need_two_labels(three):

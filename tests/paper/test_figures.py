@@ -49,3 +49,24 @@ def test_another_axis_may_get_lines(three):
     paper = three.build("figures: {f: {study: digits, x: target, lines: alpha_2}}")
     names = [series.name for series in paper.figures["f"].panels[0].series]
     assert names == ["Base", "Close", *(f"Ours, alpha_2 {x}" for x in (0.01, 0.1, 1.0))]
+
+
+def test_a_line_keeps_its_colour_in_the_next_figure(three):
+    paper = three.build("figures: {a: {x: alpha_2}, b: {x: alpha_2, where: {method: Ours}}}")
+    first, second = ({s.name: s.style for s in c.panels[0].series} for c in paper.figures.values())
+    assert second == {"Ours": first["Ours"]} != {"Ours": 0}
+
+
+def test_the_mean_of_a_target_is_over_all_its_pairs(desk):
+    def scores(run):
+        return {"target_accuracy": (float(run.axes["data.sources"]) + run.seed) / 100}
+
+    text = "data: {kind: rotated_digits, domains: 3, target: each, sources: each}"
+    desk.store("p", text + "\nmethods: {A: {kind: erm}}", scores_of=scores)
+    paper = desk.build("tables: {t: {rows: target}}\nfigures: {f: {x: target}}", "[p.yaml]")
+    (plot,) = paper.figures["f"].panels
+    assert dict(zip(plot.x_names, plot.series[0].y, strict=True)) == pytest.approx(
+        {"0": 46, "30": 31, "60": 16}
+    )
+    assert "6 pairs of domains, mean over sources" in paper.figures["f"].caption
+    assert "Left out" not in desk.read("protocol.tex")

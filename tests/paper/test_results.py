@@ -253,3 +253,16 @@ def test_a_score_whose_chance_level_moves_along_n_s_has_no_best(desk):
     assert "chance level" in table.caption
     assert table.title.startswith("MCC and Separation of VAE on")
     assert marks(api.table("s", metric="mcc", dir=desk.workspace.root), 0) == ["", ""]
+
+
+def test_targets_in_the_rows_have_their_average_too(three):
+    turned = three.table("{study: digits, rows: target, columns: method}")
+    usual = three.table("{study: digits}")
+    assert turned.rows[-1].stubs == ("average",)
+    assert turned.rows[-1].entries == [row.entries[-1] for row in usual.rows]
+
+
+def test_equal_means_are_all_the_best(desk):
+    text = "data: {kind: rotated_digits}\nmethods: {A: {kind: erm}, B: {kind: dann}}"
+    desk.store("s", text, scores_of=lambda run: {"target_accuracy": 0.5})
+    assert marks(desk.table("{}", studies="[s.yaml]"), 0) == ["best", "best"]

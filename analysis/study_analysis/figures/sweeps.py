@@ -20,7 +20,7 @@ _CEILING, _CHANCE = 6, 7
 """The positions of black and grey among the colours."""
 _LOG_RATIO = 8
 """An axis is logarithmic if its values span this factor, and are more evenly spaced that way."""
-_LEVELS = "Chance is a random mixture of the true latents, and the ceiling is they themselves."
+_LEVELS = "The ceiling is the score of the true latents, and chance that of a random mixture."
 _ONLY_SEPARATION = (
     "Of the scores against the truth, only separation can be compared along this axis."
 )

@@ -20,7 +20,7 @@ from study_analysis.formats.markdown import table_markdown
 from study_analysis.formats.spreadsheet import table_csv
 from study_analysis.paper.compute import compute_table
 from study_analysis.paper.effects import effects_table
-from study_analysis.paper.macros import macros_latex, numbers_of
+from study_analysis.paper.macros import is_latex_command, macros_latex, numbers_of
 from study_analysis.paper.output import write_output
 from study_analysis.paper.parts import Part, Rescorer, Studies, about
 from study_analysis.paper.protocol import Protocol
@@ -77,7 +77,9 @@ def write_paper(
     for name, table in tables.items():
         files[f"{name}.md"] = table_markdown(table, heading=False).encode() + b"\n"
         files[f"{name}.csv"] = table_csv(table).encode()
-    warnings = [warning for study in stored for warning in study.history.warnings(False)]
+    warnings = studies.warnings + [
+        warning for study in stored for warning in study.history.warnings(False)
+    ]
     for name, chart in charts.items():
         from study_analysis.figures.drawing import WIDTH, picture, undrawable
 
@@ -120,6 +122,8 @@ def _numbers(
         with about(f"numbers.{name}"):
             table, digits = tables[number.table], wanted.tables[number.table].digits
             own = dict(numbers_of(name, number, table, parts[number.table], digits))
+        if known := next(filter(is_latex_command, own), None):
+            raise SettingError(f"numbers.{name}", f"defines \\{known}, which LaTeX has. Rename it.")
         if twice := own.keys() & numbers.keys():
             raise SettingError(f"numbers.{name}", f"defines \\{min(twice)} again. Rename it.")
         numbers |= own
@@ -127,12 +131,12 @@ def _numbers(
 
 
 def _charts(wanted: PaperFile, studies: Studies, protocol: Protocol) -> dict[str, Chart]:
-    charts = {}
+    charts, styles = {}, dict[str, int]()
     for name, figure in wanted.figures.items():
         from study_analysis.paper.figures import paper_chart
 
         with about(f"figures.{name}"):
-            charts[name] = paper_chart(name, studies, figure, protocol)
+            charts[name] = paper_chart(name, studies, figure, protocol, styles)
     return charts
 
 

@@ -1,5 +1,6 @@
 """Short captions. They say what is shown, on which data and target, and all that could mislead."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from study.core.records import plain
@@ -25,9 +26,11 @@ def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
     phrases = []
     for part in parts:
         data = data_name(part.cells) or part.name
-        # Several studies are known by their headings, which often are the data's names already.
-        name = part.name if len(parts) > 1 else data
-        is_named = _letters(data) in _letters(name) or _letters(name) in _letters(data)
+        # A study's own name, which a heading may show, need not say what its data is.
+        name = part.name if part.is_named or len(parts) > 1 else data
+        is_named = (
+            part.is_named or _letters(data) in _letters(name) or _letters(name) in _letters(data)
+        )
         details = ["" if is_named else data, _target_text(part.cells, shown)]
         averaged = averaged_axes(result.cell for result in part.cells)
         for axis in part.tabulator.data_axes():
@@ -36,6 +39,12 @@ def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
         text = "; ".join(filter(None, details))
         phrases.append(f"{name} ({text})" if text else name)
     return listed(phrases)
+
+
+def score_title(metric: str) -> str:
+    """The metric's heading, with an arrow if lower is better."""
+    title = names.title(metric)
+    return f"{title} ↓" if names.direction(metric) < 0 and not title.endswith("↓") else title
 
 
 def seeds_text(parts: Sequence[Part], spread: str) -> str:
@@ -54,7 +63,7 @@ def chosen_text(part: Part, axes: Iterable[str]) -> str:
 
 def settings_text(parts: Sequence[Part], shown: Collection[str]) -> str:
     """Says at which values of its hidden axes each method is: chosen, stated or averaged."""
-    labels: dict[str, dict[str, None]] = {}
+    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
     for part in parts:
         for (label,), own in grouped(part.cells, ["label"]).items():
             hidden = [a for a in axes_of(own) if a.startswith("method.") and a not in shown]
@@ -62,7 +71,12 @@ def settings_text(parts: Sequence[Part], shown: Collection[str]) -> str:
             phrases = [_values_text(own, axis) for axis in hidden if axis not in picked]
             tuned = (name for result in own for name in result.cell.ranges)
             for text in filter(None, [*phrases, chosen_text(part, [*picked, *tuned])]):
-                labels.setdefault(text, {})[label] = None
+                holders[label, text].append(part.name)
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for (label, text), places in holders.items():
+        everywhere = sum(any(r.cell.label == label for r in part.cells) for part in parts)
+        where = f" on {listed(places)}" if len(places) <= 2 else " where it varies"
+        labels[text + (where if len(places) < everywhere else "")][label] = None
     by_methods: dict[str, list[str]] = {}
     for text, own_labels in labels.items():
         few = len(own_labels) <= _MOST_VALUES
@@ -91,7 +105,10 @@ def _target_text(cells: Sequence[CellResult], shown: Collection[str]) -> str:
     targets = targets_of(cells)
     averaged = averaged_axes(result.cell for result in cells)
     if SOURCES in averaged and (pairs := len(grouped(cells, averaged))) > 1:
-        return f"{'each' if TARGET in shown else 'mean'} of {pairs} pairs of domains"
+        if len(hidden := [axis for axis in averaged if axis not in shown]) == 1:
+            over = "targets" if TARGET in hidden else "sources"
+            return f"{pairs} pairs of domains, mean over {over}"
+        return f"{'mean' if hidden else 'each'} of {pairs} pairs of domains"
     if len(targets) > 1 and TARGET in axes_of(cells):
         return f"{'each' if TARGET in shown else 'mean'} of {len(targets)} targets"
     # A number alone would read as a count.

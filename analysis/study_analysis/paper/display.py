@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
-from study.core.errors import SettingError
+from study.core.errors import SettingError, suggest
+from study.core.records import Tag
 from study.store.reader import StoredStudy
 from study_analysis.renaming import display_names
 
@@ -30,6 +32,33 @@ def names_of(
     for texts in _texts(studies).values():
         check_apart(texts, names)
     return names
+
+
+def unknown_names(
+    own: Mapping[str, str], by_label: Mapping[str, Sequence[StoredStudy]]
+) -> list[str]:
+    """A warning for each of the paper's names that names nothing."""
+    studies = [study for same in by_label.values() for study in same]
+    texts = _texts(studies)
+    known = set(by_label).union(
+        *texts.values(), (PurePath(text).name for text in texts["data.path"])
+    )
+    for study in studies:
+        runs = list(study.records.values())
+        known |= {summary.source for summary in study.manifest.data}
+        known |= {run.config["data"].get("kind", "") for run in runs[:1] + runs[-1:]}
+        for cell in study.manifest.cells:
+            settings = [*cell.axes, *cell.ranges]
+            known |= {cell.term, *settings, *(name.partition(".")[2] for name in settings)}
+        # The table of settings has those that are on no axis too.
+        for run in {run.tags[Tag.LABEL]: run for run in runs}.values():
+            known |= {*run.config["data"], *run.config["method"]}
+    choices = sorted(known - {""})
+    return [
+        f"names: {key} is not a study, a label, a domain or an axis. {suggest(key, choices)}"
+        for key in own
+        if key not in known
+    ]
 
 
 def check_apart(texts: set[str], names: Mapping[str, str]) -> None:

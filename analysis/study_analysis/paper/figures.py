@@ -22,8 +22,14 @@ from study_analysis.wording import listed
 _MOST_PANELS, _MOST_ACROSS = 12, 3
 
 
-def paper_chart(name: str, studies: Studies, wanted: PaperFigure, protocol: Protocol) -> Chart:
-    """A panel for each data set, score and axis. A line has the same colour in all of them."""
+def paper_chart(
+    name: str, studies: Studies, wanted: PaperFigure, protocol: Protocol, styles: dict[str, int]
+) -> Chart:
+    """A panel for each data set, score and axis.
+
+    Args:
+        styles: Those of the lines of earlier figures, by name. This figure adds its own.
+    """
     parts = studies.parts(wanted)
     xs, apart = find_axes(parts, "x", wanted.x), find_axes(parts, "lines", wanted.lines)
     if wrong := {"label", "study"} & {*xs}:
@@ -34,8 +40,7 @@ def paper_chart(name: str, studies: Studies, wanted: PaperFigure, protocol: Prot
         parts = studies.parts(wanted, whole_studies=True)
     apart = tuple(axis for axis in apart if axis not in ("label", "study"))
     asked = wanted.choose and find_axes(parts, "choose", wanted.choose)
-    styles: dict[str, int] = {}
-    drawn: list[tuple[Part, str, Sweep]] = []
+    found: list[tuple[Part, str, list[Line]]] = []
     notes = []
     for x in xs:
         # With several panels, an axis may be chosen in one and drawn in another.
@@ -43,14 +48,16 @@ def paper_chart(name: str, studies: Studies, wanted: PaperFigure, protocol: Prot
         having, stuck = with_choices([p for p in parts if x in axes_of(p.cells)], own, (x, *apart))
         apart += stuck
         for part in having:
-            lines, left_out = _lines(part, x, apart, styles)
+            lines, left_out = _lines(part, x, apart)
             where = f"On {part.name}, " if len(parts) > 1 else ""
             where += f"{'a' if where else 'A'}long {names.short(x)}, " if len(xs) > 1 else ""
             notes += [where + text for text in (part.chosen_text(), left_out) if text]
-            drawn.append((part, x, Sweep(x, lines)))
-    if len(styles) > LINES_AT_ONCE:
-        problem = f"must keep at most {LINES_AT_ONCE} lines, and the figure has {len(styles)}."
-        raise SettingError("where", problem)
+            found.append((part, x, lines))
+    style = _styles(list(dict.fromkeys(line.name for *_, own in found for line in own)), styles)
+    drawn = [
+        (part, x, Sweep(x, [replace(line, style=style[line.name]) for line in lines]))
+        for part, x, lines in found
+    ]
     parts = list({part.name: part for part, *_ in drawn}.values())
     panels: list[Plot] = []
     for part in parts:
@@ -63,7 +70,10 @@ def paper_chart(name: str, studies: Studies, wanted: PaperFigure, protocol: Prot
         raise SettingError("x", problem)
     protocol.add(rf"Figure~\ref{{fig:{name}}}", parts, notes)
     metrics, shown = list(dict.fromkeys(m for part in parts for m in part.metrics)), {*xs, *apart}
-    scores, against = listed(list(map(names.title, metrics))), listed(list(map(names.short, xs)))
+    scores, against = (
+        listed(list(map(captions.score_title, metrics))),
+        listed(list(map(names.short, xs))),
+    )
     caption = captions.sentences(
         f"{wanted.title or f'{scores} against {against}'} on {captions.data_text(parts, shown)}.",
         captions.seeds_text(parts, "standard error"),
@@ -73,6 +83,19 @@ def paper_chart(name: str, studies: Studies, wanted: PaperFigure, protocol: Prot
     )
     across = 2 if len(panels) == 4 else _MOST_ACROSS
     return Chart(name, caption, panels, across if len(panels) > 1 else 1)
+
+
+def _styles(lines: list[str], earlier: dict[str, int]) -> dict[str, int]:
+    """A line keeps its colour from figure to figure, as far as the colours go round."""
+    if len(lines) > LINES_AT_ONCE:
+        problem = f"would give {len(lines)} lines: {'; '.join(lines)}."
+        raise SettingError("x", f"{problem} Keep at most {LINES_AT_ONCE}, with the key where.")
+    own: dict[str, int] = {}
+    for name in sorted(lines, key=lambda name: name not in earlier):
+        free = (style for style in range(LINES_AT_ONCE) if style not in own.values())
+        own[name] = min(free, key=lambda s: (s != earlier.get(name), s in earlier.values()))
+        earlier.setdefault(name, own[name])
+    return own
 
 
 def _panels_text(drawn: Sequence[tuple[Part, str, Sweep]], shown: set[str]) -> str:
@@ -91,14 +114,14 @@ def _panels_text(drawn: Sequence[tuple[Part, str, Sweep]], shown: set[str]) -> s
     )
 
 
-def _lines(part: Part, x: str, apart: Key, styles: dict[str, int]) -> tuple[list[Line], str]:
+def _lines(part: Part, x: str, apart: Key) -> tuple[list[Line], str]:
     """The lines of one panel, and a sentence on the settings that their means leave out."""
     lines, sentences = [], []
     for (label, *_), own in grouped(part.at_chosen(), ["label", *apart]).items():
         cells, left_out = comparable(own, (x,), part.choice[label])
         name = _line_name(label, own[0], apart) + origin_marks(cells)
         points = {value: same for (value,), same in grouped(cells, [x]).items()}
-        lines.append(Line(name, styles.setdefault(name, len(styles)), points))
+        lines.append(Line(name, 0, points))
         sentences.append(left_out)
     return lines, captions.sentences(*sentences)
 

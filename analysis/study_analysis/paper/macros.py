@@ -1,7 +1,9 @@
 """LaTeX macros for the numbers that a paper's text quotes. Each is read from one of its tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+
+from pylatexenc.latex2text import get_default_latex_context_db
 
 from study.core.errors import SettingError, suggest
 from study.core.paper import PaperNumber
@@ -43,6 +45,16 @@ def numbers_of(
     for ending, value in values.items():
         if value is not None:
             yield name + ending, names.number(value, entry.metric, "", digits).replace("inf", "∞")
+
+
+def is_latex_command(name: str) -> bool:
+    """Whether it is one of the common commands, such as `alpha`. LaTeX itself refuses the rest."""
+    return name.startswith("end") or name in _commands()
+
+
+@cache
+def _commands() -> set[str]:
+    return {spec.macroname for spec in get_default_latex_context_db().iter_macro_specs()}
 
 
 def macros_latex(numbers: dict[str, str]) -> str:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from study.core.errors import InputError, SettingError, suggest
 from study.core.paper import Selection
 from study.core.records import flatten, is_same_value, plain
-from study.core.selection import RULES
+from study.core.selection import LAST, RULES
 from study.store.reader import StoredStudy
 from study_analysis import names
 from study_analysis.choices import chosen, chosen_text
 from study_analysis.custom import matching
 from study_analysis.layouts import Tabulator
-from study_analysis.paper.display import check_apart, names_of, shared_names
+from study_analysis.paper.display import check_apart, names_of, shared_names, unknown_names
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 
 Rescorer = Callable[[Tabulator, str], tuple[Tabulator, str]]
@@ -36,6 +36,7 @@ class Part:
     """What a table or a figure shows of one data set.
 
     Attributes:
+        is_named: Whether `name` says what the data is, and is not just the name of its study.
         tabulator: All the results on that data set, with their display names.
         display: Those names.
         candidates: The cells at the methods' stated values. A setting is chosen on all of them, so
@@ -46,6 +47,7 @@ class Part:
     """
 
     name: str
+    is_named: bool
     tabulator: Tabulator
     display: Mapping[str, str]
     metrics: Key
@@ -86,6 +88,7 @@ class Studies:
         self._made: dict[tuple[str, str | None, Key], tuple[Tabulator, Key]] = {}
         self.shared_names = shared_names(own_names, [s for own in by_label.values() for s in own])
         check_apart(set(by_label), self.shared_names)
+        self.warnings = unknown_names(own_names, by_label)
         self._names = {
             label: names_of(own, own_names, self.shared_names) for label, own in by_label.items()
         }
@@ -99,13 +102,28 @@ class Studies:
         for label in dict.fromkeys(map(self._label, wanted.study or self._by_label)):
             whole, metrics = self._tabulator(label, wanted.select, wanted.metric)
             for own in [whole] if whole_studies else whole.by_data_set():
-                name = ", ".join(filter(None, map(names.shown, (label, own.data_set))))
+                is_own_name = any(s.manifest.name == label for s in self._by_label[label])
+                name, is_named = names.shown(label), names.shown(label) != label or not is_own_name
+                if own.data_set:
+                    name, is_named = names.shown(own.data_set), True
+                    name += f" of {names.shown(label)}" if self._is_taken(name, label) else ""
+                if wanted.select and not _applies(wanted.select, own):
+                    problem = f"is {wanted.select}, but no run of {name} has that score."
+                    raise SettingError("select", f"{problem} Give another rule, or none.")
                 cells, scores = list(own.results), metrics or tuple(own.headline()[:1])
-                parts.append(Part(name, own, self._names[label], scores, cells, cells))
+                parts.append(Part(name, is_named, own, self._names[label], scores, cells, cells))
         for name, values in wanted.where.items():
             with about("where"):
                 parts = _narrowed(parts, find_axis(parts, name), name, values)
         return parts
+
+    def _is_taken(self, name: str, label: str) -> bool:
+        """Whether another study, or one of its data sets, has this name."""
+        for other in (other for other in self._by_label if other != label):
+            own = self._tabulator(other, LAST, ())[0].by_data_set()
+            if name in (names.shown(part.data_set or other) for part in own):
+                return True
+        return False
 
     def _label(self, name: str) -> str:
         found = (label for label in self._by_label if name in (label, names.shown(label)))
@@ -137,12 +155,23 @@ class Studies:
         return self._made[label, select, metrics]
 
 
+def _applies(rule: str, tabulator: Tabulator) -> bool:
+    runs = (metrics for result in tabulator.results for metrics in result.by_seed.values())
+    return any(map(RULES[rule].metric, runs))
+
+
 def find_axis(parts: Sequence[Part], name: str, with_tuned: bool = False) -> str:
     """The dotted name of an axis that some part has. `label` stands for the method."""
     results = [result for part in parts for result in part.tabulator.results]
-    tuned = (setting for result in results for setting in result.cell.ranges if with_tuned)
-    axes = dict.fromkeys(["label", "study", *axes_of(results), *tuned])
-    return names.find_axis("is wrong:", name, list(axes))
+    tuned = [setting for result in results for setting in result.cell.ranges]
+    axes = ["label", "study", *axes_of(results)]
+    axes += (setting for setting in dict.fromkeys(tuned) if with_tuned and setting not in axes)
+    if not any(name in (axis, names.short(axis), axis.partition(".")[2]) for axis in axes):
+        if any(name in (setting, setting.partition(".")[2]) for setting in tuned):
+            raise InputError(f"has {name}, which a search tunes. Only a grid is an axis.")
+        hint = suggest(name, (axis.partition(".")[2] or names.short(axis) for axis in axes))
+        raise InputError(f"has {name}, which is no axis. {hint}")
+    return names.find_axis("is ambiguous:", name, axes)
 
 
 def find_axes(parts: Sequence[Part], key: str, given: Sequence[str]) -> Key:

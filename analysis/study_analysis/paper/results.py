@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from study.core.errors import SettingError
 from study.core.paper import PaperTable
-from study.core.statistics.cells import DATA_SET_AXES
+from study.core.statistics.cells import DATA_SET_AXES, averaged_axes
 from study_analysis import names
 from study_analysis.joining import Piece, joined
 from study_analysis.marks import NOT_COMPARABLE, with_marks
@@ -18,7 +18,7 @@ from study_analysis.paper.ranks import with_ranks
 from study_analysis.pivot import Layout, make_table, mean_and_spread
 from study_analysis.selection import Key, axes_of, grouped
 from study_analysis.tables import Entry, Mark, Table
-from study_analysis.wording import listed
+from study_analysis.wording import AVERAGE, listed
 
 _NAMING = ("study", *DATA_SET_AXES)
 _NOT_RUN, _METRIC = "–", "metric"
@@ -52,16 +52,16 @@ def results_table(
             stubs = {"study": part.name} if len(parts) > 1 and not side_by_side else {}
             above = [part.name] if side_by_side else []
             if _METRIC in wanted.rows:
-                stubs[_METRIC] = names.title(metric)
+                stubs[_METRIC] = captions.score_title(metric)
                 above = above or ([] if own else ["score"])
             elif len(metrics) > 1 or not (own or above):
-                above.append(names.title(metric))
+                above.append(captions.score_title(metric))
             pieces.append(Piece(_as_wanted(table, wanted), stubs, tuple(above)))
         where = f"On {part.name}, " if len(parts) > 1 else ""
         notes += [f"{where}{text}" for text in (part.chosen_text(), left_out) if text]
         cautions += ["Means leave out settings that diverged."] if left_out else []
     shown = (*rows, *columns)
-    subject = listed(list(map(names.title, metrics)))
+    subject = listed(list(map(captions.score_title, metrics)))
     if "label" not in shown:
         subject += f" of {listed(list(dict.fromkeys(p.cells[0].cell.label for p in parts)))}"
     title = f"{wanted.title or subject} on {captions.data_text(parts, shown)}"
@@ -125,6 +125,11 @@ def _table(part: Part, metric: str, rows: Key, columns: Key) -> tuple[Table, str
     published = [row for manifest in manifests.values() for row in manifest.published if is_whole]
     with names.displayed_as(part.display):
         table = with_marks(make_table(cells, layout, "", published), part.tabulator.families)
+    if set(rows) == set(averaged_axes(result.cell for result in cells)) and table.rows[1:]:
+        whole = make_table(cells, replace(layout, rows=()), "")
+        (row,) = with_marks(whole, part.tabulator.families).rows
+        average = replace(row, stubs=(AVERAGE, *[""] * (table.stubs - 1)))
+        table = replace(table, rows=[*table.rows, average])
     if not layout.columns:
         table = replace(table, header=[*table.header[:-1], ""])
     return table, left_out

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from study.core.records import flatten, plain
+from study.core.selection import LAST, RULES
 from study_analysis import names
 from study_analysis.paper.captions import data_text
 from study_analysis.paper.choosing import with_choices
@@ -14,7 +15,8 @@ from study_analysis.selection import CellResult, grouped
 from study_analysis.tables import Entry, Row, Table
 
 _DATA, _USUAL = "data", "shared"
-_OFF = ("–", "none", "false", "0")
+_OFF = ("–", "none", "false")
+_NEVER_SHARED = ("method.kind", "search")
 _MOST_VALUES = 8
 
 
@@ -35,18 +37,20 @@ def settings_table(parts: Sequence[Part], title: str) -> Table:
     groups: dict[str, list[Row]] = {name: [] for name in (_DATA, _USUAL, *present)}
     for setting, by_label in texts.items():
         is_of_data = setting.startswith("data.")
-        usual = _usual(by_label, present, len(parts)) if setting != "method.kind" else {}
+        usual = _usual(by_label, present, len(parts)) if setting not in _NEVER_SHARED else {}
         shown = {_DATA if is_of_data else _USUAL: usual} if usual else {}
         shown |= {label: own for label, own in by_label.items() if not own.items() <= usual.items()}
         for group, own_texts in shown.items():
             name = setting if is_of_data and group != _DATA else names.short(setting)
             entries = [Entry(own_texts.get(column, "–")) for column in range(len(parts))]
-            is_set = any(entry.text not in _OFF for entry in entries)
+            # For data, 0 may be a threshold or a seed. For a method it turns a term off.
+            off = _OFF if is_of_data else (*_OFF, "0")
+            is_set = any(entry.text not in off for entry in entries)
             if is_set or (usual and group in by_label):
                 groups[group].append(Row((group, name), entries))
     caption = (
         "Methods that have a shared setting use its value, unless they list their own. Settings "
-        "that are 0 or off are left out."
+        "that are off everywhere are left out."
     )
     rows = [row for group in groups.values() for row in group]
     if any(" → " in entry.text for row in rows for entry in row.entries):
@@ -92,9 +96,16 @@ def _settings(
     if manifest.search and any(result.cell.search_id for result in cells):
         search = manifest.search
         pruner = f", {search.pruner} pruning" if search.pruner != "none" else ""
-        texts["search"] = f"{search.trials} trials of {search.sampler}{pruner}"
+        trials = [manifest.trials(result.cell) for result in cells if result.cell.search_id]
+        samplers = _listed(trial.sampler or search.sampler for own in trials for trial in own)
+        texts["search"] = f"{_listed(sorted(set(map(len, trials))))} trials ({samplers}){pruner}"
     texts["seeds"] = _listed(sorted({result.seeds for result in cells}))
-    texts["select"] = cells[0].rule(part.tabulator.rule)
+    rule, runs = cells[0].rule(part.tabulator.rule), (r.by_seed.values() for r in cells)
+    texts["select"] = rule if any(RULES[rule].metric(run) for own in runs for run in own) else LAST
+    if texts.get("data.sources") == "none" and any(result.cell.sources for result in cells):
+        texts["data.sources"] = "all others" if values["data.target"] else "all"
+    if texts.get("data.target_labels") == "0":
+        texts.pop("data.target_labels_for", None)
     return texts
 
 
