@@ -433,7 +433,7 @@ def ui(
     dir: Folder = DEFAULT_DIR,
     tracking_uri: str | None = None,
 ) -> Iterator[str]:
-    """Serves MLflow's UI for the length of the block, and yields a link that opens on the runs."""
+    """Serves MLflow's UI for the length of the block, and yields a link to a study's results."""
     from study.store.ui import serving
 
     with serving(Workspace.at(dir, tracking_uri), name, port) as link:

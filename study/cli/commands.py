@@ -189,7 +189,7 @@ def ui(
     ] = None,
     store: StoreFlags = DEFAULT_STORE,
 ) -> int:
-    """Start MLflow's web interface, and print a link to the study's runs."""
+    """Start MLflow's web interface, and print a link to the study's cells and runs."""
     for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(signal_number, signal.default_int_handler)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -160,7 +161,7 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
         table.gist or f"{table.caption} {table.legend.format(best='*', tied='~')}".strip()
         for table in tables
     ]
-    for table, caption, next_caption in zip(tables, captions, [*captions[1:], None], strict=True):
+    for table, caption, next_caption in zip_longest(tables, captions, captions[1:]):
         console.print(f"\n{table.title}", style="bold")
         rows = [[*row.stubs, *(entry.marked for entry in row.entries)] for row in table.rows]
         groups = [""] * (len(table.header) - len(table.groups)) + list(table.groups)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from doc_support import ROOT, blocks
+from doc_support import ROOT, blocks, call
 from record_support import run_file, texts
 from report_support import pdf_text, smallest_text
 from run_support import environment, study
@@ -149,8 +149,10 @@ def test_characters_that_cannot_be_set_are_reported_and_markup_stays_text(three)
         "names: {Ours: 我们, Base: '=1 \\input{x} 5% & _'}\n"
         "tables: {t: {}}\nfigures: {f: {study: shift, x: alpha_2}}"
     )
-    assert len(paper.warnings) == 2
-    assert all("我, 们" in warning for warning in paper.warnings)
+    of_markup, of_figure, of_latex = paper.warnings
+    assert of_markup.startswith("names: Base is printed as it is written")
+    assert "f.pdf lacks 我, 们" in of_figure
+    assert "cannot set 我, 们" in of_latex
     assert r"\input{x}" not in three.read("t.tex") + three.read("protocol.tex")
     assert "\n'=1" in three.read("t.csv")
 
@@ -194,6 +196,12 @@ def test_a_name_that_names_nothing_draws_a_warning(three):
     (warning,) = three.build(f"names: {names}\ntables: {{t: {{}}}}").warnings
     assert warning.startswith("names: Bsae is not")
     assert warning.endswith("Did you mean Base?")
+
+
+def test_the_command_takes_a_paper_of_figures_alone(three, capsys):
+    three.build("figures: {f: {study: shift, x: alpha_2}}")
+    call(["paper", str(three.folder / "paper.yaml"), "--dir", str(three.workspace.root)])
+    assert capsys.readouterr().out.endswith("to \\input: f.tex, numbers.tex, protocol.tex\n")
 
 
 def test_two_studies_need_two_labels(three):

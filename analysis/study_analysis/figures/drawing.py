@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from study.core.colours import colour
 from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series
+from study_analysis.colours import colour
 from study_analysis.document import Picture
 
 WIDTH = 3.25

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from study.core.colours import COLOURS
 from study.core.words import counted
 from study.store.links import runs_page, ui_address
 from study.store.view import SELECTED
 from study_analysis.charts import Cloud
+from study_analysis.colours import COLOURS
 from study_analysis.document import Document, Picture, Section, Topic
 from study_analysis.formats import latex
 from study_analysis.formats.blocks import PAGE, SCREEN, column_blocks

@@ -13,7 +13,9 @@ from study_analysis.pivot import FOREIGN, USES_LABELS
 from study_analysis.selection import CellResult, axes_of, grouped
 from study_analysis.wording import listed
 
-_MOST_VALUES = 4
+_MOST_VALUES, _LONGEST_CHOICES = 4, 70
+_Holders = dict[tuple[str, str], list[str]]
+"""By a method's label and a phrase about it, the data sets on which that holds."""
 
 
 def sentences(*texts: str) -> str:
@@ -55,37 +57,46 @@ def seeds_text(parts: Sequence[Part], spread: str) -> str:
 
 
 def chosen_text(part: Part, axes: Iterable[str]) -> str:
-    """As in `alpha_2 and n_s chosen label-free`. It is empty without axes."""
-    is_blind = not RULES[part.tabulator.rule].reads_truth and part.tabulator.rule != TARGET_LABELS
+    """As in `alpha_2 and n_s chosen label-free`."""
     picks = listed(list(dict.fromkeys(map(names.short, axes))))
-    return f"{picks} chosen {'label-free' if is_blind else 'by the same rule'}" if picks else ""
+    return f"{picks} chosen {_how_chosen(part)}"
 
 
 def settings_text(parts: Sequence[Part], shown: Collection[str]) -> str:
-    """Says at which values of its hidden axes each method is: chosen, stated or averaged."""
-    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """Says at which values of its hidden axes each method is: stated, averaged or chosen."""
+    fixed: _Holders = defaultdict(list)
+    chosen: _Holders = defaultdict(list)
     for part in parts:
         for (label,), own in grouped(part.cells, ["label"]).items():
             hidden = [a for a in axes_of(own) if a.startswith("method.") and a not in shown]
+            for axis in (axis for axis in hidden if axis not in part.choice[label]):
+                fixed[label, _values_text(own, axis)].append(part.name)
             picked = [axis for axis in hidden if axis in part.choice[label]]
-            phrases = [_values_text(own, axis) for axis in hidden if axis not in picked]
-            tuned = (name for result in own for name in result.cell.ranges)
-            for text in filter(None, [*phrases, chosen_text(part, [*picked, *tuned])]):
-                holders[label, text].append(part.name)
-    labels: dict[str, dict[str, None]] = defaultdict(dict)
+            picked += (name for result in own for name in result.cell.ranges)
+            if picked:
+                chosen[label, chosen_text(part, picked)].append(part.name)
+    of_chosen = _by_method(parts, chosen)
+    if len(of_chosen) > _LONGEST_CHOICES:
+        # The protocol and the table of settings have them all.
+        of_chosen = f"{'Other s' if fixed else 'S'}ettings are chosen {_how_chosen(parts[0])}."
+    return sentences(_by_method(parts, fixed), of_chosen)
+
+
+def _by_method(parts: Sequence[Part], holders: _Holders) -> str:
+    """As in `A and B: n_s = 2.` A phrase that holds on only some data sets names those."""
+    labels = defaultdict(list)
     for (label, text), places in holders.items():
         everywhere = sum(any(r.cell.label == label for r in part.cells) for part in parts)
-        where = f" on {listed(places)}" if len(places) <= 2 else " where it varies"
-        labels[text + (where if len(places) < everywhere else "")][label] = None
-    by_methods: dict[str, list[str]] = {}
-    for text, own_labels in labels.items():
-        few = len(own_labels) <= _MOST_VALUES
-        by_methods.setdefault(listed(list(own_labels)) if few else "Methods", []).append(text)
-    texts = [f"{methods}: {'; '.join(own)}." for methods, own in by_methods.items()]
-    # Where each method has its own tuned settings, their names belong in the table of settings.
-    if len(texts) > _MOST_VALUES and all("label-free" in text for text in labels):
-        return "Each method's settings are chosen label-free."
-    return " ".join(texts)
+        labels[text + (f" on {listed(places)}" if len(places) < everywhere else "")].append(label)
+    by_methods = defaultdict(list)
+    for text, own in labels.items():
+        by_methods[listed(own) if len(own) <= _MOST_VALUES else "Methods that have it"].append(text)
+    return " ".join(f"{methods}: {'; '.join(own)}." for methods, own in by_methods.items())
+
+
+def _how_chosen(part: Part) -> str:
+    rule = part.tabulator.rule
+    return "by the same rule" if RULES[rule].reads_truth or rule == TARGET_LABELS else "label-free"
 
 
 def warnings_text(parts: Sequence[Part], cells: Iterable[CellResult]) -> str:

@@ -1,5 +1,6 @@
 """The display names of a paper, from its own key `names` and from those of its studies."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -34,10 +35,10 @@ def names_of(
     return names
 
 
-def unknown_names(
+def name_warnings(
     own: Mapping[str, str], by_label: Mapping[str, Sequence[StoredStudy]]
 ) -> list[str]:
-    """A warning for each of the paper's names that names nothing."""
+    """A warning for each of the paper's names that names nothing, or that looks like LaTeX."""
     studies = [study for same in by_label.values() for study in same]
     texts = _texts(studies)
     known = set(by_label).union(
@@ -54,7 +55,12 @@ def unknown_names(
         for run in {run.tags[Tag.LABEL]: run for run in runs}.values():
             known |= {*run.config["data"], *run.config["method"]}
     choices = sorted(known - {""})
-    return [
+    formulas = [
+        f"names: {key} is printed as it is written, since names are not LaTeX. Type α for \\alpha."
+        for key, name in own.items()
+        if re.search(r"\$.+\$|\\[a-z]", name)
+    ]
+    return formulas + [
         f"names: {key} is not a study, a label, a domain or an axis. {suggest(key, choices)}"
         for key in own
         if key not in known

@@ -13,7 +13,7 @@ from study_analysis import names
 from study_analysis.choices import chosen, chosen_text
 from study_analysis.custom import matching
 from study_analysis.layouts import Tabulator
-from study_analysis.paper.display import check_apart, names_of, shared_names, unknown_names
+from study_analysis.paper.display import check_apart, name_warnings, names_of, shared_names
 from study_analysis.selection import CellResult, Key, axes_of, grouped
 
 Rescorer = Callable[[Tabulator, str], tuple[Tabulator, str]]
@@ -88,7 +88,7 @@ class Studies:
         self._made: dict[tuple[str, str | None, Key], tuple[Tabulator, Key]] = {}
         self.shared_names = shared_names(own_names, [s for own in by_label.values() for s in own])
         check_apart(set(by_label), self.shared_names)
-        self.warnings = unknown_names(own_names, by_label)
+        self.warnings = name_warnings(own_names, by_label)
         self._names = {
             label: names_of(own, own_names, self.shared_names) for label, own in by_label.items()
         }

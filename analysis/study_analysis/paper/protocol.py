@@ -74,9 +74,9 @@ class Protocol:
         )
 
     def _name(self, part: Part) -> str:
-        """A data set that is shown under two selection rules is described twice."""
-        rules = [rule for name, rule in self._parts if name == part.name]
-        return f"{part.name} under the rule {part.tabulator.rule}" if rules[1:] else part.name
+        """A data set that is shown under another selection rule is described again."""
+        rule, own = part.tabulator.rule, part.cells[0].study.manifest.select
+        return part.name if rule == own else f"{part.name} under the rule {rule}"
 
     def _texts(
         self, part: Part, cells: list[CellResult], by_metric: dict[str, list[Comparison]]

@@ -37,8 +37,11 @@ function comparable(cells, axes, shown, chosen) {
   const leftOut = new Set(), sentences = [];
   for (const method of methods.values()) {
     const label = method[0].at[methodAxes.at(-1)];
+    // No domain is its own source, so the targets of pairs cannot have the same sources.
+    const ends = [...axes.keys()].filter((i) => ["data.sources", "data.target"].includes(axes[i].name));
+    const pairs = method.every((cell) => cell.pair) && ends.some((i) => shown.includes(i)) ? ends : [];
     const hidden = [...axes.keys()].filter((i) => (
-      !shown.includes(i) && !chosen.includes(i) && method.some((cell) => cell.at[i])
+      ![...shown, ...chosen, ...pairs].includes(i) && method.some((cell) => cell.at[i])
       && (methods.size === 1 || axes[i].name.startsWith("method."))
     ));
     const entries = [...groupedBy(method, shown).values()].map((part) => groupedBy(part, hidden));
