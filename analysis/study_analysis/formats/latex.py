@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from string import Template
 
@@ -32,13 +32,8 @@ _NOT_IN_DEFAULT_FONTS = "«»ÐÞðþĄąĐđĘęĮįŉŊŋŲų"
 """Their commands need another font encoding, or a package."""
 _CODE_POINT = re.compile(r"\{\[\}U\+([0-9A-F]{4,6})\{\]\}")
 _PIECES = re.compile(rf"\b({'|'.join(_SYMBOLS)})\b|(.)", re.DOTALL)
-_MARKS = {
-    "": "%s",
-    "best": r"\textbf{%s}",
-    "tied": r"\underline{%s}",
-    "open": r"%s\rlap{\,?}",
-    "worse": r"%s\rlap{\,$\bullet$}",
-}
+_STYLES = {"best": r"\textbf{%s}", "tied": r"\underline{%s}"}
+_SIGNS_AFTER = {"open": "?", "worse": r"$\bullet$"}
 _ENCODER = UnicodeToLatexEncoder(
     replacement_latex_protection="braces-all", unknown_char_warning=False
 )
@@ -168,7 +163,8 @@ def _label(row: Row) -> object:
 def _body(rows: list[Row], sizes: list[int]) -> str:
     """A label that several rows share stands once, and its lines run down beside them."""
     groups = [list(group) for _, group in groupby(rows, _label)]
-    body = []
+    has_signs = any(entry.mark in _SIGNS_AFTER for row in rows for entry in row.entries)
+    body, entry_of = [], partial(_entry, has_signs=has_signs)
     for before, group in zip([[], *groups], groups, strict=False):
         if before and group[0].source and not before[0].source:
             body.append(r"\midrule")
@@ -180,7 +176,7 @@ def _body(rows: list[Row], sizes: list[int]) -> str:
             taken = len(label) if row is group[-1] else max(map(len, lines[1:]))
             lines[0], label = label[:taken], label[taken:]
             stubs = [_stacked(text, True, "t") for text in lines[: len(row.stubs)]]
-            body.append(_line([*stubs, *map(_entry, row.entries, lines[len(row.stubs) :])]))
+            body.append(_line([*stubs, *map(entry_of, row.entries, lines[len(row.stubs) :])]))
     return "\n".join(body)
 
 
@@ -202,8 +198,11 @@ def _stacked(lines: list[str], is_left: bool, anchor: str) -> str:
     )
 
 
-def _entry(entry: Entry, lines: list[str]) -> str:
-    return _MARKS[entry.mark] % with_minus_signs(_stacked(lines, False, "t"))
+def _entry(entry: Entry, lines: list[str], has_signs: bool) -> str:
+    """Where some entries have a sign, all keep room for one, so that the digits line up."""
+    text = _STYLES.get(entry.mark, "%s") % with_minus_signs(_stacked(lines, False, "t"))
+    sign = _SIGNS_AFTER.get(entry.mark, "")
+    return rf"{text}\makebox[.6em][r]{{{sign}}}" if has_signs else text
 
 
 def with_minus_signs(latex: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import mode
 
 from study.core.errors import SettingError
 from study.core.paper import PaperTable
@@ -136,7 +137,12 @@ def _table(part: Part, metric: str, rows: Key, columns: Key) -> tuple[Table, str
 
 
 def _as_wanted(table: Table, wanted: PaperTable) -> Table:
-    """The table with the wanted number of decimals, and with or without the spread."""
+    """The table with the wanted number of decimals, and with or without the spread.
+
+    Only an entry with an unusual number of seeds states it.
+    """
+    counts = [len(entry.by_seed) for row in table.rows for entry in row.entries if entry.by_seed]
+    usual = f" (n={mode(counts)})" if counts else ""
 
     def rewritten(entry: Entry) -> Entry:
         if not (values := list(entry.by_seed.values())):
@@ -144,7 +150,7 @@ def _as_wanted(table: Table, wanted: PaperTable) -> Table:
         text = mean_and_spread(values, entry.metric, digits=wanted.digits)
         text = text if wanted.spread else text.partition(" ± ")[0]
         notes = entry.text.removeprefix(mean_and_spread(values, entry.metric))
-        return replace(entry, text=text + notes)
+        return replace(entry, text=text + notes.removesuffix(usual))
 
     rows = [replace(row, entries=list(map(rewritten, row.entries))) for row in table.rows]
     return replace(table, rows=rows)
