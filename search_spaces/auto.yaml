@@ -1,7 +1,7 @@
 # What `kind: auto` gives on data with labels, beside source only; --set data=... for your own
 #
-# The recipe was tuned with target labels, on seeds 10 and 11 of every data set that
-# docs/adaptation.md runs this study on.
+# The recipe was tuned with target labels, on seeds 10 and 11 of PACS, Office-Caltech, the heart
+# disease records, rotated digits and domain_shift.
 name: auto
 seeds: 3
 data:

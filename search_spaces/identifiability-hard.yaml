@@ -1,4 +1,4 @@
-# Harder mixings for iMSDA's model, all with `kind: auto`; docs/identifiability.md has the others
+# Harder mixings for iMSDA's model, all with `kind: auto`
 #
 # The recipe was tuned on seeds under 400. It is told neither n_s nor the size of z.
 name: identifiability-hard

@@ -27,4 +27,4 @@ methods:
       entropy_threshold: 0.5
       dropout: 0
       entropy_ramp: 0.5
-  ERM + entropy + ramp: {kind: erm, <<: *recipe}    # the control, which is unmeasured
+  ERM + entropy + ramp: {kind: erm, <<: *recipe}    # the control

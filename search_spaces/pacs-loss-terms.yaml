@@ -1,6 +1,4 @@
 # iMSDA's Table 4: each loss term on PACS, for a GPU; give --set data.path=FOLDER
-#
-# docs/adaptation.md has the command for frozen features on a CPU, and its results.
 name: pacs-loss-terms
 seeds: 3
 data:

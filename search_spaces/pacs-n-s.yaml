@@ -1,6 +1,4 @@
 # iMSDA's Table 6: n_s on PACS, of 64 latents in all, for a GPU; give --set data.path=FOLDER
-#
-# docs/adaptation.md has the command for frozen features on a CPU, and its results.
 name: pacs-n-s
 seeds: 3
 data:
