@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 from report_support import pdf_text, typeset
 from study_analysis.formats.latex import escape, table_latex, unsettable
@@ -16,6 +17,8 @@ def test_no_heading_or_label_is_cut_inside_a_word():
     words = ["processed.cleveland", "processed.switzerland", "a" * 50]
     latex = latex_of(["method", *words[:2]], [((words[2],), ["1.0", "2.0"])])
     assert all(word in latex for word in words)
+    grouped = Table((), "T", "", ["m", f"{words[2]}: x"], [Row(("a",), [Entry("1")])])
+    assert words[2] in table_latex(replace(grouped, groups=(words[2],)), "t")
 
 
 def test_a_label_that_rows_share_stands_once_on_each_page(tmp_path):

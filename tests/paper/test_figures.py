@@ -69,4 +69,5 @@ def test_the_mean_of_a_target_is_over_all_its_pairs(desk):
         {"0": 46, "30": 31, "60": 16}
     )
     assert "6 pairs of domains, mean over sources" in paper.figures["f"].caption
-    assert "Left out" not in desk.read("protocol.tex")
+    assert "settings" not in desk.read("protocol.tex")
+    assert "diverged" not in paper.tables["t"].caption
