@@ -51,6 +51,11 @@ def joined(pieces: Sequence[Piece], title: str, gap: str = "") -> Table:
         Row(names, [entries.get(key, Entry(gap)) for key in keys], source)
         for names, (source, entries) in rows.items()
     ]
-    body.sort(key=lambda row: bool(row.source))
+    # Rows that begin with the same stubs stay together, and quoted ones come last.
+    starts = dict.fromkeys(key[:end] for key in rows for end in range(1, len(stubs) + 1))
+    place = {start: number for number, start in enumerate(starts)}
+    body.sort(
+        key=lambda row: (bool(row.source), [place[row.stubs[: i + 1]] for i in range(len(stubs))])
+    )
     scores = tuple(metrics[key] for key in keys) if any(metrics.values()) else ()
     return Table(scores, title, "", stubs + header, body, groups=groups if any(groups) else ())

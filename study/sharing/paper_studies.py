@@ -18,6 +18,7 @@ from study.core.workspace import Workspace
 from study.planning.changes import changes
 from study.planning.plan import Plan
 from study.store.imports import with_imports
+from study.store.lock import is_locked
 from study.store.reader import StoredStudy, read_history
 
 
@@ -51,6 +52,8 @@ def current_studies(
             reasons += (
                 [f"`study status {shlex.quote(name)}` says why."] if "failed" in lacking else []
             )
+            if is_locked(workspace.folder(name)):
+                reasons.append("It is being trained now, so wait for that first.")
             text = " ".join([f"{label} lacks results: {lacking}.", *reasons])
             problems.append(f"{text}\n  {_command(entry, workspace, start)}")
     if problems:

@@ -266,3 +266,9 @@ def test_equal_means_are_all_the_best(desk):
     text = "data: {kind: rotated_digits}\nmethods: {A: {kind: erm}, B: {kind: dann}}"
     desk.store("s", text, scores_of=lambda run: {"target_accuracy": 0.5})
     assert marks(desk.table("{}", studies="[s.yaml]"), 0) == ["best", "best"]
+
+
+def test_rows_stay_grouped_by_their_first_stub(three):
+    table = three.table("{study: digits, rows: [target, method], where: {method: [Close, Base]}}")
+    expected = [(target, label) for target in ("0", "30", "60") for label in ("Close", "Base")]
+    assert [row.stubs for row in table.rows] == expected
