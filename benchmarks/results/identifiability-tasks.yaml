@@ -4,7 +4,7 @@ output: built/identifiability-tasks
 tables:
   tasks:
     study: erm-ica
-    rows: [method, task]
+    rows: [task, method]
     columns: [latents, tasks]
     where: {latents: [16, 50], method: [ERM, ERM-ICA, "ERM-ICA, tuned", IC-ERM, FastICA on x]}
     digits: 2
