@@ -17,6 +17,10 @@ FOLLOWED = {*TUTORIAL, *(ROOT / "docs" / f"{name}.md" for name in ("tutorial", "
 PAGES = sorted({*(ROOT / "docs").glob("*.md")} - FOLLOWED)
 COMMANDS = [["run", "quickstart"], *commands(ROOT / "README.md", *PAGES)]
 RUNS = [command for command in COMMANDS if command[0] == "run"]
+_FROZEN = ["--set=data.path=PACS", "--set=data.finetune=false"]
+# The docs name these studies, and give no command for them.
+RUNS += [["run", name, *_FROZEN] for name in ("pacs-dinov2", "pacs-loss-terms", "pacs-n-s")]
+RUNS.append(["run", "synthetic-adaptation"])
 THROUGH_RAY = ("quickstart", "benchmark", "pacs-finetune-small")
 """Starting Ray takes longer than the others' training, so they train in this process."""
 

@@ -35,7 +35,7 @@ def effects_table(parts: Sequence[Part], title: str, protocol: Protocol, referen
                 raise SettingError("metric", f"has {metric}. Effects are of {listed(scores, 9)}.")
             rows = [_row(effect) for effect in effects if effect.metric == metric]
             above = [part.name] if len(parts) > 1 else []
-            above += [names.title(metric)] if len(metrics) > 1 or not above else []
+            above += [f"Change of {names.in_text(metric)}"] if len(metrics) > 1 or not above else []
             table = Table((metric,), "", "", ["method", "axis", "values", ""], rows)
             pieces += [Piece(table, above=tuple(above))] if rows else []
     if not pieces:
