@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
 
 from study.core.records import plain
 from study.core.statistics.cells import DATA_SET_AXES, TARGET
@@ -14,7 +13,7 @@ from study_analysis.wording import listed
 def data_name(cells: Sequence[CellResult]) -> str:
     """The name of the data's file or folder, or else of its kind. It is empty without a run."""
     own = (r for r in cells if r.records and not r.cell.is_foreign)
-    firsts = (_settings(same[0]) for same in grouped(own, ["study", *DATA_SET_AXES]).values())
+    firsts = (same[0].config["data"] for same in grouped(own, ["study", *DATA_SET_AXES]).values())
     found = (PurePath(data.get("path") or data["kind"]).name for data in firsts)
     return listed(list(map(names.shown, dict.fromkeys(found))))
 
@@ -25,11 +24,10 @@ def targets_of(cells: Sequence[CellResult]) -> list[str]:
         return list(dict.fromkeys(map(plain, named)))
     # An older manifest does not name the target, and a search may choose it.
     for result in (r for r in cells if r.records and not r.cell.is_foreign):
-        if (target := _settings(result).get("target")) is not None:
+        if (target := result.config["data"].get("target")) is not None:
             return [] if TARGET in result.tuned else [names.shown(plain(target))]
-        if {"information", "target_accuracy", "target_r2"} & next(
-            iter(result.by_seed.values())
-        ).keys():
+        metrics = next(iter(result.by_seed.values()))
+        if metrics.keys() & {"information", "target_accuracy", "target_r2"}:
             return ["the last domain"]
     return []
 
@@ -45,7 +43,3 @@ def data_sentence(cells: Sequence[CellResult]) -> str:
     return (
         f"On {name}, with {'domain ' if targets[0].isdecimal() else ''}{targets[0]} as the target."
     )
-
-
-def _settings(result: CellResult) -> dict[str, Any]:
-    return dict(next(iter(result.records.values())).config["data"])

@@ -59,7 +59,7 @@ def _data_settings(results: Sequence[CellResult]) -> dict[CellResult, dict[str, 
         # An upper bound changes the data's settings for itself.
         ranked = sorted(cells, key=lambda result: result.cell.is_upper_bound)
         if finished := next((result for result in ranked if result.records), None):
-            config = next(iter(finished.records.values())).config["data"]
+            config = finished.config["data"]
             shared = {f"data.{key}": value for key, value in config.items()}
             # The values that searches chose are told apart within the family of comparisons.
             shared |= {name: None for name in finished.tuned if name in shared}

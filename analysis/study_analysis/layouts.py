@@ -13,6 +13,7 @@ from study.core.selection import (
     RULES,
     SEED_AGREEMENT,
     TARGET_LABELS,
+    is_label_free,
     objective,
 )
 from study.core.statistics.cells import DATA_SET_AXES, TARGET, averaged_axes
@@ -256,7 +257,7 @@ class Tabulator:
             cells, layout, f"{choice} {selection}".strip(), () if bare else published
         )
         table = replace(table, title=self.titled(table.title))
-        if choice and not (RULES[self.rule].reads_truth or self.rule == TARGET_LABELS):
+        if choice and is_label_free(self.rule):
             table = replace(table, gist=table.caption.replace(f" {selection}", ""))
         return table if bare else with_marks(table, self.families)
 

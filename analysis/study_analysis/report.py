@@ -10,7 +10,7 @@ import pandas as pd
 
 from study.core.errors import InputError, StoreError, suggest
 from study.core.records import plain
-from study.core.selection import ORACLE, RULES, TARGET_LABELS
+from study.core.selection import ORACLE, is_label_free
 from study.core.tasks import announce
 from study.core.workspace import Workspace
 from study.store.reader import StoredStudy
@@ -257,8 +257,9 @@ def _summary(status: StudyStatus) -> str:
 
 
 def _selection_warnings(tabulator: Tabulator) -> list[str]:
-    uses_labels = RULES[tabulator.rule].reads_truth or tabulator.rule == TARGET_LABELS
-    return list(filter(None, [tabulator.selection_text(tabulator.results)])) if uses_labels else []
+    if is_label_free(tabulator.rule):
+        return []
+    return list(filter(None, [tabulator.selection_text(tabulator.results)]))
 
 
 def _notes(study: StoredStudy, status: StudyStatus) -> list[str]:

@@ -14,7 +14,7 @@ from study.core.events import Metrics
 from study.core.predictions import PREDICTIONS, Predictions
 from study.core.records import Cell, Status, Trial, plain, run_id
 from study.core.seed_rounds import added_seeds
-from study.core.selection import COLLAPSED, SEED_AGREEMENT, selected
+from study.core.selection import COLLAPSED, RULES, SEED_AGREEMENT, selected
 from study.core.trials import best_trial, search_winner, trial_objective
 from study.store.reader import StoredStudy
 from study.store.run_record import RunRecord
@@ -51,6 +51,11 @@ class CellResult:
     def coordinates(self) -> dict[str, Any]:
         """The cell's study, its label, and its value on each axis."""
         return {"study": self.study.manifest.name, "label": self.cell.label, **self.cell.axes}
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings of its first finished run. It must have one."""
+        return next(iter(self.records.values())).config
 
     @property
     def tuned(self) -> dict[str, Any]:
@@ -134,6 +139,11 @@ def _cell_result(study: StoredStudy, cell: Cell, more_seeds: list[int], rule: st
     if cell.search_id and not tried:
         unfinished[Status.MISSING] = len(manifest.seeds)
     return CellResult(study, cell, len(manifest.seeds), unfinished=unfinished)
+
+
+def rule_applies(rule: str, results: Iterable[CellResult]) -> bool:
+    """Whether some run of these cells has the score that the rule selects by."""
+    return any(RULES[rule].metric(run) for result in results for run in result.by_seed.values())
 
 
 def grouped(results: Iterable[CellResult], axes: Sequence[str]) -> dict[Key, list[CellResult]]:

@@ -87,13 +87,18 @@ class Table:
         return len(self.rows[0].stubs)
 
     @property
-    def short_header(self) -> list[str]:
-        """The headings without their `groups`."""
+    def headings(self) -> list[tuple[str, str]]:
+        """For each column, its group or "", and its heading without that."""
         groups = ("",) * (len(self.header) - len(self.groups)) + self.groups
         return [
-            heading.removeprefix(f"{group}: ") if group else heading
-            for heading, group in zip(self.header, groups, strict=True)
+            (group, heading.removeprefix(f"{group}: ") if group else heading)
+            for group, heading in zip(groups, self.header, strict=True)
         ]
+
+    @property
+    def short_header(self) -> list[str]:
+        """The headings without their `groups`."""
+        return [heading for _, heading in self.headings]
 
     def name_of(self, row: Row) -> str:
         """A row's name in a sentence, as in `iMSDA, n_s 4`."""

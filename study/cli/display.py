@@ -164,9 +164,8 @@ def show_tables(tables: Sequence[ResultTable]) -> None:
     for table, caption, next_caption in zip_longest(tables, captions, captions[1:]):
         console.print(f"\n{table.title}", style="bold")
         rows = [[*row.stubs, *(entry.marked for entry in row.entries)] for row in table.rows]
-        groups = [""] * (len(table.header) - len(table.groups)) + list(table.groups)
-        pairs = zip(groups, table.short_header, strict=True)
-        show_table([f"{above}\n{own}".lstrip("\n") for above, own in pairs], rows, table.stubs)
+        header = [f"{above}\n{own}".lstrip("\n") for above, own in table.headings]
+        show_table(header, rows, table.stubs)
         if caption != next_caption:
             console.print(textwrap.fill(caption, min(console.width, 100)), style="dim")
 

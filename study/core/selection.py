@@ -83,6 +83,11 @@ RULES: Mapping[str, Rule] = {
 }
 
 
+def is_label_free(rule: str) -> bool:
+    """Whether a rule reads neither true latents nor any target label, revealed ones included."""
+    return not RULES[rule].reads_truth and rule != TARGET_LABELS
+
+
 _TARGET_TERMS = (
     *("alpha_1", "class_balance", "entropy_threshold", "neighbours", "entropy_ramp"),
     "target_entropy",

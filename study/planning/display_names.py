@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from study.core.display_names import merging_name
 from study.core.errors import suggest
 from study.datasets.base import DomainKind
 from study.planning.cells import PlannedCell
@@ -26,11 +27,9 @@ def check_names(spec: Spec, cells: Sequence[PlannedCell]) -> list[str]:
         if isinstance(cell.data.settings, DomainKind):
             groups["domains"].update(cell.data.settings.names(cell.data.files))
     for group in groups.values():
-        taken: dict[str, str] = {}
-        for raw in sorted(group, key=lambda raw: raw in spec.names):
-            if (other := taken.setdefault(spec.names.get(raw, raw), raw)) != raw:
-                problem = f"is {spec.names[raw]}, which is also the name of {other}. Change one."
-                raise spec.document.error(("names", raw), problem)
+        if merging := merging_name(group, spec.names):
+            key, problem = merging
+            raise spec.document.error(("names", key), problem)
     known = sorted(set().union(*groups.values()) - {""})
     return [
         f"names: {key} is not a label, a domain, an axis or a text on one. {suggest(key, known)}"

@@ -125,7 +125,7 @@ class Sweep:
         if self._axis not in ("data.domains", SOURCES) or not self._are_numbers:
             return None
         finished = [result for result in self._cells if result.records]
-        configs = [next(iter(result.records.values())).config for result in finished]
+        configs = [result.config for result in finished]
         true, assumed = (
             {c[block].get("n_s") for c in configs} - {None, 0} for block in ("data", "method")
         )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from study.core.records import plain
-from study.core.selection import RULES, TARGET_LABELS
+from study.core.selection import RULES, TARGET_LABELS, is_label_free
 from study.core.statistics.cells import DATA_SET_AXES, SOURCES, TARGET, averaged_axes
 from study_analysis import names
 from study_analysis.data_names import data_name, targets_of
@@ -24,7 +24,7 @@ def sentences(*texts: str) -> str:
 
 
 def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
-    """As in `digits (target 60) and heart (mean of 4 targets)`."""
+    """As in `PACS (target sketch) and heart (mean of 4 targets)`."""
     phrases = []
     for part in parts:
         data = data_name(part.cells) or part.name
@@ -41,6 +41,11 @@ def data_text(parts: Sequence[Part], shown: Collection[str]) -> str:
         text = "; ".join(filter(None, details))
         phrases.append(f"{name} ({text})" if text else name)
     return listed(phrases)
+
+
+def all_data_text(parts: Sequence[Part]) -> str:
+    """The same for what covers each value of the data's axes, and so averages over none."""
+    return data_text(parts, {axis for part in parts for axis in part.tabulator.data_axes()})
 
 
 def score_title(metric: str) -> str:
@@ -95,8 +100,7 @@ def _by_method(parts: Sequence[Part], holders: _Holders) -> str:
 
 
 def _how_chosen(part: Part) -> str:
-    rule = part.tabulator.rule
-    return "by the same rule" if RULES[rule].reads_truth or rule == TARGET_LABELS else "label-free"
+    return "label-free" if is_label_free(part.tabulator.rule) else "by the same rule"
 
 
 def warnings_text(parts: Sequence[Part], cells: Iterable[CellResult]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from study.core.remaining import required_runs
 from study.store.run_record import RunRecord
-from study_analysis.paper.captions import data_text, sentences
+from study_analysis.paper.captions import all_data_text, sentences
 from study_analysis.paper.parts import Part
 from study_analysis.selection import grouped
 from study_analysis.tables import Entry, Row, Table
@@ -35,8 +35,7 @@ def compute_table(parts: Sequence[Part], title: str) -> Table:
         f"Trained on: {devices}." if devices else "",
         f"The time of {untimed:,} runs was not recorded." if untimed else "",
     )
-    axes = {axis for part in parts for axis in part.tabulator.data_axes()}
-    title = f"{title or 'Training time'} on {data_text(parts, axes)}"
+    title = f"{title or 'Training time'} on {all_data_text(parts)}"
     return Table((), title, caption, [*stubs, "runs", "seconds per run", unit], rows)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
+from study.core.display_names import merging_name
 from study.core.errors import SettingError, suggest
 from study.core.records import Tag
 from study.store.reader import StoredStudy
@@ -69,11 +70,9 @@ def name_warnings(
 
 def check_apart(texts: set[str], names: Mapping[str, str]) -> None:
     """Refuses names that would merge two rows or columns."""
-    taken: dict[str, str] = {}
-    for text in sorted(texts, key=lambda text: (text in names, text)):
-        if (other := taken.setdefault(names.get(text, text), text)) != text:
-            problem = f"is {names[text]}, which is also the name of {other}. Change one."
-            raise SettingError(f"names.{text}", problem)
+    if merging := merging_name(texts, names):
+        key, problem = merging
+        raise SettingError(f"names.{key}", problem)
 
 
 def _texts(studies: Sequence[StoredStudy]) -> dict[str, set[str]]:

@@ -43,13 +43,12 @@ def effects_table(parts: Sequence[Part], title: str, protocol: Protocol, referen
             "show", "is effects, but no method has results at two values of an axis."
         )
     protocol.add(reference, parts, [_METHOD])
-    axes = {axis for part in parts for axis in part.tabulator.data_axes()}
     subject = title or f"Effect of each axis on {', '.join(map(names.in_text, metrics))},"
     caption = captions.sentences(
         "The change from the first value to the second, with its 95% interval.",
         captions.warnings_text(parts, (result for part in parts for result in part.cells)),
     )
-    table = joined(pieces, f"{subject} on {captions.data_text(parts, axes)}", "–")
+    table = joined(pieces, f"{subject} on {captions.all_data_text(parts)}", "–")
     return replace(table, caption=caption)
 
 

@@ -23,8 +23,7 @@ def numbers_of(
 ) -> Iterator[tuple[str, str]]:
     """Yields the number, and its spread or its interval if it has one, each after its name."""
     find = partial(_find, displays=[part.display for part in parts])
-    groups = table.groups or [""] * len(table.header)
-    headings = zip(groups, table.short_header[table.stubs :], strict=False)
+    headings = table.headings[table.stubs :]
     column = find("column", wanted.column, [(*g.split(", "), g, own) for g, own in headings])
     rows = [row.stubs for row in table.rows]
     entry = table.rows[find("row", wanted.row, rows)].entries[column]

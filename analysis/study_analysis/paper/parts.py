@@ -8,13 +8,14 @@ from study.core.errors import InputError, SettingError, suggest
 from study.core.paper import Selection
 from study.core.records import flatten, is_same_value, plain
 from study.core.selection import LAST, RULES
+from study.core.statistics.cells import DATA_SET_AXES
 from study.store.reader import StoredStudy
 from study_analysis import names
 from study_analysis.choices import chosen, chosen_text
 from study_analysis.custom import matching
 from study_analysis.layouts import Tabulator
 from study_analysis.paper.display import check_apart, name_warnings, names_of, shared_names
-from study_analysis.selection import CellResult, Key, axes_of, grouped
+from study_analysis.selection import CellResult, Key, axes_of, grouped, rule_applies
 
 Rescorer = Callable[[Tabulator, str], tuple[Tabulator, str]]
 """Computes a metric that the runs did not record. Returns the results with it, and its name."""
@@ -107,7 +108,7 @@ class Studies:
                 if own.data_set:
                     name, is_named = names.shown(own.data_set), True
                     name += f" of {names.shown(label)}" if self._is_taken(name, label) else ""
-                if wanted.select and not _applies(wanted.select, own):
+                if wanted.select and not rule_applies(wanted.select, own.results):
                     problem = f"is {wanted.select}, but no run of {name} has that score."
                     raise SettingError("select", f"{problem} Give another rule, or none.")
                 cells, scores = list(own.results), metrics or tuple(own.headline()[:1])
@@ -153,11 +154,6 @@ class Studies:
                 tuple(found),
             )
         return self._made[label, select, metrics]
-
-
-def _applies(rule: str, tabulator: Tabulator) -> bool:
-    runs = (metrics for result in tabulator.results for metrics in result.by_seed.values())
-    return any(map(RULES[rule].metric, runs))
 
 
 def find_axis(parts: Sequence[Part], name: str, with_tuned: bool = False) -> str:
@@ -206,7 +202,7 @@ def _narrowed(parts: Sequence[Part], axis: str, name: str, values: Key) -> list[
     for part in parts:
         candidates = part.candidates if axis.startswith("data.") else kept(part.candidates)
         if not (cells := kept(part.cells)):
-            if axis in ("data.kind", "data.path"):
+            if axis in DATA_SET_AXES:
                 continue
             raise SettingError(name, f"leaves no cell of {part.name}. Add one of its values.")
         if axis.startswith("method."):
@@ -219,7 +215,7 @@ def _narrowed(parts: Sequence[Part], axis: str, name: str, values: Key) -> list[
 def _check_fixed(part: Part, cells: list[CellResult], axis: str, name: str, values: Key) -> None:
     """Refuses a method that is at a stated value in one study, and at another in this one."""
     for result in (result for result in cells if axis not in result.cell.axes and result.records):
-        own = flatten(next(iter(result.records.values())).config)
+        own = flatten(result.config)
         text = "tuned" if axis in result.cell.ranges else plain(own.get(axis))
         if axis in own and not any(is_same_value(text, value) for value in values):
             problem = f"does not hold for {result.cell.label} in {part.name}, where it is {text}."

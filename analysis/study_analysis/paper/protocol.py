@@ -7,7 +7,7 @@ from dataclasses import replace
 from study.core.statistics.intervals import Comparison
 from study_analysis import names
 from study_analysis.formats.latex import escape
-from study_analysis.paper.captions import data_text
+from study_analysis.paper.captions import all_data_text
 from study_analysis.paper.parts import Part
 from study_analysis.pivot import protocol_of
 from study_analysis.selection import CellResult
@@ -68,8 +68,7 @@ class Protocol:
     def _data_text(self) -> str:
         parts = list({part.name: part for part, _ in self._parts.values()}.values())
         whole = [replace(part, cells=list(part.tabulator.results)) for part in parts]
-        axes = {axis for part in parts for axis in part.tabulator.data_axes()}
-        return f"The results are on {data_text(whole, axes)}." + (
+        return f"The results are on {all_data_text(whole)}." + (
             f" {_MARKS}" if self._comparisons else ""
         )
 

@@ -6,12 +6,12 @@ from pathlib import PurePath
 from typing import Any
 
 from study.core.records import flatten, plain
-from study.core.selection import LAST, RULES
+from study.core.selection import LAST
 from study_analysis import names
-from study_analysis.paper.captions import data_text
+from study_analysis.paper.captions import all_data_text
 from study_analysis.paper.choosing import with_choices
 from study_analysis.paper.parts import Part
-from study_analysis.selection import CellResult, grouped
+from study_analysis.selection import CellResult, grouped, rule_applies
 from study_analysis.tables import Entry, Row, Table
 
 _DATA, _USUAL = "data", "shared"
@@ -55,9 +55,8 @@ def settings_table(parts: Sequence[Part], title: str) -> Table:
     rows = [row for group in groups.values() for row in group]
     if any(" → " in entry.text for row in rows for entry in row.entries):
         caption += " An arrow leads from a grid or a search range to what was chosen."
-    axes = {axis for part in parts for axis in part.tabulator.data_axes()}
     header = ["", "setting", *(part.name for part in parts)]
-    return Table((), f"{title or 'Settings'} on {data_text(parts, axes)}", caption, header, rows)
+    return Table((), f"{title or 'Settings'} on {all_data_text(parts)}", caption, header, rows)
 
 
 def _usual(
@@ -100,8 +99,8 @@ def _settings(
         samplers = _listed(trial.sampler or search.sampler for own in trials for trial in own)
         texts["search"] = f"{_listed(sorted(set(map(len, trials))))} trials ({samplers}){pruner}"
     texts["seeds"] = _listed(sorted({result.seeds for result in cells}))
-    rule, runs = cells[0].rule(part.tabulator.rule), (r.by_seed.values() for r in cells)
-    texts["select"] = rule if any(RULES[rule].metric(run) for own in runs for run in own) else LAST
+    rule = cells[0].rule(part.tabulator.rule)
+    texts["select"] = rule if rule_applies(rule, cells) else LAST
     if texts.get("data.sources") == "none" and any(result.cell.sources for result in cells):
         texts["data.sources"] = "all others" if values["data.target"] else "all"
     if texts.get("data.target_labels") == "0":
