@@ -207,3 +207,12 @@ def test_the_command_takes_a_paper_of_figures_alone(three, capsys):
 def test_two_studies_need_two_labels(three):
     with pytest.raises(api.InputError, match="two studies called shift, and both have the method"):
         three.table("{}", studies="[shift.yaml, shift.yaml]")
+
+
+def test_the_protocol_names_fresh_seeds_only_where_they_are_reported(desk):
+    (path := desk.folder / "s.yaml").write_text(TUNED + "search: {final_seeds: 2}")
+    run_file(path, desk.workspace)
+    desk.table("{}", studies="[s.yaml]")
+    assert "Tuned cells report the fresh seeds 2 and 3." in desk.read("protocol.tex")
+    desk.table("{select: oracle}", studies="[s.yaml]")
+    assert "fresh seeds" not in desk.read("protocol.tex")

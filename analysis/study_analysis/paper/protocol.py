@@ -82,7 +82,9 @@ class Protocol:
     ) -> Iterator[str]:
         for manifest in {r.study.manifest.name: r.study.manifest for r in cells}.values():
             yield f"The seeds are {_seeds_text(manifest.seeds)}."
-            if manifest.final_seeds and any(result.tuned for result in cells):
+            # Another selection rule picks its own winners, which have only the search's seeds.
+            is_own_rule = part.tabulator.rule == manifest.select
+            if manifest.final_seeds and is_own_rule and any(result.tuned for result in cells):
                 yield f"Tuned cells report the fresh seeds {_seeds_text(manifest.final_seeds)}."
             if manifest.max_seeds:
                 yield (
