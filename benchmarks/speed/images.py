@@ -23,9 +23,9 @@ from study.datasets.images.extraction import extract
 from study.datasets.readers import pictures
 from study.launch.ray_tune.environment import environment
 from study.nn.backbones import load_backbone
+from study.nn.precision import has_bfloat16
 from study.planning.plan import make_plan
 from study.training.data.batches import batch_sizes
-from study.training.images.finetuning import has_bfloat16
 from training import seconds, side_by_side, stacked
 from workloads import data_of
 

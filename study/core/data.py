@@ -1,8 +1,9 @@
 """Defines the form in which a run's data reaches the training engine."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,6 +25,9 @@ Family = Literal["domain_shift", "multitask", "features"]
 
 SHARED_VALUES = 2**24
 """Data from files with more values than this is shared by all runs, and not copied for each."""
+
+ONLY_STATISTICS = "statistics"
+"""The value of `finetune` that trains no block, and only adapts the backbone's batch norms."""
 
 UNSEEN, UNKNOWN = -1, -2
 """Special labels of target rows: `UNKNOWN` for none, and `UNSEEN` for a class that no source has.
@@ -162,7 +166,12 @@ def unit_rows(x: Array, row_norm: RowNorm) -> Array:
 
 @dataclass(frozen=True)
 class FineTuning:
-    """A backbone to fine-tune, and its images. Each row's `x` is then an index into `paths`."""
+    """A backbone to fine-tune, and its images. Each row's `x` is then an index into `paths`.
+
+    Attributes:
+        first_block: The first block that is trained, or "" if all are.
+        views: With a `first_block`, the number of fixed versions of each image.
+    """
 
     backbone: Any
     paths: Sequence[str]
@@ -172,6 +181,19 @@ class FineTuning:
     crop_scale: float
     mixed_precision: bool
     pixel_range: PixelRange | None = None
+    first_block: str = ""
+    views: int = 1
+
+    @cached_property
+    def frozen_blocks(self) -> str:
+        """A hash of all that the runs of a stack must share, or "" if no block is frozen."""
+        if not self.first_block:
+            return ""
+        settings = [
+            getattr(self, f.name) for f in fields(self) if f.name not in ("backbone", "paths")
+        ]
+        shared = repr([self.backbone.fingerprint, self.backbone.size, *settings])
+        return hashlib.sha256(shared.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -194,6 +216,7 @@ class DataShape:
         revealed: The number of target rows whose labels selection may read.
         folds: The number of sources that are each left out once, for selection.
         row_shape: The shape that a row has in the data's arrays, before it is made flat.
+        frozen_blocks: If only a backbone's later blocks are trained, a hash of how that is done.
     """
 
     family: Family
@@ -211,6 +234,7 @@ class DataShape:
     revealed: int = 0
     folds: int = 0
     row_shape: tuple[int, ...] = ()
+    frozen_blocks: str = ""
 
     def __post_init__(self) -> None:
         if math.prod(self.row_shape or [0]) != self.features:
@@ -299,6 +323,7 @@ class Dataset:
             revealed=sum(self.revealed.sizes) if self.revealed else 0,
             folds=(len(self.train.sizes) - self.has_target) * self.leave_one_out,
             row_shape=self.row_shape,
+            frozen_blocks=self.images.frozen_blocks if self.images else "",
         )
 
     @cached_property

@@ -250,9 +250,9 @@ def predicts_classes(method: type[Method], shape: DataShape) -> bool:
 def may_stack(method: type[Method], settings: Settings, shape: DataShape) -> bool:
     """Return whether runs of this method can train together on this data.
 
-    A fine-tuned backbone is an ordinary module, so its run trains alone whatever the method.
+    A run that fine-tunes a whole backbone trains alone, whatever the method.
     """
-    return method.stackable(settings) and not shape.finetune
+    return method.stackable(settings) and (not shape.finetune or bool(shape.frozen_blocks))
 
 
 def without_run_dimension(model: Method) -> str | None:

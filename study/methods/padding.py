@@ -10,7 +10,7 @@ from dataclasses import replace
 from study.core.data import DataShape
 from study.core.settings import Settings
 from study.methods.adaptation.aligner import aligns_sources
-from study.methods.base import Method, is_built_in, may_stack
+from study.methods.base import Method, is_built_in
 from study.methods.generative.imsda import ImsdaSettings
 from study.methods.parts.networks import NetworkSettings
 from study.methods.registry import METHODS
@@ -41,7 +41,7 @@ def padded_key(
     Without `pads_weights`, only their data may differ. Each then computes exactly as it does alone.
     """
     is_listed = method in _KINDS and is_built_in(method, settings)
-    if not (is_listed and may_stack(method, settings, shape)):
+    if shape.finetune or not (is_listed and method.stackable(settings)):
         return part_key(settings, shape)
     assert isinstance(settings, NetworkSettings)
     any_count = _KINDS[method] in ANY_SOURCES

@@ -1,7 +1,7 @@
 """Keeps a GPU from rounding single precision to TF32, which has ten bits."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -20,3 +20,20 @@ def full_precision() -> Iterator[None]:
         for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
             owner.fp32_precision = "ieee"
         yield
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware supports bfloat16. Emulating it is slower than single precision."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def bfloat16_if(is_used: bool, device: torch.device) -> AbstractContextManager[object]:
+    """Computes in mixed precision within the block, if `is_used`."""
+    # A CUDA graph cannot hold autocast's cache of converted weights.
+    return (
+        torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+        if is_used
+        else nullcontext()
+    )

@@ -13,13 +13,14 @@ from study.core.revisions import FUNCTIONS, MODULES, revisions_of
 from study.core.runs import Component, Run
 from study.core.settings import digest
 from study.core.user_code.loader import LoadedCode, running
+from study.datasets.images.kind import Images
 from study.datasets.observed import ObservedKind
 from study.datasets.scaling import SCALES
 from study.methods.base import Method
 from study.methods.padding import padded_key, part_key
 from study.methods.registry import METHODS
 from study.planning.auto import AUTO, choose_method
-from study.planning.cost import Cost, estimate
+from study.planning.cost import BackboneCost, Cost, backbone_cost, estimate
 from study.planning.data_cells import DataCell, DataReader
 from study.planning.kinds import Kind, KindFinder, found_code
 from study.planning.method_settings import method_settings
@@ -208,7 +209,7 @@ class ConfigurationBuilder:
                 self._stackings[key] = stacking_of(kind.cls, settings, key[-1], self._has_stacks)
         if (stacking := self._stackings[key]).draws:
             component = replace(component, built_on=(*component.built_on, MODULES))
-        place = partial(self._place, stacking, component)
+        place = partial(self._place, stacking, component, _backbone_cost(data))
         groups, cost = place(data.shape)
         parts = [
             data.identity,
@@ -221,14 +222,14 @@ class ConfigurationBuilder:
         )
 
     def _place(
-        self, stacking: Stacking, component: Component, shape: DataShape
+        self, stacking: Stacking, component: Component, backbone: BackboneCost, shape: DataShape
     ) -> tuple[Groups, Cost]:
         method, settings = stacking.method, component.settings
         alike = part_key(settings, shape)
-        if (place := (method, type(settings), alike)) not in self._places:
+        if (place := (method, type(settings), alike, backbone)) not in self._places:
             with component.running():
                 keys = [alike, *(padded_key(method, settings, shape, p) for p in (False, True))]
-                cost = estimate(stacking, settings, shape)
+                cost = estimate(stacking, settings, shape, backbone)
             numbers = self._numbers
             groups = (numbers.setdefault((*place[:2], key), len(numbers)) for key in keys)
             self._places[place] = Groups(*groups), cost
@@ -239,6 +240,13 @@ class ConfigurationBuilder:
         if (key := digest(data.identity)) not in self._chosen:
             self._chosen[key] = choose_method(data.shape, lambda: data.built(0).train.x)
         return self._chosen[key]
+
+
+def _backbone_cost(data: DataCell) -> BackboneCost:
+    if not (data.shape.finetune and isinstance(data.settings, Images)):
+        return BackboneCost()
+    images = data.settings.fine_tuning(None)
+    return backbone_cost(images.backbone, images.first_block)
 
 
 def _default_scale(method: type[Method], data: DataCell, source_only: bool) -> str | None:

@@ -1,6 +1,11 @@
 """Estimates the time and memory that one run needs, from the size of its model."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import nn
 
 from study.core.data import SHARED_VALUES, DataShape
 from study.core.errors import SettingError
@@ -9,6 +14,8 @@ from study.methods.base import Method, may_stack
 from study.methods.parts import networks
 from study.methods.parts.natural_gradient import NaturalGradient
 from study.methods.parts.own_networks import OwnNetwork
+from study.nn.backbones import Backbone
+from study.nn.backbones.blocks import cut
 from study.nn.layers import Linear
 from study.nn.stacking.per_domain import PerDomainNorm
 from study.nn.weighted_norm import WeightedNorm
@@ -47,7 +54,38 @@ class Cost:
     lacks_norms: bool = False
 
 
-def estimate(stacking: Stacking, settings: Settings, shape: DataShape) -> Cost:
+class BackboneCost(NamedTuple):
+    """One image's multiplications and stored values in the trained blocks, and their weights."""
+
+    products: float = 0
+    activations: int = 0
+    parameters: int = 0
+
+
+@lru_cache(maxsize=4)
+def backbone_cost(backbone: Backbone, first_block: str) -> BackboneCost:
+    """Passes one image through a backbone, which is fine-tuned from `first_block` on, or whole."""
+    from torch.utils.flop_counter import FlopCounterMode  # It imports Triton, which is slow.
+
+    frozen, trained = cut(backbone, first_block) if first_block else (nn.Identity(), backbone)
+    saved: dict[int, int] = {}
+    weights = {parameter.data_ptr(): parameter.numel() for parameter in trained.parameters()}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.data_ptr() not in weights:
+            saved[tensor.data_ptr()] = tensor.numel()
+        return tensor
+
+    x = frozen(torch.zeros(1, backbone.size, backbone.size, 3, requires_grad=True))
+    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+    with hooks, FlopCounterMode(display=False) as counter:
+        trained(x)
+    return BackboneCost(counter.get_total_flops() / 2, sum(saved.values()), sum(weights.values()))
+
+
+def estimate(
+    stacking: Stacking, settings: Settings, shape: DataShape, backbone: BackboneCost
+) -> Cost:
     """Estimates a run's cost by building its model, which also reveals errors in a constructor."""
     method = stacking.method
     model, stackable = built(method, settings, shape, runs=1), may_stack(method, settings, shape)
@@ -57,6 +95,7 @@ def estimate(stacking: Stacking, settings: Settings, shape: DataShape) -> Cost:
     parameters = sum(parameter.numel() for parameter in model.parameters())
     units = sum(layer.outputs for layer in model.modules() if isinstance(layer, Linear))
     units, products = units + stacking.units, max(parameters, stacking.products)
+    products, parameters = products + int(backbone.products), parameters + backbone.parameters
     steps, rows = 0, 0
     if isinstance(settings, TrainingSettings):
         steps = settings.steps
@@ -82,6 +121,7 @@ def estimate(stacking: Stacking, settings: Settings, shape: DataShape) -> Cost:
     # A unit's activation costs about as much time as 20 multiplications do.
     step_work = rows * (products + 20 * units) + fisher * (rows + 3 * parameters) / 12
     step_values = 4 * parameters + 2 * rows * (units + shape.features) + natural_values
+    step_values += rows * backbone.activations // 2
     return Cost(
         work=restarts * (steps * step_work + data_values),
         step_bytes=restarts * _FLOAT_BYTES * step_values,

@@ -7,10 +7,7 @@ compares the estimates with measurements. No GPU has been measured, so times are
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from study.core.settings import TrainingSettings
 from study.core.words import duration, size
@@ -54,7 +51,7 @@ class StackShape(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
-    """What training needs, roughly. Extracting the features of images is not included.
+    """What training needs, roughly. It leaves out the first pass of images through frozen layers.
 
     Attributes:
         seconds: The time on the CPU with the present slots. None if the stacks train on GPUs.
@@ -67,14 +64,6 @@ class Estimate:
     core_seconds: float
     stack_bytes: int
     disk_bytes: int
-
-
-class _Backbone(NamedTuple):
-    """The multiplications and the stored activations for one image, and the weights' size."""
-
-    work: float = 0
-    activation_bytes: int = 0
-    weight_bytes: int = 0
 
 
 def estimate_stacks(stacks: Sequence[StackShape], allocation: Allocation) -> Estimate:
@@ -123,9 +112,9 @@ def _core_seconds(stack: StackShape) -> float:
     evaluated = checkpoints * sum(shape.validation + shape.test)
     trained = steps * cost.batch_rows
     work = cost.work + evaluated * cost.forward_work
-    work += (trained + evaluated / 3) * _backbone(configuration).work
     per_run = work / _WORK_PER_SECOND + evaluated * _SCORING_SECONDS_PER_ROW
-    per_run += shape.finetune * (trained + evaluated) * _DECODING_SECONDS
+    if shape.finetune and not shape.frozen_blocks:
+        per_run += (trained + evaluated) * _DECODING_SECONDS
     once = steps * _STEP_SECONDS + checkpoints * _CHECKPOINT_SECONDS + stack.runs * per_run
     return (1 + shape.folds) * once
 
@@ -138,12 +127,8 @@ def _length(configuration: Configuration) -> tuple[int, int]:
     return settings.steps, min(settings.steps, settings.checkpoints)
 
 
-def _weight_bytes(configuration: Configuration) -> int:
-    return configuration.cost.weight_bytes + _backbone(configuration).weight_bytes
-
-
 def _kept_bytes(configuration: Configuration) -> int:
-    return _weight_bytes(configuration) * min(_KEPT_CHECKPOINTS, _length(configuration)[1])
+    return configuration.cost.weight_bytes * min(_KEPT_CHECKPOINTS, _length(configuration)[1])
 
 
 def _result_bytes(configuration: Configuration) -> int:
@@ -153,7 +138,7 @@ def _result_bytes(configuration: Configuration) -> int:
 
 def _snapshot_bytes(configuration: Configuration) -> int:
     """A snapshot holds the weights, two moments of each, and the kept checkpoints."""
-    return 3 * _weight_bytes(configuration) + _kept_bytes(configuration)
+    return 3 * configuration.cost.weight_bytes + _kept_bytes(configuration)
 
 
 def gpu_memory(stack: StackShape) -> int:
@@ -166,36 +151,6 @@ def _memory(stack: StackShape) -> int:
 
 
 def _training_bytes(stack: StackShape) -> int:
-    cost, backbone = stack.configuration.cost, _backbone(stack.configuration)
-    tuned = 4 * backbone.weight_bytes + cost.batch_rows * backbone.activation_bytes
+    cost = stack.configuration.cost
     data = stack.data_sets or math.isqrt(stack.runs)
-    return stack.runs * (2 * cost.step_bytes + cost.output_bytes + tuned) + data * cost.data_bytes
-
-
-def _backbone(configuration: Configuration) -> _Backbone:
-    data = configuration.data
-    if not data.shape.finetune:
-        return _Backbone()
-    return _measured(getattr(data.gathered(use_gpu=False), "backbone", None))
-
-
-@lru_cache(maxsize=4)
-def _measured(backbone: Any) -> _Backbone:
-    """Passes one image through a backbone that will be fine-tuned."""
-    from torch.utils.flop_counter import FlopCounterMode  # It imports Triton, which is slow.
-
-    if backbone is None:
-        return _Backbone()
-    saved: dict[int, int] = {}
-    weights = {parameter.data_ptr(): parameter.nbytes for parameter in backbone.parameters()}
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.data_ptr() not in weights:
-            saved[tensor.data_ptr()] = tensor.nbytes
-        return tensor
-
-    pixels = torch.zeros(1, backbone.size, backbone.size, 3, requires_grad=True)
-    hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
-    with hooks, FlopCounterMode(display=False) as counter:
-        backbone(pixels)
-    return _Backbone(counter.get_total_flops() / 2, sum(saved.values()), sum(weights.values()))
+    return stack.runs * (2 * cost.step_bytes + cost.output_bytes) + data * cost.data_bytes

@@ -69,7 +69,7 @@ def small(shape: DataShape) -> DataShape:
         split: tuple(min(rows, _MOST_ROWS) for rows in getattr(shape, split))
         for split in ("train", "validation", "test")
     }
-    return replace(shape, finetune=False, **sizes)
+    return replace(shape, finetune=False, frozen_blocks="", **sizes)
 
 
 def stacking_of(

@@ -67,7 +67,8 @@ def _warnings_of(cell: PlannedCell) -> Iterator[str]:
     is_asked = getattr(configuration.component.settings, "batch_norm", "") == "per_domain"
     if is_asked and "batch_norm" in configuration.given and configuration.cost.lacks_norms:
         yield f"{cell.label}: batch_norm is per_domain, but your encoder has no batch norm."
-    if (reason := configuration.stacking.alone) and not configuration.data.shape.finetune:
+    shape = configuration.data.shape
+    if (reason := configuration.stacking.alone) and (shape.frozen_blocks or not shape.finetune):
         yield alone_warning(cell.label, reason)
 
 

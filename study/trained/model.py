@@ -36,7 +36,8 @@ from study.trained.run_code import RunCode, finder_of
 from study.training.checkpoints.input_metadata import SCALING
 from study.training.data.batches import StackedRows
 from study.training.evaluation.evaluator import apply
-from study.training.images.finetuning import FineTuned
+from study.training.images.finetuning import ImageFront
+from study.training.images.later_blocks import front_of
 
 
 class TrainedModel:
@@ -95,10 +96,10 @@ class TrainedModel:
             with self._running(), stack.global_seed():
                 self._model: Method = method(settings, stack)
             state = upgraded_state(self._model, state) if is_former else state
-            stack_as_stored(self._model, list(state))
             if isinstance(self._data, Images) and self._data.finetune:
                 self._data.check_features(self._metadata["columns"])
-                self._model.front = FineTuned(self._data.fine_tuning(None), self._model)
+                self._model.front = front_of(self._data.fine_tuning(None), self._model)
+            stack_as_stored(self._model, list(state))
             self._model.eval().load_state_dict(state)
         except (SettingError, RuntimeError) as error:
             raise InputError(f"The run's model cannot be built again: {error}") from error
@@ -140,12 +141,12 @@ class TrainedModel:
     def _apply(self, rows: Rows, images: FineTuning | None = None) -> tuple[Array, Array | None]:
         """Returns the latents of scaled rows, and their logits or values in the labels' units."""
         model = self._model
-        if images and isinstance(model.front, FineTuned):
+        if images and isinstance(model.front, ImageFront):
             model.front.images = images
         with self._running(), torch.no_grad():
             stacked = StackedRows([rows], model.stack, model.front, shuffled=model.may_mix_rows)
             latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
-        if isinstance(model.front, FineTuned):
+        if isinstance(model.front, ImageFront):
             model.front.close()
         assert latents is not None
         if outputs is not None and self._label_scaling:
@@ -159,8 +160,8 @@ class TrainedModel:
         if isinstance(data, str | Path):
             if not (path := Path(data).expanduser()).exists():
                 raise SettingError("path", "does not exist.")
-            if isinstance(front, FineTuned) and isinstance(self._data, Images):
-                front.images = self._data.new_images(path, columns, front.backbone)
+            if isinstance(front, ImageFront) and isinstance(self._data, Images):
+                front.images = self._data.new_images(path, columns, front.images.backbone)
                 rows = front.images.paths
                 return np.arange(len(rows), dtype=np.float32)[:, None], rows
             new_data = self._data.read_new(path, columns)

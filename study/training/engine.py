@@ -22,7 +22,7 @@ from study.methods.padding import padded_key
 from study.methods.script import Script
 from study.training.checkpoints.selector import CheckpointSelector
 from study.training.determinism import repeatably
-from study.training.images.finetuning import FineTuned
+from study.training.images.finetuning import ImageFront
 from study.training.job import Job
 from study.training.leave_one_out import left_out_scores
 from study.training.limits import NO_LIMITS, Limits, SaveTimer
@@ -103,7 +103,7 @@ def _train_together(
 
     with stack.global_seed(), ExitStack() as exits:
         models = StackModels(method, stack, data)
-        if isinstance(front := models.trained.front, FineTuned):
+        if isinstance(front := models.trained.front, ImageFront):
             exits.enter_context(closing(front))
         has_loop = isinstance(settings, TrainingSettings)
         runner = make_backend(backend, device, dtype)

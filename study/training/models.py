@@ -21,7 +21,7 @@ from study.training.checkpoints.selector import Weights
 from study.training.checkpoints.weights import HostWeights
 from study.training.data.batches import StackedRows
 from study.training.evaluation.evaluator import Evaluation, Evaluator
-from study.training.images.finetuning import FineTuned
+from study.training.images.later_blocks import front_of
 from study.training.shared_settings import shared_settings
 
 
@@ -121,7 +121,7 @@ def prepared(model: Method, data: Sequence[Dataset]) -> Method:
             "method cannot stack. Keep it in a module of its own."
         )
     if images := data[0].images:
-        model.front = FineTuned(images, model)
+        model.front = front_of(images, model, data)
     _placed(model, data)
     for member, dataset in enumerate(data):
         model.prepare(member, dataset.train.first(model.domains_seen))

@@ -17,7 +17,7 @@ DATA_SET_AXES = ("data.kind", "data.path")
 """Cells that differ in one of these are on different data sets, and never in the same family."""
 _INPUT_SETTINGS = (
     *("data.scale", "data.row_norm", "data.backbone", "data.weights", "data.size"),
-    *("data.finetune", "data.backbone_lr", "data.augment", "data.crop_scale"),
+    *("data.finetune", "data.views", "data.backbone_lr", "data.augment", "data.crop_scale"),
 )
 """The data settings that change how the inputs are prepared, and not which problem is solved."""
 

@@ -8,7 +8,15 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator
 
-from study.core.data import Array, Dataset, DataShape, FineTuning, PixelRange, Scaling
+from study.core.data import (
+    ONLY_STATISTICS,
+    Array,
+    Dataset,
+    DataShape,
+    FineTuning,
+    PixelRange,
+    Scaling,
+)
 from study.core.data_summary import left_out_note
 from study.core.errors import SettingError
 from study.core.migrations import FORMER_PIXEL_RANGE
@@ -27,6 +35,7 @@ from study.datasets.images.extraction import extract
 from study.datasets.names import if_distinct, lower_name
 from study.datasets.readers.pictures import is_image
 from study.nn.backbones import Backbone, load_backbone
+from study.nn.backbones.blocks import cut
 from study.nn.gpus import has_working_gpu
 
 _FINETUNING_SETTINGS = {"backbone_lr", "augment", "crop_scale", "mixed_precision"}
@@ -75,9 +84,13 @@ class Images(IndexedKind):
         weights: Local weights for the backbone: a safetensors or `.pth` file, or a Hugging Face
             folder.
         size: The side, in pixels, of the square to which each image is resized.
-        finetune: Whether to train the backbone together with the method. Such runs train one at a
-            time, and ignore `row_norm` and `scale`. By default the backbone is frozen, and its
-            features are extracted once and cached.
+        finetune: What of the backbone is trained with the method. `true` is all of it. A block's
+            name, such as `layer4`, is that block and the later ones. With `statistics` no weight is
+            trained, but the batch norms follow a method's `batch_norm: per_domain`. Such runs
+            ignore `row_norm` and `scale`. By default the backbone is frozen, and its features are
+            extracted once and cached.
+        views: If `finetune` leaves blocks frozen, the number of fixed versions of each image that
+            pass through them: the plain image, and augmented ones.
         backbone_lr: The backbone's learning rate in fine-tuning, as a multiple of the method's
             `lr`.
         augment: The augmentation in fine-tuning. `crop_flip` is a random crop and a flip.
@@ -97,7 +110,8 @@ class Images(IndexedKind):
     backbone: str = "timm/resnet18.a1_in1k"
     weights: Annotated[Path | None, Mark.LOCATION] = None
     size: Annotated[int, Field(ge=16, le=1024)] = 224
-    finetune: bool = False
+    finetune: bool | str = False
+    views: Annotated[int, Field(ge=1, le=64)] = 4
     backbone_lr: Annotated[float, Field(ge=0, le=10)] = 0.1
     augment: Literal["none", "crop_flip", "crop_flip_colour"] = "crop_flip"
     crop_scale: Annotated[float, Field(gt=0, le=1)] = 0.08
@@ -110,6 +124,20 @@ class Images(IndexedKind):
         if ends and ends[0] >= ends[1]:
             raise ValueError("must go from a lower value to a higher one")
         return ends
+
+    @field_validator("finetune", mode="before")
+    @classmethod
+    def _flag_or_block(cls, value: Any) -> Any:
+        """Read true and false as flags. Anything else, a number too, is the name of a block."""
+        flags = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
+            ("false", "no", "off"), False
+        )
+        return flags.get(str(value).lower(), str(value))
+
+    @property
+    def first_block(self) -> str:
+        """The first block that is trained, or "" if all or none are."""
+        return self.finetune if isinstance(self.finetune, str) else ""
 
     @property
     def backbone_code(self) -> LoadedCode | None:
@@ -213,7 +241,11 @@ class Images(IndexedKind):
                 "Run the study again, and use the new run.",
             )
         # Another version of a library may order or fill the same tensors differently.
-        if not self.finetune and columns and columns["backbone"] != [self._backbone().fingerprint]:
+        if (
+            self.finetune is not True
+            and columns
+            and columns["backbone"] != [self._backbone().fingerprint]
+        ):
             warn_once(
                 f"The weights of {self.backbone}, or its library, have changed since this run was "
                 "trained. If the weights have, the predictions are wrong: restore them."
@@ -260,12 +292,15 @@ class Images(IndexedKind):
             images.paths,
             [picture.digest for picture in images.pictures],
             pixel_range=images.pixel_range,
+            first_block=self.first_block,
+            views=1 if self.augment == "none" else self.views,
             **self.model_dump(include=_FINETUNING_SETTINGS),
         )
 
     def identity(self, files: Files) -> dict[str, Any]:
         """Return what goes into run ids, with the weights' hash and without unused settings."""
         unused = {"row_norm", "scale"} if self.finetune else _FINETUNING_SETTINGS
+        unused = unused | (set() if self.first_block else {"views"})
         identity = {
             key: value for key, value in super().identity(files).items() if key not in unused
         }
@@ -278,17 +313,30 @@ class Images(IndexedKind):
     def idle(self) -> dict[str, str]:
         """Return the settings that only fine-tuning uses, or those that it ignores."""
         if not self.finetune:
-            frozen = dict.fromkeys(_FINETUNING_SETTINGS, "while the backbone is frozen")
+            frozen = dict.fromkeys((*_FINETUNING_SETTINGS, "views"), "while the backbone is frozen")
             return super().idle() | frozen
         idle = super().idle() | dict.fromkeys(
             ("row_norm", "scale"), "while the backbone is fine-tuned"
         )
-        return idle | ({"crop_scale": "without augmentation"} if self.augment == "none" else {})
+        if not self.first_block:
+            idle["views"] = "while the whole backbone is fine-tuned"
+        elif self.views == 1:
+            idle |= dict.fromkeys(("augment", "crop_scale"), "with one view of each image")
+        if self.first_block == ONLY_STATISTICS:
+            idle["backbone_lr"] = "while no block is trained"
+        if self.augment == "none":
+            idle |= dict.fromkeys(("crop_scale", "views"), "without augmentation")
+        return idle
 
     def protocol(self) -> str:
         """Describe the backbone, how it is used, and the image size, for table captions."""
         weights = f" with the weights {self.weights.name}" if self.weights else ""
-        use = "fine-tuned" if self.finetune else "frozen"
+        uses = {
+            True: "fine-tuned",
+            False: "frozen",
+            ONLY_STATISTICS: "frozen but for its batch norm statistics",
+        }
+        use = uses.get(self.finetune, f"fine-tuned from {self.finetune} on")
         name = Path(self.backbone).name if names_file(self.backbone) else self.backbone
         return f"{name}{weights}, {use}, at {self.size} pixels"
 
@@ -297,13 +345,18 @@ class Images(IndexedKind):
         features = self._backbone().features
         if not self.finetune:
             check_size("path", features * sum(len(files[name].y) for name in self.in_use(files)))
-        return replace(super().shape(files, seed), features=features, finetune=self.finetune)
+        shape = replace(super().shape(files, seed), features=features, finetune=bool(self.finetune))
+        if not self.first_block:
+            return shape
+        assert isinstance(files, _ImageIndex)
+        cut(self._backbone(), self.first_block)  # This refuses a wrong block before any training.
+        return replace(shape, frozen_blocks=self.fine_tuning(None, files).frozen_blocks)
 
     def gather(self, files: Files, use_gpu: bool) -> Files:
         """Extract the features of the domains in use, or load the backbone for fine-tuning."""
         assert isinstance(files, _ImageIndex)
         used = frozenset(self.offered(files))
-        key = (self.backbone, self.weights, self.size, self.finetune, used)
+        key = (self.backbone, self.weights, self.size, bool(self.finetune), used)
         if key not in files.gathered:
             files.gathered[key] = self._gather(files, used, use_gpu)
         return (

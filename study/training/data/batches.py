@@ -18,7 +18,7 @@ from study.methods.batch import Batch, Draw
 from study.nn.counter_streams import CounterStreams
 from study.nn.domains import Domains, domains_of_runs
 from study.nn.kernels.library import kernels_for, over_runs, pack
-from study.training.images.finetuning import FineTuned
+from study.training.images.finetuning import ImageFront
 
 CHUNK = 512
 """The number of rows evaluated at once wherever a result may depend on that number."""
@@ -77,7 +77,7 @@ class StackedRows:
         beside: "StackedRows | None" = None,
         shuffled: bool = False,
     ) -> None:
-        self.first, self.sizes = rows[0], [split.sizes for split in rows]
+        self.first, self.each, self.sizes = rows[0], rows, [split.sizes for split in rows]
         self._front = front or (lambda x, domains: x)
         self._stack = stack
         self.order = None
@@ -156,14 +156,16 @@ class Sampler:
         stacked = np.stack([bounds[own] for own in rows.sizes], axis=1).astype(np.int64)
         self._host_bounds = [torch.from_numpy(bound).contiguous() for bound in stacked]
         self._bounds = [bound.to(stack.device) for bound in self._host_bounds]
-        self._host_streams = CounterStreams([stack.members[0].key], CPU, stack.dtype)
+        self._host_streams = CounterStreams(
+            [member.key for member in stack.members], CPU, stack.dtype
+        )
         self._step = 0
         self.batch_class = Batch
 
     def stage(self, step: int) -> None:
         """Copies the step's images, if any, to the device. Call it before the step."""
-        if isinstance(self._front, FineTuned):
-            self._front.stage(step, self._image_positions)
+        if isinstance(self._front, ImageFront):
+            self._front.stage(step, self._image_positions, self._domains.sizes)
 
     def draw(self, counter: Tensor, step: int) -> Batch:
         """Draws the batch that follows `counter` steps. `step` is `counter` as a Python number."""
@@ -184,7 +186,7 @@ class Sampler:
         return self.batch_class(x, self._domains, y, self._settings.batch_size, self._step, draw)
 
     def _augmented(self, batch: Batch, noise: float) -> Tensor:
-        if isinstance(self._front, FineTuned) and self._front.images.augment != "none":
+        if isinstance(self._front, ImageFront) and self._front.draws_augmentations:
             return self._through_front(batch)
         std = batch.x.detach().std(1, keepdim=True)
         return batch.x + noise * std * self._stack.noise.normal(*batch.x.shape[1:])
@@ -196,8 +198,9 @@ class Sampler:
     def _image_positions(self, step: int) -> list[int]:
         """Computes any step's image positions on the host, so that images can be prefetched."""
         self._host_streams.start_step(torch.tensor(step))
-        ids = self._host_streams.integers(*self._host_bounds)
-        return self._rows.first.x[ids[0].numpy(), 0].astype(int).tolist()
+        ids = self._host_streams.integers(*self._host_bounds).numpy()
+        positions = [rows.x[own, 0] for rows, own in zip(self._rows.each, ids, strict=True)]
+        return np.concatenate(positions).astype(int).tolist()
 
 
 def batch_sizes(shape: DataShape, batch_size: int, with_target: bool) -> list[int]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from study.core.errors import suggest
 from study.methods.base import Method
 from study.methods.phases import MAIN, Group, Phase
-from study.training.images.finetuning import FineTuned
+from study.training.images.finetuning import ImageFront
 from study.training.optim.optimizer import SCHEDULES, Optimizer
 
 
@@ -81,7 +81,7 @@ def _make_optimizer(model: Method, group: Group, parameters: list[nn.Parameter])
             f"The schedule must be one of {', '.join(SCHEDULES)}."
         )
     backbone_indices, factor = [], 1.0
-    if isinstance(model.front, FineTuned):
+    if isinstance(model.front, ImageFront):
         backbone = set(map(id, model.front.parameters()))
         backbone_indices = [
             i for i, parameter in enumerate(parameters) if id(parameter) in backbone
