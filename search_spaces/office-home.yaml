@@ -12,6 +12,7 @@
 #   M3SDA: 1 on the discrepancy and 5e-4 on the moments (M3SDA/code_MSDA_digit in
 #     VisionLearningGroup/VisionLearningGroup.github.io). KaiyangZhou/Dassl.pytorch has 0.5 on
 #     the distance that is used here, so both values get a row.
+#   DCTN and MIAN-γ: the weights of their authors' code.
 name: office-home
 seeds: 3
 data:
@@ -44,6 +45,8 @@ methods:
     latents: 128
     alignment: 1
     moments: {grid: [5e-4, 0.5]}
+  DCTN: {kind: dctn, alignment: 1, latents: 128, <<: *budget}
+  MIAN-γ: {kind: mian, alignment: 0.2, spectral: 1e-4, latents: 128, <<: *budget}
   ERM + entropy:                # iMSDA's entropy term and batch norm, with no VAE
     kind: erm
     <<: *budget
@@ -83,6 +86,12 @@ published:
   - label: M3SDA
     source: *paper
     values: {art: 66.22, clipart: 58.55, product: 79.45, real: 81.35, average: 71.39}
+  - label: DCTN
+    source: *paper
+    values: {art: 66.92, clipart: 61.82, product: 79.2, real: 77.78, average: 71.43}
+  - label: MIAN-γ
+    source: *paper
+    values: {art: 69.88, clipart: 64.2, product: 80.87, real: 81.49, average: 74.11}
   - label: iMSDA
     source: *paper
     values: {art: 75.4, clipart: 61.4, product: 83.5, real: 84.47, average: 76.19}

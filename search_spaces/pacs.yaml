@@ -9,6 +9,8 @@
 #   M3SDA: 1 on the discrepancy and 5e-4 on the moments (M3SDA/code_MSDA_digit in
 #     VisionLearningGroup/VisionLearningGroup.github.io). KaiyangZhou/Dassl.pytorch has 0.5 on
 #     the distance that is used here, so both values get a row.
+#   MDAN, CMSS, LtC-MSDA and T-SVDNet: the weights of their authors' code or paper. WBN's code
+#     leaves its weight open, so it has this project's default.
 name: pacs
 seeds: 3
 data:
@@ -32,6 +34,8 @@ methods:
       classifier_width: 256
   ERM + batch norm: {kind: erm, batch_norm: per_domain, latents: 64, <<: *budget}
   DANN: {kind: dann, alignment: 1, latents: 64, <<: *budget}
+  MDAN: {kind: mdan, alignment: 0.02, latents: 64, <<: *budget}
+  WBN: {kind: wbn, latents: 64, <<: *budget}
   MCD: {kind: mcd, alignment: 1, latents: 64, <<: *budget}
   M3SDA:
     kind: m3sda
@@ -39,6 +43,9 @@ methods:
     latents: 64
     alignment: 1
     moments: {grid: [5e-4, 0.5]}
+  CMSS: {kind: cmss, alignment: 1, latents: 64, <<: *budget}
+  LtC-MSDA: {kind: ltc_msda, alignment: 20, latents: 64, <<: *budget}
+  T-SVDNet: {kind: t_svdnet, alignment: 1, latents: 64, <<: *budget}
   ERM + entropy:                # iMSDA's entropy term and batch norm, with no VAE
     kind: erm
     <<: *budget
@@ -66,12 +73,27 @@ published:
   - label: DANN
     source: *paper
     values: {art: 81.9, cartoon: 77.5, photo: 91.8, sketch: 74.6, average: 81.5}
+  - label: MDAN
+    source: *paper
+    values: {art: 79.1, cartoon: 76.0, photo: 91.4, sketch: 72.0, average: 79.6}
+  - label: WBN
+    source: *paper
+    values: {art: 89.9, cartoon: 89.7, photo: 97.4, sketch: 58.0, average: 83.8}
   - label: MCD
     source: *paper
     values: {art: 88.7, cartoon: 88.9, photo: 96.4, sketch: 73.9, average: 87.0}
   - label: M3SDA
     source: *paper
     values: {art: 89.3, cartoon: 89.9, photo: 97.3, sketch: 76.7, average: 88.3}
+  - label: CMSS
+    source: *paper
+    values: {art: 88.6, cartoon: 90.4, photo: 96.9, sketch: 82.0, average: 89.5}
+  - label: LtC-MSDA
+    source: *paper
+    values: {art: 90.19, cartoon: 90.47, photo: 97.23, sketch: 81.53, average: 89.8}
+  - label: T-SVDNet
+    source: *paper
+    values: {art: 90.43, cartoon: 90.61, photo: 98.5, sketch: 85.49, average: 91.25}
   - label: iMSDA
     source: *paper
     values: {art: 93.75, cartoon: 92.46, photo: 98.48, sketch: 89.22, average: 93.48}

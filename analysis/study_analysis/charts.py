@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from study.core.data import Array
+
 Value = float | None
 """None is a gap."""
 
@@ -106,7 +108,20 @@ class Cloud:
     kind: str = "cloud"
 
 
-Panel = Plot | HeatMap | Bars | Cloud
+@dataclass(frozen=True)
+class Tiles:
+    """A grid of small images. `pixels` is uint8 (rows, columns, height, width, colours)."""
+
+    title: str
+    x_label: str
+    y_label: str
+    columns: list[str]
+    rows: list[str]
+    pixels: Array
+    kind: str = "tiles"
+
+
+Panel = Plot | HeatMap | Bars | Cloud | Tiles
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from study.core.errors import InputError, suggest
-from study.core.scores import ARROWS, DIRECTIONS, SCORES
+from study.core.scores import ARROWS, DIRECTIONS, PROBES, SCORES
 
 _AXIS_NAMES = {"label": "method", "data.n_s": "true n_s", "data.n_c": "true n_c"}
+_KNOWN = {**SCORES, **PROBES}
 _display: ContextVar[Mapping[str, str] | None] = ContextVar("display names", default=None)
 
 
@@ -33,7 +34,7 @@ def as_written(name: str) -> str:
 
 def title(metric: str) -> str:
     """The metric's name in a heading."""
-    return SCORES[metric].title if metric in SCORES else metric
+    return _KNOWN[metric].title if metric in _KNOWN else metric
 
 
 def in_text(metric: str) -> str:
@@ -50,7 +51,7 @@ def direction(metric: str) -> int:
 
 def scale(metric: str) -> float:
     """The factor from the stored unit to the printed one. Accuracies are printed in percent."""
-    in_percent = SCORES[metric].in_percent if metric in SCORES else metric.endswith("accuracy")
+    in_percent = _KNOWN[metric].in_percent if metric in _KNOWN else metric.endswith("accuracy")
     return 100 if in_percent else 1
 
 

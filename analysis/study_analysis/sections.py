@@ -9,6 +9,7 @@ from study_analysis.document import Topic
 from study_analysis.effects import Effect, effects_table
 from study_analysis.layouts import Tabulator
 from study_analysis.levels import levels_table
+from study_analysis.probes import probes_table
 from study_analysis.sources import sources_table
 from study_analysis.tables import Table
 
@@ -39,6 +40,7 @@ def result_tables(
         Topic.DIFFERENCES: differences,
         Topic.ABLATIONS: [table for part in selected.by_data_set() for table in part.ablations()],
         Topic.OTHER_SCORES: levels + other_scores,
+        Topic.LATENTS: [table for part, _ in effects if (table := probes_table(part))],
         Topic.ORACLE: list(_oracle_tables(selected, oracle, main)),
     }
 

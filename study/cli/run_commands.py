@@ -37,9 +37,11 @@ def predict(
     if output and output.resolve() == data.resolve():
         raise InputError(f"--output {output} would overwrite the input data. Give another file.")
     with ProgressDisplay(display.errors):
-        frame = api.load(run_id, select=select, trust_code=trust_code, **vars(store)).predict(
-            data, domain
-        )
+        model = api.load(run_id, select=select, trust_code=trust_code, **vars(store))
+        frame = model.predict(data, domain)
+    if style := model.latents.get("z_s"):
+        span = " to ".join(dict.fromkeys((style[0], style[-1])))
+        display.errors.print(f"z_s is {span}. The latents before it are z_c.")
     if output is None:
         sys.stdout.write(frame_csv(frame))
         return 0

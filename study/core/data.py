@@ -139,6 +139,10 @@ class Scaling:
         filled = np.where(np.isnan(x), self.fill[domain], x)
         return (filled - self.shift[domain]) / self.spread[domain]
 
+    def undo(self, x: Array, domain: int | Array) -> Array:
+        """Returns scaled rows in the data's own units. A row's norm cannot be restored."""
+        return x * self.spread[domain] + self.shift[domain]
+
     def of_domains(self, order: list[int]) -> "Scaling":
         """Returns the scaling of the domains at these positions."""
         return Scaling(self.row_norm, self.fill[order], self.shift[order], self.spread[order])
@@ -154,6 +158,16 @@ class LabelScaling:
     def undo(self, y: Array) -> Array:
         """Returns standardised labels or predictions (rows, tasks) in the data's own units."""
         return y * self.spread + self.shift
+
+
+def feature_names(columns: Mapping[str, list[str] | None] | None, count: int) -> list[str]:
+    """Names the features after a table's columns and their categories, or else numbers them."""
+    names = [
+        name if category is None else f"{name}={category}"
+        for name, categories in (columns or {}).items()
+        for category in ([None] if categories is None else categories)
+    ]
+    return names if len(names) == count else [str(i + 1) for i in range(count)]
 
 
 def unit_rows(x: Array, row_norm: RowNorm) -> Array:
@@ -272,6 +286,9 @@ class Dataset:
         revealed: Target rows whose labels selection may read. They are not in `test`.
         leave_one_out: Whether to train without each source too, and score on that source.
         row_shape: The shape that a row had before it was made flat, if it was not flat.
+        picture_shape: If a row is an image's pixels, its height and width, with any colours before
+            or after them.
+        train_files: If the rows stand for image files, the name of each training row's.
     """
 
     family: Family
@@ -294,6 +311,8 @@ class Dataset:
     revealed: Rows | None = None
     leave_one_out: bool = False
     row_shape: tuple[int, ...] = ()
+    picture_shape: tuple[int, ...] = ()
+    train_files: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.has_target and self.validation.sizes[-1]:

@@ -59,6 +59,16 @@ LEVELS = ("ceiling", "chance")
 SPLIT_AXES = ("method.n_s", "method.n_c", "method.latents", "data.n_s", "data.n_c")
 """These move the chance levels, except that of `separation`, so only it is compared along them."""
 
+PROBES: Mapping[str, Score] = {
+    "domain_from_content": Score("Domain from z_c (%)"),
+    "domain_from_style": Score("Domain from z_s (%)"),
+    "label_from_content": Score("Label from z_c (%)"),
+    "label_from_style": Score("Label from z_s (%)"),
+}
+"""A probe's balanced accuracies. They describe the latents, and no method is ranked by them."""
+FLOORS = ("untrained", "pca")
+"""The levels that a run records beside the `PROBES` and `agreement`."""
+
 SCORES: Mapping[str, Score] = {
     **{name: score for name, score in _TARGET.items() if not score.is_minor},
     **OF_LATENTS,

@@ -50,7 +50,7 @@ class Settings(BaseModel):
     @classmethod
     def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and annotation not in (bool, bool | None, Any):
+        if isinstance(value, bool) and annotation not in (bool, bool | None, bool | str, Any):
             raise ValueError("cannot be true or false")
         return value
 

@@ -1,5 +1,6 @@
 """The base class for real data: it divides the rows, scales features and encodes labels."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -130,6 +131,8 @@ class ObservedKind(ProtocolSettings, DomainKind):
             revealed=rows(shown, shown) if len(revealed) else None,
             leave_one_out=self.leave_one_out,
             row_shape=self._row_shape(last),
+            picture_shape=self._picture_shape(last),
+            train_files=self._file_names(domains, train),
         )
 
     def identity(self, files: Files) -> dict[str, Any]:
@@ -173,6 +176,16 @@ class ObservedKind(ProtocolSettings, DomainKind):
 
     def _row_shape(self, domain: Domain) -> tuple[int, ...]:
         """The shape of a row in the files, if it is not flat there."""
+        return ()
+
+    def _picture_shape(self, domain: Domain) -> tuple[int, ...]:
+        """The shape of a row if it can be drawn: a matrix, or one for each of 1 or 3 colours."""
+        shape = self._row_shape(domain)
+        is_picture = len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3})
+        return shape if is_picture and math.prod(shape) == domain.x.shape[1] else ()
+
+    def _file_names(self, domains: Mapping[str, Domain], chosen: _Chosen) -> Sequence[str]:
+        """The names of these rows' image files, if the rows stand for any."""
         return ()
 
     def _divider(self, domains: Mapping[str, Domain], files: Files) -> Divider:

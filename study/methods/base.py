@@ -31,6 +31,8 @@ class Method(nn.Module):
         default_scale: The `scale` of its data, if the study file gives none and the usual one would
             not do.
         own_scaling: How it scales its inputs again, if it does, in words for a caption.
+        identifies_latents: Whether its latents are meant to be read one by one, so that the report
+            describes them. It does so for every method that sets `changing`.
         changing: How many of the last latents are z_s, or None if the method does not say.
         front: The backbone when images are fine-tuned. The engine sets it, and passes the images
             through it before the method sees them.
@@ -42,6 +44,7 @@ class Method(nn.Module):
     uses_target: ClassVar[bool] = False
     default_scale: ClassVar[str | None] = None
     own_scaling: ClassVar[str] = ""
+    identifies_latents: ClassVar[bool] = False
     changing: int | None = None
     class_weights: Tensor | None = None
     has_weighted_classes = False

@@ -23,17 +23,21 @@ def other_components(components: Tensor, n: int) -> Tensor:
     return taken.argsort(dim=1, stable=True)[:, : n - components.shape[1]]
 
 
-def most_changing(z_hat: Tensor, sizes: Sequence[int], count: int) -> Tensor:
-    """Return the indices of the `count` components that depend most on the domain.
+def domain_information(z_hat: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Return how much each component of z_hat (runs, rows, n) depends on the domain, (runs, n).
 
-    z_hat is (runs, rows, n), `sizes` holds each domain's number of rows, and the result is
-    (runs, count). The measure is log(pooled variance) − mean log(variance within a domain), which
-    is twice the mutual information with the domain if all distributions are Gaussian.
+    `sizes` holds each domain's number of rows. The measure is log(pooled spread) − mean log(spread
+    within a domain), which is the mutual information in nats if all distributions are Gaussian.
     """
     series = z_hat.mT.to(torch.float64, memory_format=torch.contiguous_format)
     domains = series.split([size for size in sizes if size], dim=2)
     within = torch.stack([_log_variance(part) for part in domains], dim=2).mean(2)
-    return (within - _log_variance(series)).argsort(dim=1, stable=True)[:, :count]
+    return (_log_variance(series) - within) / 2
+
+
+def most_changing(z_hat: Tensor, sizes: Sequence[int], count: int) -> Tensor:
+    """Return the indices (runs, count) of the components with the most `domain_information`."""
+    return domain_information(z_hat, sizes).neg().argsort(dim=1, stable=True)[:, :count]
 
 
 def restart_correlations(estimates: Tensor, *, ranks: bool) -> Tensor:

@@ -71,6 +71,17 @@ class InvertibleMLP(nn.Module):
         linear = log_abs_det(self.weight).sum(1, keepdim=True)
         return h.mT, log_slope.sum(1) + linear
 
+    def inverse(self, z: Tensor, min_smoothness: Tensor | float = 0.0) -> Tensor:
+        """Maps z (runs, rows, n) back to x. `min_smoothness` is that of `trace`."""
+        h, bends = z.mT, self.bend.tanh()
+        for layer in reversed(range(self.weight.shape[1])):
+            h = torch.linalg.solve_ex(self.weight[:, layer], h - self.bias[:, layer]).result
+            if layer:
+                a, log_s = bends[:, layer - 1], self.log_smoothness[:, layer - 1]
+                square = (2 * log_s).exp() + min_smoothness**2
+                h = (h - a * (h * h + square * (1 - a * a)).sqrt()) / (1 - a * a)
+        return h.mT
+
     def trace(self, x: Tensor, min_smoothness: Tensor) -> Trace:
         """Computes `forward` for per-row gradients, with `min_smoothness`² added to each s²."""
         biases, bends, log_smoothnesses = (

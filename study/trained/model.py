@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 import torch
 from safetensors.torch import load
 from scipy.special import expit, softmax
+from torch import Tensor
 
-from study.core.data import Array, DataShape, FineTuning, LabelScaling, Rows, Scaling
+from study.core.data import Array, DataShape, FineTuning, LabelScaling, Rows, Scaling, feature_names
 from study.core.errors import InputError, SettingError
 from study.core.notices import warn_once
 from study.core.records import check_format
@@ -24,11 +25,13 @@ from study.datasets.base import DataKind, find_domain
 from study.datasets.images.kind import Images
 from study.datasets.registry import DATA_KINDS
 from study.datasets.tables.table import Table
-from study.methods.base import Member, Method, Stack
+from study.methods.base import CPU, Member, Method, Stack
 from study.methods.estimator import Estimator
+from study.methods.generative.decoding import Generative
 from study.methods.ordinary import stack_as_stored
 from study.methods.registry import METHODS
 from study.methods.script import Script
+from study.nn.domains import Domains
 from study.planning.kinds import KindFinder, found_code
 from study.planning.own_networks import OwnNetworks, network_codes
 from study.trained.former_models import FIRST_CORRECTED, former_class, upgraded_state
@@ -39,9 +42,11 @@ from study.training.evaluation.evaluator import apply
 from study.training.images.finetuning import ImageFront
 from study.training.images.later_blocks import front_of
 
+_Data = str | Path | Array | pd.DataFrame
+
 
 class TrainedModel:
-    """The model of a finished run, which predicts labels and latents for new data.
+    """The model of a finished run, which predicts labels and latents, and may decode latents.
 
     Attributes:
         config: The run's recorded configuration.
@@ -53,6 +58,7 @@ class TrainedModel:
 
     def __init__(self, config: dict[str, Any], weights: bytes, code: RunCode | None = None) -> None:
         self.config, self.weights, self.code = config, weights, code or {}
+        self._kind = config["method"]["kind"]
         self._metadata = json.loads(snapshot_metadata(weights)["study"])
         check_format(self._metadata["format"], "The weights file")
         self.classes: list[str] = config.get("classes") or self._metadata["classes"]
@@ -104,9 +110,7 @@ class TrainedModel:
         except (SettingError, RuntimeError) as error:
             raise InputError(f"The run's model cannot be built again: {error}") from error
 
-    def predict(
-        self, data: str | Path | Array | pd.DataFrame, domain: str | None = None
-    ) -> pd.DataFrame:
+    def predict(self, data: _Data, domain: str | None = None) -> pd.DataFrame:
         """Returns a table of predictions, with one row for each row of `data`.
 
         Its columns are `row`, then `label` and `probability.*` (or `y.*`), and the latents `z.*`.
@@ -115,15 +119,111 @@ class TrainedModel:
             data: A file or folder of the kind that the run was trained on, or a feature matrix.
             domain: The domain whose scaling and normalisation to use. By default the target.
         """
+        x, rows = self._inputs(data, index := self._domain("domain", domain))
+        latents, outputs = self._apply(Rows(x, self._sizes(len(x), index)))
+        columns = {"row": list(rows)} | ({} if outputs is None else self._label_columns(outputs))
+        return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents.T, 1)})
+
+    @cached_property
+    def latents(self) -> dict[str, list[str]]:
+        """The latents' columns in `predict`: under `z_c` and `z_s`, or all under `z`."""
+        model, x = self._model, torch.zeros(1, 2, self._shape.features)
+        with self._running(), torch.no_grad():
+            count = model.encode(x, self._rows_in(2, 0)).shape[2]
+            estimate = model.estimate_changing()
+        names = [f"z.{i + 1}" for i in range(count)]
+        n_s = model.changing if estimate is None else max(1, int(estimate))
+        return {"z_c": names[:-n_s], "z_s": names[-n_s:]} if n_s else {"z": names}
+
+    def decode(self, latents: Array | pd.DataFrame, domain: str | None = None) -> pd.DataFrame:
+        """Returns the features that these latents stand for, in the data's own units.
+
+        Args:
+            latents: A matrix (rows, latents), or a table with the columns `z.*` of `predict`.
+            domain: The domain whose scaling to undo. By default the target.
+        """
+        model, index = self._generative(), self._domain("domain", domain)
+        z = self._as_latents(latents)
+        with self._running(), torch.no_grad():
+            x = model.decoded(z, self._rows_in(z.shape[1], index))[0].numpy()
+        names = feature_names(self._metadata["columns"], x.shape[1])
+        return pd.DataFrame(self._scaling.undo(x, index) if self._scaling else x, columns=names)
+
+    def walk(
+        self, data: _Data, latent: str, domain: str | None = None, steps: int = 7
+    ) -> pd.DataFrame:
+        """Decodes the first row of `data` while one latent goes through its range over all rows.
+
+        The table has a row for each step. Its index has the latent's values, from the 2nd to the
+        98th percentile.
+
+        Args:
+            latent: A column of `predict`, such as `z.61`.
+        """
+        self._generative()
+        names = [name for block in self.latents.values() for name in block]
+        if latent not in names:
+            raise InputError(f"latent is {latent}, but should be one of z.1 to {names[-1]}.")
+        if steps < 2:
+            raise InputError(f"steps is {steps}, but should be 2 or more.")
+        z = self.predict(data, domain)[names]
+        if len(z) < 2:
+            raise InputError("data has one row. Give more, which say how far the latent ranges.")
+        values = np.linspace(*z[latent].quantile([0.02, 0.98]), steps)
+        walked = z.iloc[[0] * steps].assign(**{latent: values})
+        return self.decode(walked, domain).set_index(pd.Index(values, name=latent))
+
+    def restyle(self, data: _Data, to: str, domain: str | None = None) -> pd.DataFrame:
+        """Redraws rows of `domain` in the style of the domain `to`, with the same z_c and z̃_s."""
+        if not (model := self._generative()).has_styles:
+            raise InputError(f"{self._kind} has one prior for all domains, and so has no styles.")
+        ends = self._domain("domain", domain), self._domain("to", to)
+        z = self._as_latents(self.predict(data, domain))
+        with self._running(), torch.no_grad():
+            z = model.restyled(z, *(self._rows_in(z.shape[1], end) for end in ends))
+        return self.decode(z[0].numpy(), to)
+
+    def _generative(self) -> Generative:
+        if not isinstance(self._model, Generative):
+            raise InputError(
+                f"{self._kind} has no decoder. Use a generative method, such as imsda."
+            )
+        return self._model
+
+    def _as_latents(self, latents: Array | pd.DataFrame) -> Tensor:
+        names = [name for block in self.latents.values() for name in block]
+        if isinstance(latents, pd.DataFrame) and set(names) <= set(latents.columns):
+            latents = latents[names]
+        if np.ndim(latents) != 2 or np.shape(latents)[1] != len(names) or not len(latents):
+            raise InputError(
+                f"latents has the shape {np.shape(latents)}, but the model needs one or more rows "
+                f"of z.1 to {names[-1]}."
+            )
+        return torch.from_numpy(np.array(latents, np.float32))[None]
+
+    def _domain(self, key: str, name: str | None) -> int:
+        """Returns the position of a domain. The default is the last, which is any target."""
+        if name is None:
+            return self._shape.domains - 1
         try:
-            domain_index = self._shape.domains - 1
-            if domain is not None:
-                domain_index = self.domains.index(find_domain("domain", domain, self.domains))
-            if "data" in self.code and type(self._data).read_new is DataKind.read_new:
-                warn_once(
-                    f"{self.code['data']} has no method read_new, so the rows are taken to be as "
-                    "its own code makes them. Raw rows that it would change give wrong predictions."
-                )
+            return self.domains.index(find_domain(key, name, self.domains))
+        except SettingError as error:
+            raise InputError(f"{error.key} {error.problem}") from error
+
+    def _sizes(self, rows: int, domain: int) -> tuple[int, ...]:
+        return tuple(rows * (i == domain) for i in range(self._shape.domains))
+
+    def _rows_in(self, rows: int, domain: int) -> Domains:
+        return Domains(self._sizes(rows, domain), CPU, torch.float32)
+
+    def _inputs(self, data: _Data, domain: int) -> tuple[Array, Sequence[Any]]:
+        """Returns the features of `data`, scaled as in a domain, and the names of the rows."""
+        if "data" in self.code and type(self._data).read_new is DataKind.read_new:
+            warn_once(
+                f"{self.code['data']} has no method read_new, so the rows are taken to be as "
+                "its own code makes them. Raw rows that it would change give wrong predictions."
+            )
+        try:
             places = [Path(data).expanduser()] if isinstance(data, str | Path) else []
             code = self.code.get("data")
             with code.reading_data(places) if code else nullcontext():
@@ -131,12 +231,7 @@ class TrainedModel:
         except SettingError as error:
             subject = data if isinstance(data, str | Path) and error.key == "path" else error.key
             raise InputError(f"{subject} {error.problem}") from error
-        if self._scaling:
-            x = self._scaling.apply(x, domain_index)
-        sizes = tuple(len(x) * (i == domain_index) for i in range(self._shape.domains))
-        latents, outputs = self._apply(Rows(x, sizes))
-        columns = {"row": list(rows)} | ({} if outputs is None else self._label_columns(outputs))
-        return pd.DataFrame(columns | {f"z.{i}": z for i, z in enumerate(latents.T, 1)})
+        return self._scaling.apply(x, domain) if self._scaling else x, rows
 
     def _apply(self, rows: Rows, images: FineTuning | None = None) -> tuple[Array, Array | None]:
         """Returns the latents of scaled rows, and their logits or values in the labels' units."""
@@ -153,7 +248,7 @@ class TrainedModel:
             outputs = self._label_scaling.undo(outputs)
         return latents[0], None if outputs is None else outputs[0]
 
-    def _read(self, data: str | Path | Array | pd.DataFrame) -> tuple[Array, Sequence[Any]]:
+    def _read(self, data: _Data) -> tuple[Array, Sequence[Any]]:
         """Returns the features of `data`, and a name or number for each row."""
         front, columns = self._model.front, self._metadata["columns"]
         rows: Sequence[Any]

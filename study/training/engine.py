@@ -135,8 +135,8 @@ def _train_together(
                     yield Checkpoint(selector.run, step, metrics)
             if not selectors:
                 break
-    for selector in selectors:
-        yield selector.outcome()
+        for selector in selectors:
+            yield selector.outcome()
 
 
 def _train_to(

@@ -71,6 +71,43 @@ def test_predict_on_a_table(tmp_path, trained, command, sites, kind):
     assert predicted.filter(regex=r"^z\.").shape == (80, 64)
 
 
+def test_a_model_names_decodes_walks_and_restyles_its_latents(tmp_path, workspace):
+    random = np.random.default_rng(0)
+    frames = {
+        site: pd.DataFrame({"dose": random.normal(mean, 10, 400), "age": random.normal(50, 5, 400)})
+        for site, mean in (("east", 100), ("west", 300))
+    }
+    table = pd.concat(frames, names=["domain"]).reset_index(level=0)
+    table.assign(label=np.arange(800) % 2).to_csv(tmp_path / "t.csv", index=False)
+    data = "{kind: table, path: t.csv, target: west, scale: pooled}"
+    method = "{kind: imsda_natural, n_s: 1, depth: 0, steps: 150, batch_size: 256}"
+    run_here(planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {{M: {method}}}"), workspace)
+    model = api.load(api.runs("s", dir=workspace.root).run_id[0], dir=workspace.root)
+    east = frames["east"]
+    assert model.latents == {"z_c": ["z.1"], "z_s": ["z.2"]}
+    np.testing.assert_allclose(model.decode(model.predict(east, "east"), "east"), east, rtol=1e-4)
+    moved = model.restyle(east, "west", "east")
+    assert moved.dose.mean() == pytest.approx(300, abs=3)
+    assert moved.age.corr(east.age) > 0.98
+    walked = model.walk(east, "z.2", "east", steps=3)
+    assert np.ptp(walked.dose) > 30 > 2 > np.ptp(walked.age)
+    for call, message in (
+        (lambda: model.walk(east, "z.3"), "one of z.1 to z.2"),
+        (lambda: model.decode([[1, 2, 3]]), "rows of z.1 to z.2"),
+        (lambda: model.restyle(east, "north"), "^to "),
+    ):
+        with pytest.raises(api.InputError, match=message):
+            call()
+
+
+def test_a_model_without_a_decoder_says_so(workspace, trained, sites):
+    run = trained("{kind: table, path: sites, target: west}", "erm")
+    model = api.load(run.run_id, dir=workspace.root)
+    assert list(model.latents) == ["z"]
+    with pytest.raises(api.InputError, match="erm has no decoder"):
+        model.restyle(sites, "east")
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_libsvm_file_may_lack_the_first_and_last_features(tmp_path, workspace, trained, first):
     (tmp_path / "svm").mkdir()
@@ -87,7 +124,7 @@ def test_a_libsvm_file_may_lack_the_first_and_last_features(tmp_path, workspace,
         model.predict(new)
 
 
-@pytest.mark.parametrize("finetune", ["false", "true"])
+@pytest.mark.parametrize("finetune", ["false", "true", "layer4", "statistics"])
 @pytest.mark.slow
 def test_predict_on_images(tmp_path, workspace, trained, finetune):
     root, _ = make_images(tmp_path / "i"), make_weights(tmp_path / "w.safetensors")
@@ -99,7 +136,8 @@ def test_predict_on_images(tmp_path, workspace, trained, finetune):
     probabilities = predicted.filter(like="probability.").to_numpy(float)
     assert information(probabilities) == pytest.approx(run.information, rel=1e-2, abs=1e-6)
     caption = api.table("s", dir=workspace.root).caption
-    use = "frozen" if finetune == "false" else "fine-tuned"
+    use = {"false": "frozen,", "true": "fine-tuned,", "layer4": "fine-tuned from layer4 on"}
+    use = use.get(finetune, "frozen but for its batch norm statistics")
     assert f"{BACKBONE} with the weights w.safetensors, {use}" in caption
 
 

@@ -71,7 +71,7 @@ def positions_at(step):
 
 
 def train_step(front, step):
-    front.train().stage(step, positions_at)
+    front.train().stage(step, positions_at, BATCH.sizes)
     return front(None, BATCH)
 
 
@@ -144,7 +144,7 @@ def test_an_image_is_decoded_once_for_training_and_once_for_evaluation(images, d
 def test_later_steps_are_asked_for_early_and_once(images):
     front, asked = front_for(images), []
     for step in (3, 4):
-        front.stage(step, lambda later: asked.append(later) or positions_at(later))
+        front.stage(step, lambda later: asked.append(later) or positions_at(later), BATCH.sizes)
     assert asked == list(range(3, 9))
 
 
@@ -263,7 +263,7 @@ class DevicesUsed(TorchDispatchMode):
 def test_a_training_step_reads_nothing_back_and_has_no_cpu_tensor(images):
     """Meta tensors have no values, so reading one, or a shape that depends on one, would raise."""
     front = front_for(images, torch.device("meta")).to("meta")
-    front.stage(0, positions_at)
+    front.stage(0, positions_at, BATCH.sizes)
     with DevicesUsed() as used:
         (front(None, BATCH) + front(None, BATCH)).sum().backward()
     assert used.types == {"meta"}

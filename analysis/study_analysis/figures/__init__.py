@@ -8,7 +8,7 @@ from study_analysis.charts import Chart
 from study_analysis.confusions import Columns
 from study_analysis.data_names import data_sentence
 from study_analysis.document import Importances, Picture, Topic
-from study_analysis.figures import along_axes, classes, heat_maps, latents, selection
+from study_analysis.figures import along_axes, classes, heat_maps, inspections, latents, selection
 from study_analysis.figures.drawing import picture
 from study_analysis.layouts import Tabulator
 
@@ -37,6 +37,9 @@ def _charts(
         Topic.ABLATIONS: heat_maps.heat_maps(tabulator),
         Topic.ORACLE: selection.scores_against_accuracy(tabulator),
         Topic.CLASSES: classes.confusion_matrices(tabulator, confusions),
-        Topic.LATENTS: latents.latent_charts(tabulator),
+        Topic.LATENTS: [
+            *inspections.inspection_charts(tabulator),
+            *latents.latent_charts(tabulator),
+        ],
         Topic.SEARCHES: selection.searches(tabulator, importances),
     }

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series
+from study_analysis.charts import Bars, Chart, Cloud, HeatMap, Panel, Plot, Series, Tiles
 from study_analysis.colours import colour
 from study_analysis.document import Picture
 
@@ -114,6 +114,9 @@ def drawn(chart: Chart, width: float = WIDTH) -> Figure:
 def _height(panel: Panel, width: float) -> float:
     if isinstance(panel, Bars):
         return 0.55 + 1.4 * _LINE * max(3, len(panel.shares))
+    if isinstance(panel, Tiles):
+        rows, columns, height, across = panel.pixels.shape[:4]
+        return 0.5 + min(6, (width - 0.8) * rows * height / (columns * across))
     if isinstance(panel, HeatMap):
         ticks = _LINE if _fit_across(panel) else _LETTER * _longest(panel.columns)
         return 0.4 + ticks + _map_height(panel)
@@ -129,6 +132,8 @@ def _draw(ax: Axes, panel: Panel, width: float) -> None:
         _heat_map(ax, panel)
     elif isinstance(panel, Cloud):
         _cloud(ax, panel)
+    elif isinstance(panel, Tiles):
+        _tiles(ax, panel)
     else:
         names, shares = zip(*panel.shares, strict=True)
         ax.barh(range(len(shares)), shares, 0.6, color=colour(0), tick_label=_ticks(names))
@@ -268,6 +273,20 @@ def _cloud(ax: Axes, cloud: Cloud) -> None:
         for lines, count, length in ((ax.hlines, down, across), (ax.vlines, across, down)):
             lines(range(count + 1), 0, length, color="#999999", lw=0.5, clip_on=False)
         ax.set(xlim=(0, across), ylim=(0, down))
+
+
+def _tiles(ax: Axes, tiles: Tiles) -> None:
+    rows, columns, height, width, _ = tiles.pixels.shape
+    whole = tiles.pixels.swapaxes(1, 2).reshape(rows * height, columns * width, -1)
+    colours = np.broadcast_to(whole, (*whole.shape[:2], 3))
+    ax.imshow(colours, extent=(0, columns, rows, 0), aspect=height / width, interpolation="none")
+    ax.hlines(range(1, rows), 0, columns, color="white", lw=1.5)
+    ax.vlines(range(1, columns), 0, rows, color="white", lw=1.5)
+    is_turned = _LETTER * (_longest(tiles.columns) + 1) * columns > WIDTH - 0.8
+    ax.set_xticks(np.arange(columns) + 0.5, _ticks(tiles.columns), rotation=30 * is_turned)
+    ax.set_yticks(np.arange(rows) + 0.5, _ticks(tiles.rows))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
 
 
 def _legend(figure: Figure, axes: Sequence[Axes]) -> None:

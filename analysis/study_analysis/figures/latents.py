@@ -21,7 +21,7 @@ _MOST_LEVELS = 4
 def latent_charts(tabulator: Tabulator) -> Iterator[Chart]:
     """Each method's latents against the true ones, and its source and target rows by t-SNE."""
     shown = featured(tabulator, _MOST_METHODS)
-    samples = {cell: sample for cell in shown.cells if (sample := _sample(cell))}
+    samples = {cell: sample for cell in shown.cells if (sample := sample_of(cell))}
     known = {cell: sample for cell, sample in samples.items() if sample.true is not None}
     for number, (cell, sample) in enumerate(known.items(), 1):
         yield _against_truth(f"latents-{number}", shown, cell, sample)
@@ -31,18 +31,19 @@ def latent_charts(tabulator: Tabulator) -> Iterator[Chart]:
         for cell in shown.cells
         if cell in samples and samples[cell].is_target.any()
     ]
-    caption = f"t-SNE of held-out source rows and target rows, {_moment(shown)}. {shown.text()}"
+    caption = f"t-SNE of held-out source rows and target rows, {moment(shown)}. {shown.text()}"
     pages = [panels[group] for group in in_groups(len(panels), _EMBEDDINGS_AT_ONCE)]
     yield from paged("t-sne", caption, pages, across=2)
 
 
-def _sample(result: CellResult) -> Sample | None:
-    return result.study.optional_artifact(
-        next(iter(result.records.values())), SAMPLE, Sample.unpack
-    )
+def sample_of(result: CellResult, seed: int | None = None) -> Sample | None:
+    """The stored latents of one of a cell's runs, by default its first."""
+    record = result.records[next(iter(result.records)) if seed is None else seed]
+    return result.study.optional_artifact(record, SAMPLE, Sample.unpack)
 
 
-def _moment(shown: Featured) -> str:
+def moment(shown: Featured) -> str:
+    """Says in a caption when, and on which data, the latents were taken."""
     return "at the last checkpoint" + f" ({shown.where})" * bool(shown.where)
 
 
@@ -61,7 +62,7 @@ def _against_truth(file: str, shown: Featured, result: CellResult, sample: Sampl
     is_cut = len(columns) < len(sample.names) or len(rows) < len(sample.estimated_names)
     name = f"{shown.name(result)}, seed={next(iter(result.records))}"
     sentences = [
-        f"True against estimated latents of {name}, {_moment(shown)}.",
+        f"True against estimated latents of {name}, {moment(shown)}.",
         "Each colour is a domain." * (len(series) > 1),
         "These are the first few latents of each block." * is_cut,
         "The rows are the model's own blocks, each in the order that matches the truth best.",

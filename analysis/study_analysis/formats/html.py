@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from study.core.words import counted
 from study.store.links import runs_page, ui_address
 from study.store.view import SELECTED
-from study_analysis.charts import Cloud
+from study_analysis.charts import Cloud, Tiles
 from study_analysis.colours import COLOURS
 from study_analysis.document import Document, Picture, Section, Topic
 from study_analysis.formats import latex
@@ -123,8 +123,8 @@ def _texts(table: Table, label: str) -> dict[str, str]:
 
 
 def _has_values(picture: Picture) -> bool:
-    """Dots without units have no value to read, and so stay an image."""
-    return not any(isinstance(panel, Cloud) for panel in picture.chart.panels)
+    """Pictures and dots without units have no value to read, and so stay an image."""
+    return not any(isinstance(panel, Cloud | Tiles) for panel in picture.chart.panels)
 
 
 def _library(package: str, path: str) -> bytes:

@@ -376,6 +376,11 @@ class Images(IndexedKind):
             return self.used(files, seed), None
         return super().prepared(files, seed)
 
+    def _file_names(
+        self, domains: Mapping[str, Domain], chosen: Sequence[tuple[str, Array]]
+    ) -> Sequence[str]:
+        return [str(domains[name].rows[i]) for name, ids in chosen for i in ids]
+
     def _contents(self, files: Files) -> Mapping[str, Array]:
         assert isinstance(files, _ImageIndex)
         pixels = np.array([picture.pixels for picture in files.pictures])

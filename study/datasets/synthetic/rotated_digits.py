@@ -53,6 +53,9 @@ class RotatedDigits(ObservedKind):
         )
         return Domain(rotated.reshape(len(rows), -1), labels[rows])
 
+    def _picture_shape(self, domain: Domain) -> tuple[int, ...]:
+        return (8, 8)
+
 
 @cache
 def _digits() -> tuple[Array, Array]:

@@ -65,6 +65,7 @@ class Shapes(GeneratedKind):
             has_target=True,
             classes=list(_CLASSES),
             domains=used,
+            picture_shape=(self.size, self.size, 3),
             **self._split(domains, _STYLE)._asdict(),
         )
 

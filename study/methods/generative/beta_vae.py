@@ -37,6 +37,7 @@ class BetaVae(Vae):
     """
 
     Settings = BetaVaeSettings
+    has_styles = False
 
     def __init__(self, settings: BetaVaeSettings, stack: Stack) -> None:
         super().__init__(settings, stack, settings.latents)

@@ -9,7 +9,8 @@ from torch import Tensor
 from study.core.data import DataShape
 from study.core.errors import SettingError
 from study.core.settings import TrainingSettings
-from study.methods.base import Batch, Method, Stack, needs_domains
+from study.methods.base import Batch, Stack, needs_domains
+from study.methods.generative.decoding import Generative
 from study.methods.generative.domain_flow import STACKABLE_FLOWS, DomainFlow, FlowSettings
 from study.nn.domains import Domains
 from study.nn.invertible import InvertibleMLP
@@ -25,7 +26,7 @@ class ImsdaExactSettings(FlowSettings, TrainingSettings):
     depth: Annotated[int, Field(ge=0, le=64)]
 
 
-class ImsdaExact(Method):
+class ImsdaExact(Generative):
     """iMSDA's generative model, fitted by maximum likelihood with an invertible encoder.
 
     The model is from Kong et al., "Partial Identifiability for Domain Adaptation", ICML 2022. The
@@ -56,10 +57,18 @@ class ImsdaExact(Method):
         """Return z = g⁻¹(x), before the flow."""
         return self.encoder.forward(x)[0]
 
+    def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Map (z_c, z_s) to (z_c, z̃_s) with each row's flow, and return the log-determinant."""
+        return self.flow.forward(z, domains)
+
+    def decoded(self, z: Tensor, domains: Domains) -> Tensor:
+        """Return x = g(z)."""
+        return self.encoder.inverse(z)
+
     def elbo(self, x: Tensor, domains: Domains) -> Tensor:
         """Return log p(x | u), (runs, rows). It is exact, and not only a lower bound."""
         z, encoder_log_det = self.encoder.forward(x)
-        standard, flow_log_det = self.flow.forward(z, domains)
+        standard, flow_log_det = self.standardise(z, domains)
         log_prior = -0.5 * (standard.square() + math.log(2 * math.pi)).sum(2)
         return log_prior + flow_log_det + encoder_log_det
 

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from study.core.data import DataShape, Rows
 from study.core.errors import SettingError
 from study.core.settings import Mark, TrainingSettings, Weight
-from study.methods.base import Batch, Method, Stack, needs_domains
+from study.methods.base import Batch, Stack, needs_domains
+from study.methods.generative.decoding import Generative
 from study.methods.parts.natural_gradient import NaturalGradient
 from study.methods.parts.networks import Width
 from study.methods.parts.subspace import Subspace
@@ -53,7 +54,7 @@ class ImsdaNaturalSettings(TrainingSettings):
     damping: Annotated[PositiveFloat, Mark.PER_RUN] = 0.01
 
 
-class ImsdaNatural(Method):
+class ImsdaNatural(Generative):
     """Fits the model of `imsda_exact` by natural gradient, and finds out which latents change.
 
     The model is from Kong et al., "Partial Identifiability for Domain Adaptation", ICML 2022, and
@@ -120,9 +121,23 @@ class ImsdaNatural(Method):
     def encode(self, x: Tensor, domains: Domains) -> Tensor:
         """Return z. Without `n_s`, it is sorted by how much each latent changes."""
         z = self.encoder.trace(self.subspace(x), self.smoothness).z
-        if self.changing:
-            return z
-        return z.take_along_dim(self._information().argsort(dim=1, stable=True)[:, None], dim=2)
+        return z.take_along_dim(self._order(), dim=2)
+
+    def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """Standardise the changing ones of `encode`'s latents, and return the log-determinant."""
+        counts = self.estimate_changing()
+        n_s = self.changing if counts is None else counts.clamp(min=1)[:, None, None]
+        is_changing = torch.arange(z.shape[2], 0, -1, device=z.device) <= n_s
+        mean, log_scale = (
+            domains.spread(values).take_along_dim(self._order(), dim=2) * is_changing
+            for values in self.flow.parameters()
+        )
+        return (z - mean) * (-log_scale).exp(), -log_scale.sum(2)
+
+    def decoded(self, z: Tensor, domains: Domains) -> Tensor:
+        """Return x = g(z), which lies in the subspace."""
+        unsorted = z.take_along_dim(self._order().argsort(dim=2), dim=2)
+        return self.subspace.inverse(self.encoder.inverse(unsorted, self.smoothness))
 
     def elbo(self, x: Tensor, domains: Domains) -> Tensor:
         """Return log p(x | u), (runs, rows), with Gaussian noise outside the subspace."""
@@ -133,6 +148,11 @@ class ImsdaNatural(Method):
     def estimate_changing(self) -> Tensor | None:
         """Return the number of latents that change, (runs,), unless `n_s` is given."""
         return None if self.changing else (self._information() > _MIN_INFORMATION).sum(1)
+
+    def _order(self) -> Tensor:
+        """Return the position in the encoder's output of each latent, (runs, 1, latents)."""
+        information = self._information() * (not self.changing)
+        return information.argsort(dim=1, stable=True)[:, None]
 
     def _log_prior(self, z: Tensor, mean: Tensor, log_scale: Tensor) -> Tensor:
         """Return log p(z | u), (runs, rows). A given `n_s` fixes m and s of the other latents."""

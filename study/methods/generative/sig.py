@@ -66,6 +66,7 @@ class Sig(Vae):
     """
 
     Settings = SigSettings
+    has_styles = False
 
     def __init__(self, settings: SigSettings, stack: Stack) -> None:
         self.sizes = [settings.n_3, settings.n_4, settings.n_1, settings.n_2]

@@ -1,6 +1,5 @@
 """The variational autoencoder (VAE) that iMSDA, beta-VAE and iVAE are built on."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor
 from study.core.data import DataShape
 from study.core.settings import Weight
 from study.methods.base import Batch, Method, Stack
+from study.methods.generative.decoding import Generative
 from study.methods.parts import networks
 from study.nn.domains import Domains
 from study.nn.losses import half_square, posterior_draw
@@ -40,7 +40,7 @@ class Sample:
     kl: Tensor
 
 
-class Vae(Method):
+class Vae(Generative):
     """A VAE with a Gaussian posterior. A subclass defines the prior through `standardise`.
 
     Kingma and Welling, "Auto-Encoding Variational Bayes", ICLR 2014, with a weight on the KL term:
@@ -80,9 +80,10 @@ class Vae(Method):
             {} if has_classifier else {"classifier_width": "without a classifier"}
         )
 
-    @abstractmethod
-    def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor | float]:
-        """Transform z so that its prior becomes N(0, I), and return the log-determinant too."""
+    def decoded(self, z: Tensor, domains: Domains) -> Tensor:
+        """Return the decoder's x̂."""
+        x: Tensor = self.decoder(z, domains)
+        return x
 
     def posterior(self, x: Tensor, domains: Domains) -> tuple[Tensor, ...]:
         """Return the mean and the log variance of q(z | x), each (runs, rows, latents)."""

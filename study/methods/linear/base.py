@@ -17,6 +17,7 @@ class LinearBaseline(Method):
     """
 
     uses_target = True
+    identifies_latents = True
 
     def __init__(self, settings: Settings, stack: Stack) -> None:
         super().__init__(settings, stack)

@@ -27,6 +27,8 @@ class _UnmixedErm(Erm):
     are fitted one by one, so that the override is called.
     """
 
+    identifies_latents = True
+
     def __init__(self, settings: ErmSettings, stack: Stack) -> None:
         super().__init__(settings, stack)
         self.unmixing = FittedMap(stack.size, settings.latents, settings.latents)

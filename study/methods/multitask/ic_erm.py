@@ -63,6 +63,7 @@ class IcErm(Erm):
     """
 
     Settings = IcErmSettings
+    identifies_latents = True
 
     def __init__(self, settings: IcErmSettings, stack: Stack) -> None:
         super().__init__(settings, stack)

@@ -59,6 +59,10 @@ class Subspace(nn.Module):
         """Map x (runs, rows, features) to its whitened components (runs, rows, components)."""
         return (x - self.mean) @ self.axes / self.spreads
 
+    def inverse(self, components: Tensor) -> Tensor:
+        """Map whitened components to the x in the subspace that has them."""
+        return (components * self.spreads) @ self.axes.mT + self.mean
+
     def log_density_of_rest(self, x: Tensor) -> Tensor:
         """Return log p(x) − log p(whitened components), (runs, rows)."""
         centred, others = x - self.mean, self.axes.shape[1] - self.axes.shape[2]

@@ -12,7 +12,6 @@ from torch import Tensor
 from study.core.data import Array, Dataset
 from study.core.events import Metrics
 from study.core.samples import Sample
-from study.core.seeds import derive
 from study.core.selection import GUARDED, SCALING_GAIN, SOURCE_ACCURACY
 from study.methods.base import Method
 from study.metrics.components import most_changing, take_components
@@ -24,12 +23,14 @@ from study.training.evaluation.label_free_scores import (
     restart_agreement,
 )
 from study.training.evaluation.label_shift import scaling_gains
+from study.training.evaluation.latent_description import LatentDescription
 from study.training.evaluation.latent_samples import LatentSamples
 from study.training.evaluation.output_cache import reusing_outputs
 from study.training.evaluation.outputs import (
     Function,
     Outputs,
     apply_to_all_rows,
+    evaluating,
     is_finite,
     take_members,
 )
@@ -47,9 +48,9 @@ class Evaluation:
             the method fixes them.
         warning: A warning from the method's fit after training.
         predicted: The predicted class of each target row.
-        sample: Returns a sample of the latents for figures.
+        sample: Returns a sample of the latents for figures, at the last checkpoint.
         outputs: The logits or predicted values for the scored target rows, on the device.
-        levels: Returns the ceiling and the chance level of each score against the true latents.
+        levels: Returns the levels that the scores of the latents are read against, such as chance.
     """
 
     held_out: Metrics
@@ -83,22 +84,19 @@ class Evaluator:
             if is_used:
                 rows = [getattr(dataset, name) for dataset in data]
                 self._for_selection[name] = scored(rows, beside=train)
-        # The restarts of a run get the same noise, so that noise does not decide which one is best.
-        self._seeds = [derive(member.seed, "evaluation") for member in stack.members]
         self._apply = partial(apply_to_all_rows, at_once=_rows_at_once(model))
         layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
         by_layout: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
         for member, dataset in enumerate(data):
             by_layout[layouts[id(dataset)]][member] = dataset
         self._groups = [_GroupScorer(model, members) for members in by_layout.values()]
+        self._description = LatentDescription(model, data, self._fit_after_training)
 
     @torch.no_grad()
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:
         """Evaluates the members in `alive`, and leaves out those whose outputs are not finite."""
         model = self._model
-        modes = {module: module.training for module in model.modules()}
-        model.eval()
-        with model.stack.noise.detour(self._seeds, 0 if model.may_mix_rows else CHUNK):
+        with evaluating(model):
             warnings = self._fit_after_training(sorted(alive))
             validation = self._outputs(self._validation, model.encode, model.predict, model.elbo)
             shown = {
@@ -106,10 +104,6 @@ class Evaluator:
                 for name, rows in self._for_selection.items()
             }
             test = self._outputs(self._test, model.encode, model.predict)
-        model.train()
-        # A method may keep a part, such as a teacher, in evaluation mode.
-        for module, training in modes.items():
-            module.training = training
         predictions = {name: values for name, values in shown.items() if values is not None}
         checks = [validation.finite(), test.finite(), *map(is_finite, predictions.values())]
         finite = torch.stack(checks).all(0).tolist()
@@ -124,7 +118,25 @@ class Evaluator:
                 outputs = validation.select(members), test.select(members)
                 others = {name: take_members(predictions[name], members) for name in predictions}
                 evaluations |= group.evaluate(members, *outputs, others, warnings, count)
-        return {member: evaluations[member] for member in alive if member in evaluations}
+        n_s = [(model.changing or 0) if count is None else max(1, count) for count in counts]
+        probes, n = self._description.scores(n_s), validation.latents.shape[2]
+        return {
+            member: self._described(evaluations[member], probes[member], member, n, n_s[member])
+            for member in alive
+            if member in evaluations
+        }
+
+    def _described(
+        self, evaluation: Evaluation, probes: Metrics, member: int, n: int, n_s: int
+    ) -> Evaluation:
+        description, sample = self._description, evaluation.sample
+        assert sample
+        return replace(
+            evaluation,
+            held_out=evaluation.held_out | probes,
+            sample=lambda: replace(sample(), inspection=description.inspection(member, n_s)),
+            levels=lambda: evaluation.levels() | description.levels(member, n, n_s),
+        )
 
     def _fit_after_training(self, alive: Sequence[int]) -> dict[int, str | None]:
         """Runs the method's fit after training, such as ICA, for the members that are finite.

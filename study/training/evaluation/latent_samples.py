@@ -9,6 +9,7 @@ from torch import Tensor
 from study.core.data import Array, Dataset
 from study.core.samples import Sample
 from study.metrics.correlation import match
+from study.training.evaluation.latent_probes import evenly_spaced
 
 _ROWS = 360
 
@@ -32,7 +33,7 @@ class LatentSamples:
         splits = [test] if has_truth else [validation, test]
         parts = []
         for latents in splits:
-            rows = _evenly_spaced(latents.shape[1], _ROWS // len(splits))
+            rows = evenly_spaced(latents.shape[1], _ROWS // len(splits))
             parts.append(latents[:, torch.from_numpy(rows).to(latents.device)])
         self._on_device = torch.cat(parts, dim=1)
 
@@ -78,9 +79,5 @@ def _matched_first(components: Array, matched: Array) -> Array:
     return np.concatenate([components[matched], np.delete(components, matched)])
 
 
-def _evenly_spaced(rows: int, count: int) -> Array:
-    return np.unique(np.linspace(0, rows - 1, count).astype(int))
-
-
 def _subsample(values: Array, count: int) -> Array:
-    return values[_evenly_spaced(len(values), count)]
+    return values[evenly_spaced(len(values), count)]

@@ -1,12 +1,15 @@
 """Runs a model on all the rows of a split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from study.core.heartbeat import beat
+from study.core.seeds import derive
+from study.methods.base import Method
 from study.nn.domains import Domains
 from study.training.data.batches import CHUNK, StackedRows
 
@@ -36,6 +39,21 @@ class Outputs:
         """Returns the outputs of the members at these positions, which must be in rising order."""
         parts = {name: part for name, part in vars(self).items() if part is not None}
         return Outputs(**{name: take_members(part, members) for name, part in parts.items()})
+
+
+@contextmanager
+def evaluating(model: Method) -> Iterator[None]:
+    """Puts the model in evaluation mode, without gradients, and leaves its training noise alone."""
+    modes = {module: module.training for module in model.modules()}
+    # The restarts of a run get the same noise, so that noise does not decide which one is best.
+    seeds = [derive(member.seed, "evaluation") for member in model.stack.members]
+    model.eval()
+    with torch.no_grad(), model.stack.noise.detour(seeds, 0 if model.may_mix_rows else CHUNK):
+        yield
+    model.train()
+    # A method may keep a part, such as a teacher, in evaluation mode.
+    for module, training in modes.items():
+        module.training = training
 
 
 def is_finite(values: Tensor) -> Tensor:
