@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from study.core.data import Array
-from study.core.scores import OF_LATENTS, SEPARATION, SPLIT_AXES
+from study.core.scores import SPLIT_AXES, moves_with_split
 from study.core.statistics.family import Family, Sample
 from study.core.statistics.intervals import Comparison
 from study.core.statistics.trends import Turn, trend, turn
@@ -64,7 +64,7 @@ class Effect:
     def is_built_in(self) -> bool:
         """Whether the axis moves this score's ceiling or chance level, whatever is learned."""
         is_split = any(axis in SPLIT_AXES for axis in self.axes)
-        return is_split and self.metric in OF_LATENTS and self.metric != SEPARATION
+        return is_split and moves_with_split(self.metric)
 
 
 def effects_of(tabulator: Tabulator) -> list[Effect]:

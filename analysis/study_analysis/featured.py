@@ -50,6 +50,8 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
     Args:
         among: The cells of one choice of data. By default the last on which the leader has results.
     """
+    if not tabulator.scores():
+        return _without_scores(tabulator, most)
     family, axes = tabulator.family(tabulator.scores()[0]), tabulator.data_axes()
     samples = {r: family.sample_of([r]) for r in among or tabulator.results if r.by_seed}
     scored = {result: sample for result, sample in samples.items() if sample and sample.values}
@@ -61,9 +63,7 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
     leaders = [result for sample, result in rivals.items() if sample.row == best_row]
     leaders += [rivals[family.leader(list(rivals))]] if rivals else []
     leaders = list(dict.fromkeys(leaders)) if len(cells) > 1 and family.direction else []
-    # The rows of `ablate: terms` have their own table, and would crowd out the methods here.
-    methods = grouped((r for r in cells if not r.cell.term), ["study", "label"]).values()
-    picks = [chosen(method, tabulator.rule)[0] for method in methods]
+    picks = _picks(tabulator, cells)
     # The first method is usually the baseline, and a study's own methods usually come last.
     wanted = list(dict.fromkeys([*leaders, *picks[:1], *reversed(picks)]))
     kept = set(wanted[:most])
@@ -74,6 +74,21 @@ def featured(tabulator: Tabulator, most: int, among: Sequence[CellResult] = ()) 
         is_cut=len(wanted) > most,
         has_studies="study" in tabulator.method_axes(),
     )
+
+
+def _picks(tabulator: Tabulator, cells: Sequence[CellResult]) -> list[CellResult]:
+    # The rows of `ablate: terms` have their own table, and would crowd out the methods here.
+    methods = grouped((r for r in cells if not r.cell.term), ["study", "label"]).values()
+    return [chosen(method, tabulator.rule)[0] for method in methods]
+
+
+def _without_scores(tabulator: Tabulator, most: int) -> Featured:
+    """No cell leads, so these are the selection rule's picks on the first data."""
+    axes = tabulator.data_axes()
+    cells = next(iter(grouped((r for r in tabulator.results if r.by_seed), axes).values()), [])
+    picks = _picks(tabulator, cells)
+    where = column_heading(axes, cells[0]) if axes and cells else ""
+    return Featured(picks[:most], [], where, len(picks) > most, "study" in tabulator.method_axes())
 
 
 def _leading_row(family: ResultFamily) -> Hashable:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from study.core.scores import SEPARATION
@@ -17,6 +17,7 @@ from study_analysis.families import ResultFamily
 from study_analysis.harm import choices, harm_warnings
 from study_analysis.layouts import Tabulator
 from study_analysis.leaders import Lead, leads
+from study_analysis.probes import failed_splits, recommendations
 from study_analysis.selection import axes_of, grouped
 from study_analysis.sources import source_gains
 from study_analysis.wording import (
@@ -27,7 +28,7 @@ from study_analysis.wording import (
     verdict_counts,
 )
 
-_MOST_TERMS, _MOST_AXES, _MOST_MEANS = 6, 4, 6
+_MOST_TERMS, _MOST_AXES, _MOST_MEANS, _MOST_SPLITS = 6, 4, 6, 24
 
 
 class _Finding(NamedTuple):
@@ -47,19 +48,22 @@ class Findings:
     """What was found, in sentences.
 
     Attributes:
-        warnings: The values at which all runs diverge, probable harm from adaptation, and a
-            baseline that has no result.
+        warnings: The values at which all runs diverge, probable harm from adaptation, failed
+            splits of the latents, and a baseline that has no result.
         effects: The methods' differences, the largest first: from the baseline, by term and by
             axis. Then what the data does, and what was chosen without labels.
+        splits: The n_s that each sweep of it points to.
     """
 
     warnings: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
+    splits: list[str] = field(default_factory=list)
     leads: list[Lead] = field(default_factory=list)
 
     def sentences(self) -> list[str]:
         """All of them as one list, which ends with who leads."""
-        return [*self.warnings, *self.effects, *map(" ".join, self.leads)]
+        splits = self.splits if len(self.splits) <= _MOST_AXES else []  # More would bury the rest.
+        return [*self.warnings, *self.effects, *splits, *map(" ".join, self.leads)]
 
 
 def findings(parts: Sequence[tuple[Tabulator, Sequence[Effect]]]) -> Findings:
@@ -69,12 +73,14 @@ def findings(parts: Sequence[tuple[Tabulator, Sequence[Effect]]]) -> Findings:
         on = f"On {tabulator.data_set}: " if tabulator.data_set else ""
         found.warnings.extend(on + text for text in _divergences(tabulator))
         found.warnings.extend(on + text for text in harm_warnings(tabulator))
+        found.warnings.extend(on + text for text in failed_splits(tabulator))
         if tabulator.scores():
             family = tabulator.family(tabulator.scores()[0])
             found.warnings.extend(on + text for text in _missing_baseline(family))
             found.effects.extend(on + text for text in _effects(tabulator, family, effects))
             found.leads.extend(Lead(on + claim, certainty) for claim, certainty in leads(tabulator))
         found.effects.extend(on + text for text in choices(tabulator))
+        found.splits.extend(on + text for text in islice(recommendations(tabulator), _MOST_SPLITS))
     return found
 
 

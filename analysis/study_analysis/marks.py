@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from study.core.records import plain
-from study.core.scores import OF_LATENTS, SEPARATION, SPLIT_AXES
+from study.core.scores import SPLIT_AXES, moves_with_split
 from study.core.statistics.cells import problem_settings
 from study.core.statistics.intervals import Comparison, Verdict
 from study_analysis import names
@@ -77,7 +77,7 @@ def _key(table: Table) -> str:
 
 def _differ_in_chance(entries: list[Entry], metric: str) -> bool:
     """Whether one method stands at several sizes of its blocks, which alone moves this score."""
-    if metric not in OF_LATENTS or metric == SEPARATION:
+    if not moves_with_split(metric):
         return False
     sizes = defaultdict(set)
     for entry in entries:

@@ -144,8 +144,9 @@ def write_report(
     cells = [result.cell for result in shown.results]
     words = {text for cell in cells for text in (cell.label, *map(plain, cell.axes.values()))}
     notes += unsettable_warning(escape(" ".join(sorted(words))))
+    in_full = sentences | {Topic.LATENTS: found.splits}
     sections = (
-        Section(topic, tables.get(topic, []), pictures.get(topic, []), sentences.get(topic, []))
+        Section(topic, tables.get(topic, []), pictures.get(topic, []), in_full.get(topic, []))
         for topic in Topic
     )
     document = Document(

@@ -60,12 +60,12 @@ SPLIT_AXES = ("method.n_s", "method.n_c", "method.latents", "data.n_s", "data.n_
 """These move the chance levels, except that of `separation`, so only it is compared along them."""
 
 PROBES: Mapping[str, Score] = {
-    "domain_from_content": Score("Domain from z_c (%)"),
+    "domain_from_content": Score("Domain from z_c (%)", -1, is_minor=True),
     "domain_from_style": Score("Domain from z_s (%)"),
     "label_from_content": Score("Label from z_c (%)"),
     "label_from_style": Score("Label from z_s (%)"),
 }
-"""A probe's balanced accuracies. They describe the latents, and no method is ranked by them."""
+"""A probe's balanced accuracies. Only the first follows the true scores, and so is in `SCORES`."""
 FLOORS = ("untrained", "pca")
 """The levels that a run records beside the `PROBES` and `agreement`."""
 
@@ -75,7 +75,8 @@ SCORES: Mapping[str, Score] = {
     "label_r2": Score("Label R²", lowest=-inf),
     "label_accuracy": Score("Label accuracy (%)"),
     **{name: score for name, score in _SOURCE.items() if not score.is_minor},
-    "agreement": Score("Agreement of restarts"),
+    "domain_from_content": PROBES["domain_from_content"],
+    "agreement": Score("Agreement of restarts", is_minor=True),
     **_TARGET,
     **_SOURCE,
 }
@@ -98,6 +99,11 @@ ARROWS = {1: "↑", -1: "↓"}
 def level_of(metric: str, level: str) -> str:
     """The name under which one of the `LEVELS` of a score is recorded, such as `mcc_ceiling`."""
     return f"{metric}_{level}"
+
+
+def moves_with_split(metric: str) -> bool:
+    """Whether the `SPLIT_AXES` change this score, whatever is learned."""
+    return metric in (*OF_LATENTS, *PROBES, "agreement") and metric != SEPARATION
 
 
 def bounds(metric: str) -> tuple[float, float]:

@@ -19,8 +19,6 @@ def make_pictures(
     """Draws the figures. Each data set has its own, and its `confusions` under its name."""
     pictures = defaultdict(list)
     for number, part in enumerate(tabulator.by_data_set(), 1):
-        if not part.scores():
-            continue
         prefix, data = f"data-{number}-" if part.data_set else "", data_sentence(part.results)
         for topic, charts in _charts(part, confusions[part.data_set], importances).items():
             for chart in charts:
@@ -32,6 +30,8 @@ def make_pictures(
 def _charts(
     tabulator: Tabulator, confusions: Columns, importances: Importances
 ) -> dict[Topic, Iterable[Chart]]:
+    if not tabulator.scores():  # As on real data without labels.
+        return {Topic.LATENTS: inspections.inspection_charts(tabulator)}
     return {
         Topic.CURVES: [*along_axes.curves(tabulator), *selection.curves(tabulator)],
         Topic.ABLATIONS: heat_maps.heat_maps(tabulator),

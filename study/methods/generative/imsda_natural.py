@@ -4,15 +4,17 @@ import math
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
 from study.core.data import DataShape, Rows
 from study.core.errors import SettingError
+from study.core.seeds import derive
 from study.core.settings import Mark, TrainingSettings, Weight
 from study.methods.base import Batch, Stack, needs_domains
 from study.methods.generative.decoding import Generative
+from study.methods.parts.curved_subspace import CurvedSubspace
 from study.methods.parts.natural_gradient import NaturalGradient
 from study.methods.parts.networks import Width
 from study.methods.parts.subspace import Subspace
@@ -36,6 +38,9 @@ class ImsdaNaturalSettings(TrainingSettings):
     Attributes:
         latents: The number of latents. x is projected on this many principal components. The
             default is the size of x.
+        autoencoder_steps: If it is above 0, an autoencoder is first trained for this many steps,
+            and reduces x to `latents` numbers in place of PCA. Use it for pixels, which lie near
+            a curved surface.
         n_s: The number of latents that may change with the domain. By default all may, and the
             method counts those that do.
         depth: The number of nonlinear layers in the invertible encoder. The default is as many as
@@ -47,6 +52,7 @@ class ImsdaNaturalSettings(TrainingSettings):
     """
 
     latents: Width
+    autoencoder_steps: NonNegativeInt = 0
     n_s: Width | None = None
     depth: Annotated[int, Field(ge=0, le=64)]
     sparsity: Weight = 0.25
@@ -79,7 +85,10 @@ class ImsdaNatural(Generative):
         if (settings.n_s or 0) > settings.latents:
             raise SettingError("n_s", f"must be at most the {settings.latents} latents.")
         self.changing = settings.n_s
-        self.subspace = Subspace(stack.size, features, settings.latents)
+        self.subspace: Subspace | CurvedSubspace = Subspace(stack.size, features, settings.latents)
+        if steps := settings.autoencoder_steps:
+            seeds = [derive(member.seed, "autoencoder") for member in stack.members]
+            self.subspace = CurvedSubspace(seeds, features, settings.latents, steps)
         self.encoder = InvertibleMLP(settings.latents, settings.depth, stack.weights)
         self.flow = Affine(stack.size, settings.latents, stack.shape.domains)
         count = _count_parameters(settings.latents, settings.depth, stack.shape)
@@ -88,7 +97,7 @@ class ImsdaNatural(Generative):
         self.register_buffer("smoothness", torch.full((stack.size, 1, 1), _FIRST_SMOOTHNESS))
 
     def prepare(self, run: int, rows: Rows) -> None:
-        """Fit one run's principal components."""
+        """Fit one run's principal components, or its autoencoder."""
         self.subspace.fit(run, rows.x)
 
     def parameter_groups(self) -> dict[str, Group]:
