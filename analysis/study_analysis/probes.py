@@ -125,6 +125,7 @@ def _advice(found: Recommendation, values: list[int]) -> str:
     elif found.votes[None] == seeds:
         reason = f"The domain can be told from z_c at every value up to {values[-1]}"
     else:
-        votes = [f"{n or 'none'} in {found.votes[n]}" for n in (*values, None) if found.votes[n]]
-        reason = f"The smallest that frees z_c of the domain is {listed(votes)} of {seeds} seeds"
+        choices = [n for n in (*values, None) for _ in range(found.votes[n])]
+        picks = listed([str(n or "none") for n in choices])
+        reason = f"The seeds disagree on the smallest that frees z_c of the domain: {picks}"
     return f"the data does not tell n_s. {reason}."

@@ -153,8 +153,12 @@ def time_fine_tuning(device: torch.device, folder: Path) -> None:
             coarse = Image.fromarray(random.integers(256, size=(12, 12, 3), dtype=np.uint8))
             coarse.resize((227, 227), Image.Resampling.BICUBIC).save(place / f"{i}.jpg")
     save_file(resnet18().state_dict(), weights := folder / "resnet18.safetensors")
-    overrides = ["data.backbone=torchvision/resnet18", f"data.weights={weights}"]
-    full_size = ["data.size=224", "methods.iMSDA + ramp.batch_size=48"]
+    overrides = [
+        "data.backbone=torchvision/resnet18",
+        f"data.weights={weights}",
+        "data.finetune=true",
+    ]
+    full_size = ["data.size=224", "methods.iMSDA.batch_size=48"]
     overrides += full_size if is_gpu else ["data.size=32"]
     timings = images.fine_tuning(folder / "images", device, overrides)
     speeds = f"{1e3 * timings['ours']:.1f} ms a step, plain {1e3 * timings['plain']:.1f}"

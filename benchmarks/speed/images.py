@@ -54,11 +54,13 @@ def extraction(pacs: Path, device: torch.device) -> dict[str, float]:
 def fine_tuning(
     pacs: Path, device: torch.device, overrides: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Times a step of iMSDA in `pacs-finetune-small`. The baseline has only a linear head."""
-    runs = make_plan("pacs-finetune-small", [f"data.path={pacs}", *overrides]).runs[:1]
+    """Times a step of `pacs-blocks`. The baseline trains the whole backbone, and a linear head."""
+    runs = make_plan("pacs-blocks", [f"data.path={pacs}", *overrides]).runs[:1]
     settings, data = runs[0].run.method.settings, data_of(runs[0])
     # On a GPU a round must be long, or the plain loop would use only prefetched batches.
     steps = 2 if device.type == "cpu" else 100
+    if data.shape.frozen_blocks:
+        stacked(runs, device, 10 * steps)()  # This fills the cache for the steps that are timed.
     with closing(plain_fine_tuning(data, settings, device)) as losses:
         makers = {
             "plain": lambda: lambda: list(islice(losses, steps))[-1].item(),

@@ -73,9 +73,11 @@ def pictures(pacs: Path) -> None:
     import images
 
     torch.set_flush_denormal(True)
-    rates, steps = images.extraction(pacs, CPU), images.fine_tuning(pacs, CPU)
+    rates = images.extraction(pacs, CPU)
     print(f"extraction, images a second: {rates['ours']:.1f}, plain {rates['plain']:.1f}")
-    print(f"fine-tuning, seconds a step: {steps['ours']:.3g}, plain {steps['plain']:.3g}")
+    for part in ("true", "layer3", "layer4", "statistics"):
+        steps = images.fine_tuning(pacs, CPU, [f"data.finetune={part}"])
+        print(f"finetune: {part}, seconds a step: {steps['ours']:.3g}, plain {steps['plain']:.3g}")
 
 
 def driver() -> None:

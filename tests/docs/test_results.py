@@ -16,7 +16,7 @@ def papers(page):
     return {file.stem: read_paper(PaperDocument.read(file, file.name)) for file in files}
 
 
-@pytest.mark.parametrize("name", ["sweep", "identifiability", "adaptation", "benchmark"])
+@pytest.mark.parametrize("name", ["sweep", "identifiability", "adaptation", "benchmark", "latents"])
 def test_a_page_has_the_commands_tables_and_figures_of_its_paper_files(name):
     page = ROOT / "docs" / f"{name}.md"
     text, tables = page.read_text("utf-8"), []

@@ -21,7 +21,7 @@ _FROZEN = ["--set=data.path=PACS", "--set=data.finetune=false"]
 # The docs name these studies, and give no command for them.
 RUNS += [["run", name, *_FROZEN] for name in ("pacs-dinov2", "pacs-loss-terms", "pacs-n-s")]
 RUNS.append(["run", "synthetic-adaptation"])
-THROUGH_RAY = ("quickstart", "benchmark", "pacs-finetune-small")
+THROUGH_RAY = ("quickstart", "benchmark", "pacs-blocks")
 """Starting Ray takes longer than the others' training, so they train in this process."""
 
 
@@ -46,6 +46,8 @@ def shortened(name, overrides, folder):
     if spec.data["kind"] == "shapes":
         changes += ["data.samples=100", "data.label_shift=0.4"]
     for label, block in spec.methods.items():
+        if "autoencoder_steps" in block:
+            changes.append(f"methods.{label}.autoencoder_steps=2")
         if "n_components" in block:
             changes.append(f"methods.{label}.n_components=4")
         if block["kind"] not in ("lda", "fastica") and ":" not in block["kind"]:
@@ -59,6 +61,7 @@ def test_a_reproduction_runs_and_reports(tmp_path, monkeypatch, workspace, publi
     monkeypatch.chdir(tmp_path)
     for folder in ("office_caltech10_surf", "heart_disease", "spoken_digits", "watch_exercises"):
         (tmp_path / folder).symlink_to(public_data(folder))
+    (tmp_path / "vowels.csv").symlink_to(public_data("hillenbrand_vowels") / "vowels.csv")
     name, given = arguments[1], app.parse_args(arguments, exit_on_error=False)[1].arguments
     short = shortened(name, given.get("overrides") or (), tmp_path)
     changes = [*(given.get("overrides") or ()), *(flag.removeprefix("--set=") for flag in short)]

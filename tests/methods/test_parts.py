@@ -15,6 +15,7 @@ from small_problems import SHIFTED, TwoClasses
 from study.datasets.synthetic.domain_shift import DomainShift
 from study.datasets.synthetic.shapes import Shapes
 from study.methods.parts import clusters
+from study.methods.parts.curved_subspace import CurvedSubspace
 from study.methods.parts.subspace import Subspace, count_dimensions
 from study.plugins import builtin
 
@@ -144,3 +145,21 @@ def test_wbn_discovers_the_sources_without_their_labels():
     x = torch.tensor(data.train.x[None, :600]).double()
     found = loop.step.model.eval().assign(x, None)[0].argmax(1).numpy()
     assert abs(np.mean(found == data.train.domain[:600]) - 0.5) > 0.45
+
+
+def test_a_curved_subspace_follows_a_curve_that_pca_cannot():
+    angle = np.random.default_rng(0).uniform(0, 3, 600)
+    x = np.stack([np.cos(angle), np.sin(angle), np.cos(2 * angle) / 2], 1).astype(np.float32)
+    rows, errors = torch.tensor(x)[None], []
+    for subspace in (Subspace(1, 3, 1), CurvedSubspace([0], 3, 1, steps=300)):
+        subspace.fit(0, x)
+        errors.append((subspace.inverse(subspace(rows)) - rows).square().sum(2).mean())
+    assert errors[1] < 0.005 < 0.1 < errors[0]
+    # Without the noise's part, what is left is the length of the curve for a step of its coordinate.
+    h, on_curve = subspace(rows), subspace.inverse(subspace(rows))
+    speed = (subspace.inverse(h + 1e-3) - on_curve).norm(dim=2) / 1e-3
+    off_curve = (rows - on_curve).square().sum(2) / subspace.noise + 2 * (
+        2 * np.pi * subspace.noise
+    ).log()
+    expected = -off_curve / 2 - speed.log()
+    torch.testing.assert_close(subspace.log_density_of_rest(rows), expected, atol=0.02, rtol=0)

@@ -1,0 +1,8 @@
+# Sweeps of n_s on synthetic data, to test the scores that need no true latents
+name: latent-scores
+seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108]
+select: last
+data: {kind: domain_shift, n_s: {grid: [1, 2, 3]}, samples: 3000}
+methods:
+  iMSDA: {kind: imsda, n_s: {grid: [1, 2, 3, 4]}, steps: 5000, restarts: 2, checkpoints: 1}
+  Exact likelihood: {kind: imsda_exact, n_s: {grid: [1, 2, 3]}, steps: 2000, restarts: 2, checkpoints: 1}
