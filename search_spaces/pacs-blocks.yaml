@@ -16,9 +16,10 @@ data:
   crop_scale: 0.7
   target: sketch
 methods:
-  iMSDA:
+  iMSDA, no VAE:
     kind: imsda
     alpha_1: 0.25
+    alpha_2: 0
     steps: 250
     batch_size: 24
     optimizer: adamw

@@ -3,7 +3,7 @@
 # The values are those of the iMSDA paper, and 0 is the control. The recipe is that of `pacs-short`,
 # with fewer blocks and steps.
 name: pacs-short-sweep
-seeds: [100, 101]
+seeds: [100]
 select: last
 data:
   kind: images

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from study.core.scores import SEPARATION
+from study.core.scores import PROBES, SEPARATION, SPLIT_AXES
 from study.core.statistics.cells import Pair, Purpose, averaged_axes
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import Comparison, Verdict
@@ -74,7 +74,7 @@ def findings(parts: Sequence[tuple[Tabulator, Sequence[Effect]]]) -> Findings:
         found.warnings.extend(on + text for text in _divergences(tabulator))
         found.warnings.extend(on + text for text in harm_warnings(tabulator))
         found.warnings.extend(on + text for text in failed_splits(tabulator))
-        if tabulator.scores():
+        if tabulator.scores() and not _favours_a_large_z_s(tabulator):
             family = tabulator.family(tabulator.scores()[0])
             found.warnings.extend(on + text for text in _missing_baseline(family))
             found.effects.extend(on + text for text in _effects(tabulator, family, effects))
@@ -82,6 +82,12 @@ def findings(parts: Sequence[tuple[Tabulator, Sequence[Effect]]]) -> Findings:
         found.effects.extend(on + text for text in choices(tabulator))
         found.splits.extend(on + text for text in islice(recommendations(tabulator), _MOST_SPLITS))
     return found
+
+
+def _favours_a_large_z_s(tabulator: Tabulator) -> bool:
+    """Whether the main score is a label-free one that an axis moves, whatever is learned."""
+    is_label_free = tabulator.scores()[0] in (*PROBES, "agreement")
+    return is_label_free and any(axis in SPLIT_AXES for axis in tabulator.axes())
 
 
 def _effects(tabulator: Tabulator, family: ResultFamily, effects: Sequence[Effect]) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from study.core.scores import PROBES, SPLIT_AXES
 from study.core.statistics.family import Sample
 from study.core.statistics.intervals import LEAST_SEEDS, Comparison, Verdict
 from study_analysis import names
@@ -46,8 +45,6 @@ def leads(tabulator: Tabulator) -> list[Lead]:
     """
     if not (scores := tabulator.scores()) or not names.direction(scores[0]):
         return []
-    if scores[0] in (*PROBES, "agreement") and set(SPLIT_AXES) & set(tabulator.axes()):
-        return []  # The largest z_s would lead, whatever is learned.
     family, picks = tabulator.family(scores[0]), set(chosen(tabulator.results, tabulator.rule))
     picked = {sample for sample, cells in family.results.items() if picks.issuperset(cells)}
     # Where a table of the methods stands for the results, it has no rows of `ablate: terms`.

@@ -104,7 +104,7 @@ def recommendations(tabulator: Tabulator) -> Iterator[str]:
                         for s in seeds
                     }
                 )
-                at = f" at {settings_text(part[0], others)}" if others else ""
+                at = f" at {settings_text(part[0], tuple(others))}" if others else ""
                 yield f"{label}{at}: {_advice(found, sorted(means))}"
 
 

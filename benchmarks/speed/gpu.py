@@ -158,7 +158,7 @@ def time_fine_tuning(device: torch.device, folder: Path) -> None:
         f"data.weights={weights}",
         "data.finetune=true",
     ]
-    full_size = ["data.size=224", "methods.iMSDA.batch_size=48"]
+    full_size = ["data.size=224", "methods.iMSDA, no VAE.batch_size=48"]
     overrides += full_size if is_gpu else ["data.size=32"]
     timings = images.fine_tuning(folder / "images", device, overrides)
     speeds = f"{1e3 * timings['ours']:.1f} ms a step, plain {1e3 * timings['plain']:.1f}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -42,7 +42,7 @@ from study.training.evaluation.evaluator import apply
 from study.training.images.finetuning import ImageFront
 from study.training.images.later_blocks import front_of
 
-_Data = str | Path | Array | pd.DataFrame
+_Data: TypeAlias = str | Path | Array | pd.DataFrame
 
 
 class TrainedModel:
@@ -169,7 +169,7 @@ class TrainedModel:
         z = self.predict(data, domain)[names]
         if len(z) < 2:
             raise InputError("data has one row. Give more, which say how far the latent ranges.")
-        values = np.linspace(*z[latent].quantile([0.02, 0.98]), steps)
+        values = np.linspace(z[latent].quantile(0.02), z[latent].quantile(0.98), steps)
         walked = z.iloc[[0] * steps].assign(**{latent: values})
         return self.decode(walked, domain).set_index(pd.Index(values, name=latent))
 

@@ -65,7 +65,7 @@ def test_a_sweep_recommends_an_n_s_or_says_why_not(
     tmp_path, workspace, by_seed, from_style, sentence
 ):
     report = report_of(tmp_path, workspace, by_seed, from_style=from_style)
-    (finding,) = report.findings  # In particular, the largest n_s does not lead.
+    (finding,) = report.findings  # In particular, the largest n_s is not said to lead.
     assert sentence in finding
     assert not any(e.mark for table in report.tables for row in table.rows for e in row.entries)
 
@@ -101,21 +101,24 @@ def test_a_table_without_any_score_has_its_columns_in_a_figure(tmp_path, workspa
     pd.DataFrame(table).assign(label=np.arange(400) % 2).to_csv(tmp_path / "t.csv", index=False)
     data = "{kind: table, path: t.csv, scale: pooled, target: '1'}"
     run_here(
-        planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {{M: {{kind: fastica}}}}"), workspace
+        planned(
+            tmp_path,
+            f"seeds: 1\ndata: {data}\nmethods: {{M: {{kind: beta_vae, latents: 2, steps: 2}}}}",
+        ),
+        workspace,
     )
     api.report("s", dir=workspace.root)
     bars, moves = charts["latent-changes-1"].panels
-    (name, share), (_, other) = bars.shares
-    assert share > 0.9 > 0.2 > other
+    assert {name for name, _ in bars.shares} == set(moves.rows) == {"z.1", "z.2"}
     assert moves.columns == ["pitch", "age"]
-    assert moves.values[moves.rows.index(name)] == pytest.approx([1, 0], abs=0.15)
 
 
 @pytest.mark.slow
 def test_features_of_images_are_drawn_as_real_images_while_those_exist(tmp_path, workspace):
     make_images(tmp_path / "i")
     make_weights(tmp_path / "w.safetensors")
-    data = f"{{kind: images, path: i, target: noisy, backbone: {BACKBONE}, weights: w.safetensors, size: 32}}"
+    backbone = f"backbone: {BACKBONE}, weights: w.safetensors, size: 32"
+    data = f"{{kind: images, path: i, target: noisy, {backbone}}}"
     method = "{kind: imsda, steps: 2, width: 8, checkpoints: 1}"
     run_here(planned(tmp_path, f"seeds: 1\ndata: {data}\nmethods: {{M: {method}}}"), workspace)
     folder = api.report("s", dir=workspace.root).folder

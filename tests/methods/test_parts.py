@@ -155,7 +155,7 @@ def test_a_curved_subspace_follows_a_curve_that_pca_cannot():
         subspace.fit(0, x)
         errors.append((subspace.inverse(subspace(rows)) - rows).square().sum(2).mean())
     assert errors[1] < 0.005 < 0.1 < errors[0]
-    # Without the noise's part, what is left is the length of the curve for a step of its coordinate.
+    # Beside the noise, the density has the curve's length for a step of its coordinate.
     h, on_curve = subspace(rows), subspace.inverse(subspace(rows))
     speed = (subspace.inverse(h + 1e-3) - on_curve).norm(dim=2) / 1e-3
     off_curve = (rows - on_curve).square().sum(2) / subspace.noise + 2 * (

@@ -135,7 +135,7 @@ class ImsdaNatural(Generative):
     def standardise(self, z: Tensor, domains: Domains) -> tuple[Tensor, Tensor]:
         """Standardise the changing ones of `encode`'s latents, and return the log-determinant."""
         counts = self.estimate_changing()
-        n_s = self.changing if counts is None else counts.clamp(min=1)[:, None, None]
+        n_s = (self.changing or 0) if counts is None else counts.clamp(min=1)[:, None, None]
         is_changing = torch.arange(z.shape[2], 0, -1, device=z.device) <= n_s
         mean, log_scale = (
             domains.spread(values).take_along_dim(self._order(), dim=2) * is_changing

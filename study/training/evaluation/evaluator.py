@@ -84,13 +84,14 @@ class Evaluator:
             if is_used:
                 rows = [getattr(dataset, name) for dataset in data]
                 self._for_selection[name] = scored(rows, beside=train)
-        self._apply = partial(apply_to_all_rows, at_once=_rows_at_once(model))
+        rows_at_once = _rows_at_once(model)
+        self._apply = partial(apply_to_all_rows, at_once=rows_at_once)
         layouts = {id(dataset): _layout(dataset) for dataset in _distinct(data)}
         by_layout: dict[Hashable, dict[int, Dataset]] = defaultdict(dict)
         for member, dataset in enumerate(data):
             by_layout[layouts[id(dataset)]][member] = dataset
         self._groups = [_GroupScorer(model, members) for members in by_layout.values()]
-        self._description = LatentDescription(model, data, self._fit_after_training)
+        self._description = LatentDescription(model, data, rows_at_once, self._fit_after_training)
 
     @torch.no_grad()
     def __call__(self, alive: Sequence[int]) -> dict[int, Evaluation]:

@@ -14,7 +14,6 @@ from study.nn.domains import Domains
 from study.training.data.batches import StackedRows
 from study.training.evaluation.decodings import Decodings, can_decode
 from study.training.evaluation.latent_probes import MOST_LATENTS, LatentProbes
-from study.training.evaluation.outputs import apply_to_all_rows
 
 _SHOWN_LATENTS, _SHOWN_STYLES, _SHOWN_FEATURES, _SHOWN_TASKS = 12, 8, 12, 64
 _ANCHORS, _HASHED_COLUMNS = 192, 64
@@ -40,12 +39,12 @@ class Inspector:
             self._decodings = Decodings(model, x, z, domains, data[0])
         if not model.changing and (predictions := model.predict(x, domains)) is not None:
             self._predictions = predictions[..., :_SHOWN_TASKS].cpu().double()
-        self._anchors = self._encoded_anchors()
+        self._anchors = self._encoded_anchors(probes)
 
     def inspection(self, member: int, n_s: int) -> Inspection | None:
         """Describes the latents of one member, of which the last `n_s` are z_s."""
         z, data, probed = self._z[member], self._data[member], self._probed[member]
-        if self._x is None or not z.isfinite().all() or len(z) < 2:
+        if self._x is None or not np.isfinite(z.numpy()).all() or len(z) < 2:
             return None
         n, unit = z.shape[1], _standardised(z)
         if self._decodings:
@@ -61,7 +60,7 @@ class Inspector:
             feature_names(data.columns, moves.shape[1]),
         )
         weights = None
-        if self._predictions is not None and self._predictions[member].isfinite().all():
+        if self._predictions is not None and np.isfinite(self._predictions[member].numpy()).all():
             outputs = _standardised(self._predictions[member])
             weights = np.linalg.lstsq(unit.numpy(), outputs.numpy(), 1e-4)[0].astype(np.float32)
         anchors, anchor_hashes = self._anchors
@@ -80,15 +79,13 @@ class Inspector:
             **drawn,
         )
 
-    def _encoded_anchors(self) -> tuple[Tensor, list[str]]:
+    def _encoded_anchors(self, probes: LatentProbes) -> tuple[Tensor, list[str]]:
         """Returns the members' latents (runs, rows, n) of their anchors, and a hash of those."""
         model, domains = self._model, np.count_nonzero(self._probed[0].rows.sizes)
         distinct = {id(data): data for data in self._data}
         rows_of = {key: _anchors(data, int(domains)) for key, data in distinct.items()}
         rows = [rows_of[id(data)] for data in self._data]
-        stacked = StackedRows(rows, model.stack, model.front)
-        (z,) = apply_to_all_rows([model.encode], stacked, model.stack.shape.domains)
-        assert z is not None
+        z = probes.latents(StackedRows(rows, model.stack, model.front))
         hashes = {
             key: hashlib.sha256(own.x.tobytes()).hexdigest()[:16] for key, own in rows_of.items()
         }

@@ -24,7 +24,11 @@ class LatentDescription:
     """
 
     def __init__(
-        self, model: Method, data: Sequence[Dataset], fit: Callable[[Sequence[int]], object]
+        self,
+        model: Method,
+        data: Sequence[Dataset],
+        rows_at_once: int,
+        fit: Callable[[Sequence[int]], object],
     ) -> None:
         self._model, self._data, stack = model, data, model.stack
         self._is_split = bool(model.changing) or model.estimate_changing() is not None
@@ -33,7 +37,7 @@ class LatentDescription:
         self._inspector: Inspector | None = None
         if not (self._has_floors or model.identifies_latents) or stack.shape.domains > MOST_DOMAINS:
             return
-        self._probes = LatentProbes(model, data)
+        self._probes = LatentProbes(model, data, rows_at_once)
         if self._has_floors:
             # A user's method need not be able to encode before its first step.
             is_asked = type(model).__module__.startswith("study.")

@@ -18,7 +18,7 @@ from study.metrics.probes import probe_accuracy
 from study.nn.chunks import in_chunks
 from study.training.data.batches import StackedRows
 from study.training.evaluation.label_free_scores import metrics_by_run, restart_agreement
-from study.training.evaluation.outputs import apply_to_all_rows
+from study.training.evaluation.outputs import Function, apply_to_all_rows
 
 MOST_DOMAINS, MOST_LATENTS = 64, 512
 _ROWS = 1024
@@ -66,11 +66,14 @@ class ProbedRows:
 class LatentProbes:
     """The probes of one stack, whose members' data sets have one shape.
 
+    Use it with the model in evaluation mode.
+
     Attributes:
         probed: The rows of each member.
     """
 
-    def __init__(self, model: Method, data: Sequence[Dataset]) -> None:
+    def __init__(self, model: Method, data: Sequence[Dataset], rows_at_once: int) -> None:
+        self._rows_at_once = rows_at_once
         self._model, device = model, model.stack.device
         sees_target = model.batches_hold_target(model.settings)
         self._domains = model.stack.shape.domains if sees_target else model.stack.shape.sources
@@ -89,17 +92,13 @@ class LatentProbes:
         self._first_features: Tensor | None = None
         self._pca_levels: dict[tuple[int, int, int], Metrics] = {}
 
-    def latents(self) -> Tensor:
-        """Returns the rows' latents (runs, rows, n). The model must be in evaluation mode."""
-        (z,) = apply_to_all_rows([self._model.encode], self._rows, self._domains)
-        assert z is not None
-        return z
+    def latents(self, rows: StackedRows | None = None) -> Tensor:
+        """Returns the latents (runs, rows, n) of the probed rows, or of others."""
+        return self._applied(self._model.encode, rows or self._rows)
 
     def features(self) -> Tensor:
         """Returns what the method gets for the rows, (runs, rows, features)."""
-        (x,) = apply_to_all_rows([lambda x, _: x], self._rows, self._domains)
-        assert x is not None
-        return x
+        return self._applied(lambda x, _: x, self._rows)
 
     def note_untrained(self, with_latents: bool) -> None:
         """Keeps what the floors need of the model before its first step."""
@@ -120,8 +119,13 @@ class LatentProbes:
             fitted, scored = (~is_scored).nonzero()[:, 0], is_scored.nonzero()[:, 0]
             classes = self._domains if told == "domain" else shape.outputs
             if len(fitted) and len(scored) and classes > 1:
-                options = {"classes": classes, "own_spreads": told == "domain"}
-                probe = partial(probe_accuracy, fitted=fitted, scored=scored, **options)
+                probe = partial(
+                    probe_accuracy,
+                    fitted=fitted,
+                    scored=scored,
+                    classes=classes,
+                    own_spreads=told == "domain",
+                )
                 size = z[0].numel() * (classes if told == "domain" else 1) + z.shape[1] * classes
                 own = blocks[block][:, : y.shape[1]], y[list(members)]
                 scores[name] = in_chunks(probe, *own, values_per_run=size)
@@ -139,6 +143,11 @@ class LatentProbes:
             if agreements := restart_agreement(identified, together, ranks=self._domains > 1):
                 floors["untrained"]["agreement"] = agreements[restarts.index(member)]
         return {level_of(name, level): own[name] for level, own in floors.items() for name in own}
+
+    def _applied(self, function: Function, rows: StackedRows) -> Tensor:
+        (outputs,) = apply_to_all_rows([function], rows, self._domains, self._rows_at_once)
+        assert outputs is not None
+        return outputs
 
     def _chance(self, member: int, n: int, n_s: int) -> dict[str, Tensor]:
         nothing = self._is_scored.new_zeros(1, len(self._is_scored), 0, dtype=torch.float64)

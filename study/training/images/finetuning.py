@@ -63,7 +63,7 @@ class ImageFront(nn.Module):
         """Returns a copy of `network` to train."""
         network = deepcopy(network).train().requires_grad_(self._is_trained)
         # Images are channels-last. With other weights, each convolution would have to reorder them.
-        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last)
         if self._is_per_domain:
             self._norms = separate_norms(network, self.stack.shape.domains)
         return network

@@ -41,7 +41,8 @@ class FrozenBlocks:
         network, size = cut(images.backbone, images.first_block)[0], images.backbone.size
         with torch.no_grad():
             self.shape = network(torch.zeros(1, size, size, 3)).shape[1:]
-        self._network = deepcopy(network).to(device, memory_format=torch.channels_last)
+        self._network = deepcopy(network).to(device)
+        self._network.to(memory_format=torch.channels_last)
         self._norms = batch_norms(self._network)
         self.pretrained = self._read_statistics()
 
