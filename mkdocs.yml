@@ -36,6 +36,7 @@ nav:
       - Selection: selection.md
       - statistics.md
       - Reports and models: reports.md
+      - latents.md
       - For a paper: paper.md
       - The MLflow UI: mlflow.md
       - GPUs and clusters: clusters.md
@@ -48,6 +49,7 @@ nav:
       - Scripts and estimators: own-code.md
       - code-versions.md
   - Measured results:
+      - Which claims hold: claims.md
       - The sweep: sweep.md
       - Identifiability: identifiability.md
       - Domain adaptation: adaptation.md

@@ -10,7 +10,8 @@ from study.training.data.batches import StackedRows
 
 @each_of(CASES)
 def test_the_scores_do_not_depend_on_the_rows_taken_at_once(kind, data, given, monkeypatch):
-    monkeypatch.setattr("study.training.evaluation.evaluator.CHUNK", 14)
+    for module in ("evaluator", "outputs"):
+        monkeypatch.setattr(f"study.training.evaluation.{module}.CHUNK", 14)
     chunks, sizes = StackedRows.chunks, []
     monkeypatch.setattr(StackedRows, "chunks", lambda *a: sizes.append(a[2]) or chunks(*a))
     jobs, curves = [job(kind, data.build({}, 0), **given)], []
