@@ -1,6 +1,6 @@
 # Sweeps of n_s on synthetic data, to test the scores that need no true latents
 name: latent-scores
-seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108]
+seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208]
 select: last
 data: {kind: domain_shift, n_s: {grid: [1, 2, 3]}, samples: 3000}
 methods:

@@ -3,7 +3,7 @@
 # The natural gradient is not the paper's estimator, and is told the size of z. Its recipe was tuned
 # against the true latents on seeds 0 to 3, at the true n_s of 2.
 name: shapes-latents
-seeds: [100, 101, 102, 103, 104, 105, 106, 107, 108]
+seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208]
 select: last
 metric: separation
 data: {kind: shapes}

@@ -116,16 +116,17 @@ def _advice(found: Recommendation, values: list[int]) -> str:
         untried += f" The value {below + 1} was not tried." * (n_s - below == 2)
         return (
             f"the probes recommend n_s {n_s}. In {found.votes[n_s]} of {seeds} seeds it is the "
-            f"smallest at which the domain can be told from z_s and not from z_c.{untried}"
+            "smallest at which z_s tells the domain as well as at any, and z_c tells little. "
+            f"A poor fit can need more than the data has.{untried}"
         )
     if found.is_blind:
         reason = "The domain cannot be told from either block, as happens after scaling by domain"
     elif seeds < LEAST_SEEDS:
         reason = f"That needs {LEAST_SEEDS} seeds"
     elif found.votes[None] == seeds:
-        reason = f"The domain can be told from z_c at every value up to {values[-1]}"
+        reason = f"At no value up to {values[-1]} does z_s take the domain over from z_c"
     else:
         choices = [n for n in (*values, None) for _ in range(found.votes[n])]
         picks = listed([str(n or "none") for n in choices])
-        reason = f"The seeds disagree on the smallest that frees z_c of the domain: {picks}"
+        reason = f"The seeds disagree on the smallest that is enough: {picks}"
     return f"the data does not tell n_s. {reason}."

@@ -20,7 +20,7 @@ from study_analysis.figures.inspections import stabilities
 SWEEP = (
     "seeds: {}\ndata: {{kind: domain_shift, domains: 4}}\nmethods: {{M: {{kind: imsda, n_s: {}}}}}"
 )
-FREE, LEAKS = 0.3, 0.4
+FREE, TRACE, LEAKS = 0.3, 0.4, 0.5
 
 
 @pytest.fixture
@@ -40,8 +40,9 @@ def report_of(tmp_path, workspace, by_seed, n_s="{grid: [1, 2, 4]}", from_style=
     """`by_seed` has each seed's domain_from_content at each n_s. Chance is 0.25."""
 
     def events(run):
-        value = by_seed[run.seed][[1, 2, 4].index(run.method.settings.n_s)]
-        metrics = {"step": 1.0, "domain_from_content": value, "domain_from_style": from_style}
+        at = [1, 2, 4].index(run.method.settings.n_s)
+        value, style = by_seed[run.seed][at], float(np.broadcast_to(from_style, 3)[at])
+        metrics = {"step": 1.0, "domain_from_content": value, "domain_from_style": style}
         floors = {"chance": 0.25, "pca": 0.5, "untrained": 0.6}
         metrics |= {f"domain_from_content_{name}": floor for name, floor in floors.items()}
         return [Outcome(0, Status.FINISHED, {"last": metrics}, {1: b"weights"})]
@@ -54,10 +55,12 @@ def report_of(tmp_path, workspace, by_seed, n_s="{grid: [1, 2, 4]}", from_style=
     ("by_seed", "from_style", "sentence"),
     [
         ([(LEAKS, FREE, FREE)] * 2 + [(FREE,) * 3], 0.9, "recommend n_s 2. In 2 of 3 seeds"),
-        ([(LEAKS, LEAKS, FREE)] * 3, 0.9, "from z_c. The value 3 was not tried."),
-        ([(LEAKS, FREE, FREE), (FREE,) * 3, (LEAKS,) * 3], 0.9, "of the domain: 1, 2 and none."),
+        ([(LEAKS, LEAKS, FREE)] * 3, 0.9, "has. The value 3 was not tried."),
+        ([(LEAKS, TRACE, FREE)] * 3, (0.6, 0.89, 0.9), "recommend n_s 2. In 3 of 3 seeds"),
+        ([(FREE,) * 3] * 3, (0.8, 0.9, 0.9), "recommend n_s 2. In 3 of 3 seeds"),
+        ([(LEAKS, FREE, FREE), (FREE,) * 3, (LEAKS,) * 3], 0.9, "is enough: 1, 2 and none."),
         ([(LEAKS, FREE, FREE)] * 2, 0.9, "does not tell n_s. That needs 3 seeds."),
-        ([(LEAKS,) * 3] * 3, 0.9, "from z_c at every value up to 4."),
+        ([(LEAKS,) * 3] * 3, 0.9, "At no value up to 4 does z_s take"),
         ([(FREE,) * 3] * 3, FREE, "cannot be told from either block"),
     ],
 )
