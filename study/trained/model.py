@@ -39,6 +39,7 @@ from study.trained.run_code import RunCode, finder_of
 from study.training.checkpoints.input_metadata import SCALING
 from study.training.data.batches import StackedRows
 from study.training.evaluation.evaluator import apply
+from study.training.evaluation.outputs import Function
 from study.training.images.finetuning import ImageFront
 from study.training.images.later_blocks import front_of
 
@@ -166,7 +167,7 @@ class TrainedModel:
             raise InputError(f"latent is {latent}, but should be one of z.1 to {names[-1]}.")
         if steps < 2:
             raise InputError(f"steps is {steps}, but should be 2 or more.")
-        z = self.predict(data, domain)[names]
+        z = pd.DataFrame(self._to_redraw(data, domain), columns=names)
         if len(z) < 2:
             raise InputError("data has one row. Give more, which say how far the latent ranges.")
         values = np.linspace(z[latent].quantile(0.02), z[latent].quantile(0.98), steps)
@@ -178,10 +179,27 @@ class TrainedModel:
         if not (model := self._generative()).has_styles:
             raise InputError(f"{self._kind} has one prior for all domains, and so has no styles.")
         ends = self._domain("domain", domain), self._domain("to", to)
-        z = self._as_latents(self.predict(data, domain))
+        z = self._as_latents(self._to_redraw(data, domain))
         with self._running(), torch.no_grad():
             z = model.restyled(z, *(self._rows_in(z.shape[1], end) for end in ends))
         return self.decode(z[0].numpy(), to)
+
+    def _to_redraw(self, data: _Data, domain: str | None) -> Array:
+        """Returns the latents of rows, and warns if decoding them does not give the rows back."""
+        model, index = self._generative(), self._domain("domain", domain)
+        inputs, _ = self._inputs(data, index)
+        rows = Rows(inputs, self._sizes(len(inputs), index))
+        z, x = self._passed(rows, lambda features, _: features)
+        assert x is not None
+        with self._running(), torch.no_grad():
+            decoded = model.decoded(torch.from_numpy(z)[None], self._rows_in(len(z), index))
+        error, variance = np.square(decoded[0].numpy() - x).mean(0).sum(), x.var(0).sum()
+        if 0 < variance < 2 * error:
+            warn_once(
+                f"The decoder restores {max(0, 1 - error / variance):.0%} of the variance of these "
+                "rows, which is too little to trust what it draws. With iMSDA, raise alpha_2."
+            )
+        return z
 
     def _generative(self) -> Generative:
         if not isinstance(self._model, Generative):
@@ -235,17 +253,22 @@ class TrainedModel:
 
     def _apply(self, rows: Rows, images: FineTuning | None = None) -> tuple[Array, Array | None]:
         """Returns the latents of scaled rows, and their logits or values in the labels' units."""
+        if images and isinstance(self._model.front, ImageFront):
+            self._model.front.images = images
+        latents, outputs = self._passed(rows, self._model.predict)
+        if outputs is not None and self._label_scaling:
+            outputs = self._label_scaling.undo(outputs)
+        return latents, outputs
+
+    def _passed(self, rows: Rows, function: Function) -> tuple[Array, Array | None]:
+        """Returns the latents of scaled rows, and what a function makes of their features."""
         model = self._model
-        if images and isinstance(model.front, ImageFront):
-            model.front.images = images
         with self._running(), torch.no_grad():
             stacked = StackedRows([rows], model.stack, model.front, shuffled=model.may_mix_rows)
-            latents, outputs = apply([model.encode, model.predict], stacked, len(rows.sizes))
+            latents, outputs = apply([model.encode, function], stacked, len(rows.sizes))
         if isinstance(model.front, ImageFront):
             model.front.close()
         assert latents is not None
-        if outputs is not None and self._label_scaling:
-            outputs = self._label_scaling.undo(outputs)
         return latents[0], None if outputs is None else outputs[0]
 
     def _read(self, data: _Data) -> tuple[Array, Sequence[Any]]:

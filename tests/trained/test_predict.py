@@ -14,6 +14,7 @@ from record_support import planned, run_here
 from run_support import read_report
 from study import api
 from study.cli import main
+from study.core.notices import warn_once
 
 SMALL = "steps: 30, batch_size: 8, width: 16, checkpoints: 3"
 
@@ -71,7 +72,7 @@ def test_predict_on_a_table(tmp_path, trained, command, sites, kind):
     assert predicted.filter(regex=r"^z\.").shape == (80, 64)
 
 
-def test_a_model_names_decodes_walks_and_restyles_its_latents(tmp_path, workspace):
+def test_a_model_names_decodes_walks_and_restyles_its_latents(tmp_path, workspace, caplog):
     random = np.random.default_rng(0)
     frames = {
         site: pd.DataFrame({"dose": random.normal(mean, 10, 400), "age": random.normal(50, 5, 400)})
@@ -98,6 +99,14 @@ def test_a_model_names_decodes_walks_and_restyles_its_latents(tmp_path, workspac
     ):
         with pytest.raises(api.InputError, match=message):
             call()
+    assert "decoder restores" not in caplog.text
+
+
+def test_a_decoder_that_has_hardly_trained_says_so(workspace, trained, sites, caplog):
+    run = trained("{kind: table, path: sites, target: west}", "imsda")
+    warn_once.cache_clear()
+    api.load(run.run_id, dir=workspace.root).restyle(sites, "east")
+    assert "too little to trust what it draws" in caplog.text
 
 
 def test_a_model_without_a_decoder_says_so(workspace, trained, sites):
