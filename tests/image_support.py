@@ -30,7 +30,9 @@ def make_weights(path, seed=0):
 
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        save_file(timm.create_model(BACKBONE.removeprefix("timm/")).state_dict(), path)
+        # By default the residual branches start at zero, and nothing in them would be tested.
+        network = timm.create_model(BACKBONE.removeprefix("timm/"), zero_init_last=False)
+        save_file(network.state_dict(), path)
     return path
 
 

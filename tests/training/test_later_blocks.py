@@ -78,6 +78,31 @@ def test_statistics_by_domain_are_those_of_a_batch_of_the_domains_images(data):
         assert not torch.allclose(features, own.images.backbone(pixels), atol=1e-2)
 
 
+def test_the_trained_blocks_have_the_gradients_and_statistics_of_plain_ones(data):
+    own, positions, sizes = data("data.views=1"), [0, 1, 2, 12, 13, 24, 25, 26, 27], [3, 2, 4]
+    loop = loop_of("imsda", [job("imsda", own, **SMALL)], dtype=torch.float32)[0]
+    front, domains = loop.step.model.front, Domains(sizes, CPU, torch.float32)
+    rows, parts = torch.tensor(positions)[None, :, None], torch.tensor(positions).split(sizes)
+    frozen = FrozenBlocks(own.images, CPU, False, False)
+    inputs = [
+        frozen.outputs(statistics, part.tolist(), [0] * len(part))
+        for statistics, part in zip(front.statistics[0], parts, strict=True)
+    ]
+    plain = [deepcopy(cut(own.images.backbone, "layer4")[1]).requires_grad_() for _ in sizes]
+
+    front.stage(0, lambda _: positions, sizes)
+    for training in (True, False):
+        ours = front.train(training)(rows, domains)[0]
+        expected = torch.cat([net.train(training)(x) for net, x in zip(plain, inputs, strict=True)])
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
+        if training:
+            (ours.square().sum() + expected.square().sum()).backward()
+    name = "network.layer4.0.conv1.weight"
+    gradient = sum(net.get_parameter(name).grad for net in plain)
+    ours = front.blocks.each_run.get_parameter(name).grad[0]
+    assert (ours - gradient).norm() < 1e-3 * gradient.norm()
+
+
 @pytest.mark.parametrize(("kind", "holdout"), [("erm", 0), ("imsda", 0.5)])
 def test_images_that_training_may_not_see_do_not_change_the_weights(data, kind, holdout):
     own = data(f"data.target_holdout={holdout}")
