@@ -2,4 +2,4 @@
 studies: [{file: pacs-short-sweep, label: PACS, set: [data.path=PACS]}]
 output: built/adaptation-sweep
 tables:
-  finetuned-sweep: {rows: [n_s], columns: [alpha_2]}
+  finetuned-sweep: {rows: [n_s, alpha_2]}
