@@ -332,7 +332,7 @@ def test_what_cannot_stack_trains_alone_and_the_plan_says_why(plan_of, keys, rea
 def test_a_wrong_output_is_named(plan_of):
     plan = plan_of("kind: imsda, encoder: 'nets.py:pair'")
     with pytest.raises(
-        ValueError, match=r"returns a tuple.*\(rows, outputs\), which is \(256, 6\)"
+        ValueError, match=r"gets \((\d+), 3\) and returns a tuple.*outputs\), which is \(\1, 6\)"
     ):
         train(plan.runs[0].configuration.method, jobs_of(plan)[:1])
 

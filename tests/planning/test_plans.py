@@ -90,7 +90,8 @@ def test_bundled_studies_plan_and_fit_the_schema(name, public_data, tmp_path, sc
         images = make_images(tmp_path / "i", ["art", "photo", "sketch"])
         overrides = [f"data.path={images}", f"data.backbone={BACKBONE}", f"data.weights={weights}"]
     elif "path" in content["data"]:
-        folder = "spoken_digits" if name == "ablation" else content["data"]["path"]
+        elsewhere = {"ablation": "spoken_digits", "vowels": "hillenbrand_vowels/vowels.csv"}
+        folder = elsewhere.get(name, content["data"]["path"])
         overrides = [f"data.path={public_data(folder)}"]
     assert make_plan(name, overrides).manifest.name == name
 

@@ -47,8 +47,7 @@ def cached(
             return [database.execute(query, (digests[i],)).fetchone() for i in positions]
 
     def lacking(positions: Sequence[int]) -> list[int]:
-        rows = zip(positions, find(positions, "1"), strict=True)
-        return list({digests[i]: i for i, row in rows if not row}.values())
+        return [i for i, row in zip(positions, find(positions, "1"), strict=True) if not row]
 
     everything = range(len(digests))
     with _explained(path):

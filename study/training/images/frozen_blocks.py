@@ -87,7 +87,16 @@ class FrozenBlocks:
                 for position, view in zip(positions, views, strict=True)
             ]
             name = self._cache_name(hashlib.sha256(statistics.numpy().tobytes()).hexdigest())
-            contents = list(cached(name, "passing images through frozen blocks", keys, compute))
+            distinct = list({key: i for i, key in enumerate(keys)}.values())
+            own = [keys[i] for i in distinct]
+            found = cached(
+                name,
+                "passing images through frozen blocks",
+                own,
+                lambda wanted: compute([distinct[i] for i in wanted]),
+            )
+            by_key = dict(zip(own, found, strict=True))
+            contents = [by_key[key] for key in keys]
         else:
             contents = compute(range(len(positions)))
         values = torch.frombuffer(bytearray().join(contents), dtype=self.dtype)
