@@ -21,6 +21,13 @@ from torch import nn
 from torch.nn import functional as F
 from study.plugins import Method, TrainingSettings, builtin
 
+class NormAct(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x).relu()
+
+def fused(shape, outputs):
+    return nn.Sequential(nn.LazyLinear(4), NormAct(4), nn.Linear(4, outputs))
+
 class Conv(nn.Module):
     def __init__(self, shape, outputs, channels=3, dropout=0.2):
         super().__init__()
@@ -329,10 +336,21 @@ def test_what_cannot_stack_trains_alone_and_the_plan_says_why(plan_of, keys, rea
     assert first.weights == again.weights
 
 
+def test_a_batch_norm_that_does_more_is_not_replaced_silently(plan_of):
+    def trained(norm):
+        plan = plan_of(f"kind: imsda, encoder: 'nets.py:fused', batch_norm: {norm}")
+        return train(plan.runs[0].configuration.method, jobs_of(plan)[:1])
+
+    for norm in ("per_domain", "none"):
+        with pytest.raises(api.InputError, match="batch norm 1 has a forward of its own"):
+            trained(norm)
+    assert last_weights(*trained("pooled"))
+
+
 def test_a_wrong_output_is_named(plan_of):
     plan = plan_of("kind: imsda, encoder: 'nets.py:pair'")
     with pytest.raises(
-        ValueError, match=r"gets \((\d+), 3\) and returns a tuple.*outputs\), which is \(\1, 6\)"
+        ValueError, match=r"returns a tuple.*\(rows, outputs\), which is \(320, 6\)"
     ):
         train(plan.runs[0].configuration.method, jobs_of(plan)[:1])
 

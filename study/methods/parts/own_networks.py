@@ -107,6 +107,12 @@ def _replace_norms(module: nn.Module, norm: str, domains: int, source: NetworkCo
         problem = f"is {source.code}, which has no batch norm for this method to weight. Add one."
         raise SettingError(source.role, problem)
     for name, part in norms.items() if norm != "pooled" else ():
+        if type(part).forward not in (_BatchNorm.forward, nn.SyncBatchNorm.forward):
+            problem = (
+                f"is {source.code}, whose batch norm {name} has a forward of its own. This method "
+                "replaces batch norms, so use a plain one there, and a separate layer for the rest."
+            )
+            raise SettingError(source.role, problem)
         new: nn.Module = nn.Identity()
         if norm == "weighted":
             new = WeightedChannels(part.num_features, domains)
